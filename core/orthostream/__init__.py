@@ -1,0 +1,33 @@
+"""Causal effects from a live stream, with intervals that survive constant peeking."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from orthostream.client import Client
+    from orthostream.conformance import check_model
+    from orthostream.errors import InputError
+    from orthostream.estimator import Estimator, fit
+    from orthostream.models.custom import Loss
+    from orthostream.result import Result
+    from orthostream.spec import Spec
+
+__all__ = ["Client", "Estimator", "InputError", "Loss", "Result", "Spec", "check_model", "fit"]
+
+# Imported on first use, so that a program which only sends events does not pay for numba.
+_HOMES = {
+    "Client": "client",
+    "Estimator": "estimator",
+    "InputError": "errors",
+    "Loss": "models.custom",
+    "Result": "result",
+    "Spec": "spec",
+    "check_model": "conformance",
+    "fit": "estimator",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'orthostream' has no attribute {name!r}")
+    return getattr(import_module(f"orthostream.{_HOMES[name]}"), name)

@@ -1,0 +1,19 @@
+"""The array type, and the one way that loops are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(**options: Any) -> Callable[[Function], Function]:
+    """Compile with numba, cached on disk and free of the GIL.
+
+    The cache does not notice an edited callee in another file, so a kernel calls only its file's own.
+    """
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
+    return cast(Callable[[Function], Function], compiler)

@@ -1,0 +1,24 @@
+"""What the library raises when it refuses input. A refusal changes nothing."""
+
+
+class InputError(ValueError):
+    """Bad input. `row` counts data rows from 1; the message says how to mend it."""
+
+    def __init__(self, message: str, *, row: int | None = None, column: str | None = None) -> None:
+        place = [f"row {row}"] if row is not None else []
+        place += [f"column {column!r}"] if column is not None else []
+        super().__init__(f"{', '.join(place)}: {message}" if place else message)
+        self.row = row
+        self.column = column
+
+
+class SpecError(InputError):
+    """A spec or an allocation that cannot be used."""
+
+
+class LimitError(InputError):
+    """Input past a stated limit."""
+
+
+class FormatError(InputError):
+    """Stored data that is damaged, or was written by a newer release."""

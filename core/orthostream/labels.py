@@ -1,0 +1,21 @@
+"""Labels are compared as text, whatever type they arrive in."""
+
+import re
+
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+_TRUTH_VALUES = {"false": "0", "true": "1"}
+
+
+def label_text(value: object) -> str:
+    """How a label is shown: 0, 0.0 and " 0 " are all "0"."""
+    text = str(value).strip()
+    if text.lower() in _TRUTH_VALUES:
+        return text.lower()
+    whole = _WHOLE_NUMBER.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def label_key(value: object) -> str:
+    """What a label is matched by: its text without letter case, with false and true as 0 and 1."""
+    text = label_text(value).casefold()
+    return _TRUTH_VALUES.get(text, text)

@@ -1,0 +1,219 @@
+"""What a stream reports. Whatever is unknown is None: never 0, NaN or an interval of no width."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+Interval = list[float]
+Status = Literal["warming_up", "ready", "unreliable"]
+
+
+class _Report:
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.to_builtins(self)
+
+
+@dataclass
+class Problem:
+    """What was seen and what to do. A `serious` one makes the result unreliable."""
+
+    code: str
+    message: str
+    serious: bool = False
+
+
+@dataclass
+class Lift:
+    """The effect over the absolute value of the control's mean: 0.25 is +25%."""
+
+    estimate: float
+    ci: Interval | None
+    cs: Interval | None
+
+
+@dataclass
+class Recent:
+    """The effect among the latest `n` observations."""
+
+    n: int
+    estimate: float | None
+    ci: Interval | None
+
+
+@dataclass
+class Needed:
+    """What is still needed for an 80% chance of detecting `effect`."""
+
+    effect: float
+    events: int
+    seconds: float | None
+
+
+@dataclass
+class Effect:
+    outcome: str
+    arm: str | None
+    term: str | None
+    estimate: float | None = None
+    std_error: float | None = None
+    ci: Interval | None = None
+    cs: Interval | None = None
+    p_value: float | None = None
+    lift: Lift | None = None
+    reason: str | None = None  # why the estimate, its intervals or its lift are missing
+    control_mean: float | None = None
+    arm_mean: float | None = None
+    adjusted_cs: Interval | None = None  # holds for all arms and outcomes at once; verdicts use it
+    adjusted_p_value: float | None = None
+    unadjusted: float | None = None  # the plain difference in means
+    variance_removed: float | None = None
+    recent: Recent | None = None
+    needed: Needed | None = None
+
+
+@dataclass
+class Arm:
+    arm: str
+    count: int
+    allocation: float | None  # the planned share now; 0 once stopped
+    means: dict[str, float | None]
+
+
+@dataclass
+class Segment:
+    column: str
+    level: str
+    n: int
+    effects: list[Effect]
+
+
+@dataclass
+class Breach:
+    arm: str
+    outcome: str
+
+
+@dataclass
+class Verdict:
+    decision: Literal["ship", "roll_back", "no_effect", "keep_running"]
+    arm: str | None
+    message: str
+    reason: str
+    guardrails_crossed: list[Breach] = field(default_factory=list)
+
+
+@dataclass
+class CapReport:
+    outcome: str
+    cap: float | None  # None until there are enough values to place a percentile
+    changed: int
+
+
+@dataclass
+class Result(_Report):
+    n: int
+    pending: int
+    skipped: int
+    status: Status
+    problems: list[Problem]
+    theta: list[float | None]
+    effects: list[Effect]
+    model: str
+    settled: bool
+    verdict: Verdict | None = None  # for randomised `ate` streams that are not unreliable
+    arms: list[Arm] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+    caps: list[CapReport] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)  # skips by cause, duplicates, units, clusters
+
+
+@dataclass
+class Overlap:
+    arm: str
+    clipped_share: float  # of rows, those whose probability of this arm was raised to the floor
+    effective_size: float
+    histogram: list[int]  # the arm's probability over all rows, in 20 equal bins from 0 to 1
+
+
+@dataclass
+class Balance:
+    """The largest standardised difference from the control, over arms and the covariate's levels."""
+
+    covariate: str
+    before: float | None
+    after: float | None
+
+
+@dataclass
+class NuisanceFit:
+    name: str
+    learner: str
+    held_out_fit: float | None  # the share of a constant's loss removed, on rows not trained on
+    trained_on: int
+    age: int  # observations since it was fitted
+
+
+@dataclass
+class EffectHealth:
+    outcome: str
+    arm: str | None
+    term: str | None
+    sampling_error: float | None
+    bias_allowance: float | None  # std_error² is the sum of these two squares, for `newton`
+    robustness_value: float | None  # the share of residual variance that a confounder needs to erase it
+
+
+@dataclass
+class SampleRatio:
+    counted: Literal["rows", "units", "clusters"]
+    observed: dict[str, int]
+    expected: dict[str, float] | None
+    log_odds: float
+    mismatch: bool
+
+
+@dataclass
+class Diagnostics(_Report):
+    n: int
+    refits: int
+    overlap: list[Overlap]
+    balance: list[Balance]
+    nuisances: list[NuisanceFit]
+    effects: list[EffectHealth]
+    sample_ratio: SampleRatio | None
+
+
+@dataclass
+class Path:
+    """One effect's values at each of the history's points."""
+
+    outcome: str
+    arm: str | None
+    term: str | None
+    estimate: list[float | None]
+    lower: list[float | None]  # the confidence sequence
+    upper: list[float | None]
+
+
+@dataclass
+class Mark:
+    kind: Literal["refit", "allocation"]
+    n: int
+    time: float | None
+    allocation: dict[str, float] | None = None
+
+
+@dataclass
+class History(_Report):
+    n: list[int]
+    time: list[float | None]  # seconds since 1970
+    effects: list[Path]
+    marks: list[Mark]
+
+
+@dataclass
+class Prediction(_Report):
+    """The effects at one row of modifiers."""
+
+    effects: list[Effect]
