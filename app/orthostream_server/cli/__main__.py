@@ -1,0 +1,3 @@
+from orthostream_server.cli import main
+
+main(prog_name="orthostream")
