@@ -1,0 +1,81 @@
+"""One webhook address, signed for as Standard Webhooks lays out. An address is a secret, as Slack's are."""
+
+import asyncio
+import base64
+import hmac
+import logging
+import time
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+TIMEOUT = 10
+_ENCODED = "whsec_"
+
+
+@dataclass
+class Failure:
+    reason: str  # safe to log
+    retry_after: float = 0
+    refused: bool = False  # the receiver objects to this very message
+
+
+def check_destinations(urls: list[str], secret: str | None) -> None:
+    """Raise ValueError for settings that cannot work, without repeating an address or the secret."""
+    for position, url in enumerate(urls, 1):
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ValueError(f"webhook URL {position} is not an http:// or https:// address")
+    if urls:
+        _signing_key(secret or "")
+
+
+def _signing_key(secret: str) -> bytes:
+    key = secret.encode()
+    if secret.startswith(_ENCODED):
+        try:
+            key = base64.b64decode(secret.removeprefix(_ENCODED), validate=True)
+        except ValueError:
+            raise ValueError(f"a webhook secret that starts with {_ENCODED} must go on in base64") from None
+    if not key:
+        raise ValueError("webhooks are signed: set ORTHOSTREAM_WEBHOOK_SECRET to a long random text")
+    return key
+
+
+class Destination:
+    def __init__(self, position: int, url: str, secret: str) -> None:
+        import httpx
+
+        for library in ("httpx", "httpcore"):  # below this level they log every address
+            logging.getLogger(library).setLevel(logging.WARNING)
+        self.position = position  # how logs name it
+        self.fingerprint = hmac.digest(b"destination", url.encode(), "sha256").hex()[:16]  # and the store
+        self._url = url
+        self._key = _signing_key(secret)
+        self._client = httpx.AsyncClient(timeout=None)  # its own pool: a slow receiver holds up no other
+
+    async def send(self, alert_id: str, body: str) -> Failure | None:
+        timestamp = str(int(time.time()))
+        signature = hmac.digest(self._key, f"{alert_id}.{timestamp}.{body}".encode(), "sha256")
+        headers = {
+            "Content-Type": "application/json",
+            "Webhook-Id": alert_id,
+            "Webhook-Timestamp": timestamp,
+            "Webhook-Signature": f"v1,{base64.b64encode(signature).decode()}",
+        }
+        try:
+            request = self._client.stream("POST", self._url, content=body, headers=headers)
+            async with asyncio.timeout(TIMEOUT), request as response:
+                status, retry_after = response.status_code, response.headers.get("Retry-After", "")
+        except Exception as error:  # only its type is kept, as its message may hold the address
+            return Failure(type(error).__name__)
+        if 200 <= status < 300:
+            return None
+        wait = float(retry_after) if retry_after.isdecimal() else 0
+        return Failure(f"status {status}", wait, refused=status in (400, 413, 422))
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
