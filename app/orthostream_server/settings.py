@@ -1,0 +1,55 @@
+"""What an operator can set. Each field is also an ORTHOSTREAM_* environment variable."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+MIB = 2**20
+
+
+def _split(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+
+
+class Settings(BaseSettings):
+    """Lists are separated by commas. Fields that can hold a secret stay out of `repr` and of errors."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="ORTHOSTREAM_", env_ignore_empty=True, hide_input_in_errors=True
+    )
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    no_worker: bool = False
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = "auto"
+
+    data_dir: Path = Path("orthostream-data")
+    redis_url: str | None = Field(None, repr=False)
+    redis_wait_replicas: int = Field(0, ge=0)
+    store_timeout: float = Field(4, gt=0)
+
+    api_key: str | None = Field(None, repr=False)
+    admin_keys: Words = Field([], repr=False)
+    ingest_keys: Words = Field([], repr=False)
+    read_keys: Words = Field([], repr=False)
+
+    webhook_urls: Words = Field([], repr=False)
+    webhook_secret: str | None = Field(None, repr=False)
+
+    max_body_bytes: int = Field(256 * MIB, ge=1024, le=480 * MIB)
+    max_import_bytes: int = Field(2048 * MIB, ge=1024)
+    max_streams: int = Field(10_000, ge=1)
+    max_pending: int = Field(1_000_000, ge=1)
+    max_pending_bytes: int = Field(512 * MIB, ge=1024)
+    idempotency_seconds: float = Field(86_400, gt=0)
+
+    cache_bytes: int = Field(2048 * MIB, ge=0)
+    refit_threads: int = Field(2, ge=1)
+    lease_seconds: float = Field(4, gt=0)
+    compact_seconds: float = Field(10, gt=0)
