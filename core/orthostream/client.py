@@ -1,0 +1,201 @@
+"""The HTTP API, called with the library's specs and tables and answering with its results."""
+
+import math
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from orthostream.errors import InputError
+from orthostream.result import Diagnostics, History, Prediction, Result
+from orthostream.transport import Refusal, Transport, Unavailable
+
+__all__ = ["Client", "Receipt", "Refusal", "Unavailable"]
+
+_JSON = "application/json"
+_ARROW = "application/vnd.apache.arrow.stream"
+_LIVE_SILENCE = 60.0  # the server pings an idle connection several times within this
+
+
+@dataclass
+class Receipt:
+    """The answer to a request whose events are now durable."""
+
+    accepted: int
+    n: int
+    pending: int
+    theta: list[float | None]
+
+
+class Client:
+    """A connection to a server, which threads may share.
+
+    While the server is busy or out of reach, a call is retried for `retry_for` seconds and then raises
+    `Unavailable`; retried events count once. Bad input raises `Refusal`, an `InputError`.
+    `api_key` defaults to ORTHOSTREAM_API_KEY.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        api_key: str | None = None,
+        *,
+        timeout: float = 60,
+        retry_for: float = 120,
+    ) -> None:
+        self._transport = Transport(url, api_key, timeout, retry_for)
+        self._request = self._transport.request
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._transport.http.close()
+
+    def create(self, name: str, spec: Mapping[str, Any] | None = None, /, **fields: Any) -> bool:
+        """Create a stream from a spec or its fields. False if it already exists with the same spec."""
+        return self._request("PUT", _path(name), **_json({**(spec or {}), **fields})).status_code == 201
+
+    def infer_spec(self, rows: object, **fields: Any) -> dict[str, Any]:
+        """A spec with its `arms` and `categorical` completed from a table."""
+        query = {"spec": _json(fields)["content"].decode()}
+        return self._request("POST", "/v1/specs/infer", params=query, **_body(rows)).json()
+
+    def streams(self) -> list[dict[str, Any]]:
+        return self._request("GET", "/v1/streams").json()["streams"]
+
+    def stream(self, name: str) -> dict[str, Any]:
+        """A stream's spec, when it was created, and its recent traffic."""
+        return self._request("GET", _path(name)).json()
+
+    def delete(self, name: str) -> None:
+        self._request("DELETE", _path(name), repeatable=False)
+
+    def set_allocation(self, name: str, allocation: Mapping[Any, float]) -> None:
+        self._request("PATCH", _path(name), **_json({"allocation": allocation}))
+
+    def send(self, name: str, rows: object, *, key: str | None = None) -> Receipt:
+        """Add a dict, a list of dicts or a table, whole or not at all.
+
+        Give a `key` of your own to make the call safe to repeat after this program restarts.
+        """
+        return msgspec.json.decode(self._post_once(_path(name, "events"), rows, key), type=Receipt)
+
+    def teach(self, name: str, rows: object, *, key: str | None = None) -> None:
+        """Add events that train the nuisances and stay out of the estimate."""
+        self._post_once(_path(name, "nuisance-events"), rows, key)
+
+    def close_units(self, name: str) -> None:
+        """End the attribution window of every open unit."""
+        self._request("POST", _path(name, "close"))
+
+    def estimate(self, name: str, *, wait: float = 0) -> Result:
+        """The result, after waiting up to `wait` seconds for the stream to settle."""
+        query = {"wait": wait} if wait else {}
+        timeout = self._transport.timeout + max(wait, 0)
+        response = self._request("GET", _path(name, "estimate"), params=query, timeout=timeout)
+        return msgspec.json.decode(response.content, type=Result)
+
+    def history(self, name: str) -> History:
+        return msgspec.json.decode(self._request("GET", _path(name, "history")).content, type=History)
+
+    def diagnostics(self, name: str) -> Diagnostics:
+        return msgspec.json.decode(self._request("GET", _path(name, "diagnostics")).content, type=Diagnostics)
+
+    def predict(self, name: str, rows: object) -> list[Prediction]:
+        """The effects at each row of modifiers."""
+        answer = self._request("POST", _path(name, "predict"), **_body(rows)).json()
+        return msgspec.convert(answer["predictions"], list[Prediction])
+
+    def live(self, name: str) -> Iterator[Result]:
+        """The current result and then each new one, through restarts of the server."""
+        while True:
+            response = self._request("GET", _path(name, "live"), stream=True, timeout=_LIVE_SILENCE)
+            try:
+                # Not iter_lines, which also splits at Unicode line breaks inside labels.
+                unfinished = b""
+                for chunk in response.iter_bytes():
+                    *lines, unfinished = (unfinished + chunk).split(b"\n")
+                    for line in lines:
+                        if line.startswith(b"data:"):
+                            yield msgspec.json.decode(line.removeprefix(b"data:"), type=Result)
+            except httpx.TransportError:
+                continue
+            finally:
+                response.close()
+
+    def export_stream(self, name: str) -> bytes:
+        """The whole stream, for `import_stream` on any server."""
+        return self._request("GET", _path(name, "export")).content
+
+    def import_stream(self, name: str, data: bytes) -> None:
+        headers = {"Content-Type": "application/octet-stream"}
+        self._request("POST", _path(name, "import"), repeatable=False, content=data, headers=headers)
+
+    def ready(self) -> dict[str, Any]:
+        """What /readyz says, once the server and its store can take events."""
+        return self._request("GET", "/readyz").json()
+
+    def metrics(self) -> str:
+        return self._request("GET", "/metrics").text
+
+    def _post_once(self, path: str, rows: object, key: str | None) -> bytes:
+        body = _body(rows)
+        body["headers"]["Idempotency-Key"] = quote(key or uuid.uuid4().hex)
+        return self._request("POST", path, **body).content
+
+
+def _path(name: str, *rest: str) -> str:
+    if "/" in name or not name.strip("."):  # either would address something else
+        raise InputError(f"{name!r} cannot name a stream; use letters, digits, hyphens and underscores")
+    return "/".join(["/v1/streams", quote(name, safe=""), *rest])
+
+
+def _body(rows: object) -> dict[str, Any]:
+    """Dicts travel as JSON, and tables as Arrow."""
+    if isinstance(rows, list | tuple) or (isinstance(rows, Mapping) and not _holds_columns(rows)):
+        return _json(rows)
+    import pyarrow as pa
+
+    try:
+        table = pa.table(rows)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(f"the rows are not a table with one type in each column: {error}") from None
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return {"content": sink.getvalue().to_pybytes(), "headers": {"Content-Type": _ARROW}}
+
+
+def _holds_columns(rows: Mapping[Any, Any]) -> bool:
+    return bool(rows) and all(
+        hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping) for value in rows.values()
+    )
+
+
+def _json(value: object) -> dict[str, Any]:
+    plain = msgspec.to_builtins(value, enc_hook=_plain_scalar, str_keys=True)
+    content = msgspec.json.encode(plain)
+    if b"null" in content:
+        content = msgspec.json.encode(_spell_infinities(plain))
+    return {"content": content, "headers": {"Content-Type": _JSON}}
+
+
+def _plain_scalar(value: Any) -> Any:
+    """NumPy's and pandas' values, as found in a table's rows."""
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _spell_infinities(value: Any) -> Any:
+    """JSON writes an infinity as null, which would pass for a missing value. As text, it is refused."""
+    if isinstance(value, dict):
+        return {name: _spell_infinities(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spell_infinities(item) for item in value]
+    return str(value) if isinstance(value, float) and math.isinf(value) else value
