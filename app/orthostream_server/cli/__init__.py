@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from orthostream.errors import InputError
-from orthostream_server.cli import servers
+from orthostream_server.cli import fit, remote, servers
 from orthostream_server.cli.text import printable
 
 
@@ -26,5 +26,13 @@ def main() -> None:
     """Causal effects from a live stream, with intervals that survive constant peeking."""
 
 
-for _command in (servers.serve, servers.worker):
+for _command in (
+    fit.fit,
+    remote.send,
+    remote.export,
+    remote.import_,
+    servers.serve,
+    servers.worker,
+    servers.demo,
+):
     main.add_command(_command)

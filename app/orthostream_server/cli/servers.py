@@ -47,6 +47,24 @@ def worker(**flags: Any) -> None:
     run_worker(settings)
 
 
+@click.command()
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=8000,
+    envvar="ORTHOSTREAM_PORT",
+    help="The dashboard's port.",
+)
+def demo(port: int) -> None:
+    """Watch two simulated streams close on their known truths.
+
+    Runs a server on a scratch store, which Ctrl-C removes.
+    """
+    from orthostream_server.demo.run import run_demo
+
+    run_demo(port)
+
+
 def _settings(flags: dict[str, Any]) -> "Settings":
     """The environment's settings, overridden by the flags that were given."""
     from pydantic import ValidationError

@@ -1,0 +1,44 @@
+"""`orthostream fit`: the estimate for a file, with no server."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from orthostream_server.cli.output import result_flags, show_result
+from orthostream_server.cli.progress import progress_bar
+from orthostream_server.cli.spec_flags import FILE, require_essentials, spec_fields, spec_flags
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@spec_flags
+@result_flags
+@click.option(
+    "--report",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    metavar="FILE.html",
+    help="Also write the dashboard's view as one self-contained page.",
+)
+def fit(file: Path, as_json: bool, interval: str, report: Path | None, **flags: Any) -> None:
+    """Estimate the effect in a file, with no server.
+
+    FILE is CSV, JSON, NDJSON, Parquet or Arrow, gzipped or not, in any row order.
+    """
+    fields = spec_fields(flags)
+    require_essentials(fields)
+    if report and not report.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {str(report.parent)!r}", param_hint="--report")
+    if report and report.exists() and report.samefile(file):
+        raise click.BadParameter("it would overwrite the data; name another file", param_hint="--report")
+    with progress_bar("Fitting") as progress:
+        from orthostream.estimator import fit_stream
+
+        stream = fit_stream(file, fields, history=report is not None, progress=progress)
+    result = stream.result()
+    if report:
+        from orthostream_server.dashboard.report import render
+
+        page = render(file.name, stream.spec, result, stream.diagnostics(), stream.history())
+        report.write_text(page, encoding="utf-8")
+    show_result(result, stream.spec.alpha, as_json, interval)

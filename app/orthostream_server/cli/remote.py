@@ -1,0 +1,162 @@
+"""The commands that talk to a running server."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orthostream.errors import SpecError
+from orthostream_server.cli.output import result_flags, show_result
+from orthostream_server.cli.progress import progress_bar
+from orthostream_server.cli.spec_flags import FILE, require_essentials, spec_fields, spec_flags
+from orthostream_server.cli.text import printable
+
+if TYPE_CHECKING:
+    from orthostream.client import Client
+    from orthostream.spec import Spec
+
+_KEY_HINT = "ORTHOSTREAM_API_KEY holds the server's key, if it has one."
+_url = click.option(
+    "--url", envvar="ORTHOSTREAM_URL", default="http://127.0.0.1:8000", metavar="URL", help="The server."
+)
+_stream = click.option("--stream", required=True, metavar="NAME", help="The stream's name.")
+
+
+@click.command(epilog=_KEY_HINT)
+@click.argument("file", type=FILE)
+@_url
+@_stream
+@spec_flags
+@click.option(
+    "--from-row",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Treat the rows from this one on as new, whatever was sent before.",
+)
+@click.option(
+    "--wait",
+    type=click.FloatRange(0, 300),
+    default=20,
+    metavar="SECONDS",
+    help="How long to wait for the estimate to settle before showing it.",
+)
+@result_flags
+def send(
+    file: Path,
+    url: str,
+    stream: str,
+    from_row: int | None,
+    wait: float,
+    as_json: bool,
+    interval: str,
+    **flags: Any,
+) -> None:
+    """Send a file into a stream, and show its estimate.
+
+    Spec flags create the stream; one that exists needs none. The whole file is checked first. It is safe
+    to interrupt and rerun, and from a file that has grown only the new rows are sent.
+    """
+    from orthostream.client import Client, Refusal
+
+    with Client(url) as client:
+        spec = _send_file(client, file, stream, spec_fields(flags), from_row)
+        try:
+            with progress_bar("Settling"):
+                result = client.estimate(stream, wait=wait)
+        except Refusal as refusal:
+            if refusal.status != 403:
+                raise
+            _say("This key may send events but not read the estimate.")
+        else:
+            show_result(result, spec.alpha, as_json, interval)
+
+
+def _send_file(
+    client: "Client", file: Path, stream: str, fields: dict[str, Any], from_row: int | None
+) -> "Spec":
+    from orthostream.layout import Layout
+    from orthostream.tables import Reader, open_file
+    from orthostream_server.cli.journal import Journal
+    from orthostream_server.cli.upload import Upload
+
+    spec = _existing_spec(client, stream, fields)
+    with progress_bar("Checking"):
+        completed, table = open_file(file, spec.to_dict() if spec else fields)
+        values = Reader(Layout(spec or completed)).read(table).values
+    if spec is None and client.create(stream, completed.to_dict()):
+        _say(f"Created the stream {stream}.")
+    upload = Upload(table, values, Journal(stream, client.stream(stream)["created"], file), from_row)
+    earlier = upload.entry.sent
+    try:
+        with progress_bar("Sending") as progress:
+            upload.run(client, stream, progress)
+    except (KeyboardInterrupt, ConnectionError):
+        _say(f"Stopped after row {upload.entry.sent:,} of {len(values):,}. Run the same command to go on.")
+        raise
+    passed_over = f"; the first {earlier:,} were not sent again" if earlier else ""
+    _say(f"Sent {len(values) - earlier:,} rows to {stream}{passed_over}.")
+    return spec or completed
+
+
+def _existing_spec(client: "Client", stream: str, fields: dict[str, Any]) -> "Spec | None":
+    """The stream's spec, which any flags must agree with; None if the flags are to create the stream."""
+    from orthostream.client import Refusal
+    from orthostream.spec import Spec
+
+    try:
+        spec = Spec.parse(client.stream(stream)["spec"])
+    except Refusal as refusal:
+        if refusal.status != 404:
+            raise
+        if not fields:
+            raise SpecError(
+                f"there is no stream {stream!r}; to create it, add --outcome and --treatment"
+            ) from None
+        require_essentials(fields)
+        return None
+    # The file may have added categories to those that the flags name.
+    added = (
+        {"categorical": spec.categorical}
+        if set(fields.get("categorical") or ()) <= {*spec.categorical}
+        else {}
+    )
+    asked = Spec.parse(spec.to_dict() | fields | added)
+    if differing := [name for name in Spec.model_fields if getattr(asked, name) != getattr(spec, name)]:
+        raise SpecError(
+            f"the stream {stream!r} was created with other {' and '.join(differing)}; "
+            "leave the spec flags out to use its own spec, or name a new stream"
+        )
+    return spec
+
+
+@click.command(epilog=_KEY_HINT)
+@click.argument("file", type=click.Path(dir_okay=False, writable=True, path_type=Path))
+@_url
+@_stream
+def export(file: Path, url: str, stream: str) -> None:
+    """Save a stream to a file."""
+    from orthostream.client import Client
+
+    with Client(url) as client, progress_bar("Exporting"):
+        data = client.export_stream(stream)
+    draft = file.with_name(f"{file.name}.part")  # a full disk must not cost the previous backup
+    draft.write_bytes(data)
+    draft.replace(file)
+    _say(f"Saved {stream} to {file} ({len(data):,} bytes).")
+
+
+@click.command("import", epilog=_KEY_HINT)
+@click.argument("file", type=FILE)
+@_url
+@_stream
+def import_(file: Path, url: str, stream: str) -> None:
+    """Create a stream from an exported file, on either store."""
+    from orthostream.client import Client
+
+    with Client(url) as client, progress_bar("Importing"):
+        client.import_stream(stream, file.read_bytes())
+    _say(f"Imported {file} as {stream}.")
+
+
+def _say(message: str) -> None:
+    click.echo(printable(message), err=True)
