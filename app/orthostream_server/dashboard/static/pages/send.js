@@ -1,0 +1,86 @@
+// Getting events into a stream: a file, or a line of curl.
+
+import { badge, h, patch, sectionHead } from "../view/dom.js";
+import { counted } from "../view/format.js";
+import { explain, savedKey, streamPath } from "./api.js";
+import { dropZone, upload } from "./files.js";
+
+const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+function exampleEvent(spec) {
+  const event = new Map();
+  const give = (columns, value) => columns.filter(Boolean).forEach((column) => event.set(column, value));
+  give([spec.unit, spec.cluster, spec.event_id], "id-1");
+  give([spec.time], new Date().toISOString().replace(/\.\d+/, ""));
+  give([spec.treatment, spec.instrument].flat(), 1);
+  if (spec.arms) give([spec.model === "late" ? spec.instrument : spec.treatment].flat(), spec.arms[1]);
+  give([spec.propensity], 0.5);
+  give(
+    spec.outcomes.flatMap((one) =>
+      one.numerator ? [one.numerator, one.denominator] : [one.column ?? one.name],
+    ),
+    1,
+  );
+  give([...spec.covariates, ...spec.modifiers, ...spec.segments], 1);
+  give([...spec.categorical, ...spec.segments], "a");
+  return Object.fromEntries(event);
+}
+
+/** A command that sends `json` to `path`. It names the variable that holds the key, never the key. */
+export function curl(path, json, options = "") {
+  return [
+    `curl ${options}${shellQuoted(new URL(path, location.href).href)}`,
+    ...(savedKey() ? ['-H "Authorization: Bearer $ORTHOSTREAM_API_KEY"'] : []),
+    "-H 'Content-Type: application/json'",
+    `-d ${shellQuoted(json)}`,
+  ].join(" \\\n  ");
+}
+
+export function copyable(label, text) {
+  const code = h("pre", { tabindex: 0, "aria-label": label }, text);
+  const copy = async () => {
+    getSelection().selectAllChildren(code);
+    // There is no clipboard to write to on plain HTTP; the selection is then left for the user to copy.
+    const copied = await navigator.clipboard?.writeText(text).then(
+      () => true,
+      () => false,
+    );
+    button.textContent = copied ? "Copied" : "Selected";
+    setTimeout(() => (button.textContent = "Copy"), 2000);
+  };
+  const button = h("button", { type: "button", onclick: copy }, "Copy");
+  return h("div.code", h("div", h("span.note", label), button), code);
+}
+
+/** The section, and the function that sends a file through it. */
+export function createSender(name, spec, signal) {
+  const outcome = h("p.outcome", { role: "status" });
+
+  async function send(file) {
+    const say = (...content) => {
+      patch(outcome, content);
+      outcome.scrollIntoView({ block: "nearest" });
+    };
+    say(badge("plain", "clock", "Sending"), file.name);
+    try {
+      const { accepted, repeated } = await upload(name, file, signal);
+      if (repeated) say(badge("plain", "check", "Already sent"), `${file.name} was not counted again.`);
+      else say(badge("good", "check", "Sent"), `${file.name}: ${counted(accepted, "event")} accepted.`);
+    } catch (error) {
+      const mend = error.status === 413 ? " The command “orthostream send” takes a file of any size." : "";
+      say(
+        badge("bad", "warning", error.status ? "Refused" : "Not confirmed"),
+        `${file.name}: ${explain(error)}${mend}`,
+      );
+    }
+  }
+
+  const command = curl(`${streamPath(name)}/events`, JSON.stringify(exampleEvent(spec)));
+  const element = h(
+    "section.card.sender",
+    sectionHead("Send events", "A request is taken whole or not at all."),
+    h("div.halves", dropZone("Drop a file, or choose one", send, signal), copyable("One event", command)),
+    outcome,
+  );
+  return { element, send };
+}

@@ -1,0 +1,76 @@
+// What an effect is called and how its numbers read, for every model.
+
+import { liftText, number, signed, UNKNOWN } from "./format.js";
+
+export const MODELS = {
+  ate: "Average effect",
+  att: "Effect on the treated",
+  cate: "Effect that varies",
+  relative_risk: "Relative risk",
+  plm: "Partially linear",
+  logistic_plm: "Logistic partially linear",
+  iv: "Instrumental variable",
+  late: "Effect on compliers",
+  average_derivative: "Average derivative",
+  robust_regression: "Robust regression",
+};
+
+/** These models estimate the logarithm of a ratio. It is plotted as it is, and labelled as the ratio. */
+export const RATIOS = { relative_risk: "Risk ratio", logistic_plm: "Odds ratio" };
+
+export const isRandomised = (spec) => spec.allocation != null || spec.propensity != null;
+
+export const effectKey = (effect) => JSON.stringify([effect.outcome, effect.arm, effect.term]);
+
+/** A bare 0, 1, true or false says nothing without its column. */
+export function armName(spec, arm) {
+  const column = spec.model === "late" ? spec.instrument : [spec.treatment].flat()[0];
+  return /^(-?[\d.]+|true|false|yes|no)$/i.test(arm) ? `${column} = ${arm}` : arm;
+}
+
+/** What tells an effect from the others on its outcome. */
+export function effectName(spec, { arm, term }) {
+  const treatment = [spec.treatment].flat()[0];
+  if (arm == null || spec.model === "late") return term ?? treatment;
+  const varies = term != null && term !== treatment && (term !== "intercept" || spec.modifiers.length > 0);
+  return varies ? `${armName(spec, arm)} · ${term}` : armName(spec, arm);
+}
+
+/** 1 or −1 once the interval that verdicts use lies to one side of no effect, and otherwise 0. */
+export function side(effect) {
+  const interval = effect.adjusted_cs ?? effect.cs;
+  if (!interval) return 0;
+  return interval[0] > 0 ? 1 : interval[1] < 0 ? -1 : 0;
+}
+
+export const firstGoal = (spec) => spec.outcomes.find(({ role }) => role === "goal") ?? spec.outcomes[0];
+
+export const outcomeOf = (spec, effect) => spec.outcomes.find((outcome) => outcome.name === effect.outcome);
+
+/** Only an experiment says which way is better; elsewhere a clear effect is neither good nor bad. */
+export function tone(spec, result, effect) {
+  if (result.status === "unreliable" || !side(effect)) return "plain";
+  if (!result.verdict) return "info";
+  return side(effect) > 0 === (outcomeOf(spec, effect).direction === "up") ? "good" : "bad";
+}
+
+/** Writes an effect's values, all to the precision that its interval supports. */
+export function writer(model, { estimate, cs }) {
+  const resolution = cs ? (cs[1] - cs[0]) / 2 : Math.abs(estimate ?? 0) / 10;
+  const ratio = (value) => number(Math.exp(value), Math.min(1, resolution || 1) * Math.exp(value));
+  const inRatios = Object.hasOwn(RATIOS, model);
+  const value = (x) => (x == null ? UNKNOWN : inRatios ? `×${ratio(x)}` : signed(x, resolution));
+  return {
+    value,
+    size: (x) => (inRatios ? ratio(x) : number(Math.abs(x), resolution)),
+    level: (x) => number(x, resolution || undefined),
+    range: (interval) => (interval ? `${value(interval[0])} to ${value(interval[1])}` : UNKNOWN),
+  };
+}
+
+export const liftRange = (interval) => `${liftText(interval[0])} to ${liftText(interval[1])}`;
+
+export const splitText = (allocation) =>
+  Object.entries(allocation)
+    .map(([arm, share]) => `${arm} ${Number((100 * share).toFixed(1))}%`)
+    .join(", ");

@@ -1,0 +1,202 @@
+// The health panel: the checks behind the estimate, each with what it means.
+
+import { badge, clipped, h, pager, sectionHead } from "./dom.js";
+import { armName, effectName, isRandomised } from "./effects.js";
+import { count, duration, number, percent, UNKNOWN } from "./format.js";
+
+const BALANCED = 0.1; // the usual limit on a standardised difference
+const LATE_REFIT = 10; // seconds
+
+export function createHealth(redraw) {
+  const [arms, overlaps, covariates, models, effects] = [6, 3, 6, 6, 6].map((step) => pager(step, redraw));
+  return (state) => {
+    const panels = [
+      sampleRatio(state, arms),
+      overlap(state, overlaps),
+      balance(state, covariates),
+      nuisances(state, models),
+      sensitivity(state, effects),
+      processing(state),
+    ];
+    return [sectionHead("Health"), h("div.panels", panels)];
+  };
+}
+
+const panel = (title, state, note, ...content) =>
+  h("section.card.panel", h("header", h("h3", title), state), h("p.note", note), content);
+
+const check = (passes, fine, faulty, colour = "warn") =>
+  passes ? badge("good", "check", fine) : badge(colour, "warning", faulty);
+
+function rowsTable(titles, items, pages, cells) {
+  const row = (item) => {
+    const [label, ...rest] = cells(item);
+    return h(
+      "tr",
+      h("th", { scope: "row" }, label),
+      rest.map((cell) => h("td.number", cell)),
+    );
+  };
+  const head = h(
+    "tr",
+    titles.map((title, index) => h(index ? "th.number" : "th", title)),
+  );
+  return [h("table.compact", h("thead", head), h("tbody", pages.take(items).map(row))), pages.more(items)];
+}
+
+function sampleRatio({ spec, result, diagnostics }, pages) {
+  const test = diagnostics.sample_ratio;
+  const observed = test ? Object.entries(test.observed) : result.arms.map((arm) => [arm.arm, arm.count]);
+  if (!observed.length) return null;
+  observed.sort(([a], [b]) => spec.arms.indexOf(a) - spec.arms.indexOf(b));
+  const sum = (values) => values.reduce((total, value) => total + value, 0);
+  const total = sum(observed.map(([, n]) => n));
+  const share = (part, whole) => percent(whole ? part / whole : null, 1);
+  const expected = test?.expected;
+  const cells = ([arm, n]) => [
+    clipped(armName(spec, arm)),
+    count(n),
+    share(n, total),
+    ...(expected ? [share(expected[arm], sum(Object.values(expected)))] : []),
+  ];
+  const table = rowsTable(
+    ["Arm", "Count", "Share", ...(expected ? ["Planned"] : [])],
+    observed,
+    pages,
+    cells,
+  );
+  if (!test) return panel("Arms", null, "No split was planned, so there is none to test.", table);
+  const state = check(!test.mismatch, "As planned", "Mismatch", "bad");
+  return panel("Sample ratio", state, `Whether ${test.counted} arrive in the planned split.`, table);
+}
+
+function overlap({ spec, result, diagnostics }, pages) {
+  const arms = diagnostics.overlap;
+  if (!arms.length) return null;
+  const poor = result.problems.some(({ code }) => code === "poor_overlap");
+  const entry = ({ arm, histogram, clipped_share, effective_size }) => {
+    const tallest = Math.max(...histogram, 1);
+    const bar = (rows, index) => {
+      const height = rows && Math.max(3, Math.round((100 * rows) / tallest));
+      return h("rect", {
+        x: `${5 * index + 0.3}%`,
+        width: "4.4%",
+        y: `${100 - height}%`,
+        height: `${height}%`,
+      });
+    };
+    const facts = `${percent(clipped_share, 1)} clipped · worth ${count(effective_size)} rows`;
+    return h(
+      "div.distribution",
+      h("div", clipped(armName(spec, arm)), h("span.note", facts)),
+      h(
+        "svg.histogram",
+        { role: "img", "aria-label": `Rows by probability: ${histogram.join(", ")}` },
+        histogram.map(bar),
+      ),
+    );
+  };
+  const scale = h("div.scale.note", h("span", "0"), h("span", "probability of the arm"), h("span", "1"));
+  const note = "Every row needs a real chance of each arm.";
+  return panel(
+    "Overlap",
+    check(!poor, "Enough", "Poor", "bad"),
+    note,
+    pages.take(arms).map(entry),
+    scale,
+    pages.more(arms),
+  );
+}
+
+function balance({ diagnostics }, pages) {
+  const size = (difference) => Math.abs(difference ?? 0);
+  const known = diagnostics.balance.filter(({ before }) => before != null);
+  if (!known.length) return null;
+  const unbalanced = known.filter(({ after }) => size(after) > BALANCED).length;
+  const concern = ({ before, after }) => (size(after) > BALANCED ? 1e6 * size(after) : size(before));
+  const worstFirst = known.toSorted((a, b) => concern(b) - concern(a));
+  const reach = Math.max(
+    2.5 * BALANCED,
+    ...known.flatMap(({ before, after }) => [size(before), size(after)]),
+  );
+  const at = (difference) => `${(6 + (88 * size(difference)) / reach).toFixed(1)}%`;
+  const text = (difference) => (difference == null ? UNKNOWN : number(size(difference), 0.1));
+  const cells = ({ covariate, before, after }) => [
+    clipped(covariate),
+    h(
+      `svg.interval.shift.${size(after) > BALANCED ? "warn" : "info"}`,
+      { "aria-hidden": "true" },
+      h("rect.margin", { x: "6%", width: `${(88 * BALANCED) / reach}%`, height: "100%" }),
+      after != null && h("line.whisker", { x1: at(before), x2: at(after), y1: "50%", y2: "50%" }),
+      h("circle.before", { cx: at(before), cy: "50%", r: 3 }),
+      after != null && h("circle", { cx: at(after), cy: "50%", r: 4 }),
+    ),
+    text(before),
+    text(after),
+  ];
+  return panel(
+    "Balance",
+    check(!unbalanced, "Balanced", `${count(unbalanced)} above ${BALANCED}`),
+    "How far the arms differ, in standard deviations, before (○) and after (●) weighting.",
+    rowsTable(["Covariate", "", "Before", "After"], worstFirst, pages, cells),
+  );
+}
+
+function nuisances({ diagnostics }, pages) {
+  if (!diagnostics.nuisances.length) return null;
+  const cells = ({ name, learner, held_out_fit, trained_on, age }) => [
+    [clipped(name), h("div.note", clipped(`${learner}, on ${count(trained_on)} rows`))],
+    percent(held_out_fit),
+    count(age),
+  ];
+  const note = "What each model explains on rows it never saw, and the observations since it was fitted.";
+  return panel(
+    "Nuisance fit",
+    null,
+    note,
+    rowsTable(["Predicts", "Fit", "Age"], diagnostics.nuisances, pages, cells),
+  );
+}
+
+function sensitivity({ spec, diagnostics }, pages) {
+  const known = diagnostics.effects.filter((effect) => effect.sampling_error != null);
+  if (isRandomised(spec) || !known.length) return null;
+  const cells = (effect) => [
+    clipped(`${effectName(spec, effect)} on ${effect.outcome}`),
+    number(effect.sampling_error, effect.sampling_error),
+    number(effect.bias_allowance, effect.sampling_error),
+    percent(effect.robustness_value),
+  ];
+  const note =
+    "The sampling error, the allowance for the models' bias, and the share of what is unexplained that a " +
+    "hidden confounder would need to erase the effect.";
+  return panel(
+    "Sensitivity",
+    null,
+    note,
+    rowsTable(["Effect", "Error", "Bias", "To erase"], known, pages, cells),
+  );
+}
+
+function processing({ result, diagnostics, activity }) {
+  const lag = activity?.worker_lag;
+  const late = lag > LATE_REFIT;
+  const rows = [
+    ...(activity ? [["Worker lag", lag >= 0.5 ? duration(lag) : "none"]] : []),
+    ["Refits", count(diagnostics.refits)],
+    ...Object.entries(result.counts).map(([name, n]) => [
+      name[0].toUpperCase() + name.slice(1).replaceAll("_", " "),
+      count(n),
+    ]),
+    ...result.caps.map(({ outcome, cap, changed }) => [
+      cap == null ? `No cap yet on ${outcome}` : `${outcome} capped at ${number(cap)}`,
+      `${count(changed)} changed`,
+    ]),
+  ];
+  const note = late
+    ? "A refit is overdue. Check that a worker is running: events are safe, and wait for it."
+    : "Refits of the models, and what became of the events.";
+  const row = ([name, value]) => h("tr", h("th", { scope: "row" }, clipped(name)), h("td.number", value));
+  const state = activity && check(!late, "Keeping up", "Worker behind");
+  return panel("Processing", state, note, h("table.compact", h("tbody", rows.map(row))));
+}

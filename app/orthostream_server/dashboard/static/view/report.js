@@ -1,0 +1,13 @@
+// The entry point of a report, whose data is in the file itself.
+
+import { h } from "./dom.js";
+import { extend } from "./history.js";
+import { subtitle } from "./summary.js";
+import { createView } from "./view.js";
+
+const { name, ...data } = JSON.parse(document.getElementById("data").textContent);
+const view = createView();
+const title = h("div", h("h1", name), h("p.note", `${subtitle(data.spec)} · Orthostream report`));
+document.querySelector("main").append(h("header.page-head", title), view.element);
+extend(data.history, data.result, null, data.history.time.at(-1) ?? null);
+view.show(data);

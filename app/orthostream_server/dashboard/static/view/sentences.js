@@ -1,0 +1,97 @@
+// An effect in plain words. Each function returns text and nodes, ready for `h`.
+
+import { joined, named } from "./dom.js";
+import { armName, firstGoal, liftRange, MODELS, RATIOS, side, writer } from "./effects.js";
+import { confidence, count, duration, liftText, number } from "./format.js";
+
+/** The effect to lead with: on the first goal, that of the arm which the verdict names, if it names one. */
+export function leadingEffect(spec, { effects, verdict }) {
+  const goal = firstGoal(spec);
+  const onGoal = effects.filter((effect) => effect.outcome === goal.name);
+  const known = onGoal.filter((effect) => effect.estimate != null);
+  const slopes = known.filter((effect) => effect.term !== "intercept" || effect.arm != null);
+  return slopes.find((effect) => effect.arm === verdict?.arm) ?? slopes[0] ?? known[0] ?? onGoal[0];
+}
+
+/** A headline, and the sentences that back it, for an effect that has an estimate. */
+export function describe(spec, result, effect) {
+  if (spec.modifiers.length && effect.arm != null) return describeVariation(spec, result, effect);
+  const write = writer(spec.model, effect);
+  if (effect.cs && !side(effect)) {
+    return {
+      headline: ["No clear effect of ", cause(spec, effect), " on ", named(effect.outcome), " so far."],
+      detail: [`The estimate is ${write.value(effect.estimate)}. `, plausible(spec, effect)],
+    };
+  }
+  return { headline: claim(spec, effect), detail: plausible(spec, effect) };
+}
+
+/** The leading effect beside a verdict, which has already said what follows from it. */
+export function evidence(spec, effect) {
+  const { lift } = effect;
+  const write = writer(spec.model, effect);
+  const [size, range] = lift?.cs
+    ? [liftText(lift.estimate), liftRange(lift.cs)]
+    : [write.value(effect.estimate), write.range(effect.cs)];
+  return { size, range: effect.cs && `${range}, with ${confidence(spec)} confidence` };
+}
+
+export function stillNeeded({ needed, outcome }) {
+  if (!needed?.events) return null;
+  const wait = needed.seconds == null ? "" : ` (${duration(needed.seconds)} at this rate)`;
+  const opening = `About ${count(needed.events)} more observations${wait} would give an 80% chance of detecting`;
+  return [opening, ` a change of ${number(needed.effect)} in `, named(outcome), "."];
+}
+
+function cause(spec, { arm, term }) {
+  const byArm = arm != null && spec.model !== "late";
+  return named(byArm ? armName(spec, arm) : (term ?? [spec.treatment].flat()[0]));
+}
+
+function claim(spec, effect) {
+  const { model } = spec;
+  const write = writer(model, effect);
+  const [who, outcome, size] = [cause(spec, effect), named(effect.outcome), write.size(effect.estimate)];
+  const rises = effect.estimate > 0;
+  if (!Object.hasOwn(MODELS, model)) {
+    return ["The coefficient of ", who, " for ", outcome, ` is ${write.value(effect.estimate)}.`];
+  }
+  if (model === "robust_regression") {
+    return ["One more unit of ", who, ` goes with ${size} ${rises ? "more" : "less"} `, outcome, "."];
+  }
+  const change = Object.hasOwn(RATIOS, model)
+    ? [model === "logistic_plm" ? "multiplies the odds of " : "multiplies ", outcome, ` by ${size}`]
+    : [rises ? "raises " : "lowers ", outcome, ` by ${size}`];
+  if (model === "late") return ["Among those moved by ", named(spec.instrument), ", ", who, " ", change, "."];
+  if (effect.arm == null) return ["One more unit of ", who, " ", change, "."];
+  if (model === "att") return ["Among those who got ", who, ", it ", change, "."];
+  return [who, " ", change, ", compared with ", named(armName(spec, spec.control)), "."];
+}
+
+function plausible(spec, effect) {
+  if (!effect.cs)
+    return [`There is no interval: ${effect.reason ?? "it needs more observations"}`.replace(/\.?$/, ".")];
+  const [low, high] = effect.cs.map(writer(spec.model, effect).value);
+  const lift = effect.lift?.cs && `, a lift of ${liftRange(effect.lift.cs)}`;
+  return [`With ${confidence(spec)} confidence it lies between ${low} and ${high}`, lift, "."];
+}
+
+function describeVariation(spec, result, effect) {
+  const terms = result.effects.filter(({ outcome, arm }) => outcome === effect.outcome && arm === effect.arm);
+  const slopes = terms.filter(({ term }) => term !== "intercept");
+  const clear = slopes.filter(side);
+  const value = (term) => writer(spec.model, term).value(term.estimate);
+  const subject = ["effect of ", cause(spec, effect), " on ", named(effect.outcome)];
+  const some = (items) => [
+    joined(items.slice(0, 3), ", "),
+    items.length > 3 && ` and ${items.length - 3} more`,
+  ];
+  const names = (items) => some(items.map(({ term }) => named(term)));
+  const headline = clear.length
+    ? ["The ", subject, " varies with ", names(clear), "."]
+    : ["No clear sign so far that the ", subject, " varies with ", some(spec.modifiers.map(named)), "."];
+  const intercept = terms.find(({ term }) => term === "intercept") ?? effect;
+  const steps = some(clear.map((slope) => [`${value(slope)} for each unit of `, named(slope.term)]));
+  const base = `It is ${value(intercept)} where every modifier is zero or at its base level`;
+  return { headline, detail: [base, clear.length > 0 && [", and changes by ", steps], "."] };
+}

@@ -1,0 +1,107 @@
+// The section of charts: one for each effect, an outcome at a time when there are many.
+
+import { createChart } from "./chart.js";
+import { chooser, h, pager, patch, sectionHead } from "./dom.js";
+import { effectKey, effectName, isRandomised, RATIOS, splitText, tone } from "./effects.js";
+import { confidence, count } from "./format.js";
+import { verticalRange } from "./scales.js";
+
+const CHARTS_AT_ONCE = 6;
+
+export const chartsEveryOutcome = (result) => result.effects.length <= CHARTS_AT_ONCE;
+
+export function outcomeChooser({ spec, outcome, chooseOutcome }) {
+  const options = spec.outcomes.map(({ name }) => [name, name]);
+  return options.length > 1 && chooser("Outcome", options, outcome, chooseOutcome);
+}
+
+export function createTimeline(redraw) {
+  const [head, grid, foot] = [h("div"), h("div.charts"), h("div")];
+  const element = h("section.card.timeline", head, grid, foot);
+  const pages = pager(2 * CHARTS_AT_ONCE, redraw);
+  const charts = new Map();
+  let axis = "n";
+
+  function chooseAxis(chosen) {
+    axis = chosen;
+    redraw();
+  }
+
+  function show(state) {
+    const { spec, result, history, outcome } = state;
+    const everyOutcome = chartsEveryOutcome(result);
+    const effects = result.effects.filter((effect) => everyOutcome || effect.outcome === outcome);
+    const timed = history.time.every((time) => time != null) && history.time.at(-1) - history.time[0] >= 2;
+    const scale = Object.hasOwn(RATIOS, spec.model) ? ` ${RATIOS[spec.model]}s, on a log scale.` : "";
+    patch(
+      head,
+      sectionHead(
+        "Effect over time",
+        `The ${confidence(spec)} band holds however often you look.${scale}`,
+        !everyOutcome && outcomeChooser(state),
+        timed &&
+          chooser(
+            "Horizontal axis",
+            [
+              ["n", "Observations"],
+              ["time", "Time"],
+            ],
+            axis,
+            chooseAxis,
+          ),
+      ),
+    );
+    showCharts(state, pages.take(effects), timed && axis === "time");
+    patch(foot, pages.more(effects), legend(history));
+  }
+
+  function showCharts({ spec, result, history }, effects, byTime) {
+    const paths = new Map(history.effects.map((path) => [effectKey(path), path]));
+    const blank = history.n.map(() => null);
+    const pathOf = (effect) =>
+      paths.get(effectKey(effect)) ?? { estimate: blank, lower: blank, upper: blank };
+    const keys = effects.map((effect) => `${effectKey(effect)} ${byTime}`);
+    if ([...charts.keys()].join() !== keys.join()) {
+      destroy();
+      for (const key of keys) charts.set(key, createChart());
+      grid.dataset.columns = { 1: 1, 2: 2, 4: 2 }[keys.length] ?? 3;
+      grid.append(...[...charts.values()].map((chart) => chart.element));
+    }
+    const ranges = new Map(); // arms share an axis, so that they can be compared by eye
+    effects.forEach((effect, index) => {
+      const confounded = !isRandomised(spec) && spec.covariates.length && ["ate", "att"].includes(spec.model);
+      const peers = effects.filter(({ outcome, term }) => outcome === effect.outcome && term === effect.term);
+      const reference = confounded && peers.length === 1 ? effect.unadjusted : null;
+      if (!ranges.has(peers[0])) ranges.set(peers[0], verticalRange(peers.map(pathOf), history.n, reference));
+      charts.get(keys[index]).show({
+        title: `${effectName(spec, effect)} on ${effect.outcome}`,
+        model: spec.model,
+        tone: tone(spec, result, effect),
+        path: pathOf(effect),
+        range: ranges.get(peers[0]),
+        ...{ effect, history, byTime, reference },
+      });
+    });
+  }
+
+  function destroy() {
+    for (const chart of charts.values()) chart.destroy();
+    charts.clear();
+  }
+
+  return { element, show, destroy };
+}
+
+function legend({ marks }) {
+  const changes = marks.filter((mark) => mark.kind === "allocation");
+  const entry = (shape, text) => h("li", h(`span.swatch.${shape}`), h("span", text));
+  const latest = changes.at(-1);
+  const change = latest && `Split changed${changes.length > 1 ? ", last" : ""} at ${count(latest.n)}`;
+  return h(
+    "ul.legend",
+    entry("path", "Estimate"),
+    entry("band", "Confidence sequence"),
+    changes.length < marks.length && entry("refit", "Refit"),
+    latest && entry("change", `${change} to ${splitText(latest.allocation)}`),
+  );
+}

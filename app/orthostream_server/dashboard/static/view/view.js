@@ -1,0 +1,71 @@
+// A stream from top to bottom. The live page and the report both show this.
+
+import { h, pager, patch } from "./dom.js";
+import { firstGoal } from "./effects.js";
+import { createHealth } from "./health.js";
+import { effectsSection, segmentsSection } from "./intervals.js";
+import { summary } from "./summary.js";
+import { chartsEveryOutcome, createTimeline } from "./timeline.js";
+
+function selectedOutcome(spec, chosen) {
+  return (spec.outcomes.find(({ name }) => name === chosen) ?? firstGoal(spec)).name;
+}
+
+/** The outcome whose history the charts need, or null for all. */
+export const chartedOutcome = (spec, result, chosen) =>
+  chartsEveryOutcome(result) ? null : selectedOutcome(spec, chosen);
+
+/**
+ * `show` takes {spec, result, history, diagnostics, activity}, the last only while live. `onOutcome` is
+ * told when the charts need another outcome's history.
+ */
+export function createView(onOutcome = () => {}) {
+  const [top, effects, segments, health] = [h("section"), h("section.card"), h("section.card"), h("section")];
+  const timeline = createTimeline(redraw);
+  const element = h("div.view", top, timeline.element, effects, segments, health);
+  const [effectPages, segmentPages] = [pager(40, redraw), pager(20, redraw)];
+  const healthSection = createHealth(redraw);
+  const listening = new AbortController();
+  let data, chosen;
+
+  function chooseOutcome(outcome) {
+    chosen = outcome;
+    onOutcome();
+    redraw();
+  }
+
+  function redraw() {
+    if (!data) return;
+    const { spec, result, diagnostics } = data;
+    const state = { ...data, outcome: selectedOutcome(spec, chosen), chooseOutcome };
+    const estimated = result.effects.some((effect) => effect.estimate != null);
+    const fill = (section, content) => {
+      section.hidden = !content;
+      patch(section, content);
+    };
+    element.classList.toggle("doubtful", result.status === "unreliable");
+    patch(top, summary(state));
+    timeline.element.hidden = !estimated;
+    if (estimated) timeline.show(state);
+    fill(effects, estimated && effectsSection(state, effectPages));
+    fill(segments, estimated && result.segments.length > 0 && segmentsSection(state, segmentPages));
+    fill(health, diagnostics && result.n + result.pending + result.skipped > 0 && healthSection(state));
+  }
+
+  // The charts are canvases, which a change of theme does not repaint by itself.
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw, { signal: listening.signal });
+  addEventListener("themechange", redraw, { signal: listening.signal });
+
+  return {
+    element,
+    chosenOutcome: () => chosen,
+    show(next) {
+      data = next;
+      redraw();
+    },
+    destroy() {
+      listening.abort();
+      timeline.destroy();
+    },
+  };
+}
