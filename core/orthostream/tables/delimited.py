@@ -1,0 +1,168 @@
+"""CSV as people save it: any common delimiter, a title above the header, blank rows, local numbers."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from orthostream.errors import InputError, LimitError
+from orthostream.tables.cells import shown
+from orthostream.tables.frames import Frame
+from orthostream.tables.limits import MAX_TITLE_LINES, Budget, check_columns
+from orthostream.tables.local_numbers import standardise_numbers
+from orthostream.tables.names import find_columns, name_key
+
+_DELIMITERS = ",;\t|"
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
+_BLOCK_BYTES = 1 << 22  # also the longest row
+_HEAD_BYTES = 1 << 21
+_COMMON_NULLS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None"]
+
+
+@dataclass
+class Header:
+    names: list[str]
+    delimiter: str
+    end: int  # where the data starts, in bytes
+
+
+def read_delimited(body: bytes, wanted: Collection[str], numbers: Collection[str], budget: Budget) -> Frame:
+    header = _find_header(body, wanted)
+    found = find_columns(wanted, header.names)
+    if not found:
+        return Frame({}, 0, header.names)
+    if len(body) > 2 * budget.rows:
+        budget.check_rows(max(body.count(b"\n"), body.count(b"\r")) - MAX_TITLE_LINES)
+    data = memoryview(body)[header.end :]
+    quoted = body.find(b'"', header.end) >= 0
+    if quoted and body.count(b'"', header.end) % 2:
+        _check_quotes(bytes(data), header)
+    columns = None
+    if header.delimiter != ";":  # there, 1.234 may well be a whole number
+        columns = _read_tidy(data, header, found, numbers, quoted)
+    if columns is None:
+        columns = _read_untidy(bytes(data), header, found, quoted)
+        columns |= standardise_numbers(
+            {name: columns[name] for name in numbers if name in found}, header.delimiter
+        )
+    rows = len(next(iter(columns.values())))
+    budget.check_rows(rows)
+    return Frame(columns, rows, header.names)
+
+
+def _find_header(body: bytes, wanted: Collection[str]) -> Header:
+    """The first line, split by any delimiter, that has the most of the wanted names."""
+    keys = {name_key(name) for name in wanted}
+    start = len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0
+    best, best_score = None, (0, 0)
+    for line in islice(_LINE.finditer(body, start, _HEAD_BYTES), MAX_TITLE_LINES + 1):
+        for delimiter in _DELIMITERS:
+            if delimiter.encode() not in line[0] and (delimiter != "," or not line[0].strip()):
+                continue
+            header = _split_header(body, line.start(), delimiter)
+            matched = len(keys & {name_key(name) for name in header.names})
+            if matched == len(keys):
+                return header
+            if (matched, len(header.names)) > best_score:
+                best, best_score = header, (matched, len(header.names))
+    if best is None:
+        raise InputError("there is no header; start the CSV with a line of column names")
+    if not best_score[0] and b"\0" in body[:_HEAD_BYTES]:
+        raise InputError("this is not UTF-8 text; save the file as CSV in UTF-8")
+    return best
+
+
+def _split_header(body: bytes, start: int, delimiter: str) -> Header:
+    end = start
+
+    def lines() -> Any:
+        nonlocal end
+        for line in islice(_LINE.finditer(body, start, _HEAD_BYTES), MAX_TITLE_LINES):
+            end = line.end()
+            yield line[0].decode(errors="replace")
+
+    try:
+        names = next(csv.reader(lines(), delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        names = []
+    check_columns(len(names))
+    if end == _HEAD_BYTES:
+        raise LimitError(f"the header does not end within {_HEAD_BYTES:,} bytes; remove unused columns")
+    return Header(names, delimiter, end)
+
+
+def _parse(data: Any, header: Header, types: dict[int, Any], quoted: bool, on_misfit: Any = None) -> Any:
+    names = {str(position): kind for position, kind in types.items()}
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(data if len(data) else b"\n"),
+        pyarrow.csv.ReadOptions(
+            column_names=[str(position) for position in range(len(header.names))],
+            block_size=_BLOCK_BYTES,
+            use_threads=len(data) > 4 * _BLOCK_BYTES and on_misfit is None,
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=header.delimiter, newlines_in_values=quoted, invalid_row_handler=on_misfit
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=names, include_columns=list(names), null_values=_COMMON_NULLS
+        ),
+    )
+
+
+def _read_tidy(
+    data: memoryview, header: Header, found: dict[str, int], numbers: Collection[str], quoted: bool
+) -> dict[str, Any] | None:
+    """One pass for what programs write; None for anything else."""
+    types = {at: pa.float64() if name in numbers else pa.string() for name, at in found.items()}
+    try:
+        table = _parse(data, header, types, quoted)
+    except pa.ArrowInvalid:
+        return None
+    filled = any(column.type == pa.float64() and not column.null_count for column in table.columns)
+    if not filled and _blank_rows(header).search(b"\n" + data + b"\n"):
+        return None
+    return {name: table.column(str(at)) for name, at in found.items()}
+
+
+def _blank_rows(header: Header) -> re.Pattern[bytes]:
+    return re.compile(rb'\n(?:(?:[ \t\r%s]|"")*+\n)++' % header.delimiter.encode())
+
+
+def _read_untidy(data: bytes, header: Header, found: dict[str, int], quoted: bool) -> dict[str, Any]:
+    data = _blank_rows(header).sub(b"\n", b"\n" + data + b"\n")[1:]
+    misfits = []
+
+    def on_misfit(row: Any) -> str:
+        misfits.append(row)
+        return "error"
+
+    try:
+        table = _parse(data, header, dict.fromkeys(found.values(), pa.string()), quoted, on_misfit)
+    except pa.ArrowInvalid as error:
+        if not misfits:
+            raise InputError(f"the CSV cannot be read ({str(error)[:200]}); save it as UTF-8") from None
+        row = misfits[0]
+        raise InputError(
+            f"{shown(row.text)} has {row.actual_columns} cells and the header has {row.expected_columns}; "
+            f"complete or remove the row, and quote any cell that contains {header.delimiter!r}",
+            row=row.number,
+        ) from None
+    return {name: table.column(str(at)) for name, at in found.items()}
+
+
+def _check_quotes(data: bytes, header: Header) -> None:
+    """Arrow would take all that follows an unclosed quote as one cell."""
+    lines = io.StringIO(data.decode(errors="replace"), newline="")
+    rows = 0
+    try:
+        for row in csv.reader(lines, delimiter=header.delimiter, strict=True):
+            rows += bool(row)
+    except csv.Error:
+        raise InputError("a quote is not closed; close it, or send the whole file", row=rows + 1) from None

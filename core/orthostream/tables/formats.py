@@ -1,0 +1,56 @@
+"""The formats of bodies and files, and gzip around any of them."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Collection
+
+from orthostream.errors import InputError
+from orthostream.tables.frames import Frame
+from orthostream.tables.limits import Budget
+
+JSON = "application/json"
+NDJSON = "application/x-ndjson"
+CSV = "text/csv"
+ARROW = "application/vnd.apache.arrow.stream"
+PARQUET = "application/vnd.apache.parquet"
+MEDIA_TYPES = (JSON, NDJSON, CSV, ARROW, PARQUET)
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_INFLATE_BYTES = 1 << 20
+
+
+def known_format(media_type: str) -> str:
+    name = media_type.partition(";")[0].strip().lower()
+    if name not in MEDIA_TYPES:
+        raise InputError(f"cannot read the media type {name[:80]!r}; use one of {', '.join(MEDIA_TYPES)}")
+    return name
+
+
+def decompress(body: bytes, budget: Budget) -> bytes:
+    budget.check_size(len(body))
+    if body[:2] != _GZIP_MAGIC:
+        return body
+    plain = io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(body)) as packed:
+            while part := packed.read(_INFLATE_BYTES):
+                plain.write(part)
+                budget.check_size(plain.tell())
+    except (OSError, EOFError, zlib.error):
+        raise InputError("the gzip data is damaged or cut short; send all of it") from None
+    return plain.getvalue()
+
+
+def read_table(
+    body: bytes, media_type: str, wanted: Collection[str], numbers: Collection[str], budget: Budget
+) -> Frame:
+    """The wanted columns of CSV, Arrow or Parquet. In CSV, those in `numbers` are expected to hold numbers."""
+    # Imported here, so that a program which only sees dicts and JSON does not load pyarrow.
+    if media_type == CSV:
+        from orthostream.tables.delimited import read_delimited
+
+        return read_delimited(body, wanted, numbers, budget)
+    from orthostream.tables.binary import read_arrow, read_parquet
+
+    return (read_arrow if media_type == ARROW else read_parquet)(body, wanted, budget)

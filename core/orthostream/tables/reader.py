@@ -1,0 +1,88 @@
+"""Any supported input as a batch for one layout. Validation depends on the spec alone."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import astuple
+
+from orthostream.layout import Batch, Layout, pack_rows
+from orthostream.tables import formats
+from orthostream.tables.columns import read_columns
+from orthostream.tables.frames import Frame, is_column, to_frame
+from orthostream.tables.json_text import TypedDecoder, check_structure, parse_json
+from orthostream.tables.limits import Budget
+from orthostream.tables.names import require_columns
+from orthostream.tables.records import Records
+from orthostream.tables.rules import Rules
+
+
+class Reader:
+    """Build one per stream. It keeps nothing between calls, so threads may share it."""
+
+    def __init__(self, layout: Layout, *, only_modifiers: bool = False) -> None:
+        self.layout = layout
+        self._rules = Rules(layout, only_modifiers=only_modifiers)
+        self._records = Records(self._rules)
+        # pack_row(row, labels): one event as `width` doubles; adds the text of its levels to `labels`.
+        self.pack_row = self._records.pack_row
+
+    def read(self, rows: object) -> Batch:
+        """A dict, a list of dicts, a dict of arrays, or a pandas, polars or Arrow table."""
+        if isinstance(rows, Mapping):
+            known = [rows[name] for name in self._rules.names if name in rows] or list(rows.values())
+            if not (known and is_column(known[0]) and sum(map(is_column, known)) * 2 > len(known)):
+                rows = [rows]
+        elif isinstance(rows, Iterator) and not hasattr(rows, "__arrow_c_stream__"):
+            rows = list(rows)
+        if isinstance(rows, list | tuple):
+            return self._records.read_rows(rows)
+        return self.read_frame(to_frame(rows, self._rules.names))
+
+    def read_frame(self, frame: Frame) -> Batch:
+        rules = self._rules
+        present = frame.columns.keys() - set(rules.follow_up)
+        only_outcomes = rules.follow_up and present and present <= set(rules.outcomes)
+        require_columns(rules.follow_up if only_outcomes else rules.names, frame.columns, frame.header)
+        return read_columns(rules, frame.columns, frame.rows)
+
+    def decode(self, body: bytes, media_type: str, limit: int) -> Batch:
+        """A request's body, gzipped or not, of at most `limit` bytes once decompressed."""
+        decoded = self._decode(body, media_type, limit)
+        return decoded if isinstance(decoded, Batch) else self._read_structs(decoded)
+
+    def decode_packed(self, body: bytes, media_type: str, limit: int) -> tuple[bytes, int]:
+        """`decode(...).to_bytes()` and the number of events, at less cost for a single one."""
+        decoded = self._decode(body, media_type, limit)
+        if not isinstance(decoded, Batch):
+            if len(decoded) == 1:
+                labels: dict[float, str] = {}
+                return pack_rows(self._records.pack_record(astuple(decoded[0]), labels), labels), 1
+            decoded = self._read_structs(decoded)
+        return decoded.to_bytes(), len(decoded)
+
+    @cached_property
+    def _typed_json(self) -> TypedDecoder:
+        return TypedDecoder(self._records.names)
+
+    def _decode(self, body: bytes, media_type: str, limit: int) -> Batch | list[Any]:
+        if media_type not in formats.MEDIA_TYPES:
+            media_type = formats.known_format(media_type)
+        budget = Budget.of(limit, self._rules.width)
+        body = formats.decompress(body, budget)
+        if media_type not in (formats.JSON, formats.NDJSON):
+            rules = self._rules
+            return self.read_frame(
+                formats.read_table(body, media_type, rules.names, rules.number_names, budget)
+            )
+        check_structure(body, budget)
+        structs = self._typed_json.decode(body)
+        return self._records.read_rows(parse_json(body)) if structs is None else structs
+
+    def _read_structs(self, structs: Sequence[Any]) -> Batch:
+        return self._records.read(structs, lambda part, _: map(astuple, part))
+
+
+def read_modifiers(layout: Layout, rows: object) -> Batch:
+    """Rows to predict at: every modifier is needed, and the other columns are NaN."""
+    return Reader(layout, only_modifiers=True).read(rows)
