@@ -1,6 +1,6 @@
 // Keeps one stream's data current: results as they are pushed, the rest only when it has gone stale.
 
-import { emptyHistory, extend } from "../view/history.js";
+import { extend } from "../view/history.js";
 import { liveResults, pause, read, streamPath } from "./api.js";
 
 // Seconds between fetches while events flow. An idle stream needs only the first.
@@ -23,7 +23,7 @@ export async function follow(name, { show, chartedOutcome, signal: outer }) {
     spec: about.spec,
     result: first,
     activity: about,
-    history: emptyHistory(),
+    history: null,
     diagnostics: null,
   };
   const fetched = { activity: { at: seconds(), result: first } };
@@ -31,6 +31,7 @@ export async function follow(name, { show, chartedOutcome, signal: outer }) {
   let outcome = chartedOutcome(data.spec, first);
 
   function publish() {
+    if (!data.history) return;
     extend(data.history, data.result, outcome, Date.now() / 1000);
     data.activity.last_event_age = lastEvent == null ? null : seconds() - lastEvent;
     if (!signal.aborted) show(data);

@@ -2,8 +2,6 @@
 
 import { effectKey } from "./effects.js";
 
-export const emptyHistory = () => ({ n: [], time: [], effects: [], marks: [] });
-
 /** Make `result` the last point of `history`, for one outcome or, given null, for all. */
 export function extend(history, result, outcome, time) {
   const previous = history.n.at(-1) ?? 0;

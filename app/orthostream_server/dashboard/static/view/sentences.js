@@ -18,9 +18,11 @@ export function describe(spec, result, effect) {
   if (spec.modifiers.length && effect.arm != null) return describeVariation(spec, result, effect);
   const write = writer(spec.model, effect);
   if (effect.cs && !side(effect)) {
+    const byChance =
+      effect.cs[0] * effect.cs[1] > 0 && " Among this many comparisons, that could still be chance.";
     return {
       headline: ["No clear effect of ", cause(spec, effect), " on ", named(effect.outcome), " so far."],
-      detail: [`The estimate is ${write.value(effect.estimate)}. `, plausible(spec, effect)],
+      detail: [`The estimate is ${write.value(effect.estimate)}. `, plausible(spec, effect), byChance],
     };
   }
   return { headline: claim(spec, effect), detail: plausible(spec, effect) };

@@ -25,7 +25,9 @@ export function standing({ status, verdict, n, pending, skipped }) {
 export function subtitle(spec) {
   const design = isRandomised(spec) ? "Randomised" : "Observational";
   const parts = [design, MODELS[spec.model] ?? spec.model, spec.arms && counted(spec.arms.length, "arm")];
-  return [...parts, counted(spec.covariates.length, "covariate")].filter(Boolean).join(" · ");
+  return [...parts, spec.covariates.length && counted(spec.covariates.length, "covariate")]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 export function summary({ spec, result, activity }) {
@@ -80,11 +82,17 @@ function conclusion(spec, result, effect) {
     return { headline: verdict.message, detail, figure: verdictFigure(spec, result, effect) };
   }
   const { headline, detail } = describe(spec, result, effect);
-  const assumes = !isRandomised(spec) && !spec.instrument && spec.model !== "robust_regression";
-  const caveat =
-    assumes &&
-    h("p.note", "This is causal if the covariates hold every common cause of treatment and outcome.");
+  const caveat = assumption(spec) && h("p.note", assumption(spec));
   return { headline, detail: [h("p", detail), caveat], figure: adjustmentFigure(spec, result, effect) };
+}
+
+function assumption(spec) {
+  if (spec.instrument)
+    return "This is causal if the instrument acts on the outcome through the treatment alone.";
+  if (isRandomised(spec) || spec.model === "robust_regression") return null;
+  return spec.covariates.length || spec.modifiers.length
+    ? "This is causal if the covariates hold every common cause of treatment and outcome."
+    : "Nothing is adjusted for, so this is causal only if the treatment was assigned at random.";
 }
 
 function problemItem(colour, { code, message }) {
