@@ -57,6 +57,12 @@ class Layout:
         self.time = self._slot(spec.time, "time")
         self.event_id = self._slot(spec.event_id, "identifier")
         self.width = len(self.columns)
+        self.arms = len(spec.arms or [None])
+        self.numeric_modifiers = [at for at in self.modifiers if self.columns[at].kind == "number"]
+        self.level_modifiers = [at for at in self.modifiers if self.columns[at].kind == "level"]
+        # Per outcome, its first and last place among the outcome columns. They differ for a ratio.
+        ends = np.cumsum([len(outcome.columns) for outcome in spec.outcomes])
+        self.outcome_columns = np.stack([np.r_[0, ends[:-1]], ends - 1], axis=1)
 
     def _covariate_kind(self, name: str) -> Kind:
         if name not in self.spec.categorical:

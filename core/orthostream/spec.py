@@ -108,6 +108,7 @@ class Outcome(_Strict):
     role: Literal["goal", "guardrail"] = "goal"
     direction: Literal["up", "down"] = Field("up", description="Which way is better")
     margin: float | None = Field(None, ge=0, description="The largest effect that does not matter")
+    detect: float | None = Field(None, gt=0, description="The effect to plan for; the margin by default")
     cap: Annotated[Cap | None, BeforeValidator(_as_cap)] = None
     aggregate: Literal["sum", "count", "max", "mean", "any"] = "sum"
 
@@ -250,7 +251,7 @@ class Spec(_Strict):
             raise ValueError(f"model {self.model!r} takes one treatment column; plm takes several")
         if self.model != "ate":
             for outcome in self.outcomes:
-                for name in ("numerator", "role", "direction", "margin"):
+                for name in ("numerator", "role", "direction", "margin", "detect"):
                     if outcome.given(name):
                         raise ValueError(f"outcome {outcome.name!r}: only model 'ate' uses {name}")
 

@@ -61,7 +61,9 @@ def _flatten(value: Any, arrays: list[NDArray[Any]]) -> Any:
     if isinstance(value, dict):
         return {"pairs": [[_flatten(key, arrays), _flatten(item, arrays)] for key, item in value.items()]}
     if type(value).__name__ in _CLASSES:
-        fields = {f.name: _flatten(getattr(value, f.name), arrays) for f in dataclasses.fields(value) if f.init}
+        fields = {
+            f.name: _flatten(getattr(value, f.name), arrays) for f in dataclasses.fields(value) if f.init
+        }
         return {"class": type(value).__name__, "fields": fields}
     if value is None or isinstance(value, str | int | float):
         return value
@@ -77,4 +79,6 @@ def _rebuild(tree: Any, arrays: list[NDArray[Any]]) -> Any:
         return arrays[tree["array"]]
     if "pairs" in tree:
         return {key: _rebuild(item, arrays) for key, item in tree["pairs"]}
-    return _CLASSES[tree["class"]](**{name: _rebuild(item, arrays) for name, item in dict(tree["fields"]).items()})
+    return _CLASSES[tree["class"]](
+        **{name: _rebuild(item, arrays) for name, item in dict(tree["fields"]).items()}
+    )

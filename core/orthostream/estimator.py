@@ -1,0 +1,180 @@
+"""The library's front door: `Estimator` for a stream, `fit` for a finished table."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orthostream import tables
+from orthostream.errors import InputError, SpecError
+from orthostream.layout import Batch
+from orthostream.models.custom import Loss
+from orthostream.reservoir import SHORT_STREAM
+from orthostream.result import Diagnostics, History, Prediction, Result
+from orthostream.spec import Spec
+from orthostream.stream import Code, Stream
+
+_PIECE = 20_000  # rows handed to the stream at once, which bounds what waits for a refit
+_BUFFERED_ROWS = 4_096
+
+
+class Estimator:
+    """A stream of events in arrival order. Takes the spec's fields as keywords.
+
+    Besides names, `model` may be a `Loss`, `learner` a scikit-learn estimator or a [regressor, classifier]
+    pair, and `nuisances` a dict of already fitted functions of the covariates.
+    """
+
+    def __init__(self, **spec: Any) -> None:
+        fields, code = _separate_code(spec)
+        self._attach(Stream(Spec.parse(fields), code))
+
+    def _attach(self, stream: Stream) -> None:
+        self.spec = stream.spec
+        self._stream = stream
+        self._reader = tables.Reader(stream.layout)
+        self._buffer: list[bytes] = []  # single events are checked at once, and stepped together
+        self._buffer_size = 1  # the first goes at once, since it starts the experiment's clock
+        self._labels: dict[float, str] = {}
+
+    def update(self, rows: object) -> None:
+        """Add a dict, a list of dicts or a table. Bad input raises `InputError` and adds nothing."""
+        if type(rows) is dict and not hasattr(next(iter(rows.values()), None), "shape"):
+            try:
+                self._buffer.append(self._reader.pack_row(rows, self._labels))
+            except InputError:
+                pass  # perhaps a dict of lists; if not, `read` refuses it in the same words
+            else:
+                if len(self._buffer) >= self._buffer_size:
+                    self._flush()
+                return
+        batch = self._reader.read(rows)
+        self._flush()
+        self._add(batch)
+
+    def teach(self, rows: object) -> None:
+        """Add events that train the nuisances and take no step, under schedule `separate` or `fixed`."""
+        batch = self._reader.read(rows)
+        self._flush()
+        _feed(self._stream, batch, self._stream.teach)
+
+    def set_allocation(self, allocation: Mapping[Any, float]) -> None:
+        """The split from the next event on. An arm that is left out, or given 0, is stopped."""
+        self._flush()
+        self._stream.set_allocation(allocation, time.time())
+
+    def close(self) -> None:
+        """End the experiment: every open unit takes its step."""
+        self._flush()
+        self._stream.close(time.time())
+
+    def estimate(self) -> Result:
+        return self._settled().result()
+
+    def diagnostics(self) -> Diagnostics:
+        return self._settled().diagnostics()
+
+    def history(self) -> History:
+        return self._settled().history()
+
+    def predict(self, rows: object) -> list[Prediction]:
+        """The effects at each row of modifiers."""
+        return self._settled().predict(tables.read_modifiers(self._stream.layout, rows))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self._flush()
+        try:
+            data = self._stream.to_bytes()
+        except TypeError:
+            raise SpecError("a scikit-learn learner cannot be saved; name a built-in one instead") from None
+        unfinished = Path(f"{path}.part")
+        unfinished.write_bytes(data)
+        unfinished.replace(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **code: Any) -> "Estimator":
+        """Code is never saved: pass again any `model` or `nuisances` that were Python objects."""
+        estimator = cls.__new__(cls)
+        estimator._attach(Stream.from_bytes(Path(path).read_bytes(), _separate_code(code)[1]))
+        return estimator
+
+    def _flush(self) -> None:
+        if self._buffer:
+            values = np.frombuffer(b"".join(self._buffer)).reshape(len(self._buffer), -1)
+            batch = Batch(values, self._labels)
+            self._buffer, self._labels, self._buffer_size = [], {}, _BUFFERED_ROWS
+            self._add(batch)
+
+    def _add(self, batch: Batch) -> None:
+        _feed(self._stream, batch, lambda piece: self._stream.add(piece, time.time()))
+
+    def _settled(self) -> Stream:
+        self._flush()
+        _settle(self._stream, time.time())
+        return self._stream
+
+
+def fit(table: object, **spec: Any) -> Result:
+    """The estimate for a finished table, or a file's path, in any row order."""
+    return fit_stream(table, spec).result()
+
+
+def fit_stream(
+    table: object,
+    fields: Mapping[str, Any],
+    *,
+    history: bool = False,
+    progress: Callable[[int, int], object] | None = None,
+) -> Stream:
+    fields, code = _separate_code(fields)
+    spec, batch = tables.load(table, fields)
+    if spec.schedule != "interleaved":
+        raise SpecError("fit learns from its own table; use Estimator.teach for the other schedules")
+    stream = Stream(spec, code, finished=True, history=history)
+    done = 0
+
+    def add(piece: Batch) -> None:
+        nonlocal done
+        stream.add(piece)
+        done += len(piece)
+        if progress:
+            progress(done, len(batch))
+
+    # A long stream learns from earlier rows for later ones, which needs them alike. Files are often sorted.
+    _feed(stream, batch, add, shuffle=len(batch) > SHORT_STREAM and spec.unit is None)
+    if spec.unit is not None:
+        stream.close()
+    _settle(stream, None)
+    return stream
+
+
+def _feed(stream: Stream, batch: Batch, add: Callable[[Batch], None], shuffle: bool = False) -> None:
+    order = np.random.default_rng(stream.spec.seed).permutation(len(batch)) if shuffle else None
+    for start in range(0, len(batch), _PIECE):
+        rows = slice(start, start + _PIECE)
+        add(
+            Batch(
+                batch.values[rows] if order is None else batch.values.take(order[rows], axis=0), batch.labels
+            )
+        )
+        while stream.blocked and (refit := stream.plan_refit(settle=False)):
+            stream.install(refit(), time.time())
+
+
+def _settle(stream: Stream, now: float | None) -> None:
+    while refit := stream.plan_refit(settle=True):
+        stream.install(refit(), now)
+
+
+def _separate_code(spec: Mapping[str, Any]) -> tuple[dict[str, Any], Code]:
+    fields = dict(spec)
+    code = Code(nuisances=fields.pop("nuisances", None) or {})
+    if isinstance(fields.get("model"), Loss):
+        code.loss = fields["model"]
+        fields["model"] = code.loss.name
+    if not isinstance(fields.get("learner") or "", str):
+        code.learner = fields.pop("learner")
+    return fields, code

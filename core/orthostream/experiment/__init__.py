@@ -1,0 +1,1 @@
+"""What an A/B test needs beyond its estimates."""

@@ -1,0 +1,1 @@
+"""Intervals, and when the data can support them."""

@@ -1,0 +1,61 @@
+"""What the models that compare arms share: an outcome model per arm, propensities and the doubly robust score."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.models.base import EffectName, Model, Nuisances, Tasks
+from orthostream.nuisance.predictor import Regress
+from orthostream.rows import PROBABILITY, Frame, Rows
+
+
+class ArmModel(Model):
+    needs_overlap_in = slice(None)  # the arms that every kind of row must be able to receive
+
+    def names(self, frame: Frame, labels: Mapping[float, str]) -> list[EffectName]:
+        arms = (self.spec.arms or [])[1:]
+        terms = self.terms(frame, labels)
+        return [EffectName(o.name, arm, term) for o in self.spec.outcomes for arm in arms for term in terms]
+
+    def terms(self, frame: Frame, labels: Mapping[float, str]) -> list[str | None]:
+        return [None]
+
+    def targets(self, rows: Rows) -> Array:
+        return rows.y
+
+    def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
+        tasks: Tasks = {"outcome": Regress(self.targets(rows), by=rows.arm, groups=self.layout.arms)}
+        if not self.spec.randomised:
+            tasks["propensity"] = Regress(
+                rows.in_arm[1:] if self.layout.arms == 2 else rows.in_arm, logistic=True
+            )
+            # A rare arm has small propensities everywhere, so its floor is lower.
+            tasks["floor"] = np.minimum(0.01, 0.05 * (rows.in_arm.sum(axis=1) + 1) / (len(rows) + 1))
+        return tasks
+
+    def propensities(self, g: Nuisances) -> Array:
+        """Each arm's learned probability, before the floor, as arms × rows."""
+        learned = g["propensity"]
+        return np.concatenate([1 - learned, learned]) if len(learned) == 1 else learned / learned.sum(axis=0)
+
+    def weights(self, rows: Rows, g: Nuisances) -> Array:
+        """1[d = k] / eₖ."""
+        if self.spec.randomised:
+            return rows.in_arm / rows.values[:, PROBABILITY]
+        return rows.in_arm / np.maximum(self.propensities(g), g["floor"])
+
+    def pseudo_outcomes(self, rows: Rows, g: Nuisances) -> Array:
+        """φₖ = mₖ + 1[d = k]·(y − mₖ)/eₖ, as targets × arms × rows."""
+        means = g["outcome"].swapaxes(0, 1)
+        phi = self.targets(rows)[:, None] - means
+        phi *= self.weights(rows, g)
+        phi += means
+        return phi
+
+
+def while_comparing(rows: Rows, array: Array) -> Array:
+    """`array`, arms × … × rows, with zeros where the arm's comparison had stopped."""
+    if rows.comparing is None:
+        return array
+    return array * rows.comparing.reshape(-1, *[1] * (array.ndim - 2), len(rows))

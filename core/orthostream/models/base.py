@@ -1,0 +1,105 @@
+"""What a model is: the nuisances that it needs, and a score with its derivative."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.layout import Layout
+from orthostream.nuisance.encoder import Features
+from orthostream.nuisance.predictor import Regress
+from orthostream.optim.tally import Score
+from orthostream.rows import Frame, Rows
+
+Nuisances = dict[str, Array]  # predictions by name; the last axis counts rows
+Tasks = dict[str, Regress | Array]  # an array is a nuisance that is the same for every row
+
+
+class Predicts(Protocol):
+    def predict(self, features: Features) -> Array: ...
+
+
+class EffectName(NamedTuple):
+    outcome: str
+    arm: str | None
+    term: str | None
+
+
+class Model:
+    linear = True  # in θ
+    # A nuisance that depends on θ or on another nuisance is found in rounds: first some with the
+    # linear learner, which is quick, and then some with the spec's.
+    quick_rounds = 0
+    rounds = 1
+    compares_means = False  # a block is a control's mean and an arm's, rather than effects
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.spec = layout.spec
+
+    def shape(self, frame: Frame) -> tuple[int, int, int]:
+        """θ's blocks, equations and coefficients. By default: a block per outcome, a coefficient per treatment."""
+        return len(self.spec.outcomes), 1, frame.treatments.shape[1]
+
+    def names(self, frame: Frame, labels: Mapping[float, str]) -> list[EffectName]:
+        if self.spec.arm_column == self.spec.treatments[0] and self.spec.arms:
+            terms = [(arm, self.spec.treatments[0]) for arm in self.spec.arms[1:]]
+            return [EffectName(o.name, *term) for o in self.spec.outcomes for term in terms]
+        return [EffectName(o.name, None, term) for o in self.spec.outcomes for term in self.spec.treatments]
+
+    def to_effects(self, frame: Frame) -> Array:
+        """The matrix that takes a block's coefficients to its effects, in the user's units."""
+        return np.eye(self.shape(frame)[2])
+
+    def start(self, rows: Rows) -> Array:
+        """The θ that the first round starts from."""
+        return np.zeros(self.shape(rows.frame))
+
+    def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
+        """What to learn from `rows`, given the previous round's nuisances, if any, and θ."""
+        raise NotImplementedError
+
+    def predict(self, predictors: Mapping[str, Predicts], rows: Rows, features: Features) -> Nuisances:
+        return {name: predictor.predict(features) for name, predictor in predictors.items()}
+
+    def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
+        raise NotImplementedError
+
+    def pilot_score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
+        """The score that moves θ between rounds."""
+        return self.score(rows, g, theta)
+
+    def pieces(self, rows: Rows, g: Nuisances) -> Iterator[tuple[Rows, Nuisances]]:
+        """The rows in pieces whose scores are small enough to stay in cache."""
+        size = self.piece_size(rows.frame)
+        if len(rows) <= size:
+            yield rows, g
+            return
+        for start in range(0, len(rows), size):
+            piece = slice(start, start + size)
+            yield rows.take(piece), {name: values[..., piece] for name, values in g.items()}
+
+    def piece_size(self, frame: Frame) -> int:
+        blocks, equations, coefficients = self.shape(frame)
+        return max(200, min(10_000, 400_000 // (blocks * equations * coefficients**2)))
+
+
+def linear_score(z: Array, x: Array, b: Array, theta: Array) -> Score:
+    """S = z·(⟨x, θ⟩ − b). `z` and `x` are arms × coefficients × rows, and `b` is outcomes × arms × rows."""
+    residual = index(x, theta, b.shape) - b
+    return Score(per_block(z * residual[:, :, None]), (z[:, :, None] * x[:, None])[:, None])
+
+
+def index(x: Array, theta: Array, shape: tuple[int, ...]) -> Array:
+    """⟨x, θ⟩ as outcomes × arms × rows, summed in a fixed order whatever the number of rows."""
+    coefficients = theta.reshape(*shape[:2], -1, 1)
+    total = x[:, 0] * coefficients[:, :, 0]
+    for k in range(1, x.shape[1]):
+        total += x[:, k] * coefficients[:, :, k]
+    return total
+
+
+def per_block(array: Array) -> Array:
+    """Outcomes × arms × … as blocks × one equation × …"""
+    return array.reshape(-1, 1, *array.shape[2:])

@@ -1,0 +1,74 @@
+"""`cate` and `relative_risk`: effects that vary linearly with modifiers v."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.models.arms import ArmModel, while_comparing
+from orthostream.models.base import Nuisances, index, linear_score, per_block
+from orthostream.nuisance.sample import sigmoid
+from orthostream.optim.tally import Score
+from orthostream.rows import Frame, Rows
+
+
+class ModifiedEffect(ArmModel):
+    def shape(self, frame: Frame) -> tuple[int, int, int]:
+        coefficients = 1 + len(self.layout.numeric_modifiers) + len(frame.contrasts)
+        return len(self.spec.outcomes) * (self.layout.arms - 1), 1, coefficients
+
+    def terms(self, frame: Frame, labels: Mapping[float, str]) -> list[str | None]:
+        columns = self.layout.columns
+        names = ["intercept", *(columns[column].name for column in self.layout.numeric_modifiers)]
+        names += [f"{columns[column].name}={labels[code]}" for column, code in frame.contrasts]
+        return [names[position] for position in self._in_spec_order(frame)]
+
+    def to_effects(self, frame: Frame) -> Array:
+        centre, scale = frame.modifiers
+        matrix = np.eye(self.shape(frame)[2])
+        numeric = np.arange(1, 1 + len(scale))
+        matrix[numeric, numeric] = 1 / scale
+        matrix[0, numeric] = -centre / scale
+        return matrix[self._in_spec_order(frame)]
+
+    def _in_spec_order(self, frame: Frame) -> list[int]:
+        columns = [*self.layout.numeric_modifiers, *(column for column, _ in frame.contrasts)]
+        places = [-1, *map(self.layout.modifiers.index, columns)]
+        return sorted(range(len(places)), key=places.__getitem__)
+
+
+class ConditionalEffect(ModifiedEffect):
+    def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
+        v = rows.v[None]
+        if self.spec.loss == "r":
+            return self._r_score(rows, g, theta)
+        phi = self.pseudo_outcomes(rows, g)
+        return linear_score(while_comparing(rows, v), v, phi[:, 1:] - phi[:, :1], theta)
+
+    def _r_score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
+        """The R-loss on the rows of one arm and the control, whose propensity within the pair is `share`."""
+        if self.spec.randomised:  # inverse weights make any known split an even one
+            weights = self.weights(rows, g)
+            in_pair, share = weights[1:] + weights[0], np.full((1, 1), 0.5)
+        else:
+            chances = self.propensities(g)
+            in_pair, share = rows.in_arm[1:] | rows.in_arm[0], chances[1:] / (chances[1:] + chances[0])
+        means = g["outcome"].swapaxes(0, 1)
+        residual = rows.y[:, None] - means[:, :1] - share * (means[:, 1:] - means[:, :1])
+        x = (rows.in_arm[1:] - share)[:, None] * rows.v
+        return linear_score(while_comparing(rows, in_pair[:, None] * x), x, residual, theta)
+
+
+class RelativeRisk(ModifiedEffect):
+    """S = v·((φ₁ + φ₀)·σ(⟨θ, v⟩) − φ₁), whose root makes ⟨θ, v⟩ the log risk ratio."""
+
+    linear = False
+
+    def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
+        phi = self.pseudo_outcomes(rows, g)
+        both = phi[:, 1:] + phi[:, :1]
+        share = sigmoid(index(rows.v[None], theta, both.shape))
+        z = while_comparing(rows, rows.v[None])
+        gradient = z * (both * share - phi[:, 1:])[:, :, None]
+        jacobian = z[:, :, None] * rows.v * (both * share * (1 - share))[:, :, None, None]
+        return Score(per_block(gradient), per_block(jacobian))

@@ -1,0 +1,55 @@
+"""`plm` and `logistic_plm`: the outcome's mean is h(⟨θ, d⟩ + g(w))."""
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.layout import Layout
+from orthostream.models.base import Model, Nuisances, Tasks, index, linear_score
+from orthostream.models.orthogonalized import Derivatives, Orthogonalized
+from orthostream.nuisance.predictor import Regress
+from orthostream.nuisance.sample import sigmoid
+from orthostream.optim.tally import Score
+from orthostream.rows import Rows
+
+
+class PartialledOut(Model):
+    """Robinson's orthogonal loss: least squares on what the covariates leave of y and of d."""
+
+    def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
+        return {"outcome": Regress(rows.y), "treatment": Regress(rows.d)}
+
+    def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
+        x = (rows.d - g["treatment"])[None]
+        return linear_score(x, x, (rows.y - g["outcome"])[:, None], theta)
+
+
+class LeastSquares(Orthogonalized):
+    """ℓ = (⟨θ, d⟩ + g − y)²/2, which is not orthogonal."""
+
+    def derivatives(self, rows: Rows, outcome: int, theta: Array, g: Array) -> Derivatives:
+        d = rows.centred_d
+        residual = index(d[None], theta, (1, 1))[0] + g - rows.y[outcome]
+        return Derivatives(d * residual, d[:, None] * d, d[None], residual, d[None], None)
+
+    def gamma_name(self, outcome: int) -> str:
+        return "gamma"  # E[d | w], for every outcome
+
+
+class Logistic(Orthogonalized):
+    """ℓ is the negative log likelihood of y given p = σ(⟨θ, d⟩ + g)."""
+
+    linear = False
+    quick_rounds = 3
+
+    def derivatives(self, rows: Rows, outcome: int, theta: Array, g: Array) -> Derivatives:
+        d = rows.centred_d
+        chance = sigmoid(index(d[None], theta, (1, 1))[0] + g)
+        residual, curvature = chance - rows.y[outcome], chance * (1 - chance)
+        cross = d * curvature
+        return Derivatives(
+            d * residual, cross[:, None] * d, cross[None], residual, cross[None], np.ravel(curvature)
+        )
+
+
+def partially_linear(layout: Layout) -> Model:
+    return PartialledOut(layout) if layout.spec.gradient in (None, "orthogonal") else LeastSquares(layout)

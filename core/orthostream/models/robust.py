@@ -1,0 +1,72 @@
+"""`robust_regression`: least squares against the worst reweighting that a χ² penalty ν allows.
+
+With ℓ = (⟨θ, x⟩ − y)²/2 the worst weights are q = max(0, 1 + (ℓ − λ)/ν), where the nuisance λ makes E q = 1.
+ν is a multiple of the least-squares residual variance, so it is a nuisance too, and is corrected for.
+"""
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.models.base import Model, Nuisances, Tasks, index
+from orthostream.optim.tally import Score
+from orthostream.rows import Frame, Rows
+
+
+class RobustRegression(Model):
+    linear = False
+    rounds = 3
+
+    def shape(self, frame: Frame) -> tuple[int, int, int]:
+        return len(self.spec.outcomes), 1, 1 + frame.treatments.shape[1]
+
+    def to_effects(self, frame: Frame) -> Array:
+        return np.eye(self.shape(frame)[2])[1:] / frame.treatments[1, :, None]  # the intercept is no effect
+
+    def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
+        x = _design(rows)
+        ordinary = self.start(rows)[:, 0]
+        nu = self.spec.nu * np.mean((ordinary @ x - rows.y) ** 2, axis=1) + 1e-100
+        residual = theta[:, 0] @ x - rows.y
+        loss = residual**2 / 2
+        level = loss.mean(axis=1)
+        for _ in range(20):  # E q is convex and piecewise linear in λ, so Newton's steps end quickly
+            weight = np.maximum(1 + (loss - level[:, None]) / nu[:, None], 0)
+            active = weight > 0
+            change = nu * (weight.mean(axis=1) - 1) / active.mean(axis=1)
+            level += change
+            if np.all(change < 1e-6 * nu):
+                break
+        mean_gradient = (residual * active) @ x.T / active.sum(axis=1, keepdims=True)
+        excess = (weight - 1) * active
+        by_nu = (mean_gradient * excess.sum(axis=1, keepdims=True) - (excess * residual) @ x.T) / nu[:, None]
+        return {
+            "ordinary": ordinary,
+            "nu": nu,
+            "lambda": level,
+            "gamma": mean_gradient,
+            "by nu": by_nu / len(rows),
+        }
+
+    def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
+        x = _design(rows)
+        residual = index(x[None], theta, (len(theta), 1)) - rows.y[:, None]
+        nu = g["nu"][:, None]
+        weight = np.maximum(1 + (residual**2 / 2 - g["lambda"][:, None]) / nu, 0)
+        slope = x * residual
+        gradient, weighted = weight * slope, slope
+        if self.spec.gradient != "plain":
+            variance = ((g["ordinary"] * x).sum(axis=1) - rows.y)[:, None] ** 2
+            gradient = gradient + (1 - weight) * g["gamma"] + g["by nu"] * (self.spec.nu * variance - nu)
+            weighted = slope - g["gamma"]
+        jacobian = (weight * x)[:, :, None] * x + (weighted * ((weight > 0) / nu))[:, :, None] * slope[
+            :, None
+        ]
+        return Score(gradient[:, None], jacobian[:, None])
+
+    def start(self, rows: Rows) -> Array:
+        x = _design(rows)
+        return np.linalg.lstsq(x @ x.T, x @ rows.y.T, rcond=1e-10)[0].T[:, None]
+
+
+def _design(rows: Rows) -> Array:
+    return np.vstack([np.ones(len(rows)), rows.centred_d / rows.frame.treatments[1, :, None]])

@@ -1,0 +1,1 @@
+"""Learners for the nuisances ĝ and Γ̂. They know nothing of causal models."""

@@ -1,0 +1,125 @@
+"""Covariates as features of about unit scale, whatever their units, origins, gaps and outliers."""
+
+from dataclasses import dataclass, field
+from statistics import NormalDist
+
+import numpy as np
+
+from orthostream.arrays import Array, kernel
+from orthostream.storage import stored
+
+_SCALED, _GAP, _LEVEL = 0, 1, 2
+_OWN_FEATURE_LEVELS = 32  # a column's further levels get an additive effect each (levels.py)
+_RANKS = np.array([0.002, 0.01, 0.03, 0.07, 0.15, 0.25, 0.37, 0.5, 0.63, 0.75, 0.85, 0.93, 0.97, 0.99, 0.998])
+_NORMAL_SCORES = np.array([NormalDist().inv_cdf(rank) for rank in _RANKS])
+
+
+def plausible_range(ordered: Array) -> tuple[float, float]:
+    """Limits that a long tail stays within and an absurd value does not. `ordered` is sorted."""
+    skip = min(max(2, len(ordered) // 500), (len(ordered) - 1) // 2)
+    low, high = float(ordered[skip]), float(ordered[-1 - skip])
+    return low - 2 * (high - low), high + 2 * (high - low)
+
+
+def centre_and_scale(ordered: Array) -> tuple[float, float]:
+    """A mean and a standard deviation that ignore absurd values; the scale is 0 for a constant."""
+    low, high = plausible_range(ordered)
+    if low == high:
+        rare = np.abs(ordered[ordered != low] - low)
+        return low, float(np.median(rare)) if len(rare) else 0.0
+    usual = ordered[np.searchsorted(ordered, low) : np.searchsorted(ordered, high, "right")]
+    return float(usual.mean()), float(usual.std())
+
+
+@kernel()
+def _encode(values: Array, recipes: Array, features: Array) -> None:
+    for start in range(0, len(values), 128):  # a tile of rows stays in cache while each feature reads it
+        rows = values[start : start + 128]
+        for index in range(len(recipes)):
+            source, kind, centre, gain, low, high = recipes[index]
+            column, out = rows[:, int(source)], features[index, start : start + 128]
+            if kind == _SCALED:
+                for row in range(len(rows)):
+                    value = column[row]
+                    out[row] = min(max((value - centre) * gain, low), high) if value == value else 0.0
+            else:
+                for row in range(len(rows)):
+                    value = column[row]
+                    out[row] = value == centre if kind == _LEVEL else value != value
+
+
+@dataclass
+class Features:
+    matrix: Array  # features × rows
+    codes: dict[int, Array]  # the categories that have too many levels for features of their own
+
+    def take(self, rows: slice | Array) -> "Features":
+        codes = {source: column[rows] for source, column in self.codes.items()}
+        return Features(np.ascontiguousarray(self.matrix[:, rows]), codes)
+
+    def led_by(self, inputs: Array) -> "Features":
+        return Features(np.concatenate([inputs, self.matrix], dtype=np.float32), self.codes)
+
+
+@stored
+@dataclass
+class Encoder:
+    """Features are only ever appended, so that a model can train on when a column comes to life."""
+
+    # A row per feature: its source column, kind, centre (or level), 1/scale, and limits.
+    recipes: Array = field(default_factory=lambda: np.zeros((0, 6)))
+    ranked: dict[int, Array] = field(default_factory=dict)  # feature → quantiles, for skewed columns
+    crowded: list[int] = field(default_factory=list)
+
+    @property
+    def sources(self) -> Array:
+        return self.recipes[:, 0].astype(int)
+
+    def encode(self, values: Array) -> Features:
+        matrix = np.empty((len(self.recipes), len(values)), np.float32)
+        _encode(values, self.recipes, matrix)
+        for index, (quantiles, scores) in self.ranked.items():
+            column = values[:, int(self.recipes[index, 0])]
+            matrix[index] = np.nan_to_num(np.interp(column, quantiles, scores))
+        return Features(matrix, {source: values[:, source] for source in self.crowded})
+
+    def extended(self, values: Array, categorical: list[bool]) -> "Encoder":
+        """With features for whatever `values` show that has none yet. Covariates are the first columns."""
+        grown = Encoder(self.recipes, dict(self.ranked), list(self.crowded))
+        recipes = self.recipes.tolist()
+        known = {(int(source), kind) for source, kind, *_ in recipes}
+        gaps = np.isnan(values[:, : len(categorical)].sum(axis=0))
+        for source, is_category in enumerate(categorical):
+            if gaps[source] and (source, _GAP) not in known and not np.isnan(values[:, source]).all():
+                recipes.append([source, _GAP, 0, 0, 0, 0])
+            if source in self.crowded or (source, _SCALED) in known:
+                continue
+            ordered = np.sort(values[:, source])
+            ordered = ordered[: np.searchsorted(ordered, np.nan)]
+            if len(ordered):
+                (grown._add_levels if is_category else grown._add_number)(recipes, source, ordered)
+        grown.recipes = np.array(recipes, float).reshape(-1, 6)
+        return grown
+
+    def _add_number(self, recipes: list[list[float]], source: int, ordered: Array) -> None:
+        centre, scale = centre_and_scale(ordered)
+        if scale < 1e-150:
+            return
+        low, high = ((limit - centre) / scale for limit in plausible_range(ordered))
+        recipes.append([source, _SCALED, centre, 1 / scale, min(low, -5), max(high, 5)])
+        quantiles = ordered[(_RANKS * len(ordered)).astype(int)]
+        below, above = quantiles[7] - quantiles[2], quantiles[-3] - quantiles[7]
+        distinct, first = np.unique(quantiles, return_index=True)
+        if len(distinct) > 4 and max(below, above) > 2.3 * min(below, above):
+            self.ranked[len(recipes)] = np.array([distinct, _NORMAL_SCORES[first]])
+            recipes.append(recipes[-1])
+
+    def _add_levels(self, recipes: list[list[float]], source: int, ordered: Array) -> None:
+        known = [code for column, kind, code, *_ in recipes if (column, kind) == (source, _LEVEL)]
+        codes, counts = np.unique(ordered, return_counts=True)
+        new = np.flatnonzero(~np.isin(codes, known))
+        common = new[counts[new] >= max(2, len(ordered) // 500)]
+        chosen = common[np.argsort(-counts[common], kind="stable")][: _OWN_FEATURE_LEVELS - len(known)]
+        recipes += [[source, _LEVEL, code, 0, 0, 0] for code in codes[chosen]]
+        if counts[new].sum() - counts[chosen].sum() > len(ordered) // 200:
+            self.crowded.append(source)

@@ -1,0 +1,40 @@
+"""The `rff` learner: ridge regression on random Fourier features, as in the paper's experiments."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.nuisance.blend import Blend
+from orthostream.nuisance.network import forward
+from orthostream.nuisance.sample import Sample, widened
+from orthostream.storage import stored
+
+_WAVES = 192
+
+
+@stored
+@dataclass
+class Fourier:
+    waves: Array  # a row each: the phase, then a frequency per feature
+    ridge: Blend
+
+    @classmethod
+    def fit(cls, sample: Sample, rng: np.random.Generator) -> "Fourier":
+        # Several bandwidths around the typical distance between rows, so that none needs tuning.
+        bandwidths = np.resize([0.5, 1.0, 2.0], (_WAVES, 1)) / np.sqrt(max(len(sample.x), 1))
+        frequencies = bandwidths * rng.normal(size=(_WAVES, len(sample.x)))
+        waves = np.hstack([rng.uniform(0, 2 * np.pi, (_WAVES, 1)), frequencies])
+        expanded = replace(sample, x=_expand(waves, sample.x))
+        return cls(waves, Blend.fit(expanded, rng, searches=False, network=False))
+
+    def predict(self, x: Array) -> Array:
+        return self.ridge.predict(_expand(self.waves, x))
+
+    def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Fourier":
+        waves = widened(self.waves, 1 + len(sample.x))
+        return Fourier(waves, self.ridge.continued(replace(sample, x=_expand(waves, sample.x)), seen, rng))
+
+
+def _expand(waves: Array, x: Array) -> Array:
+    return np.concatenate([np.cos(forward([waves], x)), x])

@@ -1,0 +1,138 @@
+"""From what a model asks to have learned to something that predicts it, in the user's units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.nuisance.blend import Blend
+from orthostream.nuisance.encoder import Features, plausible_range
+from orthostream.nuisance.fourier import Fourier
+from orthostream.nuisance.levels import LevelEffects
+from orthostream.nuisance.sample import Regressor, Sample, sigmoid
+from orthostream.nuisance.trees import Trees
+from orthostream.storage import stored
+
+Learner = Callable[[Sample, np.random.Generator], Regressor]
+LEARNERS: dict[str, Learner] = {
+    "auto": partial(Blend.fit, searches=True, network=True),
+    "linear": partial(Blend.fit, searches=False, network=False),
+    "network": partial(Blend.fit, searches=False, network=True),
+    "rff": Fourier.fit,
+    "trees": Trees.fit,
+}
+
+
+@dataclass
+class Regress:
+    """Learn the mean of `targets` (targets × rows) given the covariates."""
+
+    targets: Array
+    logistic: bool = False  # the targets are 0 or 1
+    by: Array | None = None  # learn a mean within each of `groups` groups
+    groups: int = 1
+    weight: Array | None = None
+    inputs: Array | None = None  # standardised columns to condition on besides the covariates
+
+
+@stored
+@dataclass
+class Constant:
+    """A nuisance that does not depend on the covariates."""
+
+    value: Array
+
+    def predict(self, features: Features) -> Array:
+        return np.broadcast_to(self.value[..., None], (*self.value.shape, features.matrix.shape[1]))
+
+
+@stored
+@dataclass
+class Predictor:
+    regressor: Regressor
+    levels: dict[int, LevelEffects]
+    centre: Array
+    scale: Array
+    logistic: bool
+    grouped: bool
+    width: int  # the encoder may have gained features since
+    seen: int
+
+    def predict(self, features: Features) -> Array:
+        """Targets × rows, or groups × targets × rows if the task had groups."""
+        heads = self.regressor.predict(features.matrix[: self.width])
+        for source, effects in self.levels.items():
+            heads = heads + effects.predict(features.codes[source])
+        heads = heads if self.grouped else heads[0]
+        return sigmoid(heads.astype(float)) if self.logistic else heads * self.scale + self.centre
+
+
+def learn(
+    task: Regress, features: Features, learner: Learner, previous: Predictor | None, rng: np.random.Generator
+) -> Predictor:
+    """Fit from scratch, or train on from `previous`. The rows are in random order."""
+    if task.inputs is not None:
+        features = features.led_by(task.inputs)
+    targets, count = _tamed(task), task.targets.shape[1]
+    weight = np.ones(count) if task.weight is None else task.weight / (task.weight.mean() + 1e-300)
+    centre, scale = _standardisation(targets, weight, task.logistic)
+    if previous is not None and np.any(scale > 30 * previous.scale):
+        previous = None  # a target has come to life, or changed beyond recognition
+    if previous is not None:
+        centre, scale = previous.centre, previous.scale
+    levels = {source: LevelEffects.start(len(targets)) for source in features.codes}
+    levels |= previous.levels if previous else {}
+    offset = np.zeros(targets.shape, np.float32)
+    for source, effects in levels.items():
+        offset += effects.predict(features.codes[source])
+    y = ((targets - centre) / scale).astype(np.float32, order="C")
+    group = np.zeros(count, np.int64) if task.by is None else task.by
+    sample = Sample(features.matrix, y, weight.astype(np.float32), offset, group, task.groups, task.logistic)
+    regressor = previous.regressor.continued(sample, previous.seen, rng) if previous else learner(sample, rng)
+    if levels:
+        fit = offset + sample.own(regressor.predict(sample.x))
+        for source, effects in levels.items():
+            codes = features.codes[source]
+            levels[source] = effects.continued(codes, *sample.working(fit))
+            fit += levels[source].predict(codes) - effects.predict(codes)
+    seen = count + (previous.seen if previous else 0)
+    return Predictor(
+        regressor, levels, centre, scale, task.logistic, task.by is not None, len(sample.x), seen
+    )
+
+
+def held_out_losses(task: Regress, predicted: Array) -> Array:
+    """The squared error of `predicted` and that of the targets' own mean, as 2 × targets."""
+    targets = _tamed(task)
+    if task.by is not None:
+        predicted = predicted[task.by, :, np.arange(len(task.by))].T
+    weight = np.ones(targets.shape[1]) if task.weight is None else task.weight + 1e-300
+    mean = np.average(targets, axis=1, weights=weight)[:, None]
+    return np.array(
+        [np.average((targets - guess) ** 2, axis=1, weights=weight) for guess in (predicted, mean)]
+    )
+
+
+def _tamed(task: Regress) -> Array:
+    """The targets without absurd values, which would spoil the predictions for every other row."""
+    if task.logistic or task.weight is not None:  # a working response is large where its weight is small
+        return task.targets
+    limits = np.array([plausible_range(row) for row in np.sort(task.targets, axis=1)])
+    return np.clip(task.targets, limits[:, :1], limits[:, 1:])
+
+
+def _standardisation(targets: Array, weight: Array, logistic: bool) -> tuple[Array, Array]:
+    if logistic:
+        return np.zeros((len(targets), 1)), np.ones((len(targets), 1))
+    centre = (targets @ weight / len(weight))[:, None]
+    scale = np.sqrt((targets - centre) ** 2 @ weight / len(weight))[:, None]
+    return centre, np.maximum(scale, 1e-13 * np.abs(centre) + 1e-150)
+
+
+def scikit_learner(estimators: object) -> Learner:
+    from orthostream.nuisance.scikit import Scikit
+
+    listed = list(estimators) if isinstance(estimators, list | tuple) else [estimators]
+    return partial(Scikit.fit, estimators=listed)

@@ -1,0 +1,88 @@
+"""Linear and logistic ridge regression, with the penalty chosen by generalised cross-validation."""
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.nuisance.sample import Sample
+
+_PENALTIES = np.logspace(-5, 3, 25)[:, None]  # per row
+_NEWTON_STEPS = 8
+
+
+def gram_of(design: Array, weight: Array) -> Array:
+    scaled = design if np.all(weight == 1) else design * np.sqrt(weight)
+    return (scaled @ scaled.T).astype(float)
+
+
+def stabilised(gram: Array, logistic: bool) -> Array:
+    """Safe to invert in spite of repeated columns. A weak prior keeps separated logits finite."""
+    return gram + np.diag(1e-5 * np.diag(gram) + (0.3 if logistic else 1e-6))
+
+
+def with_groups(design: Array, sample: Sample) -> Array:
+    """`design`, after an intercept and an indicator of each group but the first."""
+    indicators = sample.group == np.arange(sample.groups)[:, None]
+    indicators[0] = True
+    return np.concatenate([indicators, design], dtype=np.float32)
+
+
+def fit_ridge(design: Array, free: int, sample: Sample, start: Array | None = None) -> Array:
+    """Coefficients as groups × targets × (intercept and design). The first `free` rows are not penalised.
+
+    Groups share one fit, and each then departs from it as far as its own rows justify.
+    `start` is a fit near the answer, which saves Newton steps.
+    """
+    groups = sample.groups
+    full = with_groups(design, sample)
+    pooled = _newton(full, groups + free, sample, sample.offset if start is None else start)
+    coefficients = np.repeat(pooled[None, :, groups - 1 :], groups, axis=0)
+    coefficients[:, :, 0] = pooled[:, 0]
+    if groups == 1:
+        return coefficients
+    coefficients[1:, :, 0] += pooled[:, 1:groups].T
+    remaining = sample.starting_from(sample.offset + pooled.astype(np.float32) @ full)
+    remaining.x = full[groups - 1 :]
+    remaining.x[0] = 1
+    for group in range(groups):
+        own = remaining.take(np.flatnonzero(sample.group == group))
+        if len(own) >= 20:
+            coefficients[group] += _newton(own.x, 1, own, own.offset)
+    return coefficients
+
+
+def _newton(design: Array, free: int, sample: Sample, fit: Array) -> Array:
+    for _ in range(_NEWTON_STEPS if sample.logistic else 1):
+        slope, curvature = sample.working(fit)
+        weighted = slope + curvature * (fit - sample.offset)
+        moments = (design @ weighted.T).astype(float)
+        squares = (weighted**2 / np.maximum(curvature, 1e-20)).sum(axis=1, dtype=float)
+        # Linear targets have the same curvature, and so share one Gram matrix.
+        parts = [slice(t, t + 1) for t in range(len(fit))] if sample.logistic else [slice(None)]
+        coefficients = np.concatenate(
+            [
+                _solve(gram_of(design, curvature[part][0]), moments[:, part], squares[part], free, sample)
+                for part in parts
+            ]
+        )
+        if sample.logistic:
+            previous, fit = fit, sample.offset + coefficients.astype(np.float32) @ design
+            if np.mean(curvature * (fit - previous) ** 2) < 2e-3 * np.mean(curvature):
+                break
+    return coefficients
+
+
+def _solve(gram: Array, moments: Array, squares: Array, free: int, sample: Sample) -> Array:
+    """Fit the free columns exactly, and shrink the rest after partialling those out."""
+    count, cross = len(sample), gram[:free, free:]
+    inverse = np.linalg.inv(stabilised(gram[:free, :free], sample.logistic))
+    projection, explained = inverse @ cross, inverse @ moments[:free]
+    sizes, directions = np.linalg.eigh(gram[free:, free:] - cross.T @ projection)
+    sizes = np.maximum(sizes, 0)
+    signal = directions.T @ (moments[free:] - cross.T @ explained)
+    shrink = 1 / (sizes + _PENALTIES * count)
+    left = squares - (moments[:free] * explained).sum(axis=0) - (shrink * (2 - sizes * shrink)) @ signal**2
+    # Counting each degree of freedom 1.4 times is the usual guard against GCV's occasional overfit.
+    spare = np.maximum(count - free - 1.4 * (sizes * shrink).sum(axis=1), 1e-6)
+    best = np.argmin(np.maximum(left, 1e-6 * squares) / spare[:, None] ** 2, axis=0)
+    rest = directions @ (shrink[best].T * signal)
+    return np.concatenate([explained - projection @ rest, rest]).T

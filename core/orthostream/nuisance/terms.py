@@ -1,0 +1,94 @@
+"""Terms: the splits and kinks that trees find, written as features. Each is a product of two factors."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from orthostream.arrays import Array, kernel
+from orthostream.nuisance.sample import Sample
+
+ONE, LINE, STEP, RISE, FALL = range(5)  # 1, x, [x > knot], max(x − knot, 0), max(knot − x, 0)
+
+
+class Factor(NamedTuple):
+    feature: int
+    shape: int
+    knot: float = 0.0
+
+
+UNIT = Factor(0, ONE)
+Term = tuple[Factor, Factor]
+
+
+def as_array(terms: list[Term]) -> Array:
+    return np.array(terms, np.float32).reshape(-1, 2, 3)
+
+
+def as_terms(array: Array) -> list[Term]:
+    factors = [
+        Factor(int(feature), int(shape), knot) for feature, shape, knot in array.reshape(-1, 3).tolist()
+    ]
+    return list(zip(factors[::2], factors[1::2], strict=True))
+
+
+@kernel()
+def _evaluate(terms: Array, x: Array, out: Array) -> None:
+    zero = np.float32(0)
+    for index in range(len(terms)):
+        product = out[index]
+        product[:] = 1
+        for side in range(2):
+            feature, shape, knot = terms[index, side]
+            values = x[int(feature)]
+            if shape == LINE:
+                for row in range(len(product)):
+                    product[row] *= values[row]
+            elif shape == STEP:
+                for row in range(len(product)):
+                    product[row] *= np.float32(values[row] > knot)
+            elif shape != ONE:
+                sign = np.float32(1 if shape == RISE else -1)
+                for row in range(len(product)):
+                    product[row] *= max(sign * (values[row] - knot), zero)
+
+
+def evaluate(terms: Array, x: Array, with_features: bool = False) -> Array:
+    """Terms × rows, optionally followed by the features themselves."""
+    out = np.empty((len(terms) + with_features * len(x), x.shape[1]), np.float32)
+    _evaluate(terms, x, out)
+    if with_features:
+        out[len(terms) :] = x
+    return out
+
+
+def sharpened(terms: list[Term], coefficients: Array, sample: Sample, fit: Array, pace: float) -> list[Term]:
+    """Move each step `pace` of the way to where the rows near it fit best.
+
+    A misplaced step biases the effect by the share of rows on its wrong side, so bins are not fine enough.
+    `coefficients` are groups × targets × terms, and `fit` includes them.
+    """
+    slope, curvature = sample.working(fit)
+    noise = np.sum(slope**2, axis=1, keepdims=True) / np.sum(curvature, axis=1, keepdims=True) + 1e-12
+    moved = {}
+    for step in dict.fromkeys(factor for term in terms for factor in term if factor.shape == STEP):
+        values = sample.x[step.feature]
+        reach = 0.25 * min(1.0, 10_000 / len(sample))
+        near = np.flatnonzero(np.abs(values - step.knot) < reach)
+        if len(near) < 4:
+            continue
+        near = near[np.argsort(values[near], kind="stable")]
+        ordered = values[near]
+        users = [index for index, term in enumerate(terms) if step in term]
+        partners = [(UNIT, terms[index][terms[index][0] == step]) for index in users]
+        heights = evaluate(as_array(partners), sample.x.take(near, axis=1))
+        jump = np.einsum("ntu,un->tn", coefficients[:, :, users][sample.group[near]], heights)
+        side = np.where(ordered > step.knot, -1, 1)
+        # What each row gains by standing above the knot rather than below it.
+        gain = (2 * slope[:, near] * jump - side * curvature[:, near] * jump**2) / noise
+        above = np.cumsum(gain.sum(axis=0)[::-1])[::-1][1:]
+        # The mean of the knot's posterior is steadier than its mode.
+        chance = np.exp((above - above.max()) / 2) * np.diff(ordered)
+        if chance.sum() > 0:
+            best = np.average((ordered[1:] + ordered[:-1]) / 2, weights=chance)
+            moved[step] = step._replace(knot=float(np.float32(step.knot + pace * (best - step.knot))))
+    return [(moved.get(first, first), moved.get(second, second)) for first, second in terms]

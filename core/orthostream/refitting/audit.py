@@ -1,0 +1,110 @@
+"""What held-out rows show of the nuisances: overlap, balance, fit, and the bias that they leave."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.models.arms import ArmModel
+from orthostream.models.averages import EffectOnTreated
+from orthostream.models.base import Model, Nuisances
+from orthostream.nuisance.encoder import Features
+from orthostream.nuisance.predictor import Regress, held_out_losses
+from orthostream.nuisance.sample import widened
+from orthostream.optim.tally import Totals
+from orthostream.rows import Rows
+from orthostream.storage import stored
+
+HISTOGRAM_BINS = 20
+
+
+@stored
+@dataclass
+class Audit:
+    rows: int = 0
+    # Means over the whole stream, and over the rows since the last refit but one.
+    overall: dict[str, Array] = field(default_factory=dict)
+    latest: dict[str, Array] = field(default_factory=dict)
+    losses: dict[str, Array] = field(default_factory=dict)  # per nuisance, of the latest rows
+
+    def followed_by(self, later: "Audit") -> "Audit":
+        rows = self.rows + later.rows
+        overall = dict(self.overall)
+        for name, value in later.overall.items():
+            earlier = widened(overall[name], value.shape[-1]) if name in overall else value
+            overall[name] = earlier + (value - earlier) * (later.rows / rows)
+        return Audit(rows, overall, later.latest, later.losses)
+
+    def bias(self, n: int, shape: tuple[int, ...]) -> Array | None:
+        """The sum of the score's bias over the first `n` rows. Those not yet audited are like the latest."""
+        if "bias" not in self.latest:
+            return None
+        total = self.overall["bias"] * self.rows + self.latest["bias"] * (n - self.rows)
+        return widened(total, shape[-1])
+
+
+def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Array, stands_for: int) -> Audit:
+    """`g` must not have been trained on `rows`, which are a sample of `stands_for` rows."""
+    means: dict[str, Array] = {}
+    contrasts = None
+    if isinstance(model, ArmModel) and g:
+        weights = model.weights(rows, g)
+        if "propensity" in g:
+            means |= _overlap(model, rows, g, weights)
+            if isinstance(model, EffectOnTreated):
+                weights = np.vstack([weights[:1] * (1 - model.propensities(g)[0]), rows.in_arm[1:]])
+        normalised = [w / np.maximum(w.mean(axis=1, keepdims=True), 1e-12) for w in (rows.in_arm, weights)]
+        contrasts = np.array([w[1:] - w[0] for w in normalised])
+    elif (expected := expected_treatments(model, g)) is not None:
+        own = rows.d if "treatment" in g else rows.centred_d
+        if model.spec.model == "average_derivative":
+            own = rows.centred_d / rows.frame.treatments[1, 0]
+        contrasts = np.array([_standardised(own), _standardised(own - expected)])
+        means["treatment correlation"] = contrasts[1] @ contrasts[1].T / len(rows)
+    if contrasts is not None:
+        means["balance"] = contrasts @ _standardised(features.matrix).T / len(rows)
+    if model.spec.instrument:
+        means["first stage square"] = (model.score(rows, g, theta).jacobian ** 2).mean().reshape(1)
+    tasks = model.tasks(rows, g, theta)
+    losses = {
+        name: held_out_losses(task, g[name]) for name, task in tasks.items() if isinstance(task, Regress)
+    }
+    return Audit(stands_for, dict(means), means, losses)
+
+
+def expected_treatments(model: Model, g: Nuisances) -> Array | None:
+    return g.get("treatment", g.get("gamma") if model.spec.model in ("plm", "logistic_plm") else None)
+
+
+def second_order_bias(model: Model, rows: Rows, g: Nuisances, other: Nuisances, theta: Array) -> Array:
+    """The mean bias that the score would have, were the nuisances wrong by the gap from `g` to `other`.
+
+    An orthogonal score's bias is a quadratic form in the nuisances' error, so a second difference isolates
+    it, and the outcomes' noise cancels.
+    """
+    midway = {name: (g[name] + other[name]) / 2 for name in g}
+    own, others, between = (
+        Totals.of(
+            (model.score(*piece, theta) for piece in model.pieces(rows, nuisances)), theta.shape
+        ).gradient
+        for nuisances in (g, other, midway)
+    )
+    return np.nan_to_num(2 * (own + others - 2 * between) / len(rows), posinf=0, neginf=0)
+
+
+def _overlap(model: ArmModel, rows: Rows, g: Nuisances, weights: Array) -> dict[str, Array]:
+    chances = model.propensities(g)
+    clipped = chances < g["floor"]
+    bins = np.minimum(chances * HISTOGRAM_BINS, HISTOGRAM_BINS - 1).astype(int)
+    return {
+        "clipped": clipped.mean(axis=1),
+        # The rows that `att` needs controls for, and those of them that have none.
+        "treated": np.array([np.mean(~rows.in_arm[0]), np.mean(~rows.in_arm[0] & clipped[0])]),
+        "histogram": np.array([np.bincount(row, minlength=HISTOGRAM_BINS) for row in bins]) / len(rows),
+        "weights": np.array([weights.mean(axis=1), (weights**2).mean(axis=1)]),
+    }
+
+
+def _standardised(columns: Array) -> Array:
+    centred = columns - columns.mean(axis=1, keepdims=True)
+    return centred / (centred.std(axis=1, keepdims=True) + 1e-30)

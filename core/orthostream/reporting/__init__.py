@@ -1,0 +1,1 @@
+"""From a stream's state to what users read."""

@@ -1,0 +1,151 @@
+"""Observations as the models see them: arrays whose last axis counts rows."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.layout import Layout
+from orthostream.nuisance.encoder import centre_and_scale
+from orthostream.storage import stored
+
+# Two columns follow the layout's own, filled in when an event is accepted.
+PROBABILITY = -2  # of the arm that the event received, if known
+VERSION = -1  # which allocation was in force
+LESSON = -1.0  # in the version column: this row only teaches the nuisances
+MISSING_LEVEL = 0.0  # no label hashes to this
+
+
+@stored
+@dataclass
+class Frame:
+    """The coordinates that θ is kept in. Centred columns keep its sums accurate at any origin."""
+
+    treatments: Array  # 2 × treatments: centres and scales
+    modifiers: Array  # the same for the numeric modifiers
+    # (column, level) for each categorical modifier's levels. A column's first is its baseline.
+    levels: list[tuple[int, float]] = field(default_factory=list)
+
+    @classmethod
+    def measure(cls, layout: Layout, values: Array, labels: dict[float, str]) -> "Frame":
+        frame = cls(_centres_and_scales(treatments_of(layout, values)), np.zeros(0))
+        frame.modifiers = _centres_and_scales(values[:, layout.numeric_modifiers].T)
+        for column in layout.level_modifiers:
+            codes = np.unique(values[:, column]).tolist()
+            frame.levels += [(column, code) for code in sorted(codes, key=lambda c: labels[c].casefold())]
+        return frame
+
+    def add_levels(self, layout: Layout, values: Array) -> None:
+        """Append new levels in order of arrival, so that the order does not depend on batch sizes."""
+        new = []
+        for column in layout.level_modifiers:
+            known = {code for source, code in self.levels if source == column}
+            codes, first = np.unique(values[:, column], return_index=True)
+            new += [
+                (row, column, code)
+                for row, code in zip(first, codes.tolist(), strict=True)
+                if code not in known
+            ]
+        self.levels += [(column, code) for _, column, code in sorted(new)]
+
+    @property
+    def contrasts(self) -> list[tuple[int, float]]:
+        """The levels that have a coefficient: all but the baselines."""
+        baselines = dict(reversed(self.levels))
+        return [(column, code) for column, code in self.levels if code != baselines[column]]
+
+    def design(self, layout: Layout, values: Array) -> Array:
+        """v = (1, modifiers), as coefficients × rows."""
+        centre, scale = self.modifiers[:, :, None]
+        numeric = (values[:, layout.numeric_modifiers].T - centre) / scale
+        return np.vstack(
+            [np.ones(len(values)), numeric, *(values[:, c] == code for c, code in self.contrasts)]
+        )
+
+
+def _centres_and_scales(columns: Array) -> Array:
+    pairs = [centre_and_scale(column) if len(column) else (0.0, 1.0) for column in np.sort(columns, axis=1)]
+    return np.array([(centre, scale or 1.0) for centre, scale in pairs]).reshape(-1, 2).T
+
+
+def treatments_of(layout: Layout, values: Array) -> Array:
+    """The numeric treatments, or else an indicator of each arm but the control."""
+    if layout.treatments.stop > layout.treatments.start:
+        return np.ascontiguousarray(values[:, layout.treatments].T)
+    return (values[:, layout.arm] == np.arange(1, layout.arms)[:, None]).astype(float)
+
+
+@dataclass
+class Rows:
+    layout: Layout
+    values: Array
+    frame: Frame
+    caps: Array  # per outcome; infinite for none
+    allocations: Array  # versions × arms
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: slice | Array) -> "Rows":
+        return Rows(self.layout, self.values[rows], self.frame, self.caps, self.allocations)
+
+    @cached_property
+    def y(self) -> Array:
+        """The outcome columns, capped. A ratio's two are scaled together, which leaves the row's ratio as it is."""
+        y = self.values[:, self.layout.outcomes].T.copy()
+        for outcome in np.flatnonzero(self.caps < np.inf):
+            top, bottom = self.layout.outcome_columns[outcome]
+            y[top : bottom + 1] *= self.caps[outcome] / np.maximum(np.abs(y[top]), self.caps[outcome])
+        return y
+
+    def capped(self) -> Array | int:
+        """Per outcome, how many of these values its cap changes."""
+        if np.isinf(self.caps).all():
+            return 0
+        return (
+            np.abs(self.values[:, self.layout.outcomes][:, self.layout.outcome_columns[:, 0]]) > self.caps
+        ).sum(0)
+
+    @property
+    def clusters(self) -> Array | None:
+        return None if self.layout.cluster is None else self.values[:, self.layout.cluster]
+
+    @property
+    def assigned(self) -> Array:
+        """What was assigned: each arm but the control, or else the numeric treatments."""
+        return self.d if self.layout.arm is None else self.in_arm[1:]
+
+    @cached_property
+    def d(self) -> Array:
+        return treatments_of(self.layout, self.values)
+
+    @cached_property
+    def centred_d(self) -> Array:
+        return self.d - self.frame.treatments[0, :, None]
+
+    @cached_property
+    def arm(self) -> Array:
+        if self.layout.arm is None:
+            return np.zeros(len(self), np.int64)
+        return self.values[:, self.layout.arm].astype(np.int64)
+
+    @cached_property
+    def in_arm(self) -> Array:
+        return self.arm == np.arange(self.layout.arms)[:, None]
+
+    @cached_property
+    def shares(self) -> Array:
+        """The allocation under which each row was assigned, as arms × rows."""
+        return self.allocations.T[:, self.values[:, VERSION].astype(np.int64)]
+
+    @cached_property
+    def comparing(self) -> Array | None:
+        """Per arm but the control, whether both were running. None if no arm was ever stopped."""
+        if self.allocations.all():
+            return None
+        return (self.shares[1:] > 0) & (self.shares[0] > 0)
+
+    @cached_property
+    def v(self) -> Array:
+        return self.frame.design(self.layout, self.values)

@@ -1,0 +1,71 @@
+"""All that a stream knows, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.history import Trail
+from orthostream.intake import Intake
+from orthostream.models.base import Model
+from orthostream.progress import Progress
+from orthostream.refitting.refit import Fit
+from orthostream.reservoir import SHORT_STREAM, Reservoir
+from orthostream.storage import stored
+
+PROVISIONAL_REACH = 2  # nuisances fitted on c rows may score 2c, before their bias could show
+
+
+@stored
+@dataclass
+class State:
+    spec: dict[str, Any]
+    ordered: bool  # false for a finished table, whose row order means nothing
+    intake: Intake
+    trail: Trail | None
+    reservoir: Reservoir = field(default_factory=Reservoir)
+    stepped: int = 0  # rows of the reservoir, lessons included
+    fit: Fit | None = None
+    progress: Progress | None = None
+    first_event_at: int | None = None  # in the reservoir, after any lessons
+    arrivals: list[float] = field(default_factory=list)  # the first and the latest, in seconds
+    drifted: str | None = None  # what showed that the order of events is not random
+
+    @property
+    def n(self) -> int:
+        return self.progress.n if self.progress else 0
+
+    @property
+    def pending(self) -> int:
+        ledger = self.intake.ledger
+        return self.intake.observations - self.n + (ledger.open_units if ledger else 0)
+
+    @property
+    def is_long(self) -> bool:
+        return self.fitted >= SHORT_STREAM
+
+    @property
+    def fitted(self) -> int:
+        """The rows that the last real refit had."""
+        return 0 if self.fit is None or self.fit.starter else self.fit.rows
+
+    def awaits_refit(self, model: Model) -> bool:
+        """Whether the estimate leans on nuisances that are not yet fit to carry an interval."""
+        return self.stepped > PROVISIONAL_REACH * self.fitted and leans_on_nuisances(model)
+
+    def bias(self) -> Array | None:
+        if self.fit is None or self.progress is None:
+            return None
+        return self.fit.audit.bias(self.n, self.progress.anchor.shape)
+
+    def duration(self) -> float | None:
+        """Seconds from the first event to the latest: by their own times where they have them."""
+        if "time" in self.spec:
+            return self.intake.duration()
+        return float(np.ptp(self.arrivals)) if self.arrivals else None
+
+
+def leans_on_nuisances(model: Model) -> bool:
+    """With known probabilities, or nothing to adjust for, any nuisance gives a valid linear score."""
+    return not model.linear or (not model.spec.randomised and model.layout.covariates.stop > 0)

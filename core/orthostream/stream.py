@@ -1,0 +1,268 @@
+"""The estimator as a state machine. The same calls in the same order give the same state in any process.
+
+It never refits by itself: whoever holds it asks what is due, runs that anywhere, and installs the outcome.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from orthostream import storage
+from orthostream.arrays import Array
+from orthostream.errors import FormatError, SpecError
+from orthostream.history import Trail
+from orthostream.intake import Intake
+from orthostream.layout import Batch, Layout
+from orthostream.models import model_for
+from orthostream.models.custom import Loss
+from orthostream.nuisance.predictor import LEARNERS, scikit_learner
+from orthostream.refitting.refit import Job, Refit
+from orthostream.refitting.training import GivenNuisances, Trainer, cluster_folds
+from orthostream.reporting import checks, diagnostics, effects, paths, summary
+from orthostream.reservoir import SHORT_STREAM, joined, next_refit
+from orthostream.result import Diagnostics, History, Prediction, Result
+from orthostream.rows import LESSON, VERSION, Rows
+from orthostream.spec import Spec
+from orthostream.state import PROVISIONAL_REACH, State, leans_on_nuisances
+
+_STARTER_ROWS = 64
+_FIRST_REACH = 256
+_SHORT_GROWTH = 1.3  # a short stream that nobody waits for is refitted when it has grown by this much
+
+
+@dataclass
+class Code:
+    """Python objects that stand in for parts of a spec. They are never saved."""
+
+    loss: Loss | None = None
+    learner: object = None  # scikit-learn estimators
+    nuisances: GivenNuisances = field(default_factory=dict)
+
+
+class Stream:
+    def __init__(
+        self, spec: Spec, code: Code | None = None, *, finished: bool = False, history: bool = True
+    ) -> None:
+        code = code or Code()
+        self.spec = spec
+        self.layout = Layout(spec)
+        self.model = code.loss(self.layout) if code.loss else model_for(self.layout)
+        learner = LEARNERS[spec.learner] if code.learner is None else scikit_learner(code.learner)
+        self._trainer = Trainer(self.model, learner, code.nuisances)
+        intake = Intake.start(self.layout, finished)
+        self._state = State(spec.to_dict(), not finished, intake, Trail() if history else None)
+
+    def to_bytes(self) -> bytes:
+        return storage.dumps(self._state)
+
+    @classmethod
+    def from_bytes(cls, data: bytes | memoryview, code: Code | None = None) -> "Stream":
+        state = storage.loads(data)
+        if not isinstance(state, State):
+            raise FormatError("this is not a saved stream")
+        stream = cls(Spec.parse(state.spec), code, finished=not state.ordered)
+        stream._state = state
+        return stream
+
+    @property
+    def n(self) -> int:
+        return self._state.n
+
+    @property
+    def pending(self) -> int:
+        return self._state.pending
+
+    @property
+    def skipped(self) -> int:
+        return self._state.intake.skipped
+
+    @property
+    def backlog(self) -> int:
+        """Rows that wait for a refit."""
+        return self._state.reservoir.end - self._state.stepped
+
+    @property
+    def settled(self) -> bool:
+        return not self.refit_due(settle=True)
+
+    @property
+    def theta(self) -> list[float | None]:
+        return effects.theta(self._state, self.model)
+
+    @property
+    def nbytes(self) -> int:
+        state = self._state
+        tallies = state.progress.tallies if state.progress else []
+        points = state.trail.points if state.trail else []
+        return (
+            (400_000 if state.fit and not state.fit.starter else 20_000)
+            + state.reservoir.nbytes
+            + state.intake.assignment.clusters.nbytes * 2
+            + sum(part.nbytes for part in state.intake.parts)
+            + sum(
+                tally.cluster_sums.nbytes + tally.clusters.nbytes + 4 * tally.moments.nbytes
+                for tally in tallies
+            )
+            + (len(points) * (points[-1].values.nbytes + 300) if points else 0)
+        )
+
+    def add(self, batch: Batch, now: float | None = None) -> None:
+        state = self._state
+        if now is not None and len(batch):
+            state.arrivals = [state.arrivals[0] if state.arrivals else now, now]
+        self._enqueue(state.intake.admit(self.layout, batch), now)
+
+    def teach(self, batch: Batch) -> None:
+        if self.spec.schedule == "interleaved":
+            raise SpecError("this stream learns from its own events; set schedule to 'separate' or 'fixed'")
+        self._state.reservoir.append(self._state.intake.lessons(self.layout, batch))
+        self._step(None)
+
+    def set_allocation(self, allocation: object, now: float | None = None) -> None:
+        if not self.spec.randomised:
+            raise SpecError("this stream is observational; only one created with an allocation can change it")
+        shares, state = self.spec.shares(allocation), self._state
+        state.intake.assignment.change(np.array(shares))
+        if state.trail:
+            state.trail.mark_allocation(state.n + state.pending, now, shares)
+
+    def close(self, now: float | None = None) -> None:
+        if self.spec.unit is None:
+            raise SpecError("only a stream with a unit has windows to close")
+        units = self._state.intake.close(self.layout)
+        self._enqueue(
+            units if self._state.ordered else np.random.default_rng(self.spec.seed).permutation(units), now
+        )
+
+    @property
+    def blocked(self) -> bool:
+        """Whether a refit is due that no later one would replace."""
+        return self._state.reservoir.end >= self._boundary()
+
+    def refit_due(self, settle: bool) -> bool:
+        state = self._state
+        if state.is_long or self.blocked:
+            return self.blocked
+        fitted = state.fitted
+        return state.reservoir.end > (fitted if settle else max(fitted * _SHORT_GROWTH, _STARTER_ROWS - 1))
+
+    def plan_refit(self, settle: bool) -> Callable[[], Refit] | None:
+        if not self.refit_due(settle):
+            return None
+        state = self._state
+        job = self._job(min(state.reservoir.end, self._boundary()))
+        if not state.is_long:
+            return partial(job.from_scratch, dict(state.intake.labels))
+        assert state.fit and state.progress
+        theta = state.progress.anchor + state.progress.overall.tally.solution()[0]
+        return partial(job.carry_on, state.fit, deepcopy(state.progress.frame), theta)
+
+    def install(self, refit: Refit, now: float | None = None) -> None:
+        """Put a refit in force, and step the rows that waited for it. A stale one is ignored."""
+        state, rows = self._state, refit.fit.rows
+        fitted = state.fitted
+        if not fitted < rows <= min(self._boundary(), state.reservoir.end):
+            return
+        if refit.replayed is None:
+            assert state.progress
+            state.progress.move_anchor(refit.anchor)
+        else:
+            state.progress, state.stepped = deepcopy(refit.replayed), rows
+        state.fit = refit.fit
+        if state.is_long:
+            assert state.progress
+            state.drifted = checks.drift(state, self.model)
+            state.progress.drift[:] = 0
+            state.reservoir.forget_before(rows)
+        if state.trail:
+            state.trail.mark_refit(state.n, now)
+            paths.record(state, self.model, now)
+        self._step(now)
+
+    def result(self) -> Result:
+        return summary.result(self._state, self.model, self.settled)
+
+    def diagnostics(self) -> Diagnostics:
+        own = self._trainer.learner is LEARNERS[self.spec.learner]
+        return diagnostics.report(self._state, self.model, self.spec.learner if own else "scikit-learn")
+
+    def history(self) -> History:
+        return paths.report(self._state, self.model)
+
+    def predict(self, batch: Batch) -> list[Prediction]:
+        return effects.predict(self._state, self.model, batch)
+
+    def _boundary(self) -> int:
+        """The row at which the nuisances in force expire."""
+        state = self._state
+        fitted = state.fitted
+        if self.spec.schedule == "fixed" and state.is_long and fitted < (state.first_event_at or 0):
+            return min(next_refit(fitted), state.first_event_at or 0)
+        return next_refit(fitted)
+
+    def _job(self, end: int) -> Job:
+        state = self._state
+        parts = state.reservoir.between(state.reservoir.start, end)
+        return Job(self._trainer, parts, end, state.intake.assignment.allocations, state.ordered)
+
+    def _enqueue(self, values: Array, now: float | None) -> None:
+        state = self._state
+        if state.first_event_at is None and len(values):
+            state.first_event_at = state.reservoir.end
+        state.reservoir.append(values)
+        self._step(now)
+
+    def _step(self, now: float | None) -> None:
+        state, model = self._state, self.model
+        first_rows = min(state.reservoir.end, _STARTER_ROWS)
+        if first_rows and (state.fit is None or (state.fit.starter and first_rows >= 4 * state.fit.rows)):
+            refit = self._job(first_rows).from_scratch(state.intake.labels, starter=True)
+            state.fit, state.progress, state.stepped = refit.fit, refit.replayed, first_rows
+        fit, progress = state.fit, state.progress
+        if fit is None or progress is None:
+            return
+        end = min(state.reservoir.end, self._boundary())
+        if not state.is_long and leans_on_nuisances(model):
+            end = min(end, max(PROVISIONAL_REACH * fit.rows, _FIRST_REACH), SHORT_STREAM)
+        while state.stepped < end:
+            size = model.piece_size(progress.frame)
+            if state.trail:
+                size = min(size, max(state.trail.next_n - state.n, 1))
+            values = joined(state.reservoir.between(state.stepped, min(end, state.stepped + size)))
+            state.stepped += len(values)
+            if self.spec.schedule != "interleaved":
+                values = values[values[:, VERSION] != LESSON]
+            if len(values):
+                rows = Rows(
+                    self.layout, values, progress.frame, fit.caps.limits, state.intake.assignment.allocations
+                )
+                with np.errstate(all="ignore"):
+                    g = self._trainer.predict_by_fold(
+                        fit.folds, cluster_folds(rows), rows, fit.encoder.encode(values)
+                    )
+                    progress.advance(model, rows, g, replay=False, ordered=state.ordered)
+                if state.trail and state.trail.due(state.n, now):
+                    paths.record(state, model, now)
+
+
+def warm_up() -> None:
+    """Compile, or load from the disk cache, every kernel of the default path."""
+    rng = np.random.default_rng(0)
+    fields = {
+        "outcomes": ["y"],
+        "treatment": "d",
+        "covariates": ["a", "b"],
+        "allocation": {"0": 0.5, "1": 0.5},
+    }
+    stream = Stream(Spec.parse(fields | {"cluster": "c"}), history=False)
+    values = rng.random((600, stream.layout.width))
+    values[:, stream.layout.arm] = values[:, stream.layout.arm] > 0.5
+    stream.add(Batch(values))
+    refit = stream.plan_refit(settle=True)
+    assert refit
+    stream.install(refit())
+    stream.add(Batch(values[:1]))
+    stream.result()
