@@ -1,6 +1,5 @@
 """The HTTP API, called with the library's specs and tables and answering with its results."""
 
-import math
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,14 +9,13 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
+from orthostream.client.bodies import json_body, rows_body
+from orthostream.client.transport import Refusal, Transport, Unavailable
 from orthostream.errors import InputError
 from orthostream.result import Diagnostics, History, Prediction, Result
-from orthostream.transport import Refusal, Transport, Unavailable
 
 __all__ = ["Client", "Receipt", "Refusal", "Unavailable"]
 
-_JSON = "application/json"
-_ARROW = "application/vnd.apache.arrow.stream"
 _LIVE_SILENCE = 60.0  # the server pings an idle connection several times within this
 
 
@@ -58,12 +56,12 @@ class Client:
 
     def create(self, name: str, spec: Mapping[str, Any] | None = None, /, **fields: Any) -> bool:
         """Create a stream from a spec or its fields. False if it already exists with the same spec."""
-        return self._request("PUT", _path(name), **_json({**(spec or {}), **fields})).status_code == 201
+        return self._request("PUT", _path(name), **json_body({**(spec or {}), **fields})).status_code == 201
 
     def infer_spec(self, rows: object, **fields: Any) -> dict[str, Any]:
         """A spec with its `arms` and `categorical` completed from a table."""
-        query = {"spec": _json(fields)["content"].decode()}
-        return self._request("POST", "/v1/specs/infer", params=query, **_body(rows)).json()
+        query = {"spec": json_body(fields)["content"].decode()}
+        return self._request("POST", "/v1/specs/infer", params=query, **rows_body(rows)).json()
 
     def streams(self) -> list[dict[str, Any]]:
         return self._request("GET", "/v1/streams").json()["streams"]
@@ -76,7 +74,7 @@ class Client:
         self._request("DELETE", _path(name), repeatable=False)
 
     def set_allocation(self, name: str, allocation: Mapping[Any, float]) -> None:
-        self._request("PATCH", _path(name), **_json({"allocation": allocation}))
+        self._request("PATCH", _path(name), **json_body({"allocation": allocation}))
 
     def send(self, name: str, rows: object, *, key: str | None = None) -> Receipt:
         """Add a dict, a list of dicts or a table, whole or not at all.
@@ -108,7 +106,7 @@ class Client:
 
     def predict(self, name: str, rows: object) -> list[Prediction]:
         """The effects at each row of modifiers."""
-        answer = self._request("POST", _path(name, "predict"), **_body(rows)).json()
+        answer = self._request("POST", _path(name, "predict"), **rows_body(rows)).json()
         return msgspec.convert(answer["predictions"], list[Prediction])
 
     def live(self, name: str) -> Iterator[Result]:
@@ -144,7 +142,7 @@ class Client:
         return self._request("GET", "/metrics").text
 
     def _post_once(self, path: str, rows: object, key: str | None) -> bytes:
-        body = _body(rows)
+        body = rows_body(rows)
         body["headers"]["Idempotency-Key"] = quote(key or uuid.uuid4().hex)
         return self._request("POST", path, **body).content
 
@@ -153,49 +151,3 @@ def _path(name: str, *rest: str) -> str:
     if "/" in name or not name.strip("."):  # either would address something else
         raise InputError(f"{name!r} cannot name a stream; use letters, digits, hyphens and underscores")
     return "/".join(["/v1/streams", quote(name, safe=""), *rest])
-
-
-def _body(rows: object) -> dict[str, Any]:
-    """Dicts travel as JSON, and tables as Arrow."""
-    if isinstance(rows, list | tuple) or (isinstance(rows, Mapping) and not _holds_columns(rows)):
-        return _json(rows)
-    import pyarrow as pa
-
-    try:
-        table = pa.table(rows)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise InputError(f"the rows are not a table with one type in each column: {error}") from None
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return {"content": sink.getvalue().to_pybytes(), "headers": {"Content-Type": _ARROW}}
-
-
-def _holds_columns(rows: Mapping[Any, Any]) -> bool:
-    return bool(rows) and all(
-        hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping) for value in rows.values()
-    )
-
-
-def _json(value: object) -> dict[str, Any]:
-    plain = msgspec.to_builtins(value, enc_hook=_plain_scalar, str_keys=True)
-    content = msgspec.json.encode(plain)
-    if b"null" in content:
-        content = msgspec.json.encode(_spell_infinities(plain))
-    return {"content": content, "headers": {"Content-Type": _JSON}}
-
-
-def _plain_scalar(value: Any) -> Any:
-    """NumPy's and pandas' values, as found in a table's rows."""
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-def _spell_infinities(value: Any) -> Any:
-    """JSON writes an infinity as null, which would pass for a missing value. As text, it is refused."""
-    if isinstance(value, dict):
-        return {name: _spell_infinities(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_spell_infinities(item) for item in value]
-    return str(value) if isinstance(value, float) and math.isinf(value) else value
