@@ -47,6 +47,7 @@ class Settings(BaseSettings):
     max_streams: int = Field(10_000, ge=1)
     max_pending: int = Field(1_000_000, ge=1)
     max_pending_bytes: int = Field(512 * MIB, ge=1024)
+    max_log_bytes: int = Field(2048 * MIB, ge=1024)
     idempotency_seconds: float = Field(86_400, gt=0)
 
     cache_bytes: int = Field(2048 * MIB, ge=0)

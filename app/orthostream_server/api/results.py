@@ -1,0 +1,122 @@
+"""Routes that read what a stream has estimated."""
+
+import asyncio
+import csv
+import io
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Literal
+
+import msgspec
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from orthostream.errors import InputError, LimitError
+from orthostream.result import Diagnostics, History, Result
+from orthostream.spec import nearest
+from orthostream.tables import Reader
+from orthostream_server.api.answers import Json
+from orthostream_server.api.bodies import MAX_DOCUMENT_BYTES, Body, media_type
+from orthostream_server.api.openapi import TEXT, documented, json_of, tables
+from orthostream_server.api.service import Name, Serving
+from orthostream_server.api.shapes import Predictions
+from orthostream_server.streams.state import State
+from orthostream_server.streams.views import view
+
+MAX_PREDICTIONS = 100_000  # rows × outcomes × arms compared
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")
+
+router = APIRouter(prefix="/v1/streams/{name}", tags=["results"])
+
+
+@router.get("/estimate", **documented({200: json_of(Result)}))
+async def get_estimate(
+    name: Name,
+    request: Request,
+    service: Serving,
+    wait: Annotated[float, Query(ge=0, le=300, description="Seconds to wait for due refits")] = 0,
+) -> Response:
+    """The result. With `wait`, the answer comes once the stream is settled or the time is up."""
+    return Json(await service.watching.settled_result(name, wait, request.is_disconnected))
+
+
+@router.get("/live", **documented({200: {"text/event-stream": TEXT}}))
+async def get_live(name: Name, service: Serving) -> Response:
+    """Server-sent events: the current result, and then each change, up to five a second."""
+    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    return StreamingResponse(
+        await service.watching.live(name), media_type="text/event-stream", headers=headers
+    )
+
+
+@router.get("/diagnostics", **documented({200: json_of(Diagnostics)}))
+async def get_diagnostics(name: Name, service: Serving) -> Response:
+    """Overlap, covariate balance, nuisance fit and the sample ratio."""
+    replica = await service.replicas.fresh(name)
+    return Json(await view(replica, "diagnostics", _render_diagnostics).get())
+
+
+@router.get("/history", **documented({200: json_of(History) | {"text/csv": TEXT}}))
+async def get_history(
+    name: Name,
+    service: Serving,
+    format: Literal["json", "csv"] = "json",
+    outcome: Annotated[str, Query(description="Only this outcome's effects")] = "",
+) -> Response:
+    """Each effect's path inside its confidence sequence, thinned to a bounded number of points."""
+    replica = await service.replicas.fresh(name)
+    outcomes = [known.name for known in replica.spec.outcomes]
+    if outcome and outcome not in outcomes:
+        raise InputError(f"there is no outcome {outcome[:256]!r}; {nearest(outcome[:256], outcomes)}")
+    content = await view(
+        replica, ("history", format, outcome), partial(_render_history, format, outcome)
+    ).get()
+    if format == "json":
+        return Json(content)
+    headers = {"Content-Disposition": f'attachment; filename="{name}-history.csv"'}
+    return Response(content, media_type="text/csv", headers=headers)
+
+
+@router.post(
+    "/predict", **documented({200: json_of(Predictions)}, 415, takes=tables([{"age": 30}, {"age": 60}]))
+)
+async def predict(name: Name, request: Request, service: Serving) -> Response:
+    """The effects, with intervals, at each row of modifiers. For the models `cate` and `relative_risk`."""
+    replica, headers = await service.replicas.fresh(name), dict(request.headers.raw)
+    reader, spec = Reader(replica.layout, only_modifiers=True), replica.spec
+    if not spec.modifiers:
+        raise InputError("this stream has no modifiers to predict at; create one with model 'cate'")
+    async with Body(service.bodies, headers, request.receive, MAX_DOCUMENT_BYTES) as body:
+        batch = await asyncio.to_thread(reader.decode, body, media_type(headers)[0], MAX_DOCUMENT_BYTES)
+    most = MAX_PREDICTIONS // (len(spec.outcomes) * max(len(spec.arms or ()) - 1, 1))
+    if len(batch) > most:
+        raise LimitError(f"this stream predicts up to {most:,} rows a request; send fewer at a time")
+    return Json(
+        await replica.use(lambda state: msgspec.json.encode(Predictions(state.stream.predict(batch))))
+    )
+
+
+def _render_diagnostics(state: State) -> bytes:
+    return msgspec.json.encode(state.stream.diagnostics())
+
+
+def _render_history(format: str, outcome: str, state: State) -> bytes:
+    history = state.stream.history()
+    if outcome:
+        history = replace(history, effects=[path for path in history.effects if path.outcome == outcome])
+    if format == "json":
+        return msgspec.json.encode(history)
+    text = io.StringIO()
+    # Quoted, or a spreadsheet that splits on semicolons would find a new cell inside a label.
+    table = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    text.write("n,time,outcome,arm,term,estimate,lower,upper\r\n")
+    for path in history.effects:
+        labels = [_as_text(label) for label in (path.outcome, path.arm, path.term)]
+        points = zip(history.n, history.time, path.estimate, path.lower, path.upper, strict=True)
+        table.writerows((n, time, *labels, *values) for n, time, *values in points)
+    return text.getvalue().encode()
+
+
+def _as_text(label: str | None) -> str | None:
+    """A leading apostrophe keeps a spreadsheet from running a label as a formula."""
+    return f"'{label}" if label and label.lstrip(" ").startswith(_FORMULA_STARTS) else label

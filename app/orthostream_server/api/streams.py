@@ -1,0 +1,140 @@
+"""Routes that create, list, change and move streams."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from orthostream.errors import SpecError
+from orthostream.spec import Spec
+from orthostream.tables import infer_spec
+from orthostream_server.api.answers import Json
+from orthostream_server.api.bodies import JSON, Body, media_type, parse_json
+from orthostream_server.api.openapi import BINARY, EVENT_EXAMPLES, SPEC_EXAMPLE, documented, json_of, tables
+from orthostream_server.api.service import Name, Serving
+from orthostream_server.api.shapes import StreamInfo, StreamLine, StreamList
+from orthostream_server.streams import catalogue
+from orthostream_server.streams.replica import Replica
+from orthostream_server.streams.state import Kind, Record
+
+_INFO = json_of(StreamInfo)
+_FILE = {"application/octet-stream": BINARY}
+_ALLOCATION = {
+    "schema": {
+        "type": "object",
+        "required": ["allocation"],
+        "properties": {"allocation": {"type": "object", "additionalProperties": {"type": "number"}}},
+        "additionalProperties": False,
+    },
+    "example": {"allocation": {"A": 0.1, "B": 0.9}},
+}
+_PARTIAL_SPEC = '{"outcomes":["revenue"],"treatment":"variant","control":"A","covariates":["age","country"]}'
+
+router = APIRouter(prefix="/v1", tags=["streams"])
+
+
+def _info(replica: Replica, status: int = 200) -> Json:
+    activity, now = replica.progress.activity, time.time()
+    timing = (activity.event_rate(now), activity.last_event_age(now), activity.worker_lag(now))
+    return Json(StreamInfo(replica.ref.name, replica.spec.to_dict(), replica.head.created, *timing), status)
+
+
+@router.put("/streams/{name}", **documented({201: _INFO, 200: _INFO}, 409, takes=json_of(Spec, SPEC_EXAMPLE)))
+async def create_stream(name: Name, request: Request, service: Serving) -> Response:
+    """Create a stream: 201, or 200 if it exists with the same spec."""
+    fields = await service.bodies.document(dict(request.headers.raw), request.receive, "a spec")
+    replica, new = await catalogue.create(service.replicas, name, await asyncio.to_thread(Spec.parse, fields))
+    return _info(replica, 201 if new else 200)
+
+
+@router.get("/streams", **documented({200: json_of(StreamList)}))
+async def list_streams(service: Serving) -> Response:
+    lines = []
+    for head, summary in await service.summaries():
+        activity, now = summary.activity, time.time()
+        facts = (summary.model, summary.status, summary.n, summary.pending, summary.leading, summary.verdict)
+        lines.append(
+            StreamLine(head.ref.name, *facts, activity.event_rate(now), activity.last_event_age(now))
+        )
+    return Json(StreamList(lines))
+
+
+@router.get("/streams/{name}", **documented({200: _INFO}))
+async def get_stream(name: Name, service: Serving) -> Response:
+    """The spec that the stream was created with. The result's `arms` have the allocation in force."""
+    return _info(await service.replicas.fresh(name))
+
+
+@router.patch("/streams/{name}", **documented({200: _INFO}, takes={JSON: _ALLOCATION}))
+async def set_allocation(name: Name, request: Request, service: Serving) -> Response:
+    """Declare the split from now on. An arm that is left out is stopped."""
+    change = await service.bodies.document(dict(request.headers.raw), request.receive, "a change")
+
+    def record(replica: Replica) -> Record:
+        if not isinstance(change, dict) or list(change) != ["allocation"]:
+            raise SpecError('only the allocation can change; send {"allocation": {"A": 0.1, "B": 0.9}}')
+        if not replica.spec.randomised:
+            raise SpecError("this stream is observational; only one created with an allocation can change it")
+        replica.spec.shares(change["allocation"])
+        return Kind.ALLOCATION, msgspec.json.encode(change["allocation"])
+
+    return _info(await service.ingest.change(name, record))
+
+
+@router.post("/streams/{name}/close", **documented({200: _INFO}))
+async def close_units(name: Name, service: Serving) -> Response:
+    """Close every open unit's window, at the end of an experiment."""
+
+    def record(replica: Replica) -> Record:
+        if replica.spec.unit is None:
+            raise SpecError("only a stream with a unit has windows to close")
+        return Kind.CLOSE, b""
+
+    return _info(await service.ingest.change(name, record))
+
+
+@router.delete("/streams/{name}", **documented({204: {}}))
+async def delete_stream(name: Name, service: Serving) -> Response:
+    await catalogue.delete(service.replicas, name)
+    return Response(status_code=204)
+
+
+@router.get("/streams/{name}/export", **documented({200: _FILE}))
+async def export_stream(name: Name, service: Serving) -> Response:
+    """The whole stream as one file, with its idempotency receipts."""
+    chunks = await catalogue.export(service.replicas, name)
+
+    async def content() -> AsyncIterator[bytes]:
+        for chunk in chunks:
+            yield bytes(chunk)
+
+    headers = {
+        "Content-Length": str(sum(map(len, chunks))),
+        "Content-Disposition": f'attachment; filename="{name}.orthostream"',
+    }
+    return StreamingResponse(content(), media_type=next(iter(_FILE)), headers=headers)
+
+
+@router.post("/streams/{name}/import", **documented({201: _INFO}, 409, takes=_FILE))
+async def import_stream(name: Name, request: Request, service: Serving) -> Response:
+    """Create a stream from an export."""
+    limit = service.settings.max_import_bytes
+    async with Body(service.bodies, dict(request.headers.raw), request.receive, limit) as body:
+        return _info(await catalogue.restore(service.replicas, name, body), 201)
+
+
+@router.post("/specs/infer", **documented({200: json_of(Spec)}, 415, takes=tables(EVENT_EXAMPLES)))
+async def complete_spec(
+    spec: Annotated[str, Query(examples=[_PARTIAL_SPEC])], request: Request, service: Serving
+) -> Response:
+    """Complete a spec's `arms` and `categorical` from a file. Nothing is stored."""
+    fields, headers = parse_json(spec, "spec"), dict(request.headers.raw)
+    if not isinstance(fields, dict):
+        raise SpecError("spec must be a JSON object")
+    format_, limit = media_type(headers)[0], service.settings.max_body_bytes
+    async with Body(service.bodies, headers, request.receive, limit) as body:
+        return Json((await asyncio.to_thread(infer_spec, body, format_, fields, limit)).to_dict())

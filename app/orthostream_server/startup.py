@@ -1,0 +1,48 @@
+"""What the API and the worker both do before their first piece of work."""
+
+import asyncio
+import gc
+import logging
+import sys
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+from uvicorn.loops.auto import auto_loop_factory
+
+from orthostream_server.errors import StoreUnavailable
+from orthostream_server.store.base import Store
+
+_PATIENCE_SECONDS = 10  # for a store that is starting at the same time
+
+log = logging.getLogger(__name__)
+
+
+def run(main: Coroutine[Any, Any, None]) -> None:
+    with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:  # uvloop, where there is one
+        runner.run(main)
+
+
+async def open_store(store: Store) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            await store.open()
+            for warning in await store.check():
+                log.warning(warning)
+            return
+        except StoreUnavailable as error:
+            if time.monotonic() > deadline:
+                raise ConnectionError(f"cannot open the store: {str(error).partition(';')[0]}") from None
+            await asyncio.sleep(0.2)
+
+
+def prepare_process() -> None:
+    from threadpoolctl import threadpool_limits
+
+    from orthostream.stream import warm_up
+
+    warm_up()
+    threadpool_limits(1, "blas")  # its idle threads spin, on cores that the other processes need
+    sys.setswitchinterval(0.001)  # how long the event loop can wait for a busy thread
+    gc.freeze()  # or each full collection walks every imported object, and stalls requests

@@ -1,0 +1,15 @@
+"""Durable storage: SQLite by default, or Redis."""
+
+from orthostream_server.settings import Settings
+from orthostream_server.store.base import Store
+
+
+def make_store(settings: Settings) -> Store:
+    """The store that the settings name, not yet opened."""
+    if settings.redis_url:
+        from orthostream_server.store.redis import RedisStore
+
+        return RedisStore(settings)
+    from orthostream_server.store.sqlite import SqliteStore
+
+    return SqliteStore(settings)

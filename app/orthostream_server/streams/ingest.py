@@ -1,0 +1,170 @@
+"""Users' writes. Concurrent requests to one stream share a commit, and are answered once it is durable."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from orthostream.errors import InputError, LimitError
+from orthostream_server.errors import Conflict, NoSuchStream, Overloaded
+from orthostream_server.settings import Settings
+from orthostream_server.streams.replica import SMALL_BYTES, Replica
+from orthostream_server.streams.replicas import Replicas
+from orthostream_server.streams.sharing import Batcher
+from orthostream_server.streams.state import Kind, Progress, Record
+from orthostream_server.streams.views import result_view
+
+_COMMIT_BYTES = 16 * 2**20  # a larger request has a commit to itself
+_INLINE_DECODE_BYTES = 16 * 1024
+_CONCURRENT_DECODES = 2
+_WORKER_SILENT_SECONDS = 3
+_LONGEST_HOLD = 20
+_WATCHED_SECONDS = 2
+_BULK_SECONDS = 1
+_PLAIN_JSON = (b"{", b"[")
+
+
+class Write(NamedTuple):
+    record: Record
+    key: bytes = b""  # a digest of the idempotency key
+    digest: bytes = b""  # of the request
+
+
+class Written(NamedTuple):
+    progress: Progress
+    earlier: bytes | None  # the digest of the request that used the key first, if this one did not
+
+
+class Committer:
+    """The queue of writes to one replica."""
+
+    def __init__(self, replica: Replica) -> None:
+        self.submit = Batcher(self._commit, _COMMIT_BYTES).submit
+        self._replica = replica
+        self._bulk_until = 0.0
+        self._acknowledged = 0
+
+    def recent_result(self) -> bytes | None:
+        """During a backfill, a result that holds every write acknowledged here, with no need to wait."""
+        latest = result_view(self._replica).latest
+        if time.monotonic() < self._bulk_until and latest and latest[0].position >= self._acknowledged:
+            return latest[1]
+        return None
+
+    async def _commit(self, writes: list[Write]) -> list[Written]:
+        replica = self._replica
+        used: dict[bytes, bytes] = {}
+        while True:
+            records: list[Record] = []
+            earlier: list[bytes | None] = []
+            receipts: dict[bytes, bytes] = {}
+            for record, key, digest in writes:
+                earlier.append((used.get(key) or receipts.get(key)) if key else None)
+                if earlier[-1] is None:
+                    records.append(record)
+                    if key:
+                        receipts[key] = digest
+            if not records:
+                await replica.refresh()
+                break
+            if not (in_the_way := await replica.append(records, receipts)):
+                break
+            used |= in_the_way
+
+        progress, now = replica.progress, time.monotonic()
+        if sum(len(payload) for _, payload in records) > SMALL_BYTES:
+            self._bulk_until = now + _BULK_SECONDS
+        if now < self._bulk_until and now - result_view(replica).asked < _WATCHED_SECONDS:
+            await result_view(replica).get()
+        self._acknowledged = max(progress.cursor.position, replica.appended)
+        return [Written(progress, digest) for digest in earlier]
+
+
+def committer(replica: Replica) -> Committer:
+    if Committer not in replica.attached:
+        replica.attached[Committer] = Committer(replica)
+    return replica.attached[Committer]
+
+
+class Ingest:
+    def __init__(self, replicas: Replicas, settings: Settings) -> None:
+        self._replicas, self._settings = replicas, settings
+        self._decodes = asyncio.Semaphore(_CONCURRENT_DECODES)
+
+    async def add_events(
+        self, name: str, kind: Kind, body: bytes, media_type: str, key: bytes | None
+    ) -> tuple[int, Written]:
+        """The number of events in the body, and what became of them."""
+        if replica := self._replicas.held(name):
+            try:
+                return await self._add_events(replica, kind, body, media_type, key)
+            except (NoSuchStream, InputError, Conflict):
+                # The refusal stands unless the stream has been created again, perhaps with another spec.
+                if (await self._replicas.fresh(name)).ref == replica.ref:
+                    raise
+        return await self._add_events(await self._replicas.fresh(name), kind, body, media_type, key)
+
+    async def change(self, name: str, record: Callable[[Replica], Record]) -> Replica:
+        """Append a record, which `record` first checks against the stream's spec."""
+        replica = await self._replicas.fresh(name)
+        await committer(replica).submit(Write(record(replica)))
+        return replica
+
+    async def _add_events(
+        self, replica: Replica, kind: Kind, body: bytes, media_type: str, key: bytes | None
+    ) -> tuple[int, Written]:
+        if kind is Kind.NUISANCE_EVENTS and replica.spec.schedule == "interleaved":
+            raise Conflict("this stream learns from its own events; create one with schedule 'separate'")
+        if self._lacks_room(replica, kind):
+            await self._await_room(replica, kind)
+        # A small body that is not plain JSON may be compressed, and so may not be small at all.
+        if len(body) <= _INLINE_DECODE_BYTES and body.startswith(_PLAIN_JSON):
+            count, write = self._decode(replica, kind, body, media_type, key)
+        else:
+            async with self._decodes:
+                count, write = await asyncio.to_thread(self._decode, replica, kind, body, media_type, key)
+        if not count:
+            await replica.refresh()
+            return 0, Written(replica.progress, None)
+        written = await committer(replica).submit(write, len(write.record[1]))
+        if written.earlier not in (None, write.digest):
+            raise Conflict("this Idempotency-Key was used with another body; send a new key with new events")
+        return count, written
+
+    def _decode(
+        self, replica: Replica, kind: Kind, body: bytes, media_type: str, key: bytes | None
+    ) -> tuple[int, Write]:
+        limit = self._settings.max_body_bytes
+        packed, count = replica.reader.decode_packed(body, media_type, limit)
+        if len(packed) > limit:
+            raise LimitError(f"these {count:,} events take more than {limit:,} bytes; send fewer at a time")
+        if key is None:
+            return count, Write((kind, packed))
+        digest = bytes([kind]) + hashlib.sha256(body).digest()[:11]
+        return count, Write((kind, packed), hashlib.sha256(key).digest()[:16], digest)
+
+    def _lacks_room(self, replica: Replica, kind: Kind) -> bool:
+        settings, progress = self._settings, replica.progress
+        if progress.cursor.position - replica.head.saved >= settings.max_log_bytes:
+            return True
+        if kind is Kind.NUISANCE_EVENTS:  # they may be what the backlog is waiting for
+            return False
+        size = progress.backlog * replica.layout.width * 8
+        return progress.backlog >= settings.max_pending or size >= settings.max_pending_bytes
+
+    async def _await_room(self, replica: Replica, kind: Kind) -> None:
+        """Slow a sender to the pace of a worker that is making progress, and refuse it if none is."""
+        deadline = time.monotonic() + _LONGEST_HOLD
+        while True:
+            await replica.refresh()
+            if not self._lacks_room(replica, kind):
+                return
+            progress = replica.progress
+            silent = progress.activity.worker_lag(time.time()) > _WORKER_SILENT_SECONDS
+            if silent or not progress.refit_due or time.monotonic() > deadline:
+                raise Overloaded(
+                    f"this stream has reached its limit of work waiting for a worker ({progress.backlog:,}"
+                    " events are pending); check that one is running, and retry shortly"
+                )
+            await asyncio.sleep(0.02)

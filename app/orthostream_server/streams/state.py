@@ -1,0 +1,150 @@
+"""What the log's entries and a checkpoint mean. Folding the same entries gives every process one state."""
+
+import math
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import msgspec
+
+from orthostream import storage
+from orthostream.errors import FormatError
+from orthostream.layout import Batch
+from orthostream.stream import Stream
+from orthostream_server.store.base import CHUNK_BYTES, Chunks, Cursor, Entry
+
+PAUSE_SECONDS = 1.5  # a stream that has been quiet this long is due its settling refit
+_RATE_SECONDS = 5.0  # the event rate forgets with this time constant
+_JOIN_SECONDS = 0.2  # events this close together are added as one batch, and so share a time in the history
+
+
+class Kind(IntEnum):
+    EVENTS = 0
+    NUISANCE_EVENTS = 1
+    ALLOCATION = 2
+    CLOSE = 3
+    REFIT = 4
+    WAITING = 5  # someone is waiting for the stream to settle
+
+
+Record = tuple[Kind, bytes]
+_decode_entry = msgspec.msgpack.Decoder(tuple[float, list[tuple[Kind, memoryview]]]).decode
+
+
+def encode_entry(time: float, records: Sequence[Record]) -> bytes:
+    return msgspec.msgpack.encode((time, records))
+
+
+class Activity(msgspec.Struct):
+    """What the service tracks beside the estimator. Times are the writers', in seconds since 1970."""
+
+    changed: float = 0  # by a user, not a refit
+    last_event: float | None = None
+    rate: float = 0  # as of the last event
+    due_since: float | None = None  # when the next refit became due, if it has
+    awaited: bool = False
+
+    def event_rate(self, now: float) -> float:
+        return self.rate * math.exp(-(self.last_event_age(now) or 0) / _RATE_SECONDS)
+
+    def last_event_age(self, now: float) -> float | None:
+        return None if self.last_event is None else max(now - self.last_event, 0)
+
+    def worker_lag(self, now: float) -> float:
+        return 0 if self.due_since is None else max(now - self.due_since, 0)
+
+
+class Progress(NamedTuple):
+    """The cheap facts about a state, which stay readable while a thread changes it."""
+
+    cursor: Cursor
+    n: int
+    pending: int
+    theta: list[float | None]
+    backlog: int
+    refit_due: bool  # even if events keep coming
+    settled: bool
+    nbytes: int
+    activity: Activity
+
+
+class State:
+    """A stream as of one place in its log."""
+
+    def __init__(self, stream: Stream, activity: Activity, cursor: Cursor) -> None:
+        self.stream = stream
+        self.activity = activity
+        self.cursor = cursor
+
+    def to_chunks(self) -> Chunks:
+        data = memoryview(self.stream.to_bytes())
+        pieces = (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
+        return [msgspec.json.encode(self.activity), *pieces]
+
+    @classmethod
+    def from_chunks(cls, chunks: Chunks, cursor: Cursor) -> "State":
+        stream = Stream.from_bytes(b"".join(chunks[1:]))
+        try:
+            return cls(stream, msgspec.json.decode(chunks[0], type=Activity), cursor)
+        except msgspec.DecodeError as error:
+            raise FormatError("the saved data is damaged; restore it from a backup") from error
+
+    def progress(self) -> Progress:
+        stream = self.stream
+        counts = (stream.n, stream.pending, stream.theta, stream.backlog)
+        activity = msgspec.structs.replace(self.activity)
+        return Progress(
+            self.cursor, *counts, stream.refit_due(False), stream.settled, stream.nbytes, activity
+        )
+
+    def fold(self, entries: Sequence[Entry]) -> None:
+        events: list[memoryview] = []
+        first = latest = 0.0
+        for entry in entries:
+            time, records = _decode_entry(entry.data)
+            for kind, payload in records:
+                if events and (kind is not Kind.EVENTS or time - first > _JOIN_SECONDS):
+                    self._add(events, latest)
+                    events = []
+                if kind is Kind.EVENTS:
+                    first, latest = first if events else time, time
+                    events.append(payload)
+                else:
+                    self._apply(kind, payload, time)
+        if events:
+            self._add(events, latest)
+        self.cursor = entries[-1].end
+
+    def _add(self, parts: list[memoryview], time: float) -> None:
+        batch = Batch.from_bytes(parts, self.stream.layout.width)
+        time = max(time, self.activity.changed)  # writers' clocks differ
+        self.stream.add(batch, time)
+        self.activity.rate = self.activity.event_rate(time) + len(batch) / _RATE_SECONDS
+        self.activity.last_event = time
+        self._note_change(time)
+
+    def _apply(self, kind: Kind, payload: memoryview, time: float) -> None:
+        time = max(time, self.activity.changed)
+        if kind is Kind.WAITING:
+            self.activity.awaited = not self.stream.settled
+            return
+        if kind is Kind.REFIT:
+            self.stream.install(storage.loads(payload), time)
+            self.activity.awaited = False
+            self.activity.due_since = None if self.stream.settled else time
+            return
+        if kind is Kind.NUISANCE_EVENTS:
+            self.stream.teach(Batch.from_bytes([payload], self.stream.layout.width))
+        elif kind is Kind.ALLOCATION:
+            self.stream.set_allocation(msgspec.json.decode(payload), time)
+        else:
+            self.stream.close(time)
+        self._note_change(time)
+
+    def _note_change(self, time: float) -> None:
+        activity = self.activity
+        activity.changed = time
+        if self.stream.refit_due(False):
+            activity.due_since = min(activity.due_since or time, time)
+        else:
+            activity.due_since = None if self.stream.settled else time + PAUSE_SECONDS

@@ -1,0 +1,204 @@
+"""What a worker does for a stream: follow its log, refit, report, and keep the log short."""
+
+import asyncio
+import logging
+import math
+import secrets
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import msgspec
+
+from orthostream import storage
+from orthostream.result import Result
+from orthostream_server.errors import LeaseLost, NoSuchStream, ServiceError
+from orthostream_server.settings import MIB, Settings
+from orthostream_server.store.base import Head, Ref
+from orthostream_server.streams.replica import Replica
+from orthostream_server.streams.replicas import Replicas
+from orthostream_server.streams.state import PAUSE_SECONDS, Kind, State
+from orthostream_server.streams.summary import SUMMARY_NOTE, Summary, summarise
+
+if TYPE_CHECKING:
+    from orthostream_server.alerts import Notifier
+
+Urgency = Literal["urgent", "routine"]
+
+_ALERTS_NOTE = "alerts"
+_REPORT_SECONDS = 1
+_TRIM_SECONDS = 5  # entries outlive their checkpoint this long, for replicas that are a little behind
+_IDLE_SAVING_RATE = MIB  # bytes a second: a large stream stays idle longer before it is worth compacting
+
+log = logging.getLogger(__name__)
+
+
+class Visit(NamedTuple):
+    """What a stream needs next."""
+
+    again: float = math.inf  # seconds until another visit, even if nothing changes
+    refit: Urgency | None = None
+    elsewhere: bool = False  # another worker has it until then
+
+
+@dataclass
+class _Tenure:
+    ref: Ref
+    leased_until: float = 0  # the times here are this process's monotonic ones
+    changed: tuple[float, float] = (-1, 0)  # the last change's time by its writer, and when it was seen here
+    reported: tuple[int, float] = (0, 0)  # a position, and when
+    saved_at: float = field(default_factory=time.monotonic)
+
+
+class Keeper:
+    def __init__(self, replicas: Replicas, settings: Settings, notifier: "Notifier | None") -> None:
+        self._replicas, self._store, self._settings = replicas, replicas.store, settings
+        self._notifier = notifier
+        self._holder = secrets.token_hex(8)
+        self._tenures: dict[str, _Tenure] = {}
+        self._threads = ThreadPoolExecutor(settings.refit_threads, "refit")
+
+    async def visit(self, name: str) -> Visit:
+        try:
+            head = await self._store.head(name)
+        except NoSuchStream:
+            self.forget(name, unload=True)
+            return Visit()
+        if head.trimmed == head.end.position:  # compact, which only a stream with nothing left to do is
+            self.forget(name)
+            return Visit()
+        if wait := await self._lease(head.ref):
+            return Visit(wait, elsewhere=True)
+        tenure = self._tenures[name]
+        replica = await self._replicas.at(head)
+        again = await self._report(tenure, replica)
+        finished = again == math.inf and replica.progress.settled and not self._has_alerts(name)
+        again = min(again, await self._compact(tenure, replica, head, finished))
+        if not replica.progress.settled:
+            again = min(again, max(PAUSE_SECONDS - self._idle(tenure, replica), 0) or PAUSE_SECONDS)
+        return Visit(again, self._urgency(tenure, replica))
+
+    async def refit(self, name: str) -> Urgency | None:
+        """Make and publish one refit, and say whether another is due."""
+        tenure = self._tenures.get(name)
+        if tenure is None or await self._lease(tenure.ref):
+            return None
+        replica = self._replicas.held(name) or await self._replicas.fresh(name)
+        settle = self._should_settle(tenure, replica)
+        if job := await replica.use(lambda state: state.stream.plan_refit(settle)):
+            start, loop = time.monotonic(), asyncio.get_running_loop()
+            refit = await loop.run_in_executor(self._threads, lambda: storage.dumps(job()))
+            await replica.append([(Kind.REFIT, refit)], {}, self._holder)
+            log.debug("refitted", extra={"stream": name, "seconds": round(time.monotonic() - start, 3)})
+            return self._urgency(tenure, replica)
+        return None
+
+    def forget(self, name: str, *, unload: bool = False) -> None:
+        self._tenures.pop(name, None)
+        if self._notifier:
+            self._notifier.release(name)
+        if unload:
+            self._replicas.drop(self._replicas.held(name))
+
+    async def renew(self, working_on: set[str]) -> None:
+        """Keep the leases of streams with work in hand. The others lapse, which costs nothing."""
+        for name, tenure in list(self._tenures.items()):
+            if name in working_on or self._has_alerts(name):
+                with suppress(ServiceError):
+                    await self._lease(tenure.ref)
+
+    async def resign(self) -> None:
+        for tenure in list(self._tenures.values()):
+            if tenure.leased_until > time.monotonic():
+                with suppress(NoSuchStream):
+                    await self._store.lease(tenure.ref, self._holder, 0)
+
+    async def _lease(self, ref: Ref) -> float:
+        """0 if this worker holds the lease, or else the seconds until it may."""
+        tenure, now, seconds = self._tenures.get(ref.name), time.monotonic(), self._settings.lease_seconds
+        if tenure and tenure.ref == ref and tenure.leased_until - now > seconds / 2:
+            return 0
+        if self._notifier and tenure and tenure.leased_until < now:
+            self._notifier.release(ref.name)  # another worker may have sent alerts meanwhile
+            tenure.reported = (0, 0)
+        if wait := await self._store.lease(ref, self._holder, seconds):
+            self.forget(ref.name)
+            return wait
+        tenure = self._tenures.get(ref.name)
+        if tenure is None or tenure.ref != ref:
+            tenure = self._tenures[ref.name] = _Tenure(ref)
+        tenure.leased_until = now + seconds
+        return 0
+
+    def _idle(self, tenure: _Tenure, replica: Replica) -> float:
+        """Seconds since a user changed the stream, also when the writer's clock is ahead of this one."""
+        changed = replica.progress.activity.changed
+        if changed != tenure.changed[0]:
+            tenure.changed = (changed, time.monotonic() - max(time.time() - changed, 0))
+        return time.monotonic() - tenure.changed[1]
+
+    def _should_settle(self, tenure: _Tenure, replica: Replica) -> bool:
+        return replica.progress.activity.awaited or self._idle(tenure, replica) >= PAUSE_SECONDS
+
+    def _urgency(self, tenure: _Tenure, replica: Replica) -> Urgency | None:
+        progress = replica.progress
+        if progress.settled or not (progress.refit_due or self._should_settle(tenure, replica)):
+            return None
+        return "urgent" if progress.backlog or progress.activity.awaited else "routine"
+
+    def _has_alerts(self, name: str) -> bool:
+        return bool(self._notifier and self._notifier.undelivered(name))
+
+    async def _report(self, tenure: _Tenure, replica: Replica) -> float:
+        """Note the stream's summary and raise its alerts. Returns the seconds until that is due again."""
+        position, when = tenure.reported
+        if position == replica.progress.cursor.position:
+            return math.inf
+        if (wait := when + _REPORT_SECONDS - time.monotonic()) > 0:
+            return wait
+
+        def report(state: State) -> tuple[Result, Summary]:
+            result = state.stream.result()
+            return result, summarise(state, result)
+
+        ref, (result, summary) = tenure.ref, await replica.use(report)
+        await self._store.set_note(ref, self._holder, SUMMARY_NOTE, msgspec.json.encode(summary))
+        if self._notifier:
+            load = partial(self._store.note, ref, _ALERTS_NOTE)
+            await self._notifier.observe(*ref, result, load, partial(self._save_alerts, ref))
+        tenure.reported = (summary.position, time.monotonic())
+        return math.inf
+
+    async def _save_alerts(self, ref: Ref, ledger: bytes) -> bool:
+        try:
+            await self._store.set_note(ref, self._holder, _ALERTS_NOTE, ledger)
+        except (LeaseLost, NoSuchStream):
+            return False
+        return True
+
+    async def _compact(self, tenure: _Tenure, replica: Replica, head: Head, finished: bool) -> float:
+        """Checkpoint and trim as needed. Returns the seconds until there may be more of that to do."""
+        settings, size, end = self._settings, replica.progress.nbytes, head.end.position
+        until_idle = settings.compact_seconds + size / _IDLE_SAVING_RATE - self._idle(tenure, replica)
+        # A checkpoint costs its size, so it waits for at least as much log: a constant cost per event.
+        longest_log = min(max(min(8 * size, size + 128 * MIB), MIB), settings.max_log_bytes // 2)
+        saved, trimmed = head.saved, head.trimmed
+        if end - saved >= longest_log or (until_idle <= 0 and end > saved):
+            at, chunks = await replica.use(lambda state: (state.cursor, state.to_chunks()))
+            await self._store.trim(head.ref, self._holder, saved)
+            await self._store.save(head.ref, self._holder, at, chunks)
+            trimmed, saved, tenure.saved_at = saved, at.position, time.monotonic()
+        if until_idle <= 0 and finished and tenure.reported[0] == saved == end:
+            await self._store.trim(head.ref, self._holder, end)
+            self.forget(head.ref.name)
+            return math.inf
+        again = until_idle if until_idle > 0 else _REPORT_SECONDS
+        if trimmed < saved - 1:
+            until_trim = min(tenure.saved_at + _TRIM_SECONDS - time.monotonic(), until_idle)
+            if until_trim > 0:
+                return min(again, until_trim)
+            await self._store.trim(head.ref, self._holder, saved - 1)  # not compact: there is more to do
+        return again
