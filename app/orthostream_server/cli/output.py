@@ -54,6 +54,9 @@ def _headline(result: "Result") -> list[str]:
         ]
     if result.status == "warming_up":
         return [click.style("Warming up: there is not enough data yet.", "yellow", bold=True)]
+    if result.model == "ate":
+        assumption = "The estimate assumes that the covariates hold every confounder."
+        return [_wrap(f"No verdict, since no allocation declares a randomised experiment. {assumption}")]
     return []
 
 
@@ -113,8 +116,8 @@ def _problems(result: "Result") -> list[str]:
 def _notes(result: "Result", interval: str) -> list[str]:
     counts = [f"{result.n:,} observations"]
     counts += [f"{n:,} {kind}" for kind, n in (("pending", result.pending), ("skipped", result.skipped)) if n]
-    arms = ", ".join(f"{arm.arm} {arm.count:,}" for arm in result.arms)
-    notes = [f"Model {result.model}: {', '.join(counts)}." + (f" By arm: {arms}." if arms else "")]
+    arms = ", ".join(f"{arm.arm} ({arm.count:,})" for arm in result.arms)
+    notes = [f"Model {result.model}: {', '.join(counts)}." + (f" Arms: {arms}." if arms else "")]
     if others := [f"{name.replace('_', ' ')} {n:,}" for name, n in result.counts.items() if n]:
         notes.append(f"Counted: {', '.join(others)}.")
     notes += [
