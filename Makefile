@@ -23,7 +23,7 @@ demo: install  ## Watch live estimates close on known truths (PORT=8000)
 	@exec $(BIN)/orthostream demo $(if $(PORT),--port $(PORT))
 
 test: install .venv/.dev  ## Run the tests, against a real Redis and a real browser
-	@bash .ci/provide redis chromium
+	@bash .ci/provide redis chromium curl pgrep
 	$(BIN)/python -c 'from orthostream.stream import warm_up; warm_up()'
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
