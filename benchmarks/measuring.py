@@ -1,0 +1,115 @@
+"""What the speed benchmarks share: fresh processes, a stopwatch that also weighs memory, and their input."""
+
+import io
+import multiprocessing
+import os
+import platform
+import re
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.designs import DESIGNS, spec_for
+
+MEDIA_TYPES = {
+    "arrow": "application/vnd.apache.arrow.stream",
+    "parquet": "application/vnd.apache.parquet",
+    "json": "application/json",
+    "ndjson": "application/x-ndjson",
+    "csv": "text/csv",
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """An observational design with a known effect, analysed with default settings."""
+
+    design: str = "smooth"
+    seed: int = 0
+    covariates: int = 20
+
+    @property
+    def names(self) -> list[str]:
+        return self.spec["covariates"]
+
+    @property
+    def spec(self) -> dict:
+        return spec_for(self.covariates)
+
+    @property
+    def truth(self) -> float:
+        return DESIGNS[self.design].effect
+
+    def sample(self, n: int, part: int = 0) -> dict:
+        """Columns y, d, w0, w1... Different parts are independent."""
+        return DESIGNS[self.design].sample(n, self.covariates, self.seed * 1_000_000 + part)
+
+    def parts(self, n: int, size: int) -> Iterator[dict]:
+        for part, start in enumerate(range(0, n, size)):
+            yield self.sample(min(size, n - start), part)
+
+
+@dataclass
+class Measurement:
+    count: int = 1  # of events, requests or runs
+    seconds: float = 0
+    added_bytes: int | None = None  # the peak, over what the process held at the start
+    p99: float | None = None  # seconds
+    estimate: float | None = None
+    std_error: float | None = None
+
+    @property
+    def rate(self) -> float:
+        return self.count / self.seconds
+
+    def note(self, result) -> "Measurement":
+        """Record the answer, since speed bought with bias does not count."""
+        self.estimate, self.std_error = result.effects[0].estimate, result.effects[0].std_error
+        return self
+
+
+@contextmanager
+def stopwatch(count: int) -> Iterator[Measurement]:
+    measurement = Measurement(count)
+    weighs = platform.system() == "Linux"
+    if weighs:
+        Path("/proc/self/clear_refs").write_text("5")  # forget the peak of making the input
+        before = _resident("VmRSS")
+    start = time.perf_counter()
+    yield measurement
+    measurement.seconds = time.perf_counter() - start
+    if weighs:
+        measurement.added_bytes = _resident("VmHWM") - before
+
+
+def _resident(field: str) -> int:
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def in_fresh_process(function: Callable, *arguments):
+    """So that no measurement inherits another's threads, caches or heap."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def encode(columns: dict, form: str) -> bytes:
+    import polars
+
+    writer = "write_ipc_stream" if form == "arrow" else f"write_{form}"
+    body = io.BytesIO()
+    getattr(polars.DataFrame(columns), writer)(body)
+    return body.getvalue()
+
+
+def print_heading(*columns: str) -> None:
+    system = f"{platform.system()} {platform.machine()}"
+    print(f"{os.cpu_count()} cores, {system}, Python {platform.python_version()}\n")
+    print_row(*columns)
+    print("|" + "---|" * len(columns))
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
