@@ -11,12 +11,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from signal import SIGINT
 
-from tests.processes import RedisServer, Server, free_port
-
 from benchmarks.measuring import MEDIA_TYPES, Measurement, Workload, encode, stopwatch
 from benchmarks.start_up import wait_until_ready
 from orthostream import Client, Result
 from orthostream.client.transport import Transport
+from tests.processes import RedisServer, Server, free_port
 
 _STREAM = "/v1/streams/benchmark"
 _BATCH_ROWS = 10_000

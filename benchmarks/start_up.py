@@ -11,9 +11,8 @@ from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 
-from tests.processes import free_port
-
 from benchmarks.measuring import Measurement, Workload, encode
+from tests.processes import free_port
 
 _ORTHOSTREAM = Path(sys.executable).with_name("orthostream")
 

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from tests.processes import free_port
 
 from orthostream import Client, Estimator
 from orthostream_server.demo.stories import CHECKOUT, COUPONS, Simulation
+from tests.processes import free_port
 
 
 def played(story, seconds):
