@@ -41,3 +41,7 @@ def record_errors(page):
     page.on("console", on_console)
     page.on("pageerror", lambda error: errors.append(error.stack or error.message))
     return errors
+
+
+def fits_the_screen(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")

@@ -8,6 +8,7 @@ const EVERY = { activity: 5, diagnostics: 5, history: 15 };
 const WHILE_HIDDEN = 30;
 
 const seconds = () => performance.now() / 1000;
+const phase = (result) => [result.status, ...result.arms.map((arm) => arm.allocation)].join();
 const received = (result) => result.n + result.pending + result.skipped;
 
 /**
@@ -46,7 +47,7 @@ export async function follow(name, { show, chartedOutcome, signal: outer }) {
   function isStale(part) {
     if (!fetched[part]) return true;
     const { at, result } = fetched[part];
-    const leapt = data.result.n > 1.25 * result.n || data.result.status !== result.status;
+    const leapt = data.result.n > 1.25 * result.n || phase(data.result) !== phase(result);
     const waited = seconds() - at >= (document.hidden ? WHILE_HIDDEN : EVERY[part]);
     return leapt || (waited && (part === "activity" || result !== data.result));
   }

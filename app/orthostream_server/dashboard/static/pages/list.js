@@ -72,7 +72,7 @@ function row(stream) {
       "th",
       { scope: "row" },
       h("a", { href: streamLink(name) }, clipped(name)),
-      h("div.note", clipped(MODELS[model] ?? model)),
+      h("div.note", clipped(MODELS[model] ?? model ?? "See the server's log")),
     ),
     h("td.standing", badge(...standing(stream))),
     h("td.leading", known ? leadingText(model, leading, colour) : h("span.note", UNKNOWN)),

@@ -28,12 +28,18 @@ export function armName(spec, arm) {
   return /^(-?[\d.]+|true|false|yes|no)$/i.test(arm) ? `${column} = ${arm}` : arm;
 }
 
+/** What has the effect, then, if the effect varies, which of its terms this is. */
+export function causeAndTerm(spec, { arm, term }) {
+  if (arm == null || spec.model === "late") return [term ?? [spec.treatment].flat()[0]];
+  return spec.modifiers.length && term != null ? [armName(spec, arm), term] : [armName(spec, arm)];
+}
+
 /** What tells an effect from the others on its outcome. */
-export function effectName(spec, { arm, term }) {
-  const treatment = [spec.treatment].flat()[0];
-  if (arm == null || spec.model === "late") return term ?? treatment;
-  const varies = term != null && term !== treatment && (term !== "intercept" || spec.modifiers.length > 0);
-  return varies ? `${armName(spec, arm)} · ${term}` : armName(spec, arm);
+export const effectName = (spec, effect) => causeAndTerm(spec, effect).join(" · ");
+
+export function effectTitle(spec, effect) {
+  const [cause, ...term] = causeAndTerm(spec, effect);
+  return [`${cause} on ${effect.outcome}`, ...term].join(" · ");
 }
 
 /** 1 or −1 once the interval that verdicts use lies to one side of no effect, and otherwise 0. */

@@ -35,7 +35,7 @@ const compactFormat = new Intl.NumberFormat("en-US", { notation: "compact", maxi
 export const compact = (value) => compactFormat.format(value).replace("-", "−");
 
 export const percent = (share, decimals = 0) =>
-  share == null ? UNKNOWN : `${fixed(100 * share, decimals).replace("-", "−")}%`;
+  share == null ? UNKNOWN : `${number(100 * share, 10 ** (1 - decimals))}%`;
 
 export const liftText = (lift) => `${signed(100 * lift, Math.abs(lift) < 1 ? 1 : 10)}%`;
 

@@ -1,7 +1,7 @@
 // The health panel: the checks behind the estimate, each with what it means.
 
 import { badge, clipped, h, pager, sectionHead } from "./dom.js";
-import { armName, effectName, isRandomised } from "./effects.js";
+import { armName, effectTitle, isRandomised } from "./effects.js";
 import { count, duration, number, percent, UNKNOWN } from "./format.js";
 
 const BALANCED = 0.1; // the usual limit on a standardised difference
@@ -108,25 +108,25 @@ function overlap({ spec, result, diagnostics }, pages) {
   );
 }
 
-function balance({ diagnostics }, pages) {
+function balance({ result, diagnostics }, pages) {
+  // Small arms differ by chance alone, which is no cause for a warning.
+  const smallest = Math.min(result.n, ...result.arms.map((arm) => arm.count).filter(Boolean));
+  const limit = Math.max(BALANCED, 3 * Math.sqrt(2 / smallest));
   const size = (difference) => Math.abs(difference ?? 0);
   const known = diagnostics.balance.filter(({ before }) => before != null);
   if (!known.length) return null;
-  const unbalanced = known.filter(({ after }) => size(after) > BALANCED).length;
-  const concern = ({ before, after }) => (size(after) > BALANCED ? 1e6 * size(after) : size(before));
+  const unbalanced = known.filter(({ after }) => size(after) > limit).length;
+  const concern = ({ before, after }) => (size(after) > limit ? 1e6 * size(after) : size(before));
   const worstFirst = known.toSorted((a, b) => concern(b) - concern(a));
-  const reach = Math.max(
-    2.5 * BALANCED,
-    ...known.flatMap(({ before, after }) => [size(before), size(after)]),
-  );
+  const reach = Math.max(2.5 * limit, ...known.flatMap(({ before, after }) => [size(before), size(after)]));
   const at = (difference) => `${(6 + (88 * size(difference)) / reach).toFixed(1)}%`;
   const text = (difference) => (difference == null ? UNKNOWN : number(size(difference), 0.1));
   const cells = ({ covariate, before, after }) => [
     clipped(covariate),
     h(
-      `svg.interval.shift.${size(after) > BALANCED ? "warn" : "info"}`,
+      `svg.interval.shift.${size(after) > limit ? "warn" : "info"}`,
       { "aria-hidden": "true" },
-      h("rect.margin", { x: "6%", width: `${(88 * BALANCED) / reach}%`, height: "100%" }),
+      h("rect.margin", { x: "6%", width: `${(88 * limit) / reach}%`, height: "100%" }),
       after != null && h("line.whisker", { x1: at(before), x2: at(after), y1: "50%", y2: "50%" }),
       h("circle.before", { cx: at(before), cy: "50%", r: 3 }),
       after != null && h("circle", { cx: at(after), cy: "50%", r: 4 }),
@@ -136,7 +136,7 @@ function balance({ diagnostics }, pages) {
   ];
   return panel(
     "Balance",
-    check(!unbalanced, "Balanced", `${count(unbalanced)} above ${BALANCED}`),
+    check(!unbalanced, "Balanced", `${count(unbalanced)} uneven`),
     "How far the arms differ, in standard deviations, before (○) and after (●) weighting.",
     rowsTable(["Covariate", "", "Before", "After"], worstFirst, pages, cells),
   );
@@ -162,7 +162,7 @@ function sensitivity({ spec, diagnostics }, pages) {
   const known = diagnostics.effects.filter((effect) => effect.sampling_error != null);
   if (isRandomised(spec) || !known.length) return null;
   const cells = (effect) => [
-    clipped(`${effectName(spec, effect)} on ${effect.outcome}`),
+    clipped(effectTitle(spec, effect)),
     number(effect.sampling_error, effect.sampling_error),
     number(effect.bias_allowance, effect.sampling_error),
     percent(effect.robustness_value),
@@ -184,6 +184,8 @@ function processing({ result, diagnostics, activity }) {
   const rows = [
     ...(activity ? [["Worker lag", lag >= 0.5 ? duration(lag) : "none"]] : []),
     ["Refits", count(diagnostics.refits)],
+    ["In the estimate", count(result.n)],
+    ["Pending", count(result.pending)],
     ...Object.entries(result.counts).map(([name, n]) => [
       name[0].toUpperCase() + name.slice(1).replaceAll("_", " "),
       count(n),

@@ -2,18 +2,18 @@
 
 import { badge, clipped, h, icon, sectionHead } from "./dom.js";
 import { armName, effectName, liftRange, outcomeOf, RATIOS, side, tone, writer } from "./effects.js";
-import { confidence, count, liftText, number, pValue, UNKNOWN } from "./format.js";
+import { confidence, count, liftText, pValue, UNKNOWN } from "./format.js";
 import { outcomeChooser } from "./timeline.js";
 
 /** The size that fills half a plot. One very wide interval runs off the edge rather than flatten the rest. */
-function reachOf(effects) {
+function reachOf(effects, margin = 0) {
   const known = effects.filter((effect) => effect.estimate != null);
   const ends = known.map(({ estimate, cs, adjusted_cs }) =>
     Math.max(...(adjusted_cs ?? cs ?? [estimate]).map(Math.abs)),
   );
   const typical = ends.toSorted((a, b) => a - b)[Math.floor((ends.length - 1) / 2)];
   const estimates = known.map(({ estimate }) => 1.2 * Math.abs(estimate));
-  return Math.max(...estimates, ...ends.filter((end) => end <= 5 * typical)) || 1;
+  return Math.max(...estimates, ...[...ends, 1.1 * margin].filter((end) => end <= 5 * typical)) || 1;
 }
 
 export function intervalPlot(effect, colour, reach = reachOf([effect]), margin = null) {
@@ -101,8 +101,12 @@ function table({ spec, result }, firstTitle, rows, pages) {
   function line(row) {
     const { effect } = row;
     const colour = tone(spec, result, effect);
-    const reach = reachOf(peers.get(scaleOf(row)).map((peer) => peer.effect));
-    const plot = intervalPlot(effect, colour, reach, outcomeOf(spec, effect).margin);
+    const { margin } = outcomeOf(spec, effect);
+    const reach = reachOf(
+      peers.get(scaleOf(row)).map((peer) => peer.effect),
+      margin,
+    );
+    const plot = intervalPlot(effect, colour, reach, margin);
     const range = effect.cs && writer(spec.model, effect).range(effect.cs);
     const why = effect.reason && h("span.note.reason", { title: effect.reason }, effect.reason);
     const optional = (column) =>
@@ -169,7 +173,7 @@ function outcomeHeading(result, { name, role, direction, margin, numerator, deno
     result.verdict && role,
     result.verdict && (direction === "up" ? "higher is better" : "lower is better"),
     numerator && `${numerator} per ${denominator}`,
-    margin && `margin ${number(margin)}`,
+    margin && `margin ${margin}`,
   ];
   return [clipped(name), h("span.note", facts.filter(Boolean).join(" · "))];
 }

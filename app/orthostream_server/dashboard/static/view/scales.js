@@ -10,7 +10,7 @@ export function verticalRange(paths, counts, reference) {
   const values = paths.flatMap((path) => settledValues(path, counts));
   if (!values.length) return [-1, 1];
   let [low, high] = [Math.min(...values), Math.max(...values)];
-  const reach = 8 * (high - low || Infinity);
+  const reach = 12 * (high - low || Infinity);
   if (low < reach && high > -reach) [low, high] = [Math.min(low, 0), Math.max(high, 0)];
   if (reference != null) [low, high] = [Math.min(low, reference), Math.max(high, reference)];
   const span = high - low || 1;

@@ -1,7 +1,7 @@
 // An effect in plain words. Each function returns text and nodes, ready for `h`.
 
 import { joined, named } from "./dom.js";
-import { armName, firstGoal, liftRange, MODELS, RATIOS, side, writer } from "./effects.js";
+import { armName, causeAndTerm, firstGoal, liftRange, MODELS, RATIOS, side, writer } from "./effects.js";
 import { confidence, count, duration, liftText, number } from "./format.js";
 
 /** The effect to lead with: on the first goal, that of the arm which the verdict names, if it names one. */
@@ -45,10 +45,7 @@ export function stillNeeded({ needed, outcome }) {
   return [opening, ` a change of ${number(needed.effect)} in `, named(outcome), "."];
 }
 
-function cause(spec, { arm, term }) {
-  const byArm = arm != null && spec.model !== "late";
-  return named(byArm ? armName(spec, arm) : (term ?? [spec.treatment].flat()[0]));
-}
+const cause = (spec, effect) => named(causeAndTerm(spec, effect)[0]);
 
 function claim(spec, effect) {
   const { model } = spec;

@@ -13,6 +13,7 @@ const STANDINGS = {
   unreliable: ["bad", "warning", "Unreliable"],
   warming_up: ["plain", "clock", "Warming up"],
   empty: ["plain", "clock", "No events yet"],
+  broken: ["bad", "warning", "Damaged"],
   ready: ["info", "effect", "Ready"],
 };
 

@@ -2,11 +2,12 @@
 
 import { createChart } from "./chart.js";
 import { chooser, h, pager, patch, sectionHead } from "./dom.js";
-import { effectKey, effectName, isRandomised, RATIOS, splitText, tone } from "./effects.js";
+import { effectKey, effectTitle, isRandomised, RATIOS, splitText, tone } from "./effects.js";
 import { confidence, count } from "./format.js";
 import { verticalRange } from "./scales.js";
 
 const CHARTS_AT_ONCE = 6;
+const AXES = { n: "Observations", time: "Time" };
 
 export const chartsEveryOutcome = (result) => result.effects.length <= CHARTS_AT_ONCE;
 
@@ -39,16 +40,7 @@ export function createTimeline(redraw) {
         "Effect over time",
         `The ${confidence(spec)} band holds however often you look.${scale}`,
         !everyOutcome && outcomeChooser(state),
-        timed &&
-          chooser(
-            "Horizontal axis",
-            [
-              ["n", "Observations"],
-              ["time", "Time"],
-            ],
-            axis,
-            chooseAxis,
-          ),
+        timed && chooser("Horizontal axis", Object.entries(AXES), axis, chooseAxis),
       ),
     );
     showCharts(state, pages.take(effects), timed && axis === "time");
@@ -59,7 +51,7 @@ export function createTimeline(redraw) {
     const paths = new Map(history.effects.map((path) => [effectKey(path), path]));
     const blank = history.n.map(() => null);
     const pathOf = (effect) =>
-      paths.get(effectKey(effect)) ?? { estimate: blank, lower: blank, upper: blank };
+      afterWarmUp(paths.get(effectKey(effect)) ?? { estimate: blank, lower: blank, upper: blank });
     const keys = effects.map((effect) => `${effectKey(effect)} ${byTime}`);
     if ([...charts.keys()].join() !== keys.join()) {
       destroy();
@@ -74,12 +66,15 @@ export function createTimeline(redraw) {
       const reference = confounded && peers.length === 1 ? effect.unadjusted : null;
       if (!ranges.has(peers[0])) ranges.set(peers[0], verticalRange(peers.map(pathOf), history.n, reference));
       charts.get(keys[index]).show({
-        title: `${effectName(spec, effect)} on ${effect.outcome}`,
+        title: effectTitle(spec, effect),
         model: spec.model,
         tone: tone(spec, result, effect),
         path: pathOf(effect),
         range: ranges.get(peers[0]),
-        ...{ effect, history, byTime, reference },
+        effect,
+        history,
+        byTime,
+        reference,
       });
     });
   }
@@ -90,6 +85,12 @@ export function createTimeline(redraw) {
   }
 
   return { element, show, destroy };
+}
+
+/** The estimates from before the first interval are noise, and a line from them would suggest a trend. */
+function afterWarmUp(path) {
+  const first = path.lower.findIndex((bound) => bound != null);
+  return { ...path, estimate: path.estimate.map((value, index) => (index < first ? null : value)) };
 }
 
 function legend({ marks }) {

@@ -1,0 +1,225 @@
+"""The dashboard in a browser, against real servers."""
+
+import csv
+import io
+import json
+import re
+import subprocess
+import uuid
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.dashboard.browser import fits_the_screen
+
+SPEC = {"outcomes": ["revenue"], "treatment": "variant", "control": "A", "allocation": {"A": 0.5, "B": 0.5}}
+
+
+@pytest.fixture
+def name():
+    return f"page-{uuid.uuid4().hex[:8]}"
+
+
+def events(n, effect=1.0, share=0.5, seed=0):
+    rng = np.random.default_rng(seed)
+    treated, age = rng.random(n) < share, rng.integers(18, 70, n)
+    revenue = 5 + effect * treated + age / 50 + rng.normal(size=n)
+    return [
+        {
+            "variant": "AB"[int(d)],
+            "age": int(years),
+            "country": ["DE", "FR"][years % 2],
+            "revenue": round(y, 3),
+        }
+        for d, years, y in zip(treated, age, revenue, strict=True)
+    ]
+
+
+def as_csv(rows):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0])
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def post(server, name, rows):
+    server.http.post(f"/v1/streams/{name}/events", json=rows).raise_for_status()
+
+
+def open_stream(page, server, name, spec=SPEC, rows=()):
+    server.http.put(f"/v1/streams/{name}", json=spec).raise_for_status()
+    if rows:
+        post(server, name, rows)
+    page.goto(f"{server.url}/#/streams/{name}")
+
+
+def drop(page, file_name, text):
+    page.locator(".drop").wait_for()
+    page.evaluate(
+        """([name, text]) => {
+            const dataTransfer = new DataTransfer();
+            dataTransfer.items.add(new File([text], name));
+            document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+        }""",
+        [file_name, text],
+    )
+
+
+def expect_charted(page, n):
+    expect(page.locator(".plot").first).to_have_attribute("aria-label", re.compile(f"up to {n:,} obs"))
+
+
+def test_a_stream_is_created_from_a_file_and_its_chart_moves_with_new_events(page, server, name):
+    requests = []
+    page.on("request", lambda request: requests.append(request))
+    page.goto(server.url)
+    page.get_by_role("link", name="New stream").click()
+    drop(page, f"{name}.csv", as_csv(events(1_000)))
+    page.locator("[data-field=outcomes]").get_by_role("button", name="revenue").click()
+    page.get_by_label("Treatment").fill("variant")
+    page.get_by_label("Covariates", exact=True).fill("age, country")
+    page.get_by_label(re.compile("^At random")).check()
+    page.get_by_role("button", name="Create and send").click()
+    expect(page.locator("form .error")).to_contain_text("'A', 'B'")  # the control is never guessed
+    page.get_by_label("Control").fill("A")
+    page.get_by_label("Control").press("Enter")
+
+    expect(page.locator(".outcome")).to_contain_text("1,000 events accepted")
+    expect_charted(page, 1_000)
+    expect(page.locator(".summary [role=status]")).to_have_text("Ship")
+    spec = server.http.get(f"/v1/streams/{name}").json()["spec"]
+    assert (spec["allocation"], spec["categorical"]) == (SPEC["allocation"], ["country"])
+
+    picture = "document.querySelector('.plot canvas').toDataURL()"
+    before = page.evaluate(picture)
+    post(server, name, events(1_000, effect=3, seed=1))
+    expect_charted(page, 2_000)
+    assert page.evaluate(picture) != before
+    assert all(request.url.startswith(server.url) for request in requests)
+
+
+def test_a_bad_file_is_refused_and_a_good_one_counts_once(page, server, name):
+    open_stream(page, server, name)
+    expect(page.locator(".headline")).to_have_text("Waiting for the first events.")
+    drop(page, "bad.csv", "variant,revenue\nA,1\nB,lots\n")
+    expect(page.locator(".outcome")).to_contain_text("row 2, column 'revenue'")
+
+    # The first answer is lost on its way back, after the server has taken the events.
+    page.route("**/events", lambda route: (route.fetch(), route.abort()), times=1)
+    file = {"name": "few.json", "mimeType": "", "buffer": json.dumps(events(10)).encode()}
+    page.locator("input[type=file]").set_input_files(file)
+    expect(page.locator(".outcome")).to_contain_text("10 events accepted")
+    expect(page.locator(".headline")).to_have_text("Too early to say.")
+    page.locator("input[type=file]").set_input_files(file)
+    expect(page.locator(".outcome")).to_contain_text("Already sent")
+    result = server.http.get(f"/v1/streams/{name}/estimate").json()
+    assert result["n"] + result["pending"] == 10
+
+
+def test_a_key_is_asked_for_and_the_page_recovers_from_a_restart(page, start_server, name):
+    key = "a-key-for-this-test-only"
+    server = start_server(api_key=key)
+    addresses = []
+    page.on("request", lambda request: addresses.append(request.url))
+    page.goto(server.url)
+    for attempt in ("wrong", key):
+        page.get_by_label("API key").fill(attempt)
+        page.keyboard.press("Enter")
+        expect(page.locator("main")).to_contain_text("No streams yet" if attempt == key else "refused")
+
+    open_stream(page, server, name, rows=events(500))
+    expect_charted(page, 500)
+    server.kill()
+    expect(page.locator("#connection")).to_have_text("Disconnected")
+    expect_charted(page, 500)
+    server.start()
+    post(server, name, events(500, seed=1))
+    expect_charted(page, 1_000)
+    expect(page.locator("#connection")).to_have_text("Live")
+    expect(page.locator("#banner")).to_be_empty()
+    assert key not in page.content() + "".join(addresses)
+
+
+def test_an_unreliable_result_says_what_to_do_and_gives_no_verdict(page, server, name):
+    open_stream(page, server, name, rows=events(2_000, share=0.8))
+    result = server.http.get(f"/v1/streams/{name}/estimate?wait=120").json()
+    [advice] = [problem["message"] for problem in result["problems"] if problem["serious"]]
+    expect(page.locator(".headline")).to_have_text("Do not act on these numbers.")
+    expect(page.locator(".faults")).to_contain_text(advice)
+    expect(page.locator(".panels")).to_contain_text("Mismatch")
+    expect(page).to_have_title(re.compile("^Unreliable"))
+
+
+def test_the_list_follows_every_stream_without_a_connection_to_any(page, server, name):
+    addresses = []
+    page.on("request", lambda request: addresses.append(request.url))
+    server.http.put(f"/v1/streams/{name}", json=SPEC).raise_for_status()
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(server.url)
+    row = page.get_by_role("row").filter(has_text=name)
+    expect(row).to_contain_text("No events yet")
+    post(server, name, events(600))
+    expect(row).to_contain_text(re.compile("Ship.*B on revenue.*600"))
+    assert {address for address in addresses if "/v1/" in address} == {f"{server.url}/v1/streams"}
+    assert fits_the_screen(page)
+
+    row.get_by_role("link").press("Enter")
+    expect_charted(page, 600)
+    assert fits_the_screen(page)
+    server.http.delete(f"/v1/streams/{name}").raise_for_status()
+    expect(page.get_by_role("heading", level=1)).to_have_text("No such stream")
+
+
+def test_many_outcomes_are_charted_one_at_a_time_and_the_keyboard_keeps_its_place(page, server, name):
+    outcomes = [{"name": f"outcome & {k}", "column": "revenue"} for k in range(7)]
+    open_stream(page, server, name, SPEC | {"outcomes": outcomes}, events(500))
+    expect_charted(page, 500)
+    server.http.patch(f"/v1/streams/{name}", json={"allocation": {"A": 0.2, "B": 0.8}}).raise_for_status()
+    menu = page.get_by_label("Outcome", exact=True)
+    menu.focus()
+    with page.expect_response(re.compile(r"history\?outcome=outcome\+%26\+1")):
+        page.keyboard.press("ArrowDown")
+    post(server, name, events(500, share=0.8, seed=1))
+    expect_charted(page, 1_000)
+    expect(menu).to_be_focused()
+    expect(page.locator(".chart .title")).to_have_text(["B on outcome & 1"])
+    expect(page.locator(".legend")).to_contain_text("Split changed at 500 to A 20%, B 80%")
+    page.locator(".plot").press("End")
+    expect(page.locator(".chart .title")).to_have_text("At 1,000 observations")
+
+
+def test_labels_stay_text_in_the_page_the_command_and_the_export(page, server, name, tmp_path):
+    arm, outcome = "<img src=x onerror=alert(1)>", "=1+1 it's $(touch ran) <b>"
+    spec = SPEC | {"outcomes": [outcome], "allocation": {"A": 0.5, arm: 0.5}}
+    rows = [
+        {"variant": arm if row["variant"] == "B" else "A", outcome: row["revenue"]} for row in events(500)
+    ]
+    open_stream(page, server, name, spec, rows)
+    expect(page.locator(".chart .title")).to_have_text(f"{arm} on {outcome}")
+    expect(page.locator(".headline")).to_contain_text(arm)
+    assert page.locator("main img, main b").count() == 0
+
+    subprocess.run(["sh", "-c", page.get_by_label("One event").inner_text()], cwd=tmp_path, check=True)
+    expect_charted(page, 501)
+    assert not (tmp_path / "ran").exists()
+
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Export CSV").click()
+    cells = {cell for row in csv.reader(download.value.path().read_text().splitlines()) for cell in row}
+    assert any(outcome in cell for cell in cells)
+    assert not any(cell.startswith("=") for cell in cells)
+
+    page.get_by_role("link", name="Streams").click()
+    expect(page.get_by_role("row").filter(has_text=name)).to_contain_text(f"{arm} on {outcome}")
+    assert page.locator("main img, main b").count() == 0
+
+
+def test_the_files_are_served_under_a_strict_policy_and_revalidated(server):
+    response = server.http.get("/static/pages/main.js")
+    assert response.headers["Content-Type"].startswith("text/javascript")
+    assert "default-src 'none'; script-src 'self';" in server.http.get("/").headers["Content-Security-Policy"]
+    unchanged = server.http.get("/static/pages/main.js", headers={"If-None-Match": response.headers["ETag"]})
+    assert unchanged.status_code == 304
+    assert server.http.get("/static/..%2Freport.py").status_code == 404

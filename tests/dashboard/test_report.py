@@ -1,0 +1,133 @@
+"""The report in a browser. The live page shares its view, so every model is checked here."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from orthostream.estimator import fit_stream
+from orthostream_server.dashboard.report import render
+from tests.dashboard.browser import fits_the_screen
+from tests.dashboard.samples import made_up_report
+
+TWO_ARMS = {"outcomes": ["y"], "treatment": "arm", "control": "A", "arms": ["A", "B"]}
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    def open_report(report):
+        (tmp_path / "report.html").write_text(report, encoding="utf-8")
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((tmp_path / "report.html").as_uri())
+        page.locator(".plot canvas").first.wait_for()
+        assert [url for url in requests if not url.startswith("data:")] == [page.url]
+        assert not re.search(r"NaN|undefined|null|\[object|false", page.locator("main").inner_text())
+
+    return open_report
+
+
+def confounded_table(n=4_000):
+    rng = np.random.default_rng(0)
+    w, v = rng.normal(size=(2, n))
+    d = rng.random(n) < 0.5 + 0.25 * np.tanh(w)
+    offer = rng.random(n) < 0.5
+    took = offer & (rng.random(n) < 0.8)
+    dose = w + offer + rng.normal(size=n)
+    return {
+        "w": w,
+        "v": v,
+        "d": d.astype(int),
+        "offer": offer.astype(int),
+        "took": took.astype(int),
+        "dose": dose,
+        "y": (2 + v) * d + w + rng.normal(size=n),
+        "pain": w - 2 * dose + rng.normal(size=n),
+        "skill": w + 2 * took + rng.normal(size=n),
+        "visits": rng.poisson(3 * 2.0**d),
+        "cured": (rng.random(n) < 1 / (1 + np.exp(w - np.log(2) * dose))).astype(int),
+    }
+
+
+# The true effect is 2 in each, in size or as a ratio.
+SENTENCES = [
+    ("ate", "y", "d", {}, "d = 1 raises y by #, compared with d = 0."),
+    ("att", "y", "d", {}, "Among those who got d = 1, it raises y by #."),
+    ("cate", "y", "d", {"modifiers": ["v"]}, "The effect of d = 1 on y varies with v.It is +# where"),
+    ("relative_risk", "visits", "d", {}, "d = 1 multiplies visits by #, compared with d = 0."),
+    ("plm", "pain", "dose", {}, "One more unit of dose lowers pain by #."),
+    ("logistic_plm", "cured", "dose", {}, "One more unit of dose multiplies the odds of cured by #."),
+    ("iv", "pain", "dose", {"instrument": "offer"}, "One more unit of dose lowers pain by #."),
+    ("late", "skill", "took", {"instrument": "offer"}, "Among those moved by offer, took raises skill by #."),
+    ("average_derivative", "pain", "dose", {}, "One more unit of dose lowers pain by #."),
+    ("robust_regression", "pain", ["dose", "w"], {}, "One more unit of dose goes with # less pain."),
+]
+
+
+@pytest.mark.parametrize(("model", "outcome", "treatment", "more", "sentence"), SENTENCES)
+def test_every_model_leads_with_its_effect_in_words(page, show, model, outcome, treatment, more, sentence):
+    adjustment = {} if model == "robust_regression" else {"covariates": ["w"], "learner": "linear"}
+    fields = {"model": model, "outcomes": [outcome], "treatment": treatment, **adjustment, **more}
+    stream = fit_stream(confounded_table(), fields, history=True)
+    show(render(model, stream.spec, stream.result(), stream.diagnostics(), stream.history()))
+    words = page.locator(".words").text_content()
+    said = re.search(r"(\d\.\d+)".join(map(re.escape, sentence.split("#"))), words)
+    assert said, words
+    assert float(said[1]) == pytest.approx(2, abs=0.3)
+    assert ("×" in page.locator(".chart strong").first.inner_text()) == ("multiplies" in sentence)
+    if model == "ate":
+        expect(page.locator(".figure.faint")).to_contain_text(f"{stream.result().effects[0].unadjusted:.2f}")
+
+
+def test_the_widest_stream_with_the_longest_labels_fits_a_phone(page, show):
+    arms = [f"arm {k} ".ljust(256, "W") for k in range(20)]
+    outcomes = [f"outcome {k} ".ljust(256, "W") for k in range(50)]
+    page.set_viewport_size({"width": 360, "height": 700})
+    show(
+        made_up_report(
+            {"outcomes": outcomes, "treatment": "arm", "control": arms[0], "arms": arms}, [50, 900]
+        )
+    )
+    assert fits_the_screen(page)
+    page.get_by_label("Outcome", exact=True).select_option(outcomes[-1])
+    page.locator(".timeline .more").click()
+    expect(page.locator(".chart .title")).to_have_text([f"{arm} on {outcomes[-1]}" for arm in arms[1:]])
+    while (more := page.locator(".effects + .more")).count():
+        more.click()
+    assert page.locator(".effects .bar").count() == 19 * 50
+
+
+def blue_height(page, column):
+    """The share of the chart's height that the band or line covers, this far across the canvas."""
+    return page.evaluate(
+        """(column) => {
+            const canvas = document.querySelector(".plot canvas");
+            const right = document.querySelector(".u-over").offsetWidth * column;
+            const x = Math.round(document.querySelector(".u-over").offsetLeft + right);
+            const { data } = canvas.getContext("2d").getImageData(x, 0, 1, canvas.height);
+            return data.filter((red, i) => i % 4 === 0 && data[i + 2] > red + 60).length / canvas.height;
+        }""",
+        column,
+    )
+
+
+@pytest.mark.parametrize(("sizes", "column"), [([20_000], 0.5), ([1, 2, 5, 50, 5_000, 20_000], 0.98)])
+def test_the_latest_interval_is_plain_to_see_after_wild_ones_or_alone(page, show, sizes, column):
+    show(made_up_report(TWO_ARMS, sizes))
+    assert 0.2 < blue_height(page, column) < 0.8
+
+
+def test_labels_stay_text(page, show):
+    label = "</script><img src=x onerror=alert(1)><!--"
+    show(made_up_report(TWO_ARMS | {"arms": ["A", label]}, [20_000], name=f"</title>{label}"))
+    expect(page).to_have_title(f"</title>{label} · Orthostream")
+    expect(page.locator(".headline")).to_contain_text(label)
+    assert page.locator("img").count() == 0
+
+
+def test_writing_a_report_does_not_import_the_web_framework():
+    check = "import sys, orthostream_server.dashboard.report; sys.exit('fastapi' in sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
