@@ -44,6 +44,7 @@ class Replica:
         self._using = asyncio.Lock()  # held while the state is read or changed
         self._writer, self._sequence = secrets.token_hex(8), 0
         self._appending = False
+        self._folded = False  # the first fold may have kernels to load
         self._broken: tuple[float, str] = (0, "")
 
     @property
@@ -88,7 +89,7 @@ class Replica:
             return entry
         self.appended = entry.end.position
         light = commit.size <= SMALL_BYTES and all(kind is Kind.EVENTS for kind, _ in records)
-        light &= self.progress.n >= _YOUNG_STREAM
+        light &= self._folded and self.progress.n >= _YOUNG_STREAM
         # The records are durable whatever happens now, and a refusal would invite their sender to retry.
         with suppress(StoreUnavailable):
             async with self._following:
@@ -146,7 +147,7 @@ class Replica:
                     self._state.fold(entries)
                 else:
                     await asyncio.to_thread(self._state.fold, entries)
-                self.progress = self._state.progress()
+                self.progress, self._folded = self._state.progress(), True
             except Exception as error:
                 raise self._break(error) from None
         self._resized(self)
