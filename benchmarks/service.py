@@ -5,9 +5,9 @@ import subprocess
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from signal import SIGINT
 
@@ -61,9 +61,12 @@ def _post_all(url: str, bodies: list[bytes], form: str) -> None:
         transport.request("POST", f"{_STREAM}/events", content=body, headers=headers)
 
 
-def batches(work: Workload, n: int, form: str, store: str = "redis") -> Measurement:
+def batches(
+    work: Workload, n: int, form: str, store: str = "redis", beside: Callable = nullcontext
+) -> Measurement:
+    """`beside(url)` is a context that holds other load on the server meanwhile."""
     bodies = [encode(part, form) for part in work.parts(n, _BATCH_ROWS)]
-    with warm_stream(work, store) as (client, url), stopwatch(n) as measurement:
+    with warm_stream(work, store) as (client, url), beside(url), stopwatch(n) as measurement:
         _post_all(url, bodies, form)
         measurement.note(settled(client, "benchmark", n))
     measurement.added_bytes = None  # that was only the sender's
@@ -93,18 +96,20 @@ def _finish(wrk: subprocess.Popen) -> Measurement:
 
 
 @contextmanager
-def _single_event_load(work: Workload, seconds: int) -> Iterator[tuple[Client, str, subprocess.Popen]]:
+def _single_event_load(
+    work: Workload, seconds: int, beside: Callable = nullcontext
+) -> Iterator[tuple[Client, str, subprocess.Popen]]:
     with tempfile.NamedTemporaryFile() as events:
         events.writelines(
             encode(part, "ndjson") for part in work.parts(seconds * _MOST_REQUESTS_A_SECOND, 50_000)
         )
         events.flush()
-        with warm_stream(work) as (client, url):
+        with warm_stream(work) as (client, url), beside(url):
             yield client, url, _start_wrk(f"{url}{_STREAM}/events", seconds, 64, "post", events.name)
 
 
-def single_events(work: Workload, seconds: int) -> Measurement:
-    with _single_event_load(work, seconds) as (client, _, wrk):
+def single_events(work: Workload, seconds: int, beside: Callable = nullcontext) -> Measurement:
+    with _single_event_load(work, seconds, beside) as (client, _, wrk):
         measurement = _finish(wrk)
         return measurement.note(settled(client, "benchmark", measurement.count))
 
