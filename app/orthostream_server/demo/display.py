@@ -20,7 +20,8 @@ def frame(url: str, results: list[tuple[Story, Result]]) -> Group:
         parts.append(_effects(story, result))
         if result.verdict:
             decided = result.verdict.decision != "keep_running"
-            parts.append(Text(result.verdict.message, "bold green" if decided else "yellow"))
+            message = result.verdict.message, "bold green" if decided else "yellow"
+            parts.append(Text.assemble(message, " ", result.verdict.reason))
         parts += [Text(problem.message, "yellow") for problem in result.problems if problem.serious]
     return Group(*parts)
 

@@ -29,7 +29,7 @@ def _draw_checkout(rng: np.random.Generator, first: int, size: int, split: dict[
     arm = rng.choice(len(split), size, p=list(split.values()))
     past_spend = rng.gamma(2, 30, size)
     device = rng.choice(["desktop", "phone", "tablet"], size, p=[0.4, 0.5, 0.1])
-    # A sale lifts every arm while the split changes, which is what biases a plain difference in means.
+    # A sale lifts every arm while the split changes, which must not pass for an effect.
     sale = 6 * min(first / 12_000, 1)
     effect = np.array([_REVENUE_EFFECTS[name] for name in split])[arm]
     usual = 12 + 30 * np.tanh(past_spend / 80) + 5 * (device == "desktop") + sale
