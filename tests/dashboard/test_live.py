@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 from tests.dashboard.browser import fits_the_screen
 
 SPEC = {"outcomes": ["revenue"], "treatment": "variant", "control": "A", "allocation": {"A": 0.5, "B": 0.5}}
+PICTURE = "document.querySelector('.plot canvas').toDataURL()"
 
 
 @pytest.fixture
@@ -88,15 +89,14 @@ def test_a_stream_is_created_from_a_file_and_its_chart_moves_with_new_events(pag
 
     expect(page.locator(".outcome")).to_contain_text("1,000 events accepted")
     expect_charted(page, 1_000)
-    expect(page.locator(".summary [role=status]")).to_have_text("Ship")
+    expect(page.locator(".headline")).to_contain_text("Ship B")
     spec = server.http.get(f"/v1/streams/{name}").json()["spec"]
     assert (spec["allocation"], spec["categorical"]) == (SPEC["allocation"], ["country"])
 
-    picture = "document.querySelector('.plot canvas').toDataURL()"
-    before = page.evaluate(picture)
+    before = page.evaluate(PICTURE)
     post(server, name, events(1_000, effect=3, seed=1))
     expect_charted(page, 2_000)
-    assert page.evaluate(picture) != before
+    assert page.evaluate(PICTURE) != before
     assert all(request.url.startswith(server.url) for request in requests)
 
 
@@ -152,6 +152,64 @@ def test_an_unreliable_result_says_what_to_do_and_gives_no_verdict(page, server,
     expect(page).to_have_title(re.compile("^Unreliable"))
 
 
+def test_a_roll_back_leads_with_the_crossed_guardrail_though_the_goal_improved(page, server, name):
+    outcomes = ["revenue", {"name": "age", "role": "guardrail", "direction": "down"}]
+    rows = [row | {"age": row["age"] + 20 * (row["variant"] == "B")} for row in events(1_000)]
+    open_stream(page, server, name, SPEC | {"outcomes": outcomes}, rows)
+    expect(page.locator(".headline")).to_contain_text("Roll back")
+    expect(page.locator(".figure.bad")).to_contain_text("B on age")
+    expect(page.locator(".effects .crossed")).to_have_count(1)
+
+
+def test_the_form_alone_creates_a_stream_and_a_mistake_creates_nothing(page, server, name):
+    page.goto(f"{server.url}/#/new")
+    page.get_by_label(re.compile("^At random")).check()
+    typed = {"Name": name, "Outcomes": '"price, net", clicks', "Treatment": "variant", "Control": "old"}
+    for label, text in (typed | {"Planned split": "old 90, new 10"}).items():
+        page.get_by_label(label, exact=True).fill(text)
+    page.keyboard.press("Enter")
+    expect(page.locator("form .error")).to_contain_text("Write the planned split as")
+    assert server.http.get(f"/v1/streams/{name}").status_code == 404
+    page.get_by_label("Planned split", exact=True).fill("old: 90%, new: 10%")
+    page.keyboard.press("Enter")
+    expect(page.locator(".headline")).to_have_text("Waiting for the first events.")
+    spec = server.http.get(f"/v1/streams/{name}").json()["spec"]
+    assert spec["allocation"] == {"old": 0.9, "new": 0.1}
+    assert [outcome["name"] for outcome in spec["outcomes"]] == ["price, net", "clicks"]
+
+    page.get_by_text("Spec and settings").click()
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Delete this stream").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Streams")
+    assert server.http.get(f"/v1/streams/{name}").status_code == 404
+
+
+def test_a_tab_out_of_sight_gives_up_its_connection_and_catches_up_on_return(page, server, name):
+    turn = """(hidden) => {
+        Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
+        document.dispatchEvent(new Event("visibilitychange", { bubbles: true }));
+    }"""
+    with page.expect_response("**/live"):
+        open_stream(page, server, name, rows=events(500))
+    with page.expect_event("requestfailed", lambda request: request.url.endswith("/live")):
+        page.evaluate(turn, True)
+    post(server, name, events(500, seed=1))
+    with page.expect_response("**/live"):
+        page.evaluate(turn, False)
+    expect_charted(page, 1_000)
+
+
+def test_the_theme_is_switched_with_its_charts_and_remembered(page, server, name):
+    open_stream(page, server, name, rows=events(500))
+    server.http.get(f"/v1/streams/{name}/estimate?wait=120")
+    expect_charted(page, 500)
+    light = page.evaluate(PICTURE)
+    page.get_by_role("button", name="Switch between light and dark").click()
+    assert page.evaluate(PICTURE) != light
+    page.reload()
+    expect(page.locator("html")).to_have_css("color-scheme", "dark")
+
+
 def test_the_list_follows_every_stream_without_a_connection_to_any(page, server, name):
     addresses = []
     page.on("request", lambda request: addresses.append(request.url))
@@ -185,7 +243,7 @@ def test_many_outcomes_are_charted_one_at_a_time_and_the_keyboard_keeps_its_plac
     expect_charted(page, 1_000)
     expect(menu).to_be_focused()
     expect(page.locator(".chart .title")).to_have_text(["B on outcome & 1"])
-    expect(page.locator(".legend")).to_contain_text("Split changed at 500 to A 20%, B 80%")
+    expect(page.locator(".legend")).to_contain_text("New split: from 500 on, A 20%, B 80%")
     page.locator(".plot").press("End")
     expect(page.locator(".chart .title")).to_have_text("At 1,000 observations")
 

@@ -92,7 +92,8 @@ def test_the_widest_stream_with_the_longest_labels_fits_a_phone(page, show):
         )
     )
     assert fits_the_screen(page)
-    page.get_by_label("Outcome", exact=True).select_option(outcomes[-1])
+    page.get_by_label("Outcome", exact=True).first.select_option(outcomes[-1])
+    expect(page.locator(".effects .group").first).to_have_text(outcomes[-1])
     page.locator(".timeline .more").click()
     expect(page.locator(".chart .title")).to_have_text([f"{arm} on {outcomes[-1]}" for arm in arms[1:]])
     while (more := page.locator(".effects + .more")).count():

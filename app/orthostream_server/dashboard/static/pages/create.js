@@ -25,7 +25,7 @@ function field(name, label, hint, control) {
   return h("div.field", { "data-field": name }, parts, COLUMN_FIELDS.includes(name) && h("div.chips"));
 }
 
-const input = (placeholder, required = false) => h("input", { placeholder, required });
+const input = (example, required = false) => h("input", { placeholder: `e.g. ${example}`, required });
 
 function assignment() {
   const choice = (value, label, hint) =>
@@ -103,6 +103,7 @@ export function createPage(main, signal, open) {
 
   async function takeFile(chosen) {
     file = chosen;
+    zone.classList.add("filled");
     zone.querySelector("strong").textContent = file.name;
     zone.querySelector(".note").textContent =
       `${compact(Math.ceil(file.size / 1000))} kB. Its arms and categories are found for you.`;

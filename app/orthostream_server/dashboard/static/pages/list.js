@@ -68,6 +68,7 @@ function row(stream) {
   const figure = (label, text) => h("td.number", { "data-label": label }, text);
   return h(
     "tr",
+    { onclick: (event) => event.target.closest("a") || location.assign(streamLink(name)) },
     h(
       "th",
       { scope: "row" },
@@ -76,7 +77,7 @@ function row(stream) {
     ),
     h("td.standing", badge(...standing(stream))),
     h("td.leading", known ? leadingText(model, leading, colour) : h("span.note", UNKNOWN)),
-    h("td.drawn", known && intervalPlot(leading, colour)),
+    h("td.drawn", leading?.cs && intervalPlot(leading, colour)),
     figure("Observations", count(stream.n)),
     figure("Rate", rate(stream.event_rate)),
     figure("Pending", count(stream.pending)),
@@ -85,26 +86,23 @@ function row(stream) {
 }
 
 function leadingText(model, effect, colour) {
-  const cause = [effect.arm, effect.term].filter((part) => part != null).join(" · ");
-  const range = effect.cs && writer(model, effect).range(effect.cs);
-  const subject = `${cause && `${/^\d+$/.test(cause) ? "arm " : ""}${cause} `}on ${effect.outcome}`;
+  const { arm, term, outcome } = effect;
+  const range = effect.cs ? writer(model, effect).range(effect.cs) : "no interval";
+  const cause = arm == null ? (term ?? "Effect") : /^\d+$/.test(arm) ? `Arm ${arm}` : arm;
   const lift = effect.lift && `lift ${liftText(effect.lift.estimate)}`;
   return [
     h("div", effectValue(model, effect, colour), " ", h("span.note", range)),
-    h("div.note", clipped([subject, lift].filter(Boolean).join(" · "))),
+    h("div.note", clipped([`${cause} on ${outcome}`, arm != null && term, lift].filter(Boolean).join(" · "))),
   ];
 }
 
 function welcome() {
-  const spec =
-    '{"outcomes": ["revenue"], "treatment": "variant",\n       "control": "A", "allocation": {"A": 0.5, "B": 0.5}}';
+  const spec = `{"outcomes": ["revenue"], "treatment": "variant",
+       "control": "A", "allocation": {"A": 0.5, "B": 0.5}}`;
   return h(
     "div.card.empty",
     h("h2", "No streams yet"),
-    h(
-      "p",
-      "A stream estimates an effect from the events that you send it. Start one from a file, or from your own code.",
-    ),
+    h("p", "A stream estimates an effect from the events that you send it, in files or from your code."),
     h("a.button.primary", { href: "#/new" }, "Create a stream"),
     copyable("Or from a terminal", curl("v1/streams/checkout", spec, "-X PUT ")),
   );

@@ -82,16 +82,12 @@ function keyPage(_signal, refusal) {
 }
 
 function refusedPage(refusal) {
-  const title = refusal.status === 404 ? "No such stream" : "This page cannot be shown";
+  const [title, why] =
+    refusal.status === 404
+      ? ["No such stream", "It has been deleted, or was never created."]
+      : ["This page cannot be shown", refusal.message];
   document.title = `${title} · Orthostream`;
-  main.append(
-    h(
-      "div.card.empty",
-      h("h1", title),
-      h("p", refusal.message),
-      h("a.button", { href: "#/" }, "All streams"),
-    ),
-  );
+  main.append(h("div.card.empty", h("h1", title), h("p", why), h("a.button", { href: "#/" }, "All streams")));
 }
 
 /** Switches to the other theme. Choosing the system's own goes back to following the system. */

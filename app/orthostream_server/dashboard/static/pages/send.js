@@ -52,16 +52,16 @@ export function copyable(label, text) {
   return h("div.code", h("div", h("span.note", label), button), code);
 }
 
-/** The section, and the function that sends a file through it. */
+/** The section, the function that sends a file, and the line that says how that went. */
 export function createSender(name, spec, signal) {
-  const outcome = h("p.outcome", { role: "status" });
+  const outcome = h("p.card.outcome", { role: "status" });
 
   async function send(file) {
     const say = (...content) => {
       patch(outcome, content);
       outcome.scrollIntoView({ block: "nearest" });
     };
-    say(badge("plain", "clock", "Sending"), file.name);
+    say(badge("plain", "clock", "Sending"), h("span", file.name));
     try {
       const { accepted, repeated } = await upload(name, file, signal);
       if (repeated) say(badge("plain", "check", "Already sent"), `${file.name} was not counted again.`);
@@ -80,7 +80,6 @@ export function createSender(name, spec, signal) {
     "section.card.sender",
     sectionHead("Send events", "A request is taken whole or not at all."),
     h("div.halves", dropZone("Drop a file, or choose one", send, signal), copyable("One event", command)),
-    outcome,
   );
-  return { element, send };
+  return { element, outcome, send };
 }

@@ -40,7 +40,7 @@ export async function streamPage(main, signal, name, file) {
       h("button", { onclick: () => sender.element.querySelector("input").focus() }, "Send events"),
       h("button", { onclick: reporting(exportHistory) }, "Export CSV"),
     );
-    body.replaceChildren(view.element, sender.element, settings);
+    body.replaceChildren(sender.outcome, view.element, sender.element, settings);
     current = { view, lifetime, created: activity.created };
     if (file) sender.send(file);
     file = null;

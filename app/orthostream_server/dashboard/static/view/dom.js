@@ -70,7 +70,7 @@ const ICONS = {
   down: "M8 3v10M4 9l4 4 4-4",
   upload: "M8 10.5v-8M5 5.5l3-3 3 3M2.5 10.5v3h11v-3",
   key: "M5 8a3 3 0 100 6 3 3 0 000-6M7.2 8.8L13.5 2.5M11.5 4.5l2 2",
-  theme: "M8 2a6 6 0 100 12A6 6 0 008 2v12M8 5h4.5M8 8h6M8 11h4.5",
+  theme: "M13.5 9.6A5.8 5.8 0 116.4 2.5a5 5 0 007.1 7.1z",
 };
 
 export const icon = (name) =>

@@ -53,6 +53,9 @@ export const firstGoal = (spec) => spec.outcomes.find(({ role }) => role === "go
 
 export const outcomeOf = (spec, effect) => spec.outcomes.find((outcome) => outcome.name === effect.outcome);
 
+export const crossesGuardrail = ({ verdict }, effect) =>
+  verdict?.guardrails_crossed.some(({ arm, outcome }) => arm === effect.arm && outcome === effect.outcome);
+
 /** Only an experiment says which way is better; elsewhere a clear effect is neither good nor bad. */
 export function tone(spec, result, effect) {
   if (result.status === "unreliable" || !side(effect)) return "plain";

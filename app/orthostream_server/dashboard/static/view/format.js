@@ -59,8 +59,8 @@ export function ago(seconds) {
 }
 
 export function rate(perSecond) {
-  if (!perSecond || perSecond < 0.005) return "0/s";
-  return perSecond < 1 ? `${number(60 * perSecond, 30 * perSecond)}/min` : `${count(perSecond)}/s`;
+  if (!perSecond || perSecond < 1 / 120) return "0/s";
+  return perSecond < 1 ? `${count(60 * perSecond)}/min` : `${count(perSecond)}/s`;
 }
 
 const momentFormat = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "medium" });

@@ -137,7 +137,7 @@ function balance({ result, diagnostics }, pages) {
   return panel(
     "Balance",
     check(!unbalanced, "Balanced", `${count(unbalanced)} uneven`),
-    "How far the arms differ, in standard deviations, before (○) and after (●) weighting.",
+    "How far the arms differ, in standard deviations, before (○) and after (●) adjustment.",
     rowsTable(["Covariate", "", "Before", "After"], worstFirst, pages, cells),
   );
 }

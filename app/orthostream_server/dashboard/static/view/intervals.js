@@ -1,9 +1,21 @@
 // Tables of effects, each row with its interval drawn against no effect.
 
-import { badge, clipped, h, icon, sectionHead } from "./dom.js";
-import { armName, effectName, liftRange, outcomeOf, RATIOS, side, tone, writer } from "./effects.js";
+import { clipped, h, icon, sectionHead } from "./dom.js";
+import {
+  armName,
+  crossesGuardrail,
+  effectName,
+  liftRange,
+  outcomeOf,
+  RATIOS,
+  side,
+  tone,
+  writer,
+} from "./effects.js";
 import { confidence, count, liftText, pValue, UNKNOWN } from "./format.js";
 import { outcomeChooser } from "./timeline.js";
+
+export const EFFECTS_AT_ONCE = 40;
 
 /** The size that fills half a plot. One very wide interval runs off the edge rather than flatten the rest. */
 function reachOf(effects, margin = 0) {
@@ -133,7 +145,7 @@ function table({ spec, result }, firstTitle, rows, pages) {
     "tr",
     h("th", firstTitle),
     h("th.number", Object.hasOwn(RATIOS, spec.model) ? RATIOS[spec.model] : "Effect"),
-    h("th.drawn", "No effect"),
+    h("th.drawn", rows.some(({ effect }) => effect.cs) && "No effect"),
     columns.map((column) => h("th", cellClass(column), column.title)),
   );
   const groups = [...Map.groupBy(pages.take(rows), (row) => row.group).values()];
@@ -142,29 +154,34 @@ function table({ spec, result }, firstTitle, rows, pages) {
 
 export function effectsSection(state, pages) {
   const { spec, result } = state;
-  const crossed = new Set(
-    result.verdict?.guardrails_crossed.map(({ arm, outcome }) => JSON.stringify([arm, outcome])),
-  );
   const arms = new Map(result.arms.map((arm) => [arm.arm, arm]));
-  const note = ({ arm, outcome }) => {
-    if (crossed.has(JSON.stringify([arm, outcome]))) return badge("bad", "warning", "Guardrail crossed");
-    return arms.get(arm)?.allocation === 0 && "stopped";
+  const note = (effect) => {
+    if (crossesGuardrail(result, effect)) return h("span.crossed", "guardrail crossed");
+    return arms.get(effect.arm)?.allocation === 0 && "stopped";
   };
-  const rows = result.effects.map((effect) => ({
-    group: effect.outcome,
-    heading: () => outcomeHeading(result, outcomeOf(spec, effect)),
-    label: effectName(spec, effect),
-    note: note(effect),
-    effect,
-  }));
+  const many = result.effects.length > EFFECTS_AT_ONCE;
+  const chosen = (effect) => many && effect.outcome === state.outcome;
+  const rows = result.effects
+    .toSorted((a, b) => chosen(b) - chosen(a))
+    .map((effect) => ({
+      group: effect.outcome,
+      heading: () => outcomeHeading(result, outcomeOf(spec, effect)),
+      label: effectName(spec, effect),
+      note: note(effect),
+      effect,
+    }));
   const byArm = spec.model !== "late" && result.effects.some((effect) => effect.arm != null);
   const explanation = [
     byArm && `Compared with ${armName(spec, spec.control)}.`,
-    `Bars are ${confidence(spec)} confidence sequences.`,
+    result.effects.some(({ cs }) => cs) && `Bars are ${confidence(spec)} confidence sequences.`,
     result.effects.some(isCorrected) && "Thin lines hold for all rows at once.",
     spec.outcomes.some((outcome) => outcome.margin) && "Shading is the margin.",
   ];
-  const head = sectionHead("All effects", explanation.filter(Boolean).join(" "));
+  const head = sectionHead(
+    "All effects",
+    explanation.filter(Boolean).join(" "),
+    many && outcomeChooser(state),
+  );
   return [head, table(state, byArm && !spec.modifiers.length ? "Arm" : "Term", rows, pages)];
 }
 
@@ -187,7 +204,7 @@ export function segmentsSection(state, pages) {
         group: JSON.stringify([column, effect.arm]),
         heading: () => [clipped(column), h("span.note", `${effectName(spec, effect)} on ${outcome}`)],
         label: level,
-        note: count(n),
+        note: `n = ${count(n)}`,
         effect,
       })),
   );

@@ -1,16 +1,42 @@
 // An effect in plain words. Each function returns text and nodes, ready for `h`.
 
 import { joined, named } from "./dom.js";
-import { armName, causeAndTerm, firstGoal, liftRange, MODELS, RATIOS, side, writer } from "./effects.js";
+import {
+  armName,
+  causeAndTerm,
+  crossesGuardrail,
+  firstGoal,
+  liftRange,
+  MODELS,
+  outcomeOf,
+  RATIOS,
+  side,
+  tone,
+  writer,
+} from "./effects.js";
 import { confidence, count, duration, liftText, number } from "./format.js";
 
-/** The effect to lead with: on the first goal, that of the arm which the verdict names, if it names one. */
-export function leadingEffect(spec, { effects, verdict }) {
-  const goal = firstGoal(spec);
-  const onGoal = effects.filter((effect) => effect.outcome === goal.name);
-  const known = onGoal.filter((effect) => effect.estimate != null);
-  const slopes = known.filter((effect) => effect.term !== "intercept" || effect.arm != null);
-  return slopes.find((effect) => effect.arm === verdict?.arm) ?? slopes[0] ?? known[0] ?? onGoal[0];
+/** The effect to lead with: one that decided the verdict, or else a clear one on the first goal. */
+export function leadingEffect(spec, result) {
+  const { verdict } = result;
+  const known = result.effects.filter((effect) => effect.estimate != null);
+  const decisive = { ship: "good", roll_back: "bad" }[verdict?.decision];
+  const inQuestion = known.filter(({ arm }) => verdict?.arm == null || arm === verdict.arm);
+  const crossed = (effect) => decisive === "bad" && crossesGuardrail(result, effect);
+  const decided = (effect) =>
+    outcomeOf(spec, effect).role === "goal" && tone(spec, result, effect) === decisive;
+  const isConstant = ({ arm, term }) => arm == null && term === "intercept";
+  const onGoal = inQuestion.filter(
+    (effect) => effect.outcome === firstGoal(spec).name && !isConstant(effect),
+  );
+  return (
+    inQuestion.find(crossed) ??
+    inQuestion.find(decided) ??
+    onGoal.find(side) ??
+    onGoal[0] ??
+    known[0] ??
+    result.effects[0]
+  );
 }
 
 /** A headline, and the sentences that back it, for an effect that has an estimate. */
@@ -41,8 +67,8 @@ export function evidence(spec, effect) {
 export function stillNeeded({ needed, outcome }) {
   if (!needed?.events) return null;
   const wait = needed.seconds == null ? "" : ` (${duration(needed.seconds)} at this rate)`;
-  const opening = `About ${count(needed.events)} more observations${wait} would give an 80% chance of detecting`;
-  return [opening, ` a change of ${number(needed.effect)} in `, named(outcome), "."];
+  const opening = `About ${count(Number(needed.events.toPrecision(2)))} more observations${wait} would give an 80% chance of detecting`;
+  return [opening, ` a change of ${number(needed.effect, needed.effect)} in `, named(outcome), "."];
 }
 
 const cause = (spec, effect) => named(causeAndTerm(spec, effect)[0]);
@@ -68,8 +94,7 @@ function claim(spec, effect) {
 }
 
 function plausible(spec, effect) {
-  if (!effect.cs)
-    return [`There is no interval: ${effect.reason ?? "it needs more observations"}`.replace(/\.?$/, ".")];
+  if (!effect.cs) return "This estimate has no interval.";
   const [low, high] = effect.cs.map(writer(spec.model, effect).value);
   const lift = effect.lift?.cs && `, a lift of ${liftRange(effect.lift.cs)}`;
   return [`With ${confidence(spec)} confidence it lies between ${low} and ${high}`, lift, "."];
@@ -89,8 +114,13 @@ function describeVariation(spec, result, effect) {
   const headline = clear.length
     ? ["The ", subject, " varies with ", names(clear), "."]
     : ["No clear sign so far that the ", subject, " varies with ", some(spec.modifiers.map(named)), "."];
+  const step = (slope) => [
+    value(slope),
+    spec.modifiers.includes(slope.term) ? " for each unit of " : " where ",
+    named(slope.term),
+  ];
   const intercept = terms.find(({ term }) => term === "intercept") ?? effect;
-  const steps = some(clear.map((slope) => [`${value(slope)} for each unit of `, named(slope.term)]));
+  const steps = some(clear.map(step));
   const base = `It is ${value(intercept)} where every modifier is zero or at its base level`;
   return { headline, detail: [base, clear.length > 0 && [", and changes by ", steps], "."] };
 }

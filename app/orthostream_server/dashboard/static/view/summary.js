@@ -34,6 +34,8 @@ export function subtitle(spec) {
 export function summary({ spec, result, activity }) {
   const effect = leadingEffect(spec, result);
   const [colour, shape, word] = standing(result);
+  const decision = result.status === "ready" && result.verdict?.decision; // which the headline spells out
+  const label = !decision ? word : decision === "keep_running" ? "No verdict yet" : "Verdict";
   const { headline, detail, figure } = conclusion(spec, result, effect);
   const remarks = result.problems.filter(
     ({ serious, code }) => !serious && !(result.status === "warming_up" && code === "too_few_events"),
@@ -45,7 +47,7 @@ export function summary({ spec, result, activity }) {
       "div.conclusion",
       h(
         "div.words",
-        h("div", { role: "status" }, badge(colour, shape, word)),
+        h("div", { role: "status" }, badge(colour, shape, label)),
         h("h2.headline", headline),
         detail,
       ),

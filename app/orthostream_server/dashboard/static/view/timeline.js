@@ -7,6 +7,7 @@ import { confidence, count } from "./format.js";
 import { verticalRange } from "./scales.js";
 
 const CHARTS_AT_ONCE = 6;
+const FIRST_CHARTS = 12;
 const AXES = { n: "Observations", time: "Time" };
 
 export const chartsEveryOutcome = (result) => result.effects.length <= CHARTS_AT_ONCE;
@@ -19,7 +20,7 @@ export function outcomeChooser({ spec, outcome, chooseOutcome }) {
 export function createTimeline(redraw) {
   const [head, grid, foot] = [h("div"), h("div.charts"), h("div")];
   const element = h("section.card.timeline", head, grid, foot);
-  const pages = pager(2 * CHARTS_AT_ONCE, redraw);
+  const pages = pager(FIRST_CHARTS, redraw);
   const charts = new Map();
   let axis = "n";
 
@@ -33,12 +34,16 @@ export function createTimeline(redraw) {
     const everyOutcome = chartsEveryOutcome(result);
     const effects = result.effects.filter((effect) => everyOutcome || effect.outcome === outcome);
     const timed = history.time.every((time) => time != null) && history.time.at(-1) - history.time[0] >= 2;
-    const scale = Object.hasOwn(RATIOS, spec.model) ? ` ${RATIOS[spec.model]}s, on a log scale.` : "";
+    const scale = Object.hasOwn(RATIOS, spec.model) ? `${RATIOS[spec.model]}s, on a log scale.` : "";
+    const holds = result.status === "ready" && effects.some(({ cs }) => cs);
+    const promise = holds ? `The ${confidence(spec)} band holds however often you look. ` : "";
+    const decided = (effect) => effects.length > FIRST_CHARTS && effect.arm === result.verdict?.arm;
+    effects.sort((a, b) => decided(b) - decided(a)); // the arm that the verdict names is never behind "more"
     patch(
       head,
       sectionHead(
         "Effect over time",
-        `The ${confidence(spec)} band holds however often you look.${scale}`,
+        promise + scale,
         !everyOutcome && outcomeChooser(state),
         timed && chooser("Horizontal axis", Object.entries(AXES), axis, chooseAxis),
       ),
@@ -97,12 +102,12 @@ function legend({ marks }) {
   const changes = marks.filter((mark) => mark.kind === "allocation");
   const entry = (shape, text) => h("li", h(`span.swatch.${shape}`), h("span", text));
   const latest = changes.at(-1);
-  const change = latest && `Split changed${changes.length > 1 ? ", last" : ""} at ${count(latest.n)}`;
+  const change = latest && `from ${count(latest.n)} on, ${splitText(latest.allocation)}`;
   return h(
     "ul.legend",
     entry("path", "Estimate"),
     entry("band", "Confidence sequence"),
     changes.length < marks.length && entry("refit", "Refit"),
-    latest && entry("change", `${change} to ${splitText(latest.allocation)}`),
+    latest && entry("change", `New split: ${change}`),
   );
 }

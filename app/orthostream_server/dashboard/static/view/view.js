@@ -3,7 +3,7 @@
 import { h, pager, patch } from "./dom.js";
 import { firstGoal } from "./effects.js";
 import { createHealth } from "./health.js";
-import { effectsSection, segmentsSection } from "./intervals.js";
+import { EFFECTS_AT_ONCE, effectsSection, segmentsSection } from "./intervals.js";
 import { summary } from "./summary.js";
 import { chartsEveryOutcome, createTimeline } from "./timeline.js";
 
@@ -23,7 +23,7 @@ export function createView(onOutcome = () => {}) {
   const [top, effects, segments, health] = [h("section"), h("section.card"), h("section.card"), h("section")];
   const timeline = createTimeline(redraw);
   const element = h("div.view", top, timeline.element, effects, segments, health);
-  const [effectPages, segmentPages] = [pager(40, redraw), pager(20, redraw)];
+  const [effectPages, segmentPages] = [pager(EFFECTS_AT_ONCE, redraw), pager(20, redraw)];
   const healthSection = createHealth(redraw);
   const listening = new AbortController();
   let data, chosen;
