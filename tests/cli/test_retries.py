@@ -89,8 +89,9 @@ def test_an_address_where_nothing_listens_is_named_without_its_password():
 
 def test_the_key_comes_from_the_environment_unless_given(mock, monkeypatch):
     monkeypatch.setenv("ORTHOSTREAM_API_KEY", "from-environment")
-    mock.script = [RECEIPT, RECEIPT]
-    Client(mock.url).send("s", [])
+    mock.script = [(401, {}), RECEIPT]
+    with pytest.raises(InputError, match="set ORTHOSTREAM_API_KEY"):
+        Client(mock.url).send("s", [])
     Client(mock.url, "given").send("s", [])
     assert [seen.headers["Authorization"] for seen in mock.seen] == [
         "Bearer from-environment",

@@ -21,6 +21,8 @@ class Refusal(InputError):
 
     def __init__(self, response: httpx.Response) -> None:
         details = _details(response)
+        if response.status_code == 401:  # the server's own advice is about headers
+            details["message"] = "the key is missing or wrong; set ORTHOSTREAM_API_KEY to the server's key"
         super().__init__(details["message"])  # which already names the row and the column
         self.status = response.status_code
         self.row = details.get("row")
