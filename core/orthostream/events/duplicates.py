@@ -30,7 +30,7 @@ def _sift(
     size: int,
     keep: Array,
 ) -> int:
-    """Flag first sightings in `keep` and note their fingerprints; return how many repeats differ from theirs."""
+    """Flag first sightings in `keep` and note their fingerprints; count the repeats that differ."""
     bits = values.view(np.uint64)
     conflicts = looked_up = 0
     for row in range(len(values)):

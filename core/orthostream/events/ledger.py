@@ -80,7 +80,7 @@ class UnitLedger:
         )
 
     def add(self, layout: Layout, values: Array) -> tuple[Array, Array]:
-        """The rows of units that these events close, in order of exposure; and the first exposures among them.
+        """The rows of the units that close, in order of exposure; and the events that opened a unit.
 
         `values` has the layout's columns, then the arm's probability and the allocation's version.
         """

@@ -52,13 +52,13 @@ def unit_problems(spec: Spec, counts: Mapping[str, int], lateness: float, out_of
     if counts["closed_early"] > SERIOUS_SHARE * units:
         message = (
             f"{counts['closed_early']:,} of {units:,} units were closed before their window had ended, which "
-            "favours an arm that converts sooner. Where that matters, close a window after the last exposure."
+            "favours an arm that converts sooner. To avoid it, close one window after the last exposure."
         )
         problems.append(Problem("closed_early", message))
     if counts["outcomes_without_exposure"] >= _SERIOUS_COUNT and not counts["outcome_events"]:
         message = (
-            f"{counts['outcomes_without_exposure']:,} outcome events had no exposure, and none had one. Check "
-            f"that exposures carry {spec.treatments[0]!r}, and the same {spec.unit!r} as their outcomes."
+            f"None of {counts['outcomes_without_exposure']:,} outcome events had an exposure. Check that "
+            f"exposures carry {spec.treatments[0]!r}, and the same {spec.unit!r} as their outcomes."
         )
         problems.append(Problem("outcomes_without_exposure", message))
     return problems

@@ -13,7 +13,13 @@ _GUARD_ROWS = 16
 def flat(column: Any) -> Any:
     """A column as one array, with text in the type that every Arrow function takes."""
     if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        column = (
+            column.chunk(0)
+            if column.num_chunks == 1
+            else pa.concat_arrays(column.chunks)
+            if column.num_chunks
+            else pa.nulls(0, column.type)
+        )
     if isinstance(column, pa.ExtensionArray) and column.type.extension_name != "arrow.uuid":
         return flat(column.storage)
     return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
@@ -43,8 +49,8 @@ def from_values(values: NDArray[Any]) -> Any:
 
 def matches(texts: Any, pattern: str) -> NDArray[np.bool_]:
     """Which texts the pattern is found in; no null is."""
-    found = pc.match_substring_regex(texts, pattern)
-    return values_of(found) & values_of(texts.is_valid()) if texts.null_count else values_of(found)
+    found = flat(pc.match_substring_regex(texts, pattern))
+    return values_of(found) & values_of(found.is_valid()) if texts.null_count else values_of(found)
 
 
 def cast_or_none(texts: Any, kind: Any) -> Any:

@@ -13,7 +13,7 @@ from orthostream.spec import MAX_LABEL_LENGTH
 from orthostream.tables import cells
 from orthostream.tables.arrow_arrays import cast_or_none, flat, from_values, is_text, matches, values_of
 from orthostream.tables.cells import BadCell
-from orthostream.tables.columns import Array, Read, from_numpy, hash_all, read_coded, read_each
+from orthostream.tables.numpy_columns import Array, Read, from_numpy, hash_all, read_coded, read_each
 
 # Identifiers that may not be their own label: padded, not ASCII, ending in .0, true, false or missing.
 _UNUSUAL_IDENTIFIER = r"^[^!-~]|[^!-~]$|\.0+$|^(?i:true|false)$|^(?:{})$".format(
@@ -115,7 +115,7 @@ def _iso_times(texts: Any) -> Array | None:
 
 
 def is_categorical(column: Any) -> bool:
-    """Whether the table itself declares the column a category, as pandas' and polars' types do."""
+    """Whether the column's type declares categories, as pandas' and polars' can."""
     return bool(pa.types.is_dictionary(column.type))
 
 

@@ -5,6 +5,7 @@ import re
 import reprlib
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -18,8 +19,7 @@ from orthostream.labels import label_key, label_text
 from orthostream.spec import MAX_LABEL_LENGTH
 
 NUMBER_PATTERN = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-ISO_DATE_PATTERN = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
-# Never a label. The second set also spells real things (North America, no e-mail), so it depends on the column.
+# The first set is never a label. The second also spells real things: North America, no e-mail.
 NO_VALUE = frozenset({"", "n/a", "#n/a", "n.a.", "nan", "null", "<na>", "nat", "\\n", "(null)"})
 NO_NUMBER = NO_VALUE | {"na", "none", "nil", "missing", "-", "--", "–", "—", ".", "?"}
 NO_IDENTIFIER = frozenset({"", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"})
@@ -28,8 +28,10 @@ LAST_SECOND = 3e11
 EXACT_INTEGERS = 2**53
 
 _NUMBER = re.compile(NUMBER_PATTERN)
-_ISO_DATE = re.compile(ISO_DATE_PATTERN)
-_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(NO_NUMBER, math.nan)
+_PLAIN_IDENTIFIER = re.compile(rf"[\w@:-]{{6,{MAX_LABEL_LENGTH}}}", re.ASCII)  # needs no tidying
+_ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_ANSWERS = {"yes": 1.0, "no": 0.0}
+_WORDS = _ANSWERS | {"true": 1.0, "false": 0.0} | dict.fromkeys(NO_NUMBER, math.nan)
 _WORDS |= {sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -90,12 +92,11 @@ def covariate(value: Any) -> float:
         return value if value == value else math.nan
     if isinstance(value, date | np.datetime64) or (isinstance(value, str) and _ISO_DATE.match(value.strip())):
         return time(value)
-    try:
-        return number(value)
-    except BadCell:
-        raise BadCell(
-            f"{shown(value)} is not a number; correct it, or list the column in categorical"
-        ) from None
+    # Here yes and no are left to be categories, since the next answer may be "maybe".
+    if not (isinstance(value, str) and value.strip().lower() in _ANSWERS):
+        with suppress(BadCell):
+            return number(value)
+    raise BadCell(f"{shown(value)} is not a number; correct it, or list the column in categorical")
 
 
 def time(value: Any) -> float:
@@ -103,6 +104,8 @@ def time(value: Any) -> float:
     try:
         if isinstance(value, str):
             value = _parse_time(value.strip())
+        if type(value) is datetime:
+            return _seconds(_since_epoch(value))
         if is_null(value):
             return math.nan
         if isinstance(value, date | np.datetime64):
@@ -189,6 +192,10 @@ def text_hash(text: str) -> float:
 
 
 def identifier(value: Any) -> float:
+    if type(value) is int and 0 <= value < 1 << 64:
+        return text_hash(str(value))
+    if type(value) is str and _PLAIN_IDENTIFIER.fullmatch(value):
+        return text_hash(value)
     if isinstance(value, float | np.floating) and EXACT_INTEGERS <= abs(float(value)) < math.inf:
         raise BadCell(f"{shown(value)} has lost digits as a float; pass identifiers as integers or text")
     text = label(value)

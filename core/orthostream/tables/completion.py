@@ -84,11 +84,18 @@ def _find_arms(name: str, column: Column, control: object) -> list[str]:
     if "none" in labels and not real <= {"0", "1"}:
         declared.add("none")  # beside "email" and "coupon" it is an arm; beside 0 and 1, a gap
     arms = {key: text for key, text in labels.items() if key in real | declared}
+    if not arms and control is not None:
+        raise InputError("no row has an arm; check that the table has its rows", column=name)
     if arms.keys() <= {"0", "1"}:
         spelling = ("false", "true") if {"false", "true"} & set(arms.values()) else ("0", "1")
         return list(spelling)
     if len(arms) > MAX_ARMS:
         raise _too_many(name)
+    for key, text in arms.items():
+        if (bare := key.strip(".,;:'\"")) != key and bare in arms:
+            raise InputError(
+                f"{text!r} looks like a slip for {arms[bare]!r}; correct it, or give arms", column=name
+            )
     ordered = sorted(arms.values(), key=_natural_order)
     if control is None:
         listed = ", ".join(map(repr, ordered))

@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -13,16 +13,20 @@ import pyarrow as pa
 import pyarrow.csv
 
 from orthostream.errors import InputError, LimitError
+from orthostream.tables.arrow_arrays import flat, is_text
 from orthostream.tables.cells import shown
 from orthostream.tables.frames import Frame
 from orthostream.tables.limits import MAX_TITLE_LINES, Budget, check_columns
+from orthostream.tables.local_dates import standardise_dates
 from orthostream.tables.local_numbers import standardise_numbers
 from orthostream.tables.names import find_columns, name_key
+from orthostream.tables.rules import Rules
 
 _DELIMITERS = ",;\t|"
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 _BLOCK_BYTES = 1 << 22  # also the longest row
 _HEAD_BYTES = 1 << 21
+_HEADER_LINES = 8  # a quoted name may hold line breaks
 _COMMON_NULLS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None"]
 
 
@@ -33,9 +37,9 @@ class Header:
     end: int  # where the data starts, in bytes
 
 
-def read_delimited(body: bytes, wanted: Collection[str], numbers: Collection[str], budget: Budget) -> Frame:
-    header = _find_header(body, wanted)
-    found = find_columns(wanted, header.names)
+def read_delimited(body: bytes, rules: Rules, budget: Budget) -> Frame:
+    header = _find_header(body, rules.names)
+    found = find_columns(rules.names, header.names)
     if not found:
         return Frame({}, 0, header.names)
     if len(body) > 2 * budget.rows:
@@ -44,14 +48,13 @@ def read_delimited(body: bytes, wanted: Collection[str], numbers: Collection[str
     quoted = body.find(b'"', header.end) >= 0
     if quoted and body.count(b'"', header.end) % 2:
         _check_quotes(bytes(data), header)
-    columns = None
-    if header.delimiter != ";":  # there, 1.234 may well be a whole number
-        columns = _read_tidy(data, header, found, numbers, quoted)
+    columns = _read_tidy(data, header, found, set(rules.number_names), quoted)
     if columns is None:
         columns = _read_untidy(bytes(data), header, found, quoted)
-        columns |= standardise_numbers(
-            {name: columns[name] for name in numbers if name in found}, header.delimiter
-        )
+        numbers = {name: columns[name] for name in rules.number_names if name in found}
+        columns |= standardise_numbers(numbers, header.delimiter)
+    dated = [name for name in rules.date_names if name in found and is_text(columns[name].type)]
+    columns |= standardise_dates({name: columns[name] for name in dated})
     rows = len(next(iter(columns.values())))
     budget.check_rows(rows)
     return Frame(columns, rows, header.names)
@@ -63,6 +66,8 @@ def _find_header(body: bytes, wanted: Collection[str]) -> Header:
     start = len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0
     best, best_score = None, (0, 0)
     for line in islice(_LINE.finditer(body, start, _HEAD_BYTES), MAX_TITLE_LINES + 1):
+        if line.end() == _HEAD_BYTES:
+            break
         for delimiter in _DELIMITERS:
             if delimiter.encode() not in line[0] and (delimiter != "," or not line[0].strip()):
                 continue
@@ -72,6 +77,8 @@ def _find_header(body: bytes, wanted: Collection[str]) -> Header:
                 return header
             if (matched, len(header.names)) > best_score:
                 best, best_score = header, (matched, len(header.names))
+    if best is None and len(body) >= _HEAD_BYTES:
+        raise LimitError(f"no header ends within {_HEAD_BYTES:,} bytes; remove unused columns")
     if best is None:
         raise InputError("there is no header; start the CSV with a line of column names")
     if not best_score[0] and b"\0" in body[:_HEAD_BYTES]:
@@ -82,9 +89,9 @@ def _find_header(body: bytes, wanted: Collection[str]) -> Header:
 def _split_header(body: bytes, start: int, delimiter: str) -> Header:
     end = start
 
-    def lines() -> Any:
+    def lines() -> Iterator[str]:
         nonlocal end
-        for line in islice(_LINE.finditer(body, start, _HEAD_BYTES), MAX_TITLE_LINES):
+        for line in islice(_LINE.finditer(body, start, _HEAD_BYTES), _HEADER_LINES):
             end = line.end()
             yield line[0].decode(errors="replace")
 
@@ -93,25 +100,24 @@ def _split_header(body: bytes, start: int, delimiter: str) -> Header:
     except csv.Error:
         names = []
     check_columns(len(names))
-    if end == _HEAD_BYTES:
-        raise LimitError(f"the header does not end within {_HEAD_BYTES:,} bytes; remove unused columns")
     return Header(names, delimiter, end)
 
 
-def _parse(data: Any, header: Header, types: dict[int, Any], quoted: bool, on_misfit: Any = None) -> Any:
+def _parse(data: Any, header: Header, types: dict[int, Any], quoted: bool, *, threads: bool) -> Any:
     names = {str(position): kind for position, kind in types.items()}
     return pyarrow.csv.read_csv(
         pa.BufferReader(data if len(data) else b"\n"),
         pyarrow.csv.ReadOptions(
             column_names=[str(position) for position in range(len(header.names))],
             block_size=_BLOCK_BYTES,
-            use_threads=len(data) > 4 * _BLOCK_BYTES and on_misfit is None,
+            use_threads=threads,  # with them, an error does not know its row
         ),
-        pyarrow.csv.ParseOptions(
-            delimiter=header.delimiter, newlines_in_values=quoted, invalid_row_handler=on_misfit
-        ),
+        pyarrow.csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=quoted),
         pyarrow.csv.ConvertOptions(
-            column_types=names, include_columns=list(names), null_values=_COMMON_NULLS
+            column_types=names,
+            include_columns=list(names),
+            null_values=_COMMON_NULLS,
+            decimal_point="," if header.delimiter == ";" else ".",
         ),
     )
 
@@ -122,7 +128,7 @@ def _read_tidy(
     """One pass for what programs write; None for anything else."""
     types = {at: pa.float64() if name in numbers else pa.string() for name, at in found.items()}
     try:
-        table = _parse(data, header, types, quoted)
+        table = _parse(data, header, types, quoted, threads=len(data) > 4 * _BLOCK_BYTES)
     except pa.ArrowInvalid:
         return None
     filled = any(column.type == pa.float64() and not column.null_count for column in table.columns)
@@ -137,24 +143,21 @@ def _blank_rows(header: Header) -> re.Pattern[bytes]:
 
 def _read_untidy(data: bytes, header: Header, found: dict[str, int], quoted: bool) -> dict[str, Any]:
     data = _blank_rows(header).sub(b"\n", b"\n" + data + b"\n")[1:]
-    misfits = []
-
-    def on_misfit(row: Any) -> str:
-        misfits.append(row)
-        return "error"
-
     try:
-        table = _parse(data, header, dict.fromkeys(found.values(), pa.string()), quoted, on_misfit)
+        table = _parse(data, header, dict.fromkeys(found.values(), pa.large_string()), quoted, threads=False)
     except pa.ArrowInvalid as error:
-        if not misfits:
-            raise InputError(f"the CSV cannot be read ({str(error)[:200]}); save it as UTF-8") from None
-        row = misfits[0]
+        misfit = re.search(r"Row #(\d+): Expected \d+ columns, got (\d+): (.*)", str(error))
+        if misfit is None:
+            reason = str(error)[:200]
+            raise InputError(
+                f"the CSV cannot be read ({reason}); save it as UTF-8, with rows under 4 MB"
+            ) from None
         raise InputError(
-            f"{shown(row.text)} has {row.actual_columns} cells and the header has {row.expected_columns}; "
+            f"{shown(misfit[3])} has {misfit[2]} cells and the header has {len(header.names)}; "
             f"complete or remove the row, and quote any cell that contains {header.delimiter!r}",
-            row=row.number,
+            row=int(misfit[1]),
         ) from None
-    return {name: table.column(str(at)) for name, at in found.items()}
+    return {name: flat(table.column(str(at))) for name, at in found.items()}
 
 
 def _check_quotes(data: bytes, header: Header) -> None:

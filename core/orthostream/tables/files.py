@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,14 @@ from orthostream.spec import Spec
 from orthostream.tables import cells, formats
 from orthostream.tables.completion import complete, draft_rules
 from orthostream.tables.frames import Frame, to_frame
-from orthostream.tables.json_text import check_structure, parse_json
+from orthostream.tables.json_text import JsonDecoder
 from orthostream.tables.limits import Budget
 from orthostream.tables.names import find_columns, require_columns
 from orthostream.tables.reader import Reader
-from orthostream.tables.records import Records
+from orthostream.tables.records import ABSENT, Records
 from orthostream.tables.rules import Rules
 
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _SIGNATURES = {
     formats.PARQUET: re.compile(rb"PAR1"),
     formats.ARROW: re.compile(rb"ARROW1|\xff\xff\xff\xff"),
@@ -41,7 +44,7 @@ def open_file(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> tuple[
     spec, frame = _open(path, fields)
     layout = Layout(spec)
     values = Reader(layout).read_frame(frame).values
-    columns = {}
+    columns: dict[str, Any] = {}
     for field in Rules(layout).fields:
         source = frame.columns[field.name]
         if not field.is_label:
@@ -66,7 +69,8 @@ def _open(source: object, fields: Mapping[str, Any]) -> tuple[Spec, Frame]:
     draft = draft_rules(fields)
     if isinstance(source, str | os.PathLike):
         body = formats.decompress(_read_file(Path(source)), Budget())
-        media_type = next((name for name, start in _SIGNATURES.items() if start.match(body)), formats.CSV)
+        named = formats.JSON if _JSON_SUFFIXES & set(Path(source).suffixes[-2:]) else formats.CSV
+        media_type = next((name for name, start in _SIGNATURES.items() if start.match(body)), named)
         frame = _parse(body, media_type, draft, Budget())
     elif isinstance(source, list | tuple | Iterator) and not hasattr(source, "__arrow_c_stream__"):
         frame = _from_events(list(source), draft)
@@ -85,17 +89,28 @@ def _read_file(path: Path) -> bytes:
 
 def _parse(body: bytes, media_type: str, draft: Rules, budget: Budget) -> Frame:
     if media_type not in (formats.JSON, formats.NDJSON):
-        return formats.read_table(body, media_type, draft.names, draft.number_names, budget)
-    check_structure(body, budget)
-    return _from_events(parse_json(body), draft)
+        return formats.read_table(body, media_type, draft, budget)
+    return _from_events(list(chain.from_iterable(JsonDecoder().pieces(body, budget))), draft)
 
 
 def _from_events(events: list[Any], draft: Rules) -> Frame:
     records = Records(draft)
-    for number, event in enumerate(events, 1):
-        if not isinstance(event, Mapping):
-            records.record(event, number)
-    header = [str(key) for key in dict.fromkeys(key for event in events for key in event)]
-    found = find_columns(draft.names, header)
-    columns = {name: [event.get(header[at]) for event in events] for name, at in found.items()}
-    return Frame(columns, len(events), header)
+    header = list(dict.fromkeys(chain.from_iterable(e for e in events if isinstance(e, Mapping))))
+    found = find_columns(draft.names, [str(key) for key in header])
+    renamed = {header[at]: name for name, at in found.items() if header[at] != name}
+    if renamed:
+        events = [
+            {renamed.get(key, key): value for key, value in event.items()}
+            if isinstance(event, Mapping)
+            else event
+            for event in events
+        ]
+    rows = records.from_rows(events, 1)
+    columns = {
+        name: list(map(itemgetter(slot), rows)) for slot, name in enumerate(records.names) if name in found
+    }
+    for group in draft.key_groups:
+        for index, value in enumerate(columns.get(group[0], ())):
+            if value is ABSENT:
+                records.check_keys(rows[index], index + 1)
+    return Frame(columns, len(events), [str(key) for key in header])

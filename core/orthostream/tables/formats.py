@@ -3,11 +3,11 @@
 import gzip
 import io
 import zlib
-from collections.abc import Collection
 
 from orthostream.errors import InputError
 from orthostream.tables.frames import Frame
 from orthostream.tables.limits import Budget
+from orthostream.tables.rules import Rules
 
 JSON = "application/json"
 NDJSON = "application/x-ndjson"
@@ -42,15 +42,13 @@ def decompress(body: bytes, budget: Budget) -> bytes:
     return plain.getvalue()
 
 
-def read_table(
-    body: bytes, media_type: str, wanted: Collection[str], numbers: Collection[str], budget: Budget
-) -> Frame:
-    """The wanted columns of CSV, Arrow or Parquet. In CSV, those in `numbers` are expected to hold numbers."""
+def read_table(body: bytes, media_type: str, rules: Rules, budget: Budget) -> Frame:
+    """The columns of CSV, Arrow or Parquet that the rules name."""
     # Imported here, so that a program which only sees dicts and JSON does not load pyarrow.
     if media_type == CSV:
         from orthostream.tables.delimited import read_delimited
 
-        return read_delimited(body, wanted, numbers, budget)
+        return read_delimited(body, rules, budget)
     from orthostream.tables.binary import read_arrow, read_parquet
 
-    return (read_arrow if media_type == ARROW else read_parquet)(body, wanted, budget)
+    return (read_arrow if media_type == ARROW else read_parquet)(body, rules.names, budget)

@@ -7,76 +7,86 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from orthostream.errors import InputError
-from orthostream.tables.arrow_arrays import cast_or_none, flat, from_values, matches
+from orthostream.tables.arrow_arrays import cast_or_none, from_values, matches
 
 _CURRENCY = "[$€£¥₹]"
 _SPACE = "[ \u00a0\u202f\u2009'’]"
+_OTHER_MARK = {".": ",", ",": "."}
+# The mark to assume when no number settles it. It is not assumed against a 1.234 or 1,234 that shows `doubt`.
+_USUAL_MARK_AND_DOUBT = {",": (".", None), ";": (",", "."), "\t": (".", ","), "|": (".", ",")}
 
 
-def _number(point: str, group: str) -> str:
+def _number_pattern(point: str) -> str:
     """Matches a cell that is a number when `point` is the decimal mark."""
-    point, group = re.escape(point), f"(?:{re.escape(group)}|{_SPACE})"
+    point, group = re.escape(point), f"(?:{re.escape(_OTHER_MARK[point])}|{_SPACE})"
     whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}})"
-    digits = f"(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?"
-    amount = f"(?:{_CURRENCY}{_SPACE}?)?[-+−]?{digits}{_SPACE}?(?:{_CURRENCY}|%)?"
-    return rf"^\s*(?:[-+−]?{amount}|{_CURRENCY}?\({amount}\))\s*$"
+    digits = f"(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)"
+    amount = f"(?:{_CURRENCY}{_SPACE}?)?{digits}{_SPACE}?(?:{_CURRENCY}|%)?"
+    signed = f"[-+−]?{amount}|{_CURRENCY}{_SPACE}?[-−]{digits}|{_CURRENCY}?\\({amount}\\)"
+    return rf"^\s*(?:{signed}|[-+−]?{digits}[eE][+-]?[0-9]+)\s*$"
 
 
-_NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}
+_NUMBERS = {mark: _number_pattern(mark) for mark in _OTHER_MARK}
 
 
 def standardise_numbers(columns: dict[str, Any], delimiter: str) -> dict[str, Any]:
-    """Rewrite the cells that are numbers in the file's own convention, and leave the others as they are."""
-    texts = {name: flat(column.cast(pa.large_string())) for name, column in columns.items() if len(column)}
-    plain = {name: cast_or_none(column, pa.float64()) for name, column in texts.items()}
-    if delimiter != ";" and all(column is not None for column in plain.values()):
-        return plain
-    point = _decimal_mark(texts, delimiter)
-    return {
-        name: plain[name] if point == "." and plain[name] is not None else _rewrite(column, point)
-        for name, column in texts.items()
-    }
+    """Rewrite the cells of text columns that are numbers in a local style, and leave the others as they are.
+
+    A column's own numbers tell its decimal mark; failing those, the file's; failing those, the delimiter.
+    """
+    if delimiter != ";":
+        plain = {name: cast_or_none(column, pa.float64()) for name, column in columns.items()}
+        if all(column is not None for column in plain.values()):
+            return plain
+    fits = {name: {mark: matches(c, _NUMBERS[mark]) for mark in ".,"} for name, c in columns.items()}
+    fits = {name: fit for name, fit in fits.items() if _is_mostly_numbers(columns[name], fit)}
+    own = {name: _shown_mark(name, columns[name], fit) for name, fit in fits.items()}
+    shown = {mark for mark in own.values() if mark}
+    usual, doubt = _USUAL_MARK_AND_DOUBT[delimiter]
+    rewritten = {}
+    for name, fit in fits.items():
+        point = own[name] or (min(shown) if len(shown) == 1 else None)
+        if point is None and doubt:
+            _refuse_doubt(name, columns[name], fit[doubt] & matches(columns[name], re.escape(doubt)))
+        rewritten[name] = _rewrite(columns[name], point or usual, fit[point or usual])
+    return rewritten
 
 
-def _decimal_mark(texts: dict[str, Any], delimiter: str) -> str:
-    """The mark that the file's unambiguous numbers use; failing those, the one that its delimiter implies."""
-    votes = {".": 0, ",": 0}
-    doubtful: dict[str, tuple[str, int]] = {}
-    for name, column in texts.items():
-        with_point, with_comma = (matches(column, _NUMBERS[mark]) for mark in ".,")
-        if 2 * (with_point | with_comma).sum() < matches(column, "[0-9]").sum():
-            continue  # text or dates
-        votes["."] += int((with_point & ~with_comma).sum())
-        votes[","] += int((with_comma & ~with_point).sum())
-        if any(votes.values()):
-            continue
-        for mark in votes:
-            either = with_point & with_comma & matches(column, re.escape(mark))
-            if either.any():
-                doubtful.setdefault(mark, (name, int(either.argmax())))
-    if any(votes.values()):
-        return max(votes, key=votes.__getitem__)
-    unclear = {";": ".", ",": ""}.get(delimiter, ",")
-    if unclear in doubtful:
-        name, index = doubtful[unclear]
+def _is_mostly_numbers(column: Any, fit: dict[str, Any]) -> bool:
+    numbers = int((fit["."] | fit[","]).sum())
+    return 2 * numbers > len(column) or 2 * numbers > matches(column, "[0-9]").sum()
+
+
+def _shown_mark(name: str, column: Any, fit: dict[str, Any]) -> str | None:
+    only = {mark: fit[mark] & ~fit[other] for mark, other in _OTHER_MARK.items()}
+    rare, common = sorted(only, key=lambda mark: only[mark].sum())
+    if only[rare].any():
+        index, example = int(only[rare].argmax()), column[int(only[common].argmax())].as_py()
+        message = f"{column[index].as_py()!r} and {example!r} have different decimal marks; use one"
+        raise InputError(message, row=index + 1, column=name)
+    return common if only[common].any() else None
+
+
+def _refuse_doubt(name: str, column: Any, doubtful: Any) -> None:
+    if doubtful.any():
+        index = int(doubtful.argmax())
         raise InputError(
-            f"{texts[name][index].as_py()!r} could have decimals or a thousands separator, and no other number "
-            "settles it; remove thousands separators, or save with commas between cells and decimal points",
+            f"{column[index].as_py()!r} could have decimals or a thousands separator, and no other number "
+            "settles it; save the file with commas between cells, decimal points and no thousands separators",
             row=index + 1,
             column=name,
         )
-    return "," if delimiter == ";" else "."
 
 
-def _rewrite(column: Any, point: str) -> Any:
-    group = "," if point == "." else "."
-    is_number = matches(column, _NUMBERS[point])
-    if point == "," and (stray := ~is_number & matches(column, _NUMBERS["."])).any():
-        is_number &= ~stray
-    if not is_number.any():
-        return column
-    plain = pc.replace_substring_regex(column, rf"[{group})\s]|{_CURRENCY}|{_SPACE}", "")
-    for old, new in ((point, "."), ("−", "-"), ("(", "-"), ("%", "e-2")):
-        if old != new and matches(plain, re.escape(old)).any():
-            plain = pc.replace_substring(plain, old, new)
-    return pc.if_else(from_values(is_number), plain, column)
+def _rewrite(column: Any, point: str, is_number: Any) -> Any:
+    plain = column
+    edits = {
+        rf"[{_OTHER_MARK[point]})\s]|{_CURRENCY}|{_SPACE}": "",
+        ",": ".",
+        r"[−(]": "-",
+        "%": "e-2",
+    }
+    for pattern, replacement in edits.items():
+        if matches(plain, pattern).any():
+            plain = pc.replace_substring_regex(plain, pattern, replacement)
+    return plain if is_number.all() else pc.if_else(from_values(is_number), plain, column)

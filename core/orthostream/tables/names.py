@@ -12,7 +12,7 @@ _LISTED = 12
 
 
 def name_key(name: str) -> str:
-    """ "Order Value" and "order_value" are one name."""
+    """Makes one name of Order Value and order_value."""
     return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 

@@ -1,16 +1,16 @@
 """Any supported input as a batch for one layout. Validation depends on the spec alone."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
 
+import numpy as np
 from msgspec.structs import astuple
 
 from orthostream.layout import Batch, Layout, pack_rows
 from orthostream.tables import formats
 from orthostream.tables.columns import read_columns
 from orthostream.tables.frames import Frame, is_column, to_frame
-from orthostream.tables.json_text import TypedDecoder, check_structure, parse_json
+from orthostream.tables.json_text import Event, JsonDecoder
 from orthostream.tables.limits import Budget
 from orthostream.tables.names import require_columns
 from orthostream.tables.records import Records
@@ -36,7 +36,8 @@ class Reader:
         elif isinstance(rows, Iterator) and not hasattr(rows, "__arrow_c_stream__"):
             rows = list(rows)
         if isinstance(rows, list | tuple):
-            return self._records.read_rows(rows)
+            labels: dict[float, str] = {}
+            return Batch(self._records.read_rows(rows, 1, labels), labels)
         return self.read_frame(to_frame(rows, self._rules.names))
 
     def read_frame(self, frame: Frame) -> Batch:
@@ -48,39 +49,31 @@ class Reader:
 
     def decode(self, body: bytes, media_type: str, limit: int) -> Batch:
         """A request's body, gzipped or not, of at most `limit` bytes once decompressed."""
-        decoded = self._decode(body, media_type, limit)
-        return decoded if isinstance(decoded, Batch) else self._read_structs(decoded)
-
-    def decode_packed(self, body: bytes, media_type: str, limit: int) -> tuple[bytes, int]:
-        """`decode(...).to_bytes()` and the number of events, at less cost for a single one."""
-        decoded = self._decode(body, media_type, limit)
-        if not isinstance(decoded, Batch):
-            if len(decoded) == 1:
-                labels: dict[float, str] = {}
-                return pack_rows(self._records.pack_record(astuple(decoded[0]), labels), labels), 1
-            decoded = self._read_structs(decoded)
-        return decoded.to_bytes(), len(decoded)
-
-    @cached_property
-    def _typed_json(self) -> TypedDecoder:
-        return TypedDecoder(self._records.names)
-
-    def _decode(self, body: bytes, media_type: str, limit: int) -> Batch | list[Any]:
-        if media_type not in formats.MEDIA_TYPES:
-            media_type = formats.known_format(media_type)
+        media_type = formats.known_format(media_type)
         budget = Budget.of(limit, self._rules.width)
         body = formats.decompress(body, budget)
         if media_type not in (formats.JSON, formats.NDJSON):
-            rules = self._rules
-            return self.read_frame(
-                formats.read_table(body, media_type, rules.names, rules.number_names, budget)
-            )
-        check_structure(body, budget)
-        structs = self._typed_json.decode(body)
-        return self._records.read_rows(parse_json(body)) if structs is None else structs
+            return self.read_frame(formats.read_table(body, media_type, self._rules, budget))
+        blocks, labels, first_row = [], dict[float, str](), 1
+        for events in self._json.pieces(body, budget):
+            if events and isinstance(events[0], Event):
+                blocks.append(self._records.read(list(map(astuple, events)), first_row, labels))
+            else:
+                blocks.append(self._records.read_rows(events, first_row, labels))
+            first_row += len(events)
+        return Batch(np.concatenate(blocks), labels)
 
-    def _read_structs(self, structs: Sequence[Any]) -> Batch:
-        return self._records.read(structs, lambda part, _: map(astuple, part))
+    def decode_packed(self, body: bytes, media_type: str, limit: int) -> tuple[bytes, int]:
+        """`decode(...).to_bytes()` and the number of events, at less cost for a single one."""
+        if media_type == formats.JSON and len(body) <= limit and (event := self._json.single(body)):
+            labels: dict[float, str] = {}
+            return pack_rows(self._records.pack_record(astuple(event), labels), labels), 1
+        batch = self.decode(body, media_type, limit)
+        return batch.to_bytes(), len(batch)
+
+    @cached_property
+    def _json(self) -> JsonDecoder:
+        return JsonDecoder(self._records.names)
 
 
 def read_modifiers(layout: Layout, rows: object) -> Batch:

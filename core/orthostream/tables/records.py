@@ -1,7 +1,7 @@
 """Events that come one by one, as dicts or JSON objects."""
 
 import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import starmap
 from math import isnan, nan
 from operator import itemgetter
@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from orthostream.errors import InputError
-from orthostream.layout import Batch
 from orthostream.tables import cells
 from orthostream.tables.cells import BadCell
-from orthostream.tables.columns import Array, convert
+from orthostream.tables.columns import convert
+from orthostream.tables.numpy_columns import Array
 from orthostream.tables.rules import Rules
 
 # Stands for a key that the event lacks: missing, like any NaN, yet told from a null by identity.
@@ -102,59 +102,52 @@ class Records:
             values.append(value)
         if any(raw[position] is ABSENT for position in self._key_positions):
             by_name = {field.name: cell for field, cell in zip(self._rules.fields, raw, strict=True)}
-            self._check_keys(tuple(by_name[name] for name in self.names), number)
+            self.check_keys(tuple(by_name[name] for name in self.names), number)
         for rule in self._rules.required:
             if isnan(values[rule.field.position]) and (rule.given is None or not isnan(values[rule.given])):
                 raise rule.missing(number)
         return values
 
-    def _check_keys(self, record: Record, number: int) -> None:
+    def check_keys(self, record: Record, number: int) -> None:
         for group in self._rules.key_groups:
             if all(record[self._slots[name]] is ABSENT for name in group):
                 message = "the event has no such key; add it, with null if its value is missing"
                 raise InputError(message, row=number, column=group[0])
 
-    def read_rows(self, rows: Sequence[Any]) -> Batch:
-        def records(part: Sequence[Any], first_row: int) -> Iterable[Record]:
-            try:
-                return list(map(self._record, part))
-            except (KeyError, TypeError, IndexError):
-                return (self.record(row, number) for number, row in enumerate(part, first_row))
+    def from_rows(self, rows: Sequence[Any], first_row: int) -> list[Record]:
+        try:
+            return list(map(self._record, rows))
+        except (KeyError, TypeError, IndexError):
+            return [self.record(row, number) for number, row in enumerate(rows, first_row)]
 
-        return self.read(rows, records)
+    def read_rows(self, rows: Sequence[Any], first_row: int, labels: dict[float, str]) -> Array:
+        values = np.empty((len(rows), self._rules.width))
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            records = self.from_rows(rows[start : start + _BLOCK_ROWS], first_row + start)
+            values[start : start + _BLOCK_ROWS] = self.read(records, first_row + start, labels)
+        return values
 
-    def read(self, events: Sequence[Any], records: Callable[[Sequence[Any], int], Iterable[Record]]) -> Batch:
-        """`records` converts a run of the events, given the number of its first row."""
+    def read(self, records: list[Record], first_row: int, labels: dict[float, str]) -> Array:
         rules = self._rules
-        complete = len(rules.fields) == rules.width
-        batch = Batch(np.empty((len(events), rules.width)))
-        if complete and 0 < len(events) < _FEW_ROWS:
-            numbered = enumerate(records(events, 1), 1)
-            packed = b"".join([self.pack_record(record, batch.labels, number) for number, record in numbered])
-            batch.values.flat = np.frombuffer(packed)
-            return batch
-        if not complete:
-            batch.values.fill(nan)
-        for start in range(0, len(events), _BLOCK_ROWS):
-            part = list(records(events[start : start + _BLOCK_ROWS], start + 1))
-            self._fill(batch.values[start : start + _BLOCK_ROWS], part, start + 1, batch.labels)
-        return batch
-
-    def _fill(self, block: Array, records: list[Record], first_row: int, labels: dict[float, str]) -> None:
+        if len(records) < _FEW_ROWS and len(rules.fields) == rules.width:
+            packed = [self.pack_record(record, labels, row) for row, record in enumerate(records, first_row)]
+            return np.frombuffer(b"".join(packed)).reshape(-1, rules.width)
+        block = np.full((len(records), rules.width), nan)
         fields = self._others
         try:
-            packed = b"".join(starmap(self._pack_numbers, map(itemgetter(slice(self._count)), records)))
-            numbers = np.frombuffer(packed).reshape(len(records), self._count)
+            packed = list(starmap(self._pack_numbers, map(itemgetter(slice(self._count)), records)))
+            numbers = np.frombuffer(b"".join(packed)).reshape(len(records), self._count)
             for positions, slots in self._runs:
                 block[:, positions] = numbers[:, slots]
         except _NOT_NUMBERS:
-            fields = self._rules.fields
+            fields = rules.fields
         for field in fields:
             column = list(map(itemgetter(self._slots[field.name]), records))
             block[:, field.position] = convert(field, column, first_row, labels)
         for index in np.flatnonzero(np.isnan(block[:, self._key_positions]).any(axis=1)).tolist():
-            self._check_keys(records[index], first_row + index)
-        self._rules.check(block, first_row)
+            self.check_keys(records[index], first_row + index)
+        rules.check(block, first_row)
+        return block
 
 
 def _runs(pairs: list[tuple[int, int]]) -> list[tuple[slice, slice]]:

@@ -88,6 +88,8 @@ class Rules:
         self.names = list(dict.fromkeys(field.name for field in self.fields))
         others = {field.name for field in self.fields if not field.is_number}
         self.number_names = [name for name in self.names if name not in others]
+        undated = {field.name for field in self.fields if field.kind not in ("time", "covariate")}
+        self.date_names = [name for name in self.names if name not in undated]
         self.bounded = [field for field in self.fields if field.kind in _RANGES]
 
     def _required(self, layout: Layout) -> list[Required]:
