@@ -63,10 +63,11 @@ def ordered_batch(part: int) -> tuple[dict, str]:
 
 
 def send_in_order(sender: Sender, stop: threading.Event) -> int:
-    for part in itertools.count():
-        if part and stop.wait(0.03):
-            return part
-        sender.post("ordered", *ordered_batch(part))
+    parts = 0
+    while not stop.wait(0.03):
+        sender.post("ordered", *ordered_batch(parts))
+        parts += 1
+    return parts
 
 
 def send_racing(sender: Sender, number: int, stop: threading.Event) -> None:

@@ -61,11 +61,13 @@ async def _serve(settings: Settings, access: Access, listener: socket.socket) ->
             supervisor.start()
         # Imported only now, so that a refusal comes at once and the worker starts up alongside.
         from orthostream_server.api.app import make_app
+        from orthostream_server.api.protocol import Protocol
         from orthostream_server.api.service import Service
 
         service = Service(settings, store)
         config = uvicorn.Config(
             make_app(service, access),
+            http=Protocol,
             interface="asgi3",
             lifespan="off",
             ws="none",

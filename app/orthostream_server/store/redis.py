@@ -24,6 +24,7 @@ _INDEX_KEY = "orthostream:streams"  # "name/incarnation" for every stream: KEYS 
 _HEAD_FIELDS = ("incarnation", "created", "position", "token", "saved", "trimmed")
 _ABANDONED_SECONDS = 3600
 _PAGE = 1000
+_COPIED_BYTES = 64 * 1024
 
 
 def _key(name: str, part: str) -> str:
@@ -180,11 +181,13 @@ class RedisStore(base.Store):
         return heads
 
     async def append(self, ref: Ref, commit: Commit, holder: str = "") -> Entry | dict[bytes, bytes]:
+        # redis-py sends a view as it is, where it would copy bytes twice.
+        data = memoryview(commit.data) if commit.size > _COPIED_BYTES else commit.data
         appended, *answer = await self._run(
             scripts.APPEND,
             ref,
             holder,
-            *(ref.name, commit.sequence, commit.token, commit.size, self._receipts_ms, commit.data),
+            *(ref.name, commit.sequence, commit.token, commit.size, self._receipts_ms, data),
             *chain.from_iterable(commit.receipts.items()),
             extra=[_key(ref.name, f"writer:{commit.writer}")],
             size=commit.size,

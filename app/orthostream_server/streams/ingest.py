@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from orthostream.errors import InputError, LimitError
-from orthostream_server.errors import Conflict, NoSuchStream, Overloaded
+from orthostream_server.errors import Conflict, NoSuchStream
 from orthostream_server.settings import Settings
+from orthostream_server.streams.backpressure import await_room, is_crowded
 from orthostream_server.streams.replica import SMALL_BYTES, Replica
 from orthostream_server.streams.replicas import Replicas
 from orthostream_server.streams.sharing import Batcher
@@ -18,8 +19,6 @@ from orthostream_server.streams.views import result_view
 _COMMIT_BYTES = 16 * 2**20  # a larger request has a commit to itself
 _INLINE_DECODE_BYTES = 16 * 1024
 _CONCURRENT_DECODES = 2
-_WORKER_SILENT_SECONDS = 3
-_LONGEST_HOLD = 20
 _WATCHED_SECONDS = 2
 _BULK_SECONDS = 1
 _PLAIN_JSON = (b"{", b"[")
@@ -116,8 +115,8 @@ class Ingest:
     ) -> tuple[int, Written]:
         if kind is Kind.NUISANCE_EVENTS and replica.spec.schedule == "interleaved":
             raise Conflict("this stream learns from its own events; create one with schedule 'separate'")
-        if self._lacks_room(replica, kind):
-            await self._await_room(replica, kind)
+        if is_crowded(replica, kind, self._settings):
+            await await_room(replica, kind, self._settings)
         # A small body that is not plain JSON may be compressed, and so may not be small at all.
         if len(body) <= _INLINE_DECODE_BYTES and body.startswith(_PLAIN_JSON):
             count, write = self._decode(replica, kind, body, media_type, key)
@@ -143,28 +142,3 @@ class Ingest:
             return count, Write((kind, packed))
         digest = bytes([kind]) + hashlib.sha256(body).digest()[:11]
         return count, Write((kind, packed), hashlib.sha256(key).digest()[:16], digest)
-
-    def _lacks_room(self, replica: Replica, kind: Kind) -> bool:
-        settings, progress = self._settings, replica.progress
-        if progress.cursor.position - replica.head.saved >= settings.max_log_bytes:
-            return True
-        if kind is Kind.NUISANCE_EVENTS:  # they may be what the backlog is waiting for
-            return False
-        size = progress.backlog * replica.layout.width * 8
-        return progress.backlog >= settings.max_pending or size >= settings.max_pending_bytes
-
-    async def _await_room(self, replica: Replica, kind: Kind) -> None:
-        """Slow a sender to the pace of a worker that is making progress, and refuse it if none is."""
-        deadline = time.monotonic() + _LONGEST_HOLD
-        while True:
-            await replica.refresh()
-            if not self._lacks_room(replica, kind):
-                return
-            progress = replica.progress
-            silent = progress.activity.worker_lag(time.time()) > _WORKER_SILENT_SECONDS
-            if silent or not progress.refit_due or time.monotonic() > deadline:
-                raise Overloaded(
-                    f"this stream has reached its limit of work waiting for a worker ({progress.backlog:,}"
-                    " events are pending); check that one is running, and retry shortly"
-                )
-            await asyncio.sleep(0.02)

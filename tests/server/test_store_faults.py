@@ -1,0 +1,213 @@
+"""Stores that are misconfigured, full, down or failing over."""
+
+import asyncio
+import sqlite3
+from contextlib import closing, suppress
+
+import pytest
+
+from orthostream.errors import FormatError, InputError
+from orthostream_server.errors import StoreUnavailable
+from orthostream_server.store.base import Commit, Entry, Ref
+from tests.processes import RedisServer, Sentinel, eventually, redis_cluster
+
+pytestmark = pytest.mark.anyio
+
+REF = Ref("stream", "one")
+
+
+def commit(sequence, data=b"data", receipts=None):
+    return Commit("writer", sequence, data, receipts or {})
+
+
+async def with_stream(store):
+    await store.create(REF, 0, [b"state"], {})
+    return store
+
+
+async def log_of(store):
+    return [entry.data for entry in await store.read(REF, 0, 2**50)]
+
+
+async def until_available(action):
+    async with asyncio.timeout(60):
+        while True:
+            with suppress(StoreUnavailable):
+                return await action()
+            await asyncio.sleep(0.1)
+
+
+async def test_receipts_last_their_time_and_then_go(open_store, store_settings):
+    store = await with_stream(await open_store(idempotency_seconds=1, **store_settings))
+    clock = asyncio.get_running_loop().time
+    start = clock()
+    await store.append(REF, commit(1, receipts={b"first": b"digest"}))
+    for sequence in range(2, 200):
+        await store.append(REF, commit(sequence, receipts={b"%d" % sequence: b"digest"}))
+        if b"first" not in await store.receipts(REF):
+            break
+        await asyncio.sleep(0.1)
+    assert clock() - start >= 1
+    assert isinstance(await store.append(REF, commit(200, receipts={b"first": b"digest"})), Entry)
+
+
+async def test_a_commit_that_redis_gets_twice_or_late_is_applied_once(open_store, redis_url):
+    store = await with_stream(await open_store(redis_url=redis_url))
+    first = commit(1, b"first", {b"key": b"digest"})
+    assert await store.append(REF, first) == await store.append(REF, first)
+    await store.append(REF, commit(2, b"second"))
+    with pytest.raises(StoreUnavailable):
+        await store.append(REF, commit(1, b"first"))
+    assert await log_of(store) == [b"first", b"second"]
+
+
+@pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-ttl"])
+async def test_a_redis_that_can_evict_is_refused(open_store, redis_server, policy):
+    redis_server.client.config_set("maxmemory-policy", policy)
+    with pytest.raises(InputError, match=f"{policy}.*noeviction"):
+        await open_store(redis_url=redis_server.url)
+    assert redis_server.client.keys() == []
+
+
+async def test_a_redis_that_does_not_fsync_is_reported(open_store, redis_server):
+    store = await open_store(redis_url=redis_server.url)
+    for settings in (("appendfsync", "everysec"), ("appendfsync", "always", "appendonly", "no")):
+        redis_server.client.config_set(*settings)
+        (warning,) = await store.check()
+        assert "does not fsync" in warning
+
+
+async def test_a_redis_that_hides_its_configuration_works(open_store, redis_program, tmp_path):
+    with RedisServer(tmp_path, rename_command=['CONFIG ""', 'INFO ""']) as hosted:
+        store = await with_stream(await open_store(redis_url=hosted.url))
+        await store.append(REF, commit(1))
+        assert await log_of(store) == [b"data"]
+        assert "hides its configuration" in (await store.check())[0]
+
+
+async def test_a_bad_url_or_password_is_refused_without_repeating_it(open_store, redis_program, tmp_path):
+    with RedisServer(tmp_path, requirepass="right") as redis:
+        wrong = redis.url.replace("right", "hunter2")
+        for url in (wrong, wrong.replace("redis:", "http:"), redis.url.replace(":right@", ""), f"{wrong}x"):
+            with pytest.raises(InputError) as refusal:
+                await open_store(redis_url=url)
+            assert "hunter2" not in str(refusal.value)
+
+
+async def test_a_full_redis_refuses_whole_commits_and_can_be_compacted(open_store, redis_server):
+    store, client = await with_stream(await open_store(redis_url=redis_server.url)), redis_server.client
+    last = await store.append(REF, commit(1, bytes(4_000_000)))
+    client.config_set("maxmemory", 3_000_000)
+    with pytest.raises(StoreUnavailable, match="full"):
+        await store.append(REF, commit(2, receipts={b"key": b"digest"}))
+    with pytest.raises(StoreUnavailable, match="full"):
+        await store.create(Ref("another", "one"), 0, [b"state"], {})
+    assert [head.end for head, _ in await store.heads()] == [last.end]
+    assert await store.receipts(REF) == {}
+    await store.lease(REF, "worker", 60)
+    await store.save(REF, "worker", last.end, [b"small", b"state"])
+    await store.trim(REF, "worker", last.end.position)
+    assert isinstance(await until_available(lambda: store.append(REF, commit(3))), Entry)
+
+
+async def test_deleting_leaves_nothing_lasting_in_redis(open_store, redis_server):
+    store, client = await with_stream(await open_store(redis_url=redis_server.url)), redis_server.client
+    await store.append(REF, commit(1, receipts={b"key": b"digest"}))
+    await store.delete(REF)
+    assert [key for key in client.keys() if not 0 < client.ttl(key) <= 600] == [b"orthostream:format"]
+
+
+async def test_redis_frozen_then_killed_then_back(open_store, redis_server):
+    store = await with_stream(await open_store(redis_url=redis_server.url, store_timeout=0.5))
+    await until_available(lambda: store.append(REF, commit(1, b"acknowledged")))
+    for fault in (redis_server.pause, redis_server.kill):
+        fault()
+        with pytest.raises(StoreUnavailable):
+            await store.append(REF, commit(2, b"refused"))
+    redis_server.start()
+    await until_available(lambda: store.append(REF, commit(3, b"after")))
+    assert await log_of(store) == [b"acknowledged", b"after"]
+
+
+async def test_a_locked_sqlite_file_refuses_writes_and_still_reads(open_store, tmp_path):
+    store = await with_stream(await open_store(store_timeout=0.2))
+    with closing(sqlite3.connect(tmp_path / "data/orthostream.db")) as stalled:
+        stalled.execute("BEGIN IMMEDIATE")
+        attempts = await asyncio.gather(
+            *(store.append(REF, commit(n)) for n in range(50)), return_exceptions=True
+        )
+        assert {type(attempt) for attempt in attempts} == {StoreUnavailable}
+        assert await log_of(store) == []
+    await store.append(REF, commit(50))
+    assert await log_of(store) == [b"data"]
+
+
+async def test_a_full_sqlite_file_refuses_whole_commits(open_store):
+    store = await with_stream(await open_store())
+    await store._write(lambda database: database.execute("PRAGMA max_page_count = 64").fetchone())
+    with pytest.raises(StoreUnavailable, match="full"):
+        await store.append(REF, commit(1, bytes(2_000_000), {b"key": b"digest"}))
+    assert (await log_of(store), await store.receipts(REF)) == ([], {})
+
+
+async def test_a_newer_sqlite_file_is_refused_untouched(open_store, tmp_path):
+    path = tmp_path / "data/orthostream.db"
+    path.parent.mkdir()
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA user_version = 99")
+    before = path.read_bytes()
+    with pytest.raises(FormatError, match="upgrade"):
+        await open_store()
+    assert path.read_bytes() == before
+
+
+async def test_a_newer_redis_store_is_refused_untouched(open_store, redis_server):
+    redis_server.client.set("orthostream:format", 99)
+    with pytest.raises(FormatError, match="upgrade"):
+        await open_store(redis_url=redis_server.url)
+    assert redis_server.client.mget(redis_server.client.keys()) == [b"99"]
+
+
+async def test_what_a_replica_confirmed_survives_a_sentinel_failover(open_store, redis_program, tmp_path):
+    with (
+        RedisServer(tmp_path, requirepass="secret") as primary,
+        RedisServer(tmp_path, requirepass="secret", masterauth="secret") as replica,
+    ):
+        lonely = await with_stream(await open_store(redis_url=primary.url))
+        waiting = await open_store(redis_url=primary.url, redis_wait_replicas=1, store_timeout=1)
+        with pytest.raises(StoreUnavailable, match="replicas"):
+            await waiting.append(REF, commit(1, b"unconfirmed"))
+        replica.client.replicaof("127.0.0.1", primary.port)
+        await until_available(lambda: waiting.append(REF, commit(2, b"confirmed")))
+        assert await log_of(lonely) == [b"unconfirmed", b"confirmed"]
+
+        with Sentinel(tmp_path, primary, "main", "secret") as sentinel:
+            url = f"redis+sentinel://:secret@127.0.0.1:{sentinel.port}/main?sentinel_password=sentinel-secret"
+            store = await open_store(redis_url=url)
+            eventually(
+                lambda: any(
+                    r.get("master-link-status") == "ok" for r in sentinel.client.sentinel_slaves("main")
+                )
+            )
+            primary.kill()
+            await until_available(lambda: store.append(REF, commit(3, b"after")))
+            assert await log_of(store) == [b"unconfirmed", b"confirmed", b"after"]
+
+
+async def test_a_cluster_waits_for_replicas_and_follows_a_moved_slot(open_store, redis_program, tmp_path):
+    with redis_cluster(tmp_path) as nodes:
+        store = await with_stream(await open_store(redis_url=nodes[0].url))
+        waiting = await open_store(redis_url=nodes[1].url, redis_wait_replicas=1, store_timeout=2)
+        with pytest.raises(StoreUnavailable, match="replicas"):
+            await waiting.append(REF, commit(1, b"before"))
+        source, target, _ = sorted(nodes, key=lambda node: not node.client.keys("*:head"))
+        slot = source.client.cluster("KEYSLOT", REF.name)
+        source_id, target_id = (node.client.cluster("MYID") for node in (source, target))
+        target.client.cluster("SETSLOT", slot, "IMPORTING", source_id)
+        source.client.cluster("SETSLOT", slot, "MIGRATING", target_id)
+        source.client.migrate("127.0.0.1", target.port, source.client.keys("*{stream}*"), 0, 5000)
+        for node in (target, source):
+            node.client.cluster("SETSLOT", slot, "NODE", target_id)
+        await until_available(lambda: store.append(REF, commit(2, b"after")))
+        assert await log_of(store) == [b"before", b"after"]
+        assert target.client.keys("*:log")
