@@ -1,19 +1,25 @@
-"""The `linear`, `network` and `auto` learners: a ridge fit, with found terms or without, plus a network."""
+"""The `linear`, `network` and `auto` learners.
+
+`auto` has two members. A ridge fit on found terms is exact for splits and low-order structure. A network
+learns the rest, and has the same terms beside it, so that it need not blur a split to learn it.
+Rows that neither has seen decide how far each is trusted.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from orthostream.arrays import Array
-from orthostream.nuisance.network import Network, forward
+from orthostream.nuisance.network import TUNE as NT
+from orthostream.nuisance.network import Network, affine
 from orthostream.nuisance.ridge import fit_ridge
 from orthostream.nuisance.sample import Sample, widened
 from orthostream.nuisance.search import find_terms
-from orthostream.nuisance.terms import as_array, as_terms, evaluate, sharpened
+from orthostream.nuisance.terms import UNIT, as_array, as_terms, evaluate, sharpened
 from orthostream.storage import stored
 
 _FIRST_TERMS, _MOST_TERMS = 40, 56
-_FEWEST_TO_SEARCH, _FEWEST_FOR_NETWORK = 50, 300
+_FEWEST_TO_SEARCH, _FEWEST_FOR_NETWORK, _FEWEST_TO_REVISE = 50, 300, 1000
 TUNE = dict(revise=1.6, passes=100_000, pace=0.5)
 
 
@@ -23,9 +29,10 @@ class Blend:
     searches: bool
     wants_network: bool
     terms: Array
-    coefficients: Array  # groups × targets × (intercept, terms, features)
+    ridge: Array  # groups × targets × (intercept, terms, features)
+    trust: Array  # per target, the network's share of the prediction
+    revised_at: int
     network: Network | None = None
-    revised_at: int = 0
 
     @classmethod
     def fit(cls, sample: Sample, rng: np.random.Generator, *, searches: bool, network: bool) -> "Blend":
@@ -33,61 +40,74 @@ class Blend:
         if searches and len(sample.x) and len(sample) >= _FEWEST_TO_SEARCH:
             found, start = find_terms(sample, [], min(_FIRST_TERMS, len(sample) // 15), rounds=6)
             terms = as_array(found)
-        coefficients = fit_ridge(evaluate(terms, sample.x, with_features=True), len(terms), sample, start)
-        blend = cls(searches, network, terms, coefficients, revised_at=len(sample))
-        if blend._can_start_network(sample):
-            blend.network = Network.fit(blend._left_for_network(sample), rng)
+        expanded = replace(sample, x=evaluate(terms, sample.x, with_features=True))
+        ridge = fit_ridge(expanded.x, len(terms), sample, start)
+        blend = cls(searches, network, terms, ridge, np.ones((len(sample.y), 1), np.float32), len(sample))
+        blend._start_network(sample, expanded, rng)
         return blend
 
     def predict(self, x: Array) -> Array:
-        linear = self._linear(x)
-        return linear if self.network is None else linear + self.network.predict(x)
+        if self.network is None:
+            return affine(self.ridge, self._design(x))
+        linear = self.ridge + self.trust * (self.network.linear - self.ridge)
+        return affine(linear, self._design(x)) + self.trust * self.network.nonlinear(x)
 
     def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Blend":
-        coefficients = widened(self.coefficients, 1 + len(self.terms) + len(sample.x))
-        blend = replace(
-            self, coefficients=coefficients, network=self.network and self.network.continued(sample, 0)
-        )
-        total = seen + len(sample)
-        grown = coefficients.shape != self.coefficients.shape
-        # Between revisions the network takes up the slack, which is cheaper.
-        if blend.network is None or (
-            len(sample) >= 1000 and (grown or total >= TUNE["revise"] * self.revised_at)
-        ):
-            blend._revise(sample, 1.0 if grown else len(sample) / total)
+        blend = replace(self, ridge=widened(self.ridge, 1 + len(self.terms) + len(sample.x)))
+        blend.network = self.network and self.network.grown(len(sample.x), 0, 0)
+        total, new_features = seen + len(sample), blend.ridge.shape != self.ridge.shape
+        due = new_features or total >= TUNE["revise"] * self.revised_at
+        if blend.network is None or (self.searches and due and len(sample) >= _FEWEST_TO_REVISE):
+            blend._revise(sample, 1.0 if new_features else len(sample) / total)
             blend.revised_at = total
-        if blend.network is not None:
-            passes = 2 if total < TUNE["passes"] else 1
-            blend.network = blend.network.continued(blend._left_for_network(sample), passes)
-        elif blend._can_start_network(sample):
-            blend.network = Network.fit(blend._left_for_network(sample), rng)
+        expanded = replace(sample, x=blend._design(sample.x))
+        if blend.network is None:
+            blend._start_network(sample, expanded, rng)
+        else:
+            blend.network.train(expanded, passes=2 if total < TUNE["passes"] else 1)
         return blend
 
-    def _can_start_network(self, sample: Sample) -> bool:
-        return self.wants_network and len(sample.x) > 0 and len(sample) >= _FEWEST_FOR_NETWORK
+    def _design(self, x: Array) -> Array:
+        return evaluate(self.terms, x, with_features=True) if len(self.terms) else x
 
-    def _linear(self, x: Array) -> Array:
-        groups, targets, width = self.coefficients.shape
-        design = evaluate(self.terms, x, with_features=True) if len(self.terms) else x
-        return forward([self.coefficients.reshape(-1, width)], design).reshape(groups, targets, -1)
+    def _start_network(self, sample: Sample, expanded: Sample, rng: np.random.Generator) -> None:
+        if not (self.wants_network and len(sample.x) and len(sample) >= _FEWEST_FOR_NETWORK):
+            return
+        # It starts without the terms: it could not unlearn a staircase that stands in for a slope.
+        linear = fit_ridge(sample.x, 0, sample) if len(self.terms) else self.ridge
+        linear = np.insert(linear, [1] * len(self.terms), 0, axis=2)
+        salience = np.full(len(sample.x), NT["dull"])
+        salience[[factor.feature for term in as_terms(self.terms) for factor in term if factor != UNIT]] = 1
+        training, held_out = expanded.split()
+        self.network = Network.start(training, linear, salience, rng).trained(training, held_out)
+        if self.searches:
+            self._weigh(held_out)
 
-    def _left_for_network(self, sample: Sample) -> Sample:
-        return sample.starting_from(sample.offset + sample.own(self._linear(sample.x)))
+    def _weigh(self, unseen: Sample) -> None:
+        """Set the trust by one Newton step from an even mix, pulled a little towards that mix."""
+        assert self.network
+        own = unseen.offset + unseen.own(affine(self.ridge, unseen.x))
+        gap = self.network.fit_of(unseen) - own
+        slope, curvature = unseen.working(own + gap / 2)
+        noise = np.sum(slope**2, axis=1) / (np.sum(curvature, axis=1) + 1e-30)
+        step = np.sum(slope * gap, axis=1) / (np.sum(curvature * gap**2, axis=1) + 4 * noise + 1e-30)
+        self.trust = np.clip(0.5 + step, 0, 1).astype(np.float32)[:, None]
 
     def _revise(self, sample: Sample, pace: float) -> None:
-        """Correct the ridge fit on rows that nothing has seen, and look there for terms that it lacks."""
-        left = sample.starting_from(sample.offset + sample.own(self.predict(sample.x)))
+        """On rows that nothing has seen: weigh the members, correct the ridge fit and look for terms it lacks."""
+        design = self._design(sample.x)
+        if self.network is not None:
+            self._weigh(replace(sample, x=design))
+        left = sample.starting_from(sample.offset + sample.own(affine(self.ridge, design)))
         if self.searches and len(sample.x) and len(sample) >= _FEWEST_TO_SEARCH:
-            count = len(self.terms)
-            before = sample.own(self._linear(sample.x))
-            known = sharpened(
-                as_terms(self.terms), self.coefficients[:, :, 1:], sample, left.offset, TUNE["pace"]
-            )
+            known = sharpened(as_terms(self.terms), self.ridge[:, :, 1:], sample, left.offset, TUNE["pace"])
             self.terms = as_array(known)
-            left.offset += sample.own(self._linear(sample.x)) - before
-            found, _ = find_terms(left, known, min(8, _MOST_TERMS - count), rounds=2)
+            left = sample.starting_from(
+                sample.offset + sample.own(affine(self.ridge, self._design(sample.x)))
+            )
+            found, _ = find_terms(left, known, min(8, _MOST_TERMS - len(known)), rounds=2)
             self.terms = as_array(known + found)
-            self.coefficients = np.insert(self.coefficients, [1 + count] * len(found), 0, axis=2)
-            pace = 1.0 if found else pace
-        design = evaluate(self.terms, sample.x, with_features=True)
-        self.coefficients = self.coefficients + pace * fit_ridge(design, len(self.terms), left)
+            self.ridge = np.insert(self.ridge, [1 + len(known)] * len(found), 0, axis=2)
+            self.network = self.network and self.network.grown(len(sample.x), len(known), len(found))
+            design, pace = self._design(sample.x), 1.0 if found else pace
+        self.ridge = self.ridge + pace * fit_ridge(design, len(self.terms), left)

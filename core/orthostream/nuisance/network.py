@@ -121,135 +121,223 @@ def _dense_gradient(transposed_inputs: Array, out: Array, error: Array, gradient
 
 
 @kernel(fastmath=True)
-def _adam(state: Array, gradient: Array, rate: float, decay: float, averaging: float) -> None:
+def _adam(state: Array, gradient: Array, rate: float, pace: Array, decay: float, averaging: float) -> None:
+    """`pace` scales the rate, row by row."""
     one = np.float32
-    weights, momentum = state[_WEIGHTS].ravel(), state[_MOMENTUM].ravel()
-    variance, average = state[_VARIANCE].ravel(), state[_AVERAGE].ravel()
-    slopes = gradient.ravel()
-    for index in range(len(slopes)):
-        slope = slopes[index] + one(1e-12)  # keeps idle units' moments out of the slow denormal range
-        momentum[index] += one(0.1) * (slope - momentum[index])
-        variance[index] += one(0.01) * (slope * slope - variance[index])
-    for index in range(len(slopes)):
-        step = momentum[index] / (np.sqrt(variance[index]) + one(1e-4))
-        weights[index] -= one(rate) * step + one(decay) * weights[index]
-        average[index] += one(averaging) * (weights[index] - average[index])
+    for row in range(len(gradient)):
+        weights, average, slopes = state[_WEIGHTS, row], state[_AVERAGE, row], gradient[row]
+        momentum, variance = state[_MOMENTUM, row], state[_VARIANCE, row]
+        for index in range(len(slopes)):
+            slope = slopes[index] + one(1e-12)  # keeps idle units' moments out of the slow denormal range
+            momentum[index] += one(0.1) * (slope - momentum[index])
+            variance[index] += one(0.01) * (slope * slope - variance[index])
+        size = one(rate * pace[row])
+        for index in range(len(slopes)):
+            weights[index] -= (
+                size * momentum[index] / (np.sqrt(variance[index]) + one(1e-4)) + one(decay) * weights[index]
+            )
+        for index in range(len(slopes)):
+            average[index] += one(averaging) * (weights[index] - average[index])
+
+
+@kernel(fastmath=True)
+def _attend(weights: Array, slopes: Array, fading: float, power: float, pace: Array) -> None:
+    """Inputs that have earned little weight fade and learn slowly, rather than feed noise to every unit."""
+    sizes = np.zeros(len(weights))
+    for feature in range(1, len(weights)):
+        square = np.float32(1e-12)
+        for unit in range(_FIRST):
+            square += weights[feature, unit] ** 2
+        sizes[feature] = np.sqrt(square)
+    largest = sizes.max()
+    for feature in range(1, len(weights)):
+        share = min(2 * sizes[feature] / largest, 1.0)
+        pace[feature] = max(share, 0.05) ** power
+        kept = np.float32(max(1 - fading * (1 - share) * pace[feature] / sizes[feature], 0.5))
+        for unit in range(_FIRST):
+            weights[feature, unit] *= kept
 
 
 @kernel(fastmath=True)
 def _train(
-    layers: tuple[Array, Array, Array],
+    layers: tuple[Array, Array, Array, Array],
     rows: tuple[Array, Array, Array, Array, Array],
     logistic: bool,
     schedule: Array,
 ) -> None:
-    """One pass. `schedule` has a row per batch: the rate, the weight decay and the averaging weight."""
-    first, second, last = layers
-    x, y, offset, weight, group = rows
-    inputs = np.empty((_BATCH, len(x)), np.float32)
+    """One pass. `schedule` has a row per batch: the rate, the weight decay, the fading and the averaging."""
+    first, second, last, skip = layers
+    design, y, offset, weight, group = rows
+    width, features = len(design), first.shape[1] - 1
+    inputs = np.empty((_BATCH, width), np.float32)
     hidden, hidden_error = np.empty((2, _BATCH, _FIRST), np.float32)
     top, top_error = np.empty((2, _BATCH, _SECOND), np.float32)
     backwards = np.empty((_SECOND, _FIRST), np.float32)
-    slopes = np.empty_like(first[0]), np.empty_like(second[0]), np.empty_like(last[0])
-    heads, head_slopes = last[_WEIGHTS], slopes[2]
+    slopes = np.empty_like(first[0]), np.empty_like(second[0]), np.empty_like(last[0]), np.empty_like(skip[0])
+    heads, head_slopes, direct, direct_slopes = last[_WEIGHTS], slopes[2], skip[_WEIGHTS], slopes[3]
+    pace, even = np.ones((2, max(features + 1, _FIRST + 1, len(heads))))
     for batch in range(len(schedule)):
         start = min(batch * _BATCH, len(weight) - _BATCH)
-        for feature in range(len(x)):
+        for column in range(width):
+            values = design[column, start:]
             for row in range(_BATCH):
-                inputs[row, feature] = x[feature, start + row]
-        _dense(inputs, first[_WEIGHTS], hidden)
+                inputs[row, column] = values[row]
+        x = inputs[:, width - features :]
+        _dense(x, first[_WEIGHTS], hidden)
         _dense(hidden, second[_WEIGHTS], top)
         top_error[:] = 0
         head_slopes[:] = 0
+        direct_slopes[:] = 0
         for row in range(_BATCH):
             for target in range(len(y)):
                 head = np.uint64(group[start + row] * len(y) + target)
-                fit = offset[target, start + row] + heads[head, 0]
+                fit = offset[target, start + row] + direct[head, 0]
                 for unit in range(_SECOND):
-                    fit += heads[head, 1 + unit] * top[row, unit]
+                    fit += heads[head, unit] * top[row, unit]
+                for column in range(width):
+                    fit += direct[head, 1 + column] * inputs[row, column]
                 if logistic:
                     fit = np.float32(1) / (np.float32(1) + np.exp(min(-fit, np.float32(30))))
                 error = (fit - y[target, start + row]) * weight[start + row]
-                head_slopes[head, 0] += error
+                direct_slopes[head, 0] += error
+                for column in range(width):
+                    direct_slopes[head, 1 + column] += error * inputs[row, column]
                 for unit in range(_SECOND):
-                    head_slopes[head, 1 + unit] += error * top[row, unit]
+                    head_slopes[head, unit] += error * top[row, unit]
                 for unit in range(_SECOND):
-                    top_error[row, unit] += error * heads[head, 1 + unit]
+                    top_error[row, unit] += error * heads[head, unit]
         _dense_gradient(hidden.T, top, top_error, slopes[1])
         for unit in range(_SECOND):
             for source in range(_FIRST):
                 backwards[unit, source] = second[_WEIGHTS, 1 + source, unit]
         _multiply(hidden_error, top_error, backwards)
-        _dense_gradient(inputs.T, hidden, hidden_error, slopes[0])
-        for depth in range(3):
-            _adam(layers[depth], slopes[depth], schedule[batch, 0], schedule[batch, 1], schedule[batch, 2])
+        _dense_gradient(x.T, hidden, hidden_error, slopes[0])
+        rate, decay, fading, averaging, power, r1, r2, r3, r4 = schedule[batch]
+        _attend(first[_WEIGHTS], slopes[0], fading, power, pace)
+        _adam(first, slopes[0], rate * r1, pace, decay, averaging)
+        _adam(second, slopes[1], rate * r2, even, decay, averaging)
+        _adam(last, slopes[2], rate * r3, even, decay, averaging)
+        _adam(skip, slopes[3], rate * r4, even, 0.0, averaging)
 
 
-TUNE = dict(rate=4e-3, decay=0.1, slow=1000, power=0.4, horizon=0.15, patience=3, dpow=0.5)
+TUNE = dict(
+    att=1,
+    r1=1,
+    r2=1,
+    r3=1,
+    r4=1,
+    init=1,
+    rate=6e-3,
+    decay=0.0,
+    slow=1000,
+    power=0.4,
+    horizon=0.15,
+    patience=3,
+    dpow=0.5,
+    fade=0.3,
+    fpow=0.3,
+    dull=0.2,
+)
 
 
 @stored
 @dataclass
 class Network:
-    """It starts at zero, so it only ever adds to the sample's offset."""
+    """Two hidden layers on the features, and a linear skip on a design: some terms, then those features.
+
+    A sample's `x` is that design here.
+    """
 
     layers: list[Array]  # each holds its weights, Adam's two moments and the weights' running average
     spread: Array  # per target, the size of what was left to learn at the start
     steps: int = 0
 
     @classmethod
-    def fit(cls, sample: Sample, rng: np.random.Generator) -> "Network":
-        """Train until held-out rows stop improving."""
-        training, held_out = sample.split()
-        network = best = cls._start(sample, rng)
-        epochs = -(-32 * _BATCH // len(training))
+    def start(cls, sample: Sample, linear: Array, salience: Array, rng: np.random.Generator) -> "Network":
+        """Equal to the `linear` fit. The hidden layer sees each feature in proportion to its `salience`."""
+        heads = sample.groups * len(sample.y)
+        shapes = (
+            (1 + len(salience), _FIRST),
+            (1 + _FIRST, _SECOND),
+            (heads, _SECOND),
+            (heads, 1 + len(sample.x)),
+        )
+        first, second, last, skip = (np.zeros((4, *shape), np.float32) for shape in shapes)
+        sizes = np.r_[0.5, salience / np.linalg.norm(salience)][:, None]
+        first[[_WEIGHTS, _AVERAGE]] = rng.normal(0, sizes * TUNE["init"], shapes[0])
+        second[[_WEIGHTS, _AVERAGE]] = rng.normal(0, _FIRST**-0.5, shapes[1])
+        spread = np.ones(len(sample.y))
+        if not sample.logistic:
+            spread = np.sqrt(2 * sample.loss(sample.offset + sample.own(affine(linear, sample.x))))
+        spread = np.maximum(spread, 1e-3).astype(np.float32)[:, None]
+        skip[[_WEIGHTS, _AVERAGE]] = (linear / spread).reshape(heads, -1)
+        return cls([first, second, last, skip], spread)
+
+    @property
+    def linear(self) -> Array:
+        """The skip's coefficients, as groups × targets × (intercept and design)."""
+        skip = self.layers[3][_AVERAGE]
+        return skip.reshape(-1, len(self.spread), skip.shape[1]) * self.spread
+
+    def nonlinear(self, x: Array) -> Array:
+        first, second, last = (layer[_AVERAGE] for layer in self.layers[:3])
+        heads = forward([first.T, second.T, np.pad(last, [(0, 0), (1, 0)])], x)
+        return heads.reshape(-1, len(self.spread), x.shape[1]) * self.spread
+
+    def fit_of(self, sample: Sample) -> Array:
+        features = sample.x[1 - self.layers[0].shape[1] :]
+        return sample.offset + sample.own(affine(self.linear, sample.x) + self.nonlinear(features))
+
+    def trained(self, training: Sample, held_out: Sample) -> "Network":
+        """The best that this network becomes before held-out rows stop improving."""
+        network, best = deepcopy(self), self
+        passes = -(-32 * _BATCH // len(training))
         lowest, stalled = np.inf, 0
         for _ in range(30):
-            fit = held_out.offset + held_out.own(network.predict(held_out.x))
-            loss = float(np.log(held_out.loss(fit) + 1e-12).sum())
+            loss = float(np.log(held_out.loss(network.fit_of(held_out)) + 1e-12).sum())
             stalled = 0 if loss < lowest - 1e-3 else stalled + 1
             if loss < lowest:
                 lowest, best = loss, deepcopy(network)
             if stalled == TUNE["patience"]:
                 break
-            for _ in range(epochs):
-                network._pass(training)
+            network.train(training, passes)
         return best
 
-    @classmethod
-    def _start(cls, sample: Sample, rng: np.random.Generator) -> "Network":
-        shapes = (
-            (1 + len(sample.x), _FIRST),
-            (1 + _FIRST, _SECOND),
-            (sample.groups * len(sample.y), 1 + _SECOND),
+    def grown(self, features: int, at: int, terms: int) -> "Network":
+        """A copy with room for `features` features, and for `terms` more terms after the first `at`."""
+        first, second, last, skip = self.layers
+        skip = widened(skip, skip.shape[2] + 1 + features - first.shape[1])
+        skip = np.insert(skip, [1 + at] * terms, 0, axis=2)
+        return Network(
+            [widened(first, 1 + features, axis=1), second.copy(), last.copy(), skip], self.spread, self.steps
         )
-        layers = [np.zeros((4, *shape), np.float32) for shape in shapes]
-        for layer in layers[:2]:
-            layer[[_WEIGHTS, _AVERAGE]] = rng.normal(0, layer.shape[1] ** -0.5, layer.shape[1:])
-        spread = np.ones(len(sample.y)) if sample.logistic else np.sqrt(2 * sample.loss(sample.offset))
-        return cls(layers, np.maximum(spread, 1e-3).astype(np.float32)[:, None])
 
-    def predict(self, x: Array) -> Array:
-        first, second, last = (layer[_AVERAGE] for layer in self.layers)
-        heads = forward([first.T, second.T, last], x)
-        return heads.reshape(-1, len(self.spread), x.shape[1]) * self.spread
-
-    def continued(self, sample: Sample, passes: int) -> "Network":
-        first, *others = self.layers
-        layers = [widened(first, 1 + len(sample.x), axis=1), *(layer.copy() for layer in others)]
-        network = Network(layers, self.spread, self.steps)
-        for _ in range(passes if len(sample) >= _BATCH else 0):
-            network._pass(sample)
-        return network
-
-    def _pass(self, sample: Sample) -> None:
-        steps = self.steps + 1 + np.arange(-(-len(sample) // _BATCH))
-        self.steps = int(steps[-1])
-        age = 1 + steps / TUNE["slow"]
-        rate = TUNE["rate"] * age ** -TUNE["power"] * np.minimum(steps / 10, 1)
-        schedule = np.stack(
-            [rate, rate * TUNE["decay"] * age ** -TUNE["dpow"], 1 / (1 + TUNE["horizon"] * steps)], axis=1
-        )
+    def train(self, sample: Sample, passes: int) -> None:
         rows = sample.x, sample.y / self.spread, sample.offset / self.spread, sample.weight, sample.group
-        first, second, last = self.layers
-        _train((first, second, last), rows, sample.logistic, schedule)
+        first, second, last, skip = self.layers
+        for _ in range(passes if len(sample) >= _BATCH else 0):
+            steps = self.steps + 1 + np.arange(-(-len(sample) // _BATCH))
+            self.steps = int(steps[-1])
+            age = 1 + steps / TUNE["slow"]
+            rate = TUNE["rate"] * age ** -TUNE["power"] * np.minimum(steps / 10, 1)
+            decay, fading = (
+                rate * TUNE["decay"] * age ** -TUNE["dpow"],
+                rate * TUNE["fade"] * age ** -TUNE["fpow"],
+            )
+            schedule = np.stack(
+                [
+                    rate,
+                    decay,
+                    fading,
+                    1 / (1 + TUNE["horizon"] * steps),
+                    *(0 * rate + TUNE[k] for k in ("att", "r1", "r2", "r3", "r4")),
+                ],
+                axis=1,
+            )
+            _train((first, second, last, skip), rows, sample.logistic, schedule)
+
+
+def affine(coefficients: Array, design: Array) -> Array:
+    """Groups × targets × rows, from groups × targets × (intercept and design)."""
+    groups, targets, width = coefficients.shape
+    return forward([coefficients.reshape(-1, width)], design).reshape(groups, targets, -1)

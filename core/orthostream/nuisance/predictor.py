@@ -11,10 +11,11 @@ from orthostream.nuisance.blend import Blend
 from orthostream.nuisance.encoder import Features, plausible_range
 from orthostream.nuisance.fourier import Fourier
 from orthostream.nuisance.levels import LevelEffects
-from orthostream.nuisance.sample import Regressor, Sample, sigmoid
+from orthostream.nuisance.sample import MAX_LOGIT, Regressor, Sample, sigmoid
 from orthostream.nuisance.trees import Trees
 from orthostream.storage import stored
 
+_LOGITS = np.linspace(-MAX_LOGIT, MAX_LOGIT, 151)
 Learner = Callable[[Sample, np.random.Generator], Regressor]
 LEARNERS: dict[str, Learner] = {
     "auto": partial(Blend.fit, searches=True, network=True),
@@ -55,10 +56,10 @@ class Predictor:
     levels: dict[int, LevelEffects]
     centre: Array
     scale: Array
-    logistic: bool
     grouped: bool
     width: int  # the encoder may have gained features since
     seen: int
+    bounds: Array | None = None  # on a logit
 
     def predict(self, features: Features) -> Array:
         """Targets × rows, or groups × targets × rows if the task had groups."""
@@ -66,7 +67,9 @@ class Predictor:
         for source, effects in self.levels.items():
             heads = heads + effects.predict(features.codes[source])
         heads = heads if self.grouped else heads[0]
-        return sigmoid(heads.astype(float)) if self.logistic else heads * self.scale + self.centre
+        if self.bounds is None:
+            return heads * self.scale + self.centre
+        return sigmoid(np.clip(heads, *self.bounds))
 
 
 def learn(
@@ -98,9 +101,27 @@ def learn(
             levels[source] = effects.continued(codes, *sample.working(fit))
             fit += levels[source].predict(codes) - effects.predict(codes)
     seen = count + (previous.seen if previous else 0)
-    return Predictor(
-        regressor, levels, centre, scale, task.logistic, task.by is not None, len(sample.x), seen
-    )
+    bounds = None
+    if task.logistic:
+        some = sample.take(slice(20_000))
+        bounds = _logit_bounds(some.offset + regressor.predict(some.x)[0], some.y)
+    return Predictor(regressor, levels, centre, scale, task.by is not None, len(sample.x), seen, bounds)
+
+
+def _logit_bounds(logits: Array, y: Array) -> Array:
+    """Per target, the tightest limits that cost almost no likelihood, as 2 × targets × 1.
+
+    A fitted logit runs on in the tails where the true one levels off, and wild weights ruin the variance.
+    """
+    cells = np.rint((np.clip(logits, -MAX_LOGIT, MAX_LOGIT) + MAX_LOGIT) * 5).astype(int)
+    rows = np.array([np.bincount(own, minlength=len(_LOGITS)) for own in cells])
+    ones = np.array([np.bincount(own, hits, len(_LOGITS)) for own, hits in zip(cells, y, strict=True)])
+    losses = rows[:, :, None] * np.logaddexp(0, _LOGITS) - ones[:, :, None] * _LOGITS  # cells × logits
+    extra = losses - np.diagonal(losses, 0, 1, 2)[:, :, None]
+    raised, lowered = np.triu(extra).sum(axis=1), np.tril(extra).sum(axis=1)
+    low = np.where(raised <= raised.min(axis=1, keepdims=True) + 1, _LOGITS, -np.inf).max(axis=1)
+    high = np.where(lowered <= lowered.min(axis=1, keepdims=True) + 1, _LOGITS, np.inf).min(axis=1)
+    return np.sort([low, high], axis=0)[..., None]
 
 
 def held_out_losses(task: Regress, predicted: Array) -> Array:

@@ -1,6 +1,6 @@
 """The `trees` learner: LightGBM, boosted from a linear fit, gaining a stage at each refit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -65,7 +65,7 @@ class Trees:
         return heads
 
     def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Trees":
-        linear = Blend(False, False, self.linear.terms, widened(self.linear.coefficients, 1 + len(sample.x)))
+        linear = replace(self.linear, ridge=widened(self.linear.ridge, 1 + len(sample.x)))
         if len(sample) < _FEWEST_ROWS:
             return Trees(linear, self.stages, self.refits)
         left = sample.starting_from(sample.offset + sample.own(linear.predict(sample.x)))
