@@ -9,7 +9,11 @@ from orthostream.storage import stored
 
 MAX_POINTS = 500
 _MAX_MARKS = 100  # of each kind
-_FIRST_POINT, _GROWTH = 60, 1.15
+FIRST_POINT, _GROWTH = 60, 1.1
+
+
+def next_point(n: int) -> int:
+    return int(n * _GROWTH)
 
 
 @stored
@@ -29,7 +33,7 @@ class Trail:
     refits: list[tuple[int, float | None]] = field(default_factory=list)
     allocations: list[tuple[int, float | None, list[float]]] = field(default_factory=list)
     refit_count: int = 0
-    next_n: int = _FIRST_POINT  # a large batch leaves a point at each of a growing series of counts
+    next_n: int = FIRST_POINT  # a large batch leaves a point at each of a growing series of counts
 
     def due(self, n: int, now: float | None) -> bool:
         if n >= self.next_n or not self.points:
@@ -41,7 +45,7 @@ class Trail:
 
     def record(self, n: int, now: float | None, names: list[list[str | None]], values: Array) -> None:
         while self.next_n <= n:
-            self.next_n = int(self.next_n * _GROWTH)
+            self.next_n = next_point(self.next_n)
         while self.points and self.points[-1].n >= n:
             self.points.pop()
         if not self.names or self.names[-1] != names:

@@ -35,7 +35,7 @@ class Intake:
     def start(cls, layout: Layout, finished: bool) -> "Intake":
         return cls(
             Assignment.start(layout),
-            None if layout.event_id is None else Deduplicator.start(layout),
+            None if layout.event_id is None else Deduplicator.start(layout, finished),
             None if layout.unit is None else UnitLedger.start(layout, finished),
             list(range(layout.covariates.stop)),
         )

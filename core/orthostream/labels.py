@@ -1,8 +1,9 @@
 """Labels are compared as text, whatever type they arrive in."""
 
 import re
+import unicodedata
 
-_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+", re.ASCII)
 _TRUTH_VALUES = {"false": "0", "true": "1"}
 
 
@@ -16,6 +17,6 @@ def label_text(value: object) -> str:
 
 
 def label_key(value: object) -> str:
-    """What a label is matched by: its text without letter case, with false and true as 0 and 1."""
-    text = label_text(value).casefold()
+    """What a label is matched by: its text without case, spacing or Unicode form, with false and true as 0 and 1."""
+    text = " ".join(unicodedata.normalize("NFKC", label_text(value)).casefold().split())
     return _TRUTH_VALUES.get(text, text)

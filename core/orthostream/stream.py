@@ -19,7 +19,9 @@ from orthostream.layout import Batch, Layout
 from orthostream.models import model_for
 from orthostream.models.custom import Loss
 from orthostream.nuisance.predictor import LEARNERS, scikit_learner
+from orthostream.refitting.long import carry_on
 from orthostream.refitting.refit import Job, Refit
+from orthostream.refitting.short import cross_fit
 from orthostream.refitting.training import GivenNuisances, Trainer, cluster_folds
 from orthostream.reporting import checks, diagnostics, effects, paths, summary
 from orthostream.reservoir import SHORT_STREAM, joined, next_refit
@@ -155,10 +157,11 @@ class Stream:
         state = self._state
         job = self._job(min(state.reservoir.end, self._boundary()))
         if not state.is_long:
-            return partial(job.from_scratch, dict(state.intake.labels))
+            unshown = PROVISIONAL_REACH * state.fitted if state.trail else None
+            return partial(cross_fit, job, dict(state.intake.labels), unshown=unshown)
         assert state.fit and state.progress
         theta = state.progress.anchor + state.progress.overall.tally.solution()[0]
-        return partial(job.carry_on, state.fit, deepcopy(state.progress.frame), theta)
+        return partial(carry_on, job, state.fit, deepcopy(state.progress.frame), theta)
 
     def install(self, refit: Refit, now: float | None = None) -> None:
         """Put a refit in force, and step the rows that waited for it. A stale one is ignored."""
@@ -179,7 +182,7 @@ class Stream:
             state.reservoir.forget_before(rows)
         if state.trail:
             state.trail.mark_refit(state.n, now)
-            paths.record(state, self.model, now)
+            paths.record(state, self.model, now, refit.lead_up)
         self._step(now)
 
     def result(self) -> Result:
@@ -219,7 +222,7 @@ class Stream:
         state, model = self._state, self.model
         first_rows = min(state.reservoir.end, _STARTER_ROWS)
         if first_rows and (state.fit is None or (state.fit.starter and first_rows >= 4 * state.fit.rows)):
-            refit = self._job(first_rows).from_scratch(state.intake.labels, starter=True)
+            refit = cross_fit(self._job(first_rows), state.intake.labels, starter=True)
             state.fit, state.progress, state.stepped = refit.fit, refit.replayed, first_rows
         fit, progress = state.fit, state.progress
         if fit is None or progress is None:
@@ -266,3 +269,8 @@ def warm_up() -> None:
     stream.install(refit())
     stream.add(Batch(values[:1]))
     stream.result()
+    raw = Stream(Spec.parse(fields | {"unit": "u", "time": "t", "window": 1, "event_id": "e"}), history=False)
+    values = rng.random((2, raw.layout.width))
+    values[:, raw.layout.arm] = 0
+    raw.add(Batch(values))
+    raw.close()

@@ -18,6 +18,14 @@ FEWEST_CLUSTERS = 30
 _FEWEST_CLUSTERS_PER_ARM = 10
 _CLEAR_OF_ZERO = 3.0  # standard errors; a divisor nearer to 0 than this is not divided by
 
+# The measure of the nuisances' bias (refitting/bias.py) sees only part of it, and has noise of its own.
+_BIAS_SHARE_SEEN = 0.65
+_BIAS_DOUBT = 0.4  # in that share, and so in a correction, relative to its size
+_BIAS_NOISE, _CLUSTERED_BIAS_NOISE = 0.28, 0.7  # in standard errors
+_BIAS_CLEAR = 2.2  # a measure is corrected for only beyond this many times its noise
+# Networks that remove bias leave some in many dimensions, where neighbours are too far apart to see it.
+_BIAS_UNSEEN_SHARE, _BIAS_UNSEEN_MOST = 0.4, 0.8  # of what they removed; in standard errors
+
 
 class Gap(IntEnum):
     """Why an effect has no interval."""
@@ -57,6 +65,7 @@ class Estimate:
 
     value: Array
     sampling: Array
+    correction: Array  # included in the value
     allowance: Array
     error: Array
 
@@ -85,10 +94,8 @@ class Reading:
         self.inflation = 1.0
 
     def values(self) -> Array:
-        """The effects alone, which is cheap."""
-        with np.errstate(all="ignore"):
-            effects = self._quantities(self._shown)["effect"].value.ravel()
-        return np.where(self.unclear_denominator(), np.nan, effects)
+        """The effects, without the checks that their intervals need."""
+        return np.where(self.unclear_denominator(), np.nan, self.estimate("effect").value)
 
     def unclear_denominator(self) -> Array:
         if not isinstance(self.model, AverageEffect) or not self.model.is_ratio.any():
@@ -118,17 +125,26 @@ class Reading:
             variance = (pull @ self.tally.moments * pull).sum(axis=-1)
             rounding = 1e-11 * (pull**2 * np.diagonal(self.tally.moments, 0, 1, 2)[:, None]).sum(axis=-1)
             sampling = np.sqrt(np.where(variance > rounding, variance * self.inflation, 0))
-            allowance = (
-                0 * value if self._bias is None else np.abs(times(pull, self._bias.reshape(blocks, -1)))
-            )
+            correction, allowance = self._bias_of(pull, sampling)
             # An optimizer's distance from the solution is an error of its estimate like any other.
             error = np.sqrt(sampling**2 + allowance**2 + (value - solved.value) ** 2)
-        return Estimate(
-            np.where(np.isfinite(value), value, np.nan).ravel(),
-            sampling.ravel(),
-            allowance.ravel(),
-            error.ravel(),
-        )
+        value = np.where(np.isfinite(value), value + correction, np.nan)
+        return Estimate(value.ravel(), sampling.ravel(), correction.ravel(), allowance.ravel(), error.ravel())
+
+    def _bias_of(self, pull: Array, sampling: Array) -> tuple[Array, Array]:
+        """What to add to each quantity for the nuisances' bias, and the allowance for what may be left."""
+        if self._bias is None:
+            return np.zeros_like(sampling), np.zeros_like(sampling)
+        first, second, removed = times(pull, self._bias.reshape(len(self._bias), len(pull), -1))
+        seen = np.where(np.abs(first) > np.abs(second), first, second)
+        noise = sampling * (_BIAS_NOISE if self.model.spec.cluster is None else _CLUSTERED_BIAS_NOISE)
+        chance = np.nan_to_num((noise / seen) ** 2, nan=1)
+        sure = np.maximum(1 - _BIAS_CLEAR**2 * chance, 0)
+        whole = seen / _BIAS_SHARE_SEEN
+        uncorrected = whole * (1 - sure) * np.sqrt(np.maximum(1 - chance, 0))
+        doubt = sure * np.hypot(_BIAS_DOUBT * whole, noise / _BIAS_SHARE_SEEN)
+        unseen = np.minimum(_BIAS_UNSEEN_SHARE * np.abs(removed), _BIAS_UNSEEN_MOST * sampling)
+        return whole * sure, np.hypot(np.hypot(uncorrected, doubt), unseen)
 
     def _quantities(self, theta: Array) -> dict[str, Quantity]:
         if id(theta) not in self._computed:

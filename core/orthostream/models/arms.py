@@ -11,7 +11,7 @@ from orthostream.rows import PROBABILITY, Frame, Rows
 
 
 class ArmModel(Model):
-    needs_overlap_in = slice(None)  # the arms that every kind of row must be able to receive
+    bias_factor = "outcome"
 
     def names(self, frame: Frame, labels: Mapping[float, str]) -> list[EffectName]:
         arms = (self.spec.arms or [])[1:]

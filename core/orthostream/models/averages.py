@@ -51,8 +51,6 @@ class AverageEffect(ArmModel):
 class EffectOnTreated(AverageEffect):
     """Both means are over the rows that received the arm."""
 
-    needs_overlap_in = slice(0, 1)
-
     def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
         if not g:
             return self.unadjusted_score(rows, theta)

@@ -32,6 +32,8 @@ class Model:
     # linear learner, which is quick, and then some with the spec's.
     quick_rounds = 0
     rounds = 1
+    # If the score's bias is one nuisance's error times the others', that one's name.
+    bias_factor: str | None = None
     compares_means = False  # a block is a control's mean and an arm's, rather than effects
 
     def __init__(self, layout: Layout) -> None:
@@ -78,11 +80,15 @@ class Model:
             return
         for start in range(0, len(rows), size):
             piece = slice(start, start + size)
-            yield rows.take(piece), {name: values[..., piece] for name, values in g.items()}
+            yield rows.take(piece), at_rows(g, piece)
 
     def piece_size(self, frame: Frame) -> int:
         blocks, equations, coefficients = self.shape(frame)
         return max(200, min(10_000, 400_000 // (blocks * equations * coefficients**2)))
+
+
+def at_rows(g: Nuisances, rows: slice | Array) -> Nuisances:
+    return {name: values[..., rows] for name, values in g.items()}
 
 
 def linear_score(z: Array, x: Array, b: Array, theta: Array) -> Score:

@@ -22,6 +22,7 @@ _KNOTS = np.linspace(-2, 2, 5)[:, None]
 class AverageDerivative(Model):
     quick_rounds = 1
     rounds = 2
+    bias_factor = "outcome"
 
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
         dose = _dose(rows)

@@ -6,21 +6,24 @@ Rows that neither has seen decide how far each is trusted.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from orthostream.arrays import Array
-from orthostream.nuisance.network import TUNE as NT
-from orthostream.nuisance.network import Network, affine
+from orthostream.nuisance.network import Network
+from orthostream.nuisance.passes import affine, forward
 from orthostream.nuisance.ridge import fit_ridge
 from orthostream.nuisance.sample import Sample, widened
 from orthostream.nuisance.search import find_terms
-from orthostream.nuisance.terms import UNIT, as_array, as_terms, evaluate, sharpened
+from orthostream.nuisance.terms import LINE, UNIT, as_array, as_terms, evaluate, sharpened
 from orthostream.storage import stored
 
 _FIRST_TERMS, _MOST_TERMS = 40, 56
 _FEWEST_TO_SEARCH, _FEWEST_FOR_NETWORK, _FEWEST_TO_REVISE = 50, 300, 1000
-TUNE = dict(revise=1.6, passes=100_000, pace=0.5)
+_REVISION_GROWTH = 1.6  # between revisions the network takes up the slack, which is cheaper
+_TWO_PASSES_UNTIL = 100_000
+_DULL = 0.1  # the salience of an input that nothing points to
 
 
 @stored
@@ -47,16 +50,27 @@ class Blend:
         return blend
 
     def predict(self, x: Array) -> Array:
+        linear, layers = self._served
+        design = self._design(x)
+        heads = affine(linear, design)
+        if layers:
+            heads += forward(layers, design).reshape(heads.shape)
+        return heads
+
+    @cached_property
+    def _served(self) -> tuple[Array, list[Array]]:
+        """Both members' linear parts as one, and the rest of the network. A blend in use no longer changes."""
         if self.network is None:
-            return affine(self.ridge, self._design(x))
-        linear = self.ridge + self.trust * (self.network.linear - self.ridge)
-        return affine(linear, self._design(x)) + self.trust * self.network.nonlinear(x)
+            return self.ridge, []
+        return self.ridge + self.trust * (self.network.linear - self.ridge), self.network.serving_layers(
+            self.trust
+        )
 
     def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Blend":
         blend = replace(self, ridge=widened(self.ridge, 1 + len(self.terms) + len(sample.x)))
-        blend.network = self.network and self.network.grown(len(sample.x), 0, 0)
+        blend.network = self.network and self.network.grown(len(self.terms) + len(sample.x))
         total, new_features = seen + len(sample), blend.ridge.shape != self.ridge.shape
-        due = new_features or total >= TUNE["revise"] * self.revised_at
+        due = new_features or total >= _REVISION_GROWTH * self.revised_at
         if blend.network is None or (self.searches and due and len(sample) >= _FEWEST_TO_REVISE):
             blend._revise(sample, 1.0 if new_features else len(sample) / total)
             blend.revised_at = total
@@ -64,7 +78,7 @@ class Blend:
         if blend.network is None:
             blend._start_network(sample, expanded, rng)
         else:
-            blend.network.train(expanded, passes=2 if total < TUNE["passes"] else 1)
+            blend.network.train(expanded, passes=2 if total < _TWO_PASSES_UNTIL else 1)
         return blend
 
     def _design(self, x: Array) -> Array:
@@ -76,8 +90,12 @@ class Blend:
         # It starts without the terms: it could not unlearn a staircase that stands in for a slope.
         linear = fit_ridge(sample.x, 0, sample) if len(self.terms) else self.ridge
         linear = np.insert(linear, [1] * len(self.terms), 0, axis=2)
-        salience = np.full(len(sample.x), NT["dull"])
-        salience[[factor.feature for term in as_terms(self.terms) for factor in term if factor != UNIT]] = 1
+        terms = as_terms(self.terms)
+        salience = np.full(len(sample.x), _DULL)
+        salience[[factor.feature for term in terms for factor in term if factor != UNIT]] = 1
+        salience = np.r_[
+            [1 if first.shape == second.shape == LINE else _DULL for first, second in terms], salience
+        ]
         training, held_out = expanded.split()
         self.network = Network.start(training, linear, salience, rng).trained(training, held_out)
         if self.searches:
@@ -100,7 +118,7 @@ class Blend:
             self._weigh(replace(sample, x=design))
         left = sample.starting_from(sample.offset + sample.own(affine(self.ridge, design)))
         if self.searches and len(sample.x) and len(sample) >= _FEWEST_TO_SEARCH:
-            known = sharpened(as_terms(self.terms), self.ridge[:, :, 1:], sample, left.offset, TUNE["pace"])
+            known = sharpened(as_terms(self.terms), self.ridge[:, :, 1:], sample, left.offset, pace=0.5)
             self.terms = as_array(known)
             left = sample.starting_from(
                 sample.offset + sample.own(affine(self.ridge, self._design(sample.x)))
@@ -108,6 +126,6 @@ class Blend:
             found, _ = find_terms(left, known, min(8, _MOST_TERMS - len(known)), rounds=2)
             self.terms = as_array(known + found)
             self.ridge = np.insert(self.ridge, [1 + len(known)] * len(found), 0, axis=2)
-            self.network = self.network and self.network.grown(len(sample.x), len(known), len(found))
+            self.network = self.network and self.network.grown(len(design), len(known), len(found))
             design, pace = self._design(sample.x), 1.0 if found else pace
         self.ridge = self.ridge + pace * fit_ridge(design, len(self.terms), left)

@@ -6,7 +6,7 @@ import numpy as np
 
 from orthostream.arrays import Array
 from orthostream.nuisance.blend import Blend
-from orthostream.nuisance.network import forward
+from orthostream.nuisance.passes import forward
 from orthostream.nuisance.sample import Sample, widened
 from orthostream.storage import stored
 

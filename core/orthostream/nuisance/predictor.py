@@ -1,7 +1,7 @@
 """From what a model asks to have learned to something that predicts it, in the user's units."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -71,6 +71,11 @@ class Predictor:
             return heads * self.scale + self.centre
         return sigmoid(np.clip(heads, *self.bounds))
 
+    def without_network(self) -> "Predictor":
+        if not isinstance(self.regressor, Blend) or not self.regressor.searches:
+            return self
+        return replace(self, regressor=replace(self.regressor, network=None))
+
 
 def learn(
     task: Regress, features: Features, learner: Learner, previous: Predictor | None, rng: np.random.Generator
@@ -124,16 +129,19 @@ def _logit_bounds(logits: Array, y: Array) -> Array:
     return np.sort([low, high], axis=0)[..., None]
 
 
+def residuals(task: Regress, predicted: Array) -> Array:
+    """Targets × rows: what `predicted` leaves of each row's own targets."""
+    if task.by is not None:
+        predicted = np.take_along_axis(predicted, task.by[None, None], axis=0)[0]
+    return _tamed(task) - predicted
+
+
 def held_out_losses(task: Regress, predicted: Array) -> Array:
     """The squared error of `predicted` and that of the targets' own mean, as 2 × targets."""
     targets = _tamed(task)
-    if task.by is not None:
-        predicted = predicted[task.by, :, np.arange(len(task.by))].T
     weight = np.ones(targets.shape[1]) if task.weight is None else task.weight + 1e-300
-    mean = np.average(targets, axis=1, weights=weight)[:, None]
-    return np.array(
-        [np.average((targets - guess) ** 2, axis=1, weights=weight) for guess in (predicted, mean)]
-    )
+    about_mean = targets - np.average(targets, axis=1, weights=weight)[:, None]
+    return np.average(np.square([residuals(task, predicted), about_mean]), axis=2, weights=weight)
 
 
 def _tamed(task: Regress) -> Array:

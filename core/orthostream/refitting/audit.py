@@ -1,4 +1,4 @@
-"""What held-out rows show of the nuisances: overlap, balance, fit, and the bias that they leave."""
+"""What held-out rows show of the nuisances: overlap, balance and fit."""
 
 from dataclasses import dataclass, field
 
@@ -11,7 +11,6 @@ from orthostream.models.base import Model, Nuisances
 from orthostream.nuisance.encoder import Features
 from orthostream.nuisance.predictor import Regress, held_out_losses
 from orthostream.nuisance.sample import widened
-from orthostream.optim.tally import Totals
 from orthostream.rows import Rows
 from orthostream.storage import stored
 
@@ -27,6 +26,9 @@ class Audit:
     latest: dict[str, Array] = field(default_factory=dict)
     losses: dict[str, Array] = field(default_factory=dict)  # per nuisance, of the latest rows
 
+    def enter(self, name: str, mean: Array) -> None:
+        self.overall[name] = self.latest[name] = mean
+
     def followed_by(self, later: "Audit") -> "Audit":
         rows = self.rows + later.rows
         overall = dict(self.overall)
@@ -36,7 +38,7 @@ class Audit:
         return Audit(rows, overall, later.latest, later.losses)
 
     def bias(self, n: int, shape: tuple[int, ...]) -> Array | None:
-        """The sum of the score's bias over the first `n` rows. Those not yet audited are like the latest."""
+        """Each measure of the score's bias, summed over `n` rows. Those not yet audited are like the latest."""
         if "bias" not in self.latest:
             return None
         total = self.overall["bias"] * self.rows + self.latest["bias"] * (n - self.rows)
@@ -74,22 +76,6 @@ def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Arr
 
 def expected_treatments(model: Model, g: Nuisances) -> Array | None:
     return g.get("treatment", g.get("gamma") if model.spec.model in ("plm", "logistic_plm") else None)
-
-
-def second_order_bias(model: Model, rows: Rows, g: Nuisances, other: Nuisances, theta: Array) -> Array:
-    """The mean bias that the score would have, were the nuisances wrong by the gap from `g` to `other`.
-
-    An orthogonal score's bias is a quadratic form in the nuisances' error, so a second difference isolates
-    it, and the outcomes' noise cancels.
-    """
-    midway = {name: (g[name] + other[name]) / 2 for name in g}
-    own, others, between = (
-        Totals.of(
-            (model.score(*piece, theta) for piece in model.pieces(rows, nuisances)), theta.shape
-        ).gradient
-        for nuisances in (g, other, midway)
-    )
-    return np.nan_to_num(2 * (own + others - 2 * between) / len(rows), posinf=0, neginf=0)
 
 
 def _overlap(model: ArmModel, rows: Rows, g: Nuisances, weights: Array) -> dict[str, Array]:

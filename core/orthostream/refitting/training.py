@@ -1,7 +1,7 @@
 """Learning a model's nuisances on folds of rows, and predicting each row by a fold that never saw it."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -14,12 +14,13 @@ from orthostream.models.arms import ArmModel
 from orthostream.models.base import Model, Nuisances
 from orthostream.nuisance.encoder import Features
 from orthostream.nuisance.predictor import LEARNERS, Constant, Learner, Predictor, Regress, learn
-from orthostream.optim.tally import solve
+from orthostream.optim.tally import Score, solve
 from orthostream.rows import Rows
 from orthostream.spec import nearest
 
 Predictors = dict[str, Predictor | Constant]
 GivenNuisances = Mapping[str, Callable[[dict[str, Array]], object]]
+Work = Callable[[], None]
 CLUSTER_FOLDS = 3  # each keeps a model for the stream's whole life, so there are fewer
 _WORTH_A_THREAD = 1500
 
@@ -30,7 +31,6 @@ class Fold:
 
     rows: Rows
     features: Features
-    learner: Learner
     theta: Array
     predictors: Predictors
 
@@ -65,59 +65,67 @@ class Trainer:
                     g.setdefault(name, np.empty((*values.shape[:-1], len(rows))))[..., own] = values
         return g
 
-    def fit(self, folds: list[Fold], seed: int) -> None:
+    def fit(self, folds: list[Fold], learner: Learner) -> None:
         """From scratch, in as many rounds as the model needs."""
         model = self.model
-        rounds = model.quick_rounds + model.rounds
-        for turn in range(rounds):
-            self._round(folds, (seed, 0), quick=turn < model.quick_rounds, carry_on=False)
-            for fold in folds if turn < rounds - 1 else []:
-                g = self.predict(fold.predictors, fold.rows, fold.features)
-                pieces = list(model.pieces(fold.rows, g))
+        learners = [LEARNERS["linear"]] * model.quick_rounds + [learner] * model.rounds
+        for turn, learner in enumerate(learners, start=1):
+            work = [job for at, fold in enumerate(folds) for job in self._jobs(fold, learner, {}, (0, at))]
+            in_parallel(work, threads=len(folds[0].rows) >= _WORTH_A_THREAD)
+            for fold in folds if turn < len(learners) else []:
+                pieces = list(
+                    model.pieces(fold.rows, self.predict(fold.predictors, fold.rows, fold.features))
+                )
                 fold.theta = solve(partial(_pilot_scores, model, pieces), fold.theta, model.linear)[0]
 
-    def carry_on(self, folds: list[Fold], seed: int, at: int) -> None:
-        self._round(folds, (seed, at), quick=False, carry_on=True)
+    def continuing(self, folds: list[Fold], end: int) -> list[Work]:
+        """The work of training each fold's models on."""
+        return [
+            job for at, f in enumerate(folds) for job in self._jobs(f, self.learner, f.predictors, (end, at))
+        ]
 
-    def _round(self, folds: list[Fold], seed: tuple[int, int], quick: bool, carry_on: bool) -> None:
-        jobs = []
-        for index, fold in enumerate(folds):
-            depends = fold.predictors and self.model.rounds > 1
-            g = self.predict(fold.predictors, fold.rows, fold.features) if depends else None
-            tasks = self.model.tasks(fold.rows, g, fold.theta)
-            self._check_given(
-                [name for name, task in tasks.items() if isinstance(task, Regress) and task.inputs is None]
-            )
-            earlier, fold.predictors = fold.predictors if carry_on else {}, {}
-            for place, (name, task) in enumerate(tasks.items()):
-                if not isinstance(task, Regress):
-                    fold.predictors[name] = Constant(np.asarray(task))
-                elif name not in self.given:
-                    previous = earlier.get(name)
-                    learner = LEARNERS["linear"] if quick else fold.learner
-                    rng = np.random.default_rng([*seed, index, place])
-                    assert not isinstance(previous, Constant)
-                    jobs.append((fold, name, partial(learn, task, fold.features, learner, previous, rng)))
-        if len(jobs) > 1 and len(folds[0].rows) >= _WORTH_A_THREAD:
-            with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-                learned = list(pool.map(_quietly, [job for _, _, job in jobs]))
-        else:
-            learned = [job() for _, _, job in jobs]
-        for (fold, name, _), predictor in zip(jobs, learned, strict=True):
-            fold.predictors[name] = predictor
+    def _jobs(self, fold: Fold, learner: Learner, earlier: Predictors, seed: tuple[int, int]) -> list[Work]:
+        """Each job puts one nuisance into `fold.predictors`."""
+        depends = fold.predictors and self.model.rounds > 1
+        g = self.predict(fold.predictors, fold.rows, fold.features) if depends else None
+        tasks = self.model.tasks(fold.rows, g, fold.theta)
+        regressions = {name: task for name, task in tasks.items() if isinstance(task, Regress)}
+        self._check_given([name for name, task in regressions.items() if task.inputs is None])
+        # Placeholders fix the order, whichever thread finishes first.
+        fold.predictors = {
+            name: Constant(np.zeros(0) if name in regressions else np.asarray(task))
+            for name, task in tasks.items()
+            if name not in self.given
+        }
+
+        def job(place: int, name: str) -> None:
+            previous = earlier.get(name)
+            assert not isinstance(previous, Constant)
+            rng = np.random.default_rng([self.model.spec.seed, *seed, place])
+            fold.predictors[name] = learn(regressions[name], fold.features, learner, previous, rng)
+
+        return [partial(job, place, name) for place, name in enumerate(regressions) if name not in self.given]
 
     def _check_given(self, learnable: list[str]) -> None:
         for name in self.given.keys() - set(learnable):
             raise SpecError(f"nuisances: this model has no {name!r} to replace; {nearest(name, learnable)}")
 
 
-def _pilot_scores(model: Model, pieces: list[tuple[Rows, Nuisances]], theta: Array) -> list:  # type: ignore[type-arg]
-    return [model.pilot_score(rows, g, theta) for rows, g in pieces]
+def _pilot_scores(model: Model, pieces: list[tuple[Rows, Nuisances]], theta: Array) -> Iterator[Score]:
+    return (model.pilot_score(rows, g, theta) for rows, g in pieces)
 
 
-def _quietly(job: Callable[[], Predictor]) -> Predictor:
-    with np.errstate(all="ignore"):  # the caller's setting does not reach other threads
-        return job()
+def in_parallel(work: list[Work], threads: bool = True) -> None:
+    def quietly(job: Work) -> None:
+        with np.errstate(all="ignore"):  # the caller's setting does not reach other threads
+            job()
+
+    if not threads or len(work) < 2:
+        for job in work:
+            job()
+        return
+    with ThreadPoolExecutor(min(1 + (os.cpu_count() or 1), 8)) as pool:
+        list(pool.map(quietly, work))
 
 
 def cluster_folds(rows: Rows) -> Array:

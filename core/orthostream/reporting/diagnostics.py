@@ -62,7 +62,7 @@ def _nuisances(fit: Fit, learner: str, age: int) -> list[NuisanceFit]:
 def _effects(state: State, model: Model) -> list[EffectHealth]:
     view = overall(state, model)
     if view is None:
-        return [EffectHealth(*name, None, None, None) for name in names(state, model)]
+        return [EffectHealth(*name, None, None, None, None) for name in names(state, model)]
     unknown = 0 * view.effect.error
     sampling = view.effect.sampling + unknown
     # Cinelli and Hazlett's (2020) robustness value: the share of the residual variance of both the treatment
@@ -71,5 +71,6 @@ def _effects(state: State, model: Model) -> list[EffectHealth]:
     robustness = (np.sqrt(strength**2 + 4 * strength) - strength) / 2 + (
         np.nan if model.spec.randomised else 0
     )
-    columns = view.names, known(sampling), known(view.effect.allowance + unknown), known(robustness)
+    arrays = sampling, view.effect.correction + unknown, view.effect.allowance + unknown, robustness
+    columns = view.names, *map(known, arrays)
     return [EffectHealth(*name, *figures) for name, *figures in zip(*columns, strict=True)]

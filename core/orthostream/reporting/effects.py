@@ -51,7 +51,7 @@ def names(state: State, model: Model) -> list[EffectName]:
 def theta(state: State, model: Model) -> list[float | None]:
     if not state.n or state.progress is None:
         return [None] * len(names(state, model))
-    return known(Reading(model, state.progress, state.progress.overall.tally).values())
+    return known(Reading(model, state.progress, state.progress.overall.tally, bias=state.bias()).values())
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from orthostream.arrays import Array
 from orthostream.history import Point
 from orthostream.models.base import Model
 from orthostream.reporting.effects import View, known, overall
@@ -9,9 +10,11 @@ from orthostream.result import History, Mark, Path
 from orthostream.state import State
 
 
-def record(state: State, model: Model, now: float | None) -> None:
+def record(state: State, model: Model, now: float | None, lead_up: dict[int, Array] | None = None) -> None:
+    """The present point, after any that `lead_up` to it."""
     if state.trail and (view := overall(state, model)):
-        state.trail.record(state.n, now, [list(name) for name in view.names], _values(view))
+        for n, values in ((lead_up or {}) | {state.n: _values(view)}).items():
+            state.trail.record(n, now, [list(name) for name in view.names], values)
 
 
 def report(state: State, model: Model) -> History:
@@ -45,5 +48,5 @@ def report(state: State, model: Model) -> History:
     return History([point.n for point in points], [point.time for point in points], paths, marks)
 
 
-def _values(view: View) -> np.ndarray:
+def _values(view: View) -> Array:
     return np.array([view.effect.value, view.effect.error * view.boundary.sequence])

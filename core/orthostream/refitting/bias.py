@@ -1,0 +1,140 @@
+"""Measuring the bias that the nuisances leave in an orthogonal score.
+
+That bias is a product of nuisance errors. Rows that are alike share those errors but not their noise, so the
+mean residual of a row's neighbours is an independent view of its error. Moving the nuisances that way, and
+seeing how the score responds, estimates the bias: a second-order U-statistic, as in Liu, Mukherjee and
+Robins (2020), on neighbourhoods that follow the fitted functions. It is zero on average when either nuisance
+is right, whatever the learner.
+"""
+
+import numpy as np
+
+from orthostream.arrays import Array, kernel
+from orthostream.models.base import Model, Nuisances
+from orthostream.nuisance.encoder import Features
+from orthostream.nuisance.predictor import Predictor, Regress, residuals
+from orthostream.optim.tally import Totals
+from orthostream.refitting.training import Predictors
+from orthostream.rows import Rows
+
+_NEIGHBOURS = 8  # on each side
+_PROBED_FEATURES, _PROBED_ROWS, _PROBE_STEP = 32, 128, 0.7
+_NUDGE, _SECOND_NUDGE = 1e-3, 0.02
+
+
+@kernel()
+def _neighbour_means(order: Array, cell: Array, cluster: Array, weight: Array, values: Array) -> Array:
+    """For each row, the mean of `values` over the rows beside it in `order` that share its cell but no cluster."""
+    cell, cluster, weight = cell[order], cluster[order], weight[order]
+    means = np.zeros_like(values)
+    for target in range(len(values)):
+        weighted = values[target][order] * weight
+        totals, weights = np.zeros((2, len(order)))
+        for lag in range(1, min(_NEIGHBOURS + 1, len(order))):
+            pairs = (cell[lag:] == cell[:-lag]) & (cluster[lag:] != cluster[:-lag])
+            for near, far in ((0, lag), (lag, 0)):
+                own_totals, own_weights = totals[near:], weights[near:]
+                their_values, their_weights = weighted[far:], weight[far:]
+                for row in range(len(pairs)):
+                    own_totals[row] += pairs[row] * their_values[row]
+                    own_weights[row] += pairs[row] * their_weights[row]
+        for position, row in enumerate(order):
+            means[target, row] = totals[position] / max(weights[position], 1e-300)
+    return means
+
+
+def measure_bias(
+    model: Model, predictors: Predictors, rows: Rows, features: Features, g: Nuisances, theta: Array
+) -> Array:
+    """The score's mean bias as two kinds of neighbourhood see it, and then the bias that the networks removed.
+
+    `rows` are shuffled, and new to `g`.
+    """
+    tasks = {name: task for name, task in model.tasks(rows, g, theta).items() if isinstance(task, Regress)}
+    if not len(features.matrix):
+        return np.zeros((3, *theta.shape))
+    # The first nuisance is on the outcome's side, and the second on the treatment's.
+    outcome, treatment = (g[name].reshape(-1, len(rows))[0] for name in list(tasks)[:2])
+    plain = [p for name, p in predictors.items() if isinstance(p, Predictor) and tasks[name].inputs is None]
+    by_covariates, others = _covariate_cells(plain, features, outcome)
+    treatment_edges = np.quantile(treatment[:2000], np.linspace(0, 1, 2 + int(len(rows) ** 0.5 / 16))[1:-1])
+    by_treatment = np.searchsorted(treatment_edges, treatment)
+    # Linear trends in the other covariates would hide on which side of a bend a row lies.
+    x, some = features.matrix[others], slice(4000)
+    centred = x[:, some] - x[:, some].mean(axis=1, keepdims=True)
+    gram = centred @ centred.T
+    slopes = np.linalg.solve(
+        gram + (1e-3 * np.trace(gram) / max(len(x), 1) + 1e-9) * np.eye(len(x)), centred @ outcome[some]
+    )
+    height = outcome - np.median(outcome[some])
+    height -= slopes.astype(np.float32) @ x
+    height /= 3 * np.abs(height).max() + 1e-300
+
+    moved = [model.bias_factor] if model.bias_factor else list(tasks)
+    errors = {name: residuals(tasks[name], g[name]) for name in moved}
+    ones = np.ones(len(rows))
+    cluster = np.arange(len(rows), dtype=float) if rows.clusters is None else rows.clusters.copy()
+    before = _mean_score(model, rows, g, theta)
+    measures = []
+    for cell in (by_covariates, by_treatment):
+        order, nudged = np.argsort(cell + height), dict(g)
+        for name in moved:
+            weight = ones if tasks[name].weight is None else tasks[name].weight
+            nudged[name] = g[name] + _NUDGE * _neighbour_means(order, cell, cluster, weight, errors[name])
+        # Moving every nuisance at once counts each product of errors twice.
+        measures.append(
+            (before - _mean_score(model, rows, nudged, theta)) / _NUDGE / (1 if model.bias_factor else 2)
+        )
+    measures.append(_removed_by_networks(model, predictors, rows.take(some), features.take(some), theta))
+    return np.nan_to_num(np.array(measures), posinf=0, neginf=0)
+
+
+def _removed_by_networks(
+    model: Model, predictors: Predictors, rows: Rows, features: Features, theta: Array
+) -> Array:
+    """The bias is a quadratic form in the nuisances' errors, so a second difference isolates it."""
+    simpler = {name: p.without_network() if isinstance(p, Predictor) else p for name, p in predictors.items()}
+    g, other = (model.predict(each, rows, features) for each in (predictors, simpler))
+    below, middle, above = (
+        _mean_score(model, rows, {name: g[name] + step * (other[name] - g[name]) for name in g}, theta)
+        for step in (-_SECOND_NUDGE, 0, _SECOND_NUDGE)
+    )
+    return (below - 2 * middle + above) / (2 * _SECOND_NUDGE**2)
+
+
+def _mean_score(model: Model, rows: Rows, g: Nuisances, theta: Array) -> Array:
+    return Totals.of(
+        (model.score(*piece, theta) for piece in model.pieces(rows, g)), theta.shape
+    ).gradient / len(rows)
+
+
+def _covariate_cells(predictors: list[Predictor], features: Features, outcome: Array) -> tuple[Array, Array]:
+    """A grid over the features in which the fitted functions bend most, and the features that it leaves out."""
+    x = features.matrix
+    sample = x[:, :2000]
+    signal = outcome[:2000] - outcome[:2000].mean()
+    candidates = np.argsort(-np.abs(sample @ signal) - np.abs(sample**2 @ signal) / 2)[:_PROBED_FEATURES]
+    bends = _bends(predictors, features.take(slice(_PROBED_ROWS)), candidates)
+    splits = np.zeros(len(candidates), int)
+    for _ in range(int(0.55 * np.log2(x.shape[1]))):
+        splits[np.argmax(bends / 2.0**splits)] += 1
+    cell = np.zeros(x.shape[1], np.int64)
+    for feature, bits in zip(candidates[splits > 0], splits[splits > 0], strict=True):
+        edges = np.quantile(sample[feature], np.linspace(0, 1, 2**bits + 1)[1:-1]).astype(np.float32)
+        cell = cell * 2**bits + np.searchsorted(edges, x[feature])
+    return cell, np.setdiff1d(np.arange(len(x)), candidates[splits > 0])
+
+
+def _bends(predictors: list[Predictor], features: Features, candidates: Array) -> Array:
+    """How far each candidate feature takes the predictors from a line; slope breaks ties."""
+    width, count = features.matrix.shape
+    probes = np.tile(features.matrix[:, None, None], (1, 3, len(candidates), 1))
+    for place, feature in enumerate(candidates):
+        probes[feature, :, place] += np.float32(_PROBE_STEP) * np.array([[-1], [0], [1]], np.float32)
+    bends = np.zeros(len(candidates))
+    for predictor in predictors:
+        heads = predictor.regressor.predict(probes.reshape(width, -1)[: predictor.width])
+        below, middle, above = heads[0, 0].reshape(3, len(candidates), count)
+        share = 1.0 if predictor.bounds is None else 0.1  # a logit moves further than a standardised mean
+        bends += share * ((below - 2 * middle + above) ** 2 + 0.01 * (above - below) ** 2).mean(axis=1)
+    return bends

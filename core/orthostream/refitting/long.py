@@ -1,0 +1,63 @@
+"""A long stream's refit: the rows since the last one have been scored, and the models now train on them."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.models.base import at_rows
+from orthostream.nuisance.encoder import Features
+from orthostream.refitting.audit import Audit, audit
+from orthostream.refitting.bias import measure_bias
+from orthostream.refitting.refit import FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
+from orthostream.refitting.training import Fold, cluster_folds, in_parallel
+from orthostream.reservoir import joined
+from orthostream.rows import LESSON, VERSION, Frame, Rows
+
+_AUDITED_ROWS = 4_000
+
+
+@steady_arithmetic()
+def carry_on(job: Job, fit: Fit, frame: Frame, theta: Array) -> Refit:
+    trainer, model = job.trainer, job.trainer.model
+    values = joined(job.parts)
+    later = replace(fit, rows=job.end, caps=fit.caps.updated(model.layout, values))
+    if not fit.folds[0] and not trainer.given:
+        return Refit(later, theta)
+    values = values.take(np.random.default_rng([model.spec.seed, job.end]).permutation(len(values)), axis=0)
+    lessons = events = Rows(model.layout, values, frame, fit.caps.limits, job.allocations)
+    if model.spec.schedule != "interleaved":
+        is_lesson = values[:, VERSION] == LESSON
+        lessons, events = lessons.take(is_lesson), events.take(~is_lesson)
+    if len(lessons) >= FEWEST_TO_LEARN:
+        later.encoder = job.extended(fit.encoder, lessons.values)
+    features = later.encoder.encode(lessons.values)
+
+    fold_of, folds = cluster_folds(lessons), []
+    for index, predictors in enumerate(fit.folds):
+        if len(fit.folds) == 1:
+            folds.append(Fold(lessons, features, theta, predictors))
+        else:
+            folds.append(
+                Fold(lessons.take(fold_of != index), features.take(fold_of != index), theta, predictors)
+            )
+    work = trainer.continuing([fold for fold in folds if len(fold.rows) >= FEWEST_TO_LEARN], job.end)
+    if len(events) >= FEWEST_TO_LEARN:
+        seen = features if events is lessons else later.encoder.encode(events.values)
+        work.append(partial(_audit, job, fit, events, seen, theta, later))
+    in_parallel(work)
+    later.folds = [fold.predictors for fold in folds]
+    return Refit(later, theta)
+
+
+def _audit(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, later: Fit) -> None:
+    """Judge the models that scored `rows`, which they had not seen."""
+    model, count, some = job.trainer.model, len(rows), slice(_AUDITED_ROWS)
+    if not job.measures_bias:
+        rows, features = rows.take(some), features.take(some)
+    g = job.trainer.predict_by_fold(fit.folds, cluster_folds(rows), rows, features)
+    found: Audit = audit(model, rows.take(some), features.take(some), at_rows(g, some), theta, count)
+    if job.measures_bias:
+        found.enter("bias", measure_bias(model, fit.folds[0], rows, features, g, theta))
+    later.audit = fit.audit.followed_by(found)

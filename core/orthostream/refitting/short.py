@@ -1,0 +1,123 @@
+"""A short stream's refit: cross-fit every row from scratch and replay the steps, so early models leave no trace."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from orthostream.arrays import Array
+from orthostream.experiment.caps import Caps
+from orthostream.history import FIRST_POINT, next_point
+from orthostream.inference.effects import read
+from orthostream.inference.sequence import Boundary
+from orthostream.models.base import Model, Nuisances, at_rows
+from orthostream.nuisance.encoder import Encoder
+from orthostream.nuisance.predictor import LEARNERS
+from orthostream.optim.tally import Score, Totals, solve
+from orthostream.progress import Progress
+from orthostream.refitting.audit import audit
+from orthostream.refitting.bias import measure_bias
+from orthostream.refitting.refit import FEWEST_LESSONS, FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
+from orthostream.refitting.training import CLUSTER_FOLDS, Fold, cluster_folds
+from orthostream.reservoir import joined
+from orthostream.rows import LESSON, VERSION, Frame, Rows
+
+_FOLDS = 5
+_WARM_START_ROWS = 200  # a first-order optimizer starts from the solution on these
+
+
+@steady_arithmetic()
+def cross_fit(
+    job: Job, labels: dict[float, str], *, starter: bool = False, unshown: int | None = None
+) -> Refit:
+    """Rows from `unshown` on came too fast to be shown with intervals, and get history points here."""
+    trainer, model = job.trainer, job.trainer.model
+    layout, spec = model.layout, model.spec
+    values = joined(job.parts)
+    is_lesson = values[:, VERSION] == LESSON
+    teachable = values if spec.schedule == "interleaved" else values[is_lesson]
+    learns = not starter and len(teachable) >= FEWEST_TO_LEARN
+    encoder = job.extended(Encoder(), teachable) if learns else Encoder()
+    caps = Caps.start(layout).updated(layout, values)
+    rows = Rows(layout, values, Frame.measure(layout, values, labels), caps.limits, job.allocations)
+    features = encoder.encode(values)
+
+    # A row's draws do not depend on how many follow it, so successive refits keep it in one fold.
+    draws = np.random.default_rng(spec.seed).random((len(rows), 2))
+    order = np.argsort(draws[:, 0])
+    count, fold_of = _folds(model, rows, is_lesson, draws[:, 1] if learns else None)
+    folds = []
+    for fold in range(count):
+        others = order[fold_of[order] != fold]
+        others = others if len(others) else order[:FEWEST_TO_LEARN]
+        own = rows.take(others)
+        folds.append(Fold(own, features.take(others), model.start(own), {}))
+    trainer.fit(folds, trainer.learner if learns else LEARNERS["linear"])
+    predictors, pilot = [fold.predictors for fold in folds], folds[0].theta
+    untaught = len(teachable) < FEWEST_LESSONS and not trainer.given
+    fit = Fit(job.end, starter, encoder, predictors if spec.cluster else predictors[:1], caps, untaught)
+    if is_lesson.all():
+        return Refit(fit, pilot, Progress.start(model, rows, pilot))
+
+    if is_lesson.any():
+        rows, features, order = (
+            rows.take(~is_lesson),
+            features.take(~is_lesson),
+            np.argsort(draws[~is_lesson, 0]),
+        )
+    g = trainer.predict_by_fold(predictors, fold_of, rows, features)
+    progress, fit.converged = _replay(model, rows, g, pilot, job.ordered)
+    refit = Refit(fit, progress.anchor, progress)
+    if learns:
+        fit.audit = audit(model, rows, features, g, progress.anchor, len(rows))
+        if job.measures_bias:
+            shuffled = rows.take(order), features.take(order), at_rows(g, order)
+            fit.audit.enter("bias", measure_bias(model, predictors[0], *shuffled, progress.anchor))
+    if unshown is not None and unshown < len(rows):
+        order = np.concatenate([np.arange(unshown), order[order >= unshown]])
+        refit.lead_up = _lead_up(model, rows.take(order), at_rows(g, order), refit, unshown)
+    return refit
+
+
+def _folds(model: Model, rows: Rows, is_lesson: Array, draws: Array | None) -> tuple[int, Array]:
+    """How many models to fit, and for each row the one that must not learn from it."""
+    if is_lesson.any() or not model.tasks(rows.take(slice(1)), None, model.start(rows)):
+        return 1, is_lesson.astype(int)
+    if rows.clusters is not None:
+        return CLUSTER_FOLDS, cluster_folds(rows)
+    return (2, np.arange(len(rows)) % 2) if draws is None else (_FOLDS, (draws * _FOLDS).astype(int))
+
+
+def _replay(model: Model, rows: Rows, g: Nuisances, start: Array, ordered: bool) -> tuple[Progress, bool]:
+    """Step through the rows afresh, with the variance taken at their solution rather than at early iterates."""
+
+    def scores(theta: Array, which: slice = slice(None)) -> Iterator[Score]:
+        return (model.score(*piece, theta) for piece in model.pieces(rows.take(which), at_rows(g, which)))
+
+    anchor, converged = solve(scores, start, model.linear)
+    progress = Progress.start(model, rows, anchor)
+    if model.spec.optimizer.name != "newton":
+        warm = solve(lambda theta: scores(theta, slice(_WARM_START_ROWS)), anchor, model.linear)[0]
+        progress.overall.tally.start_walk(
+            model.spec.optimizer, warm - anchor, Totals.of(scores(anchor), anchor.shape)
+        )
+    progress.advance(model, rows, g, replay=True, ordered=ordered)
+    return progress, converged
+
+
+def _lead_up(model: Model, rows: Rows, g: Nuisances, refit: Refit, start: int) -> dict[int, Array]:
+    """The estimates and half-widths along `rows`, which are shuffled from `start` on, as a file may be sorted."""
+    progress, spec = Progress.start(model, rows, refit.anchor), model.spec
+    points, n = {}, max(start, FIRST_POINT)
+    while n < len(rows):
+        piece = slice(progress.n, n)
+        for own, nuisances in model.pieces(rows.take(piece), at_rows(g, piece)):
+            progress.overall.step(
+                own, model.score(own, nuisances, refit.anchor), np.arange(len(own)), at_anchor=True
+            )
+        bias = refit.fit.audit.bias(len(rows), refit.anchor.shape)
+        effect = read(model, progress, progress.overall, None if bias is None else bias * (n / len(rows)))[1]
+        points[n] = np.array(
+            [effect.value, effect.error * Boundary(spec.alpha, spec.planned_size, n).sequence]
+        )
+        n = next_point(n)
+    return points
