@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints re
 SOURCES := pyproject.toml requirements.lock
 
 # Where .ci/provide puts what comes from conda-forge.
-export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/redis/bin
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/redis/bin:$(PATH)
 ifeq ($(shell uname),Linux)
 export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.tools/openmp/lib
 endif
