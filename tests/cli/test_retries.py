@@ -87,6 +87,12 @@ def test_an_address_where_nothing_listens_is_named_without_its_password():
             Client(f"http://me:secret@{address}", retry_for=0).streams()
 
 
+def test_a_login_page_is_not_taken_for_an_answer(mock):
+    mock.script = [(200, b"<html>", ("Content-Type", "text/html"))]
+    with pytest.raises(InputError, match="did not come from Orthostream"):
+        Client(mock.url).teach("s", [])
+
+
 def test_the_key_comes_from_the_environment_unless_given(mock, monkeypatch):
     monkeypatch.setenv("ORTHOSTREAM_API_KEY", "from-environment")
     mock.script = [(401, {}), RECEIPT]

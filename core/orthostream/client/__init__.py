@@ -1,5 +1,6 @@
 """The HTTP API, called with the library's specs and tables and answering with its results."""
 
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from orthostream.result import Diagnostics, History, Prediction, Result
 
 __all__ = ["Client", "Receipt", "Refusal", "Unavailable"]
 
+_RECONNECT_PAUSE = 0.25
 _LIVE_SILENCE = 60.0  # the server pings an idle connection several times within this
 
 
@@ -122,9 +124,10 @@ class Client:
                         if line.startswith(b"data:"):
                             yield msgspec.json.decode(line.removeprefix(b"data:"), type=Result)
             except httpx.TransportError:
-                continue
+                pass
             finally:
                 response.close()
+            time.sleep(_RECONNECT_PAUSE)
 
     def export_stream(self, name: str) -> bytes:
         """The whole stream, for `import_stream` on any server."""

@@ -59,7 +59,7 @@ class Transport:
             try:
                 response = self.http.send(request, stream=stream)
                 self._has_answered = True
-                if response.is_success:
+                if response.is_success and "html" not in response.headers.get("Content-Type", ""):
                     return response
                 response.read()
             except httpx.TransportError as error:
@@ -111,4 +111,5 @@ def _details(response: httpx.Response) -> dict[str, Any]:
         details = None
     if isinstance(details, dict) and isinstance(details.get("message"), str):
         return details
-    return {"message": f"the server answered {response.status_code} {response.reason_phrase}"}
+    answer = f"{response.status_code} {response.reason_phrase}"
+    return {"message": f"the answer ({answer}) did not come from Orthostream; check the URL and any proxy"}
