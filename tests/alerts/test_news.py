@@ -2,10 +2,15 @@
 
 import json
 
+import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orthostream.result import Problem
+from orthostream.spec import Spec
+from orthostream.stream import Stream
+from orthostream.tables import Reader
 from orthostream_server.alerts.news import QUIET_PERIOD, compose, review
 from tests.alerts.results import MISMATCH, result
 
@@ -20,8 +25,20 @@ def payloads(results, every=1.0, uid="first"):
 
 
 def test_a_test_that_is_still_running_or_warming_up_is_not_news():
-    warming = result(problems=[Problem("too_few_events", "Wait."), Problem("no_variation", "All 0.")])
-    assert payloads([warming, result("keep_running")]) == []
+    assert payloads([result(problems=[Problem("no_variation", "All 0.")]), result("keep_running")]) == []
+
+
+@pytest.mark.parametrize("design", [{}, {"allocation": {"0": 0.5, "1": 0.5}}, {"cluster": "shop"}])
+def test_a_real_stream_says_nothing_before_its_first_refit(design):
+    stream = Stream(Spec.parse({"outcomes": ["y"], "treatment": "d", "covariates": ["w"], **design}))
+    rng = np.random.default_rng(0)
+    results = [stream.result()]
+    for size in (1, 20, 200):
+        rows = {"y": rng.random(size), "w": rng.random(size), "d": rng.integers(0, 2, size)}
+        stream.add(Reader(stream.layout).read(rows | {"shop": rng.integers(0, 10**6, size)}))
+        results.append(stream.result())
+    assert any(current.problems for current in results)
+    assert payloads(results) == []
 
 
 def test_each_kind_of_change_is_announced_once():

@@ -184,6 +184,12 @@ def test_the_form_alone_creates_a_stream_and_a_mistake_creates_nothing(page, ser
     assert server.http.get(f"/v1/streams/{name}").status_code == 404
 
 
+def test_a_stream_of_units_explains_its_open_windows(page, server, name):
+    rows = [row | {"user": k, "time": 1.7e9 + k} for k, row in enumerate(events(20))]
+    open_stream(page, server, name, SPEC | {"unit": "user", "time": "time", "window": 3_600}, rows)
+    expect(page.locator(".words")).to_contain_text("once its window has closed. Still open: 20.")
+
+
 def test_a_tab_out_of_sight_gives_up_its_connection_and_catches_up_on_return(page, server, name):
     turn = """(hidden) => {
         Object.defineProperty(document, "hidden", { value: hidden, configurable: true });

@@ -15,7 +15,7 @@ from orthostream.result import Breach, Result
 QUIET_PERIOD = 600
 _MAX_TEXT = 3_000
 _GUARDRAILS_NAMED = 10
-_PART_OF_WARMING_UP = {"too_few_events", "no_variation"}
+_PART_OF_WARMING_UP = {"too_few_events", "too_few_clusters", "no_variation", "awaiting_refit"}
 
 Condition = tuple[str, ...]  # ("verdict", decision, arm), ("guardrail", arm, outcome) or ("problem", code)
 

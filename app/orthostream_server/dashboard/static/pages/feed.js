@@ -47,7 +47,7 @@ export async function follow(name, { show, chartedOutcome, signal: outer }) {
   function isStale(part) {
     if (!fetched[part]) return true;
     const { at, result } = fetched[part];
-    const leapt = data.result.n > 1.25 * result.n || phase(data.result) !== phase(result);
+    const leapt = data.result.n > 2 * result.n || phase(data.result) !== phase(result);
     const waited = seconds() - at >= (document.hidden ? WHILE_HIDDEN : EVERY[part]);
     return leapt || (waited && (part === "activity" || result !== data.result));
   }

@@ -79,7 +79,11 @@ export function createSender(name, spec, signal) {
   const element = h(
     "section.card.sender",
     sectionHead("Send events", "A request is taken whole or not at all."),
-    h("div.halves", dropZone("Drop a file, or choose one", send, signal), copyable("One event", command)),
+    h(
+      "div.halves",
+      dropZone("Drop a file, or choose one", send, signal),
+      copyable("One event, with example values", command),
+    ),
   );
   return { element, outcome, send };
 }

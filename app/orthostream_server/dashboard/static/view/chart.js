@@ -177,8 +177,9 @@ function annotate(plot, { history, path, byTime, reference }, colours) {
   if (reference != null) {
     line(colours.warn, [6, 4], bbox.left, y(reference), right, y(reference), 1.5);
     Object.assign(ctx, { font: FONT.replace("11", 11 * pixel), fillStyle: colours.warn });
-    Object.assign(ctx, { textAlign: "right", textBaseline: "bottom" });
-    ctx.fillText("unadjusted, now", right, y(reference) - 3 * pixel);
+    const above = reference > path.estimate.at(-1); // the label keeps to the side away from the estimate
+    Object.assign(ctx, { textAlign: "right", textBaseline: above ? "bottom" : "top" });
+    ctx.fillText("unadjusted, now", right - 8 * pixel, y(reference) + (above ? -3 : 5) * pixel);
   }
   for (const mark of history.marks) {
     const at = x(byTime ? mark.time : mark.n);

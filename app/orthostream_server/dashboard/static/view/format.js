@@ -31,6 +31,8 @@ export const count = (value) => (value == null ? UNKNOWN : fixed(value, 0));
 
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
+export const inWords = (code) => code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");
+
 const compactFormat = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 4 });
 export const compact = (value) => compactFormat.format(value).replace("-", "−");
 

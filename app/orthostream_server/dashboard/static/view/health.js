@@ -2,9 +2,10 @@
 
 import { badge, clipped, h, pager, sectionHead } from "./dom.js";
 import { armName, effectTitle, isRandomised } from "./effects.js";
-import { count, duration, number, percent, UNKNOWN } from "./format.js";
+import { count, duration, inWords, number, percent, signed, UNKNOWN } from "./format.js";
 
 const BALANCED = 0.1; // the usual limit on a standardised difference
+const SYMBOLS = { g: "baseline (g)", gamma: "gradient correction (γ)" };
 const LATE_REFIT = 10; // seconds
 
 export function createHealth(redraw) {
@@ -145,7 +146,7 @@ function balance({ result, diagnostics }, pages) {
 function nuisances({ diagnostics }, pages) {
   if (!diagnostics.nuisances.length) return null;
   const cells = ({ name, learner, held_out_fit, trained_on, age }) => [
-    [clipped(name), h("div.note", clipped(`${learner}, on ${count(trained_on)} rows`))],
+    [clipped(SYMBOLS[name] ?? name), h("div.note", clipped(`${learner}, on ${count(trained_on)} rows`))],
     percent(held_out_fit),
     count(age),
   ];
@@ -161,21 +162,18 @@ function nuisances({ diagnostics }, pages) {
 function sensitivity({ spec, diagnostics }, pages) {
   const known = diagnostics.effects.filter((effect) => effect.sampling_error != null);
   if (isRandomised(spec) || !known.length) return null;
-  const cells = (effect) => [
-    clipped(effectTitle(spec, effect)),
-    number(effect.sampling_error, effect.sampling_error),
-    number(effect.bias_allowance, effect.sampling_error),
-    percent(effect.robustness_value),
-  ];
+  const cells = (effect) => {
+    const { sampling_error: error, bias_correction: correction, bias_allowance: allowance } = effect;
+    const corrected =
+      Boolean(correction) && h("div.note", clipped(`corrected by ${signed(correction, error)}`));
+    const label = [clipped(effectTitle(spec, effect)), corrected];
+    return [label, number(error, error), number(allowance, error), percent(effect.robustness_value)];
+  };
   const note =
     "The sampling error, the allowance for the models' bias, and the share of what is unexplained that a " +
     "hidden confounder would need to erase the effect.";
-  return panel(
-    "Sensitivity",
-    null,
-    note,
-    rowsTable(["Effect", "Error", "Bias", "To erase"], known, pages, cells),
-  );
+  const titles = ["Effect", "Error", "Bias", "To erase"];
+  return panel("Sensitivity", null, note, rowsTable(titles, known, pages, cells));
 }
 
 function processing({ result, diagnostics, activity }) {
@@ -186,10 +184,7 @@ function processing({ result, diagnostics, activity }) {
     ["Refits", count(diagnostics.refits)],
     ["In the estimate", count(result.n)],
     ["Pending", count(result.pending)],
-    ...Object.entries(result.counts).map(([name, n]) => [
-      name[0].toUpperCase() + name.slice(1).replaceAll("_", " "),
-      count(n),
-    ]),
+    ...Object.entries(result.counts).flatMap(([name, n]) => (n ? [[inWords(name), count(n)]] : [])),
     ...result.caps.map(({ outcome, cap, changed }) => [
       cap == null ? `No cap yet on ${outcome}` : `${outcome} capped at ${number(cap)}`,
       `${count(changed)} changed`,

@@ -110,9 +110,9 @@ function describeVariation(spec, result, effect) {
     joined(items.slice(0, 3), ", "),
     items.length > 3 && ` and ${items.length - 3} more`,
   ];
-  const names = (items) => some(items.map(({ term }) => named(term)));
+  const moves = (modifier) => clear.some(({ term }) => term === modifier || term.startsWith(`${modifier}=`));
   const headline = clear.length
-    ? ["The ", subject, " varies with ", names(clear), "."]
+    ? ["The ", subject, " varies with ", some(spec.modifiers.filter(moves).map(named)), "."]
     : ["No clear sign so far that the ", subject, " varies with ", some(spec.modifiers.map(named)), "."];
   const step = (slope) => [
     value(slope),

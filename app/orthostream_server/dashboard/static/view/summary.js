@@ -2,7 +2,7 @@
 
 import { badge, h, named } from "./dom.js";
 import { armName, effectName, isRandomised, MODELS, tone, writer } from "./effects.js";
-import { ago, confidence, count, counted, percent, rate } from "./format.js";
+import { ago, confidence, count, counted, inWords, percent, rate } from "./format.js";
 import { describe, evidence, leadingEffect, stillNeeded } from "./sentences.js";
 
 const STANDINGS = {
@@ -37,9 +37,7 @@ export function summary({ spec, result, activity }) {
   const decision = result.status === "ready" && result.verdict?.decision; // which the headline spells out
   const label = !decision ? word : decision === "keep_running" ? "No verdict yet" : "Verdict";
   const { headline, detail, figure } = conclusion(spec, result, effect);
-  const remarks = result.problems.filter(
-    ({ serious, code }) => !serious && !(result.status === "warming_up" && code === "too_few_events"),
-  );
+  const remarks = result.problems.filter((problem) => !problem.serious && problem !== awaited(result));
   return h(
     `div.card.summary.${colour}`,
     { class: result.status },
@@ -73,11 +71,7 @@ function conclusion(spec, result, effect) {
     return { headline: "Waiting for the first events.", detail: h("p", detail) };
   }
   if (status === "warming_up" || effect?.estimate == null) {
-    const why = problems.find(({ code }) => code === "too_few_events")?.message ?? effect?.reason;
-    return {
-      headline: "Too early to say.",
-      detail: h("p", why ?? "Intervals appear once there is enough data."),
-    };
+    return { headline: "Too early to say.", detail: h("p", whyTooEarly(result)) };
   }
   if (verdict) {
     const needed = verdict.decision === "keep_running" && stillNeeded(effect);
@@ -87,6 +81,18 @@ function conclusion(spec, result, effect) {
   const { headline, detail } = describe(spec, result, effect);
   const caveat = assumption(spec) && h("p.note", assumption(spec));
   return { headline, detail: [h("p", detail), caveat], figure: adjustmentFigure(spec, result, effect) };
+}
+
+/** The problem that is no more than the reason for warming up. */
+const awaited = ({ status, problems }) =>
+  status === "warming_up"
+    ? problems.find(({ code }) => ["too_few_events", "awaiting_refit"].includes(code))
+    : null;
+
+function whyTooEarly(result) {
+  const open = result.counts.open_units;
+  if (open && !result.n) return `A unit counts once its window has closed. Still open: ${count(open)}.`;
+  return awaited(result)?.message ?? "Intervals appear once there is enough data.";
 }
 
 function assumption(spec) {
@@ -99,7 +105,7 @@ function assumption(spec) {
 }
 
 function problemItem(colour, { code, message }) {
-  const title = code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");
+  const title = inWords(code);
   return h("li", badge(colour, "warning", title), h("span", message));
 }
 

@@ -61,7 +61,8 @@ export function createTimeline(redraw) {
     if ([...charts.keys()].join() !== keys.join()) {
       destroy();
       for (const key of keys) charts.set(key, createChart());
-      grid.dataset.columns = { 1: 1, 2: 2, 4: 2 }[keys.length] ?? 3;
+      const inPairs = effects.filter(({ outcome }) => outcome === effects[0].outcome).length === 2;
+      grid.dataset.columns = inPairs ? 2 : ({ 1: 1, 2: 2, 4: 2 }[keys.length] ?? 3);
       grid.append(...[...charts.values()].map((chart) => chart.element));
     }
     const ranges = new Map(); // arms share an axis, so that they can be compared by eye
