@@ -125,7 +125,9 @@ def _notes(result: "Result", interval: str) -> list[str]:
         for c in result.caps
         if c.cap
     ]
-    notes += dict.fromkeys(f"{effect.outcome}: {effect.reason}" for effect in result.effects if effect.reason)
+    explained = " ".join(problem.message for problem in result.problems)
+    unexplained = [effect for effect in result.effects if effect.reason and effect.reason not in explained]
+    notes += dict.fromkeys(f"{effect.outcome}: {effect.reason}" for effect in unexplained)
     if result.model in ("relative_risk", "logistic_plm"):
         notes.append("Effects are on the log scale.")
     if not result.settled:
