@@ -114,7 +114,7 @@ async def test_deleting_leaves_nothing_lasting_in_redis(open_store, redis_server
     store, client = await with_stream(await open_store(redis_url=redis_server.url)), redis_server.client
     await store.append(REF, commit(1, receipts={b"key": b"digest"}))
     await store.delete(REF)
-    assert [key for key in client.keys() if not 0 < client.ttl(key) <= 600] == [b"orthostream:format"]
+    assert [key for key in client.scan_iter() if not 0 < client.ttl(key) <= 600] == [b"orthostream:format"]
 
 
 async def test_redis_frozen_then_killed_then_back(open_store, redis_server):

@@ -60,7 +60,6 @@ def tables(examples: list[dict[str, Any]]) -> dict[str, Any]:
     lines = [examples[0], *(example.values() for example in examples)]
     return dict.fromkeys(MEDIA_TYPES, BINARY) | {
         JSON: {"schema": {"anyOf": [row, {"type": "array", "items": row}]}, "example": examples},
-        "application/x-ndjson": TEXT | {"example": msgspec.json.Encoder().encode_lines(examples).decode()},
         "text/csv": TEXT | {"example": "".join(",".join(map(str, line)) + "\n" for line in lines)},
     }
 

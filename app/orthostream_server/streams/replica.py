@@ -13,12 +13,11 @@ from orthostream.tables import Reader
 from orthostream_server.errors import BrokenStream, NoSuchStream, StoreUnavailable
 from orthostream_server.store.base import Commit, Cursor, Entry, Head, Receipts, Store
 from orthostream_server.streams.sharing import Shared
-from orthostream_server.streams.state import Kind, Progress, Record, State, encode_entry
+from orthostream_server.streams.state import YOUNG_STREAM, Kind, Progress, Record, State, encode_entry
 
 T = TypeVar("T")
 
 SMALL_BYTES = 64 * 1024  # up to here, work costs the event loop less than handing it to a thread
-_YOUNG_STREAM = 64  # its first events fit a starting model as they are added
 _READ_BYTES = 4 * 2**20
 _BROKEN_SECONDS = 5  # between attempts to load a stream that failed
 
@@ -89,7 +88,7 @@ class Replica:
             return entry
         self.appended = entry.end.position
         light = commit.size <= SMALL_BYTES and all(kind is Kind.EVENTS for kind, _ in records)
-        light &= self._folded and self.progress.n >= _YOUNG_STREAM
+        light &= self._folded and self.progress.n >= YOUNG_STREAM
         # The records are durable whatever happens now, and a refusal would invite their sender to retry.
         with suppress(StoreUnavailable):
             async with self._following:

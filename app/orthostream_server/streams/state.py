@@ -14,6 +14,8 @@ from orthostream.stream import Stream
 from orthostream_server.store.base import CHUNK_BYTES, Chunks, Cursor, Entry
 
 PAUSE_SECONDS = 1.5  # a stream that has been quiet this long is due its settling refit
+# Until then, adding events may fit a starting model: slow, and dependent on how they are grouped.
+YOUNG_STREAM = 64
 _RATE_SECONDS = 5.0  # the event rate forgets with this time constant
 _JOIN_SECONDS = 0.2  # events this close together are added as one batch, and so share a time in the history
 
@@ -111,6 +113,9 @@ class State:
                     events.append(payload)
                 else:
                     self._apply(kind, payload, time)
+            if events and self.stream.n < YOUNG_STREAM:
+                self._add(events, latest)
+                events = []
         if events:
             self._add(events, latest)
         self.cursor = entries[-1].end
