@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import pytest
 
+from orthostream.errors import InputError
 from orthostream.result import Problem
 from orthostream_server.alerts import Notifier, check_destinations, destination, notifier
 from tests.alerts.receiver import Receiver
@@ -207,6 +208,6 @@ async def test_neither_the_address_nor_the_secret_is_logged_or_stored(receiver, 
     ],
 )
 def test_unusable_settings_are_refused_without_being_repeated(url, secret, complaint):
-    with pytest.raises(ValueError, match=complaint) as refusal:
+    with pytest.raises(InputError, match=complaint) as refusal:
         check_destinations([url], secret)
     assert "private" not in str(refusal.value)

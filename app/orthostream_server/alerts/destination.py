@@ -8,6 +8,8 @@ import time
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from orthostream.errors import InputError
+
 TIMEOUT = 10
 _ENCODED = "whsec_"
 
@@ -20,7 +22,7 @@ class Failure:
 
 
 def check_destinations(urls: list[str], secret: str | None) -> None:
-    """Raise ValueError for settings that cannot work, without repeating an address or the secret."""
+    """Raise InputError for settings that cannot work, without repeating an address or the secret."""
     for position, url in enumerate(urls, 1):
         try:
             parts = urlsplit(url)
@@ -28,7 +30,7 @@ def check_destinations(urls: list[str], secret: str | None) -> None:
         except ValueError:
             usable = False
         if not usable:
-            raise ValueError(f"webhook URL {position} is not an http:// or https:// address")
+            raise InputError(f"webhook URL {position} is not an http:// or https:// address")
     if urls:
         _signing_key(secret or "")
 
@@ -39,9 +41,9 @@ def _signing_key(secret: str) -> bytes:
         try:
             key = base64.b64decode(secret.removeprefix(_ENCODED), validate=True)
         except ValueError:
-            raise ValueError(f"a webhook secret that starts with {_ENCODED} must go on in base64") from None
+            raise InputError(f"a webhook secret that starts with {_ENCODED} must go on in base64") from None
     if not key:
-        raise ValueError("webhooks are signed: set ORTHOSTREAM_WEBHOOK_SECRET to a long random text")
+        raise InputError("webhooks are signed: set ORTHOSTREAM_WEBHOOK_SECRET to a long random text")
     return key
 
 
