@@ -150,6 +150,14 @@ async def test_a_full_sqlite_file_refuses_whole_commits(open_store):
     assert (await log_of(store), await store.receipts(REF)) == ([], {})
 
 
+async def test_sqlite_gives_a_deleted_streams_space_back(open_store, tmp_path):
+    store = await with_stream(await open_store())
+    await store.append(REF, commit(1, bytes(40_000_000)))
+    await store.delete(REF)
+    with closing(sqlite3.connect(tmp_path / "data/orthostream.db")) as database:
+        assert database.execute("PRAGMA page_count").fetchone()[0] * 16384 < 20_000_000
+
+
 async def test_a_newer_sqlite_file_is_refused_untouched(open_store, tmp_path):
     path = tmp_path / "data/orthostream.db"
     path.parent.mkdir()

@@ -82,7 +82,9 @@ class Link:
             try:
                 return await self.client.execute_command("HELLO", 2)
             except (exceptions.AuthenticationError, exceptions.ResponseError):
-                raise InputError("Redis refused the connection; check the URL's user and password") from None
+                raise InputError(
+                    "Redis refused to connect; check its password, and that it is version 7+"
+                ) from None
 
         if not self.clustered and b"cluster" in await self.call(greet):
             await self.client.aclose()

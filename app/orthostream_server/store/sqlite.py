@@ -21,6 +21,7 @@ _SCHEMA = Path(__file__).with_name("schema.sql").read_text()
 _HEAD = "name, incarnation, created, position, token, saved, trimmed"
 _NEXT_CHANGE = "UPDATE clock SET changes = changes + 1 RETURNING changes"
 _POLL_SECONDS = 0.01
+_SPARE_PAGES = 1024  # 16 MiB, which the next entries are likely to reuse
 _ABANDONED_SECONDS = 3600
 
 
@@ -89,10 +90,12 @@ def _adopt(database: Database, stream: int, upload: str, count: int) -> None:
         raise StoreUnavailable("a checkpoint took too long to write; retry")
 
 
-def _shrink(database: Database) -> None:
-    """Give free pages back, beyond the 64 MiB that the next entries are likely to reuse."""
-    for _ in range(database.execute("PRAGMA freelist_count").fetchone()[0] - 4096):
-        database.execute("PRAGMA incremental_vacuum(1)")
+def _shrink_a_little(database: Database) -> bool:
+    """Give some free pages back to the file system, and say whether there are more to give."""
+    surplus = database.execute("PRAGMA freelist_count").fetchone()[0] - _SPARE_PAGES
+    for _ in range(min(surplus, _SPARE_PAGES)):
+        database.execute("PRAGMA incremental_vacuum(1)").fetchall()
+    return surplus > _SPARE_PAGES
 
 
 class SqliteStore(base.Store):
@@ -165,11 +168,12 @@ class SqliteStore(base.Store):
         return await self._finish(upload, create)
 
     async def delete(self, ref: Ref) -> None:
-        def delete(database: Database) -> None:
-            database.execute("DELETE FROM streams WHERE id = ?", _find(database, ref))
-            _shrink(database)
+        await self._write(lambda db: db.execute("DELETE FROM streams WHERE id = ?", _find(db, ref)).rowcount)
+        await self._shrink()
 
-        await self._write(delete)
+    async def _shrink(self) -> None:
+        while await self._write(_shrink_a_little):
+            await asyncio.sleep(_POLL_SECONDS)  # lets other processes have the lock
 
     async def head(self, name: str) -> Head:
         query = f"SELECT {_HEAD} FROM streams WHERE name = ?"
@@ -281,12 +285,12 @@ class SqliteStore(base.Store):
         await self._finish(upload, save)
 
     async def trim(self, ref: Ref, holder: str, position: int) -> None:
-        def trim(database: Database) -> None:
+        def trim(database: Database) -> bool:
             stream, saved, end = _find(database, ref, holder, "id, saved, position")
             limit = min(position, saved)
             database.execute("DELETE FROM log WHERE stream = ? AND position <= ?", (stream, limit))
             database.execute("UPDATE streams SET trimmed = max(trimmed, ?) WHERE id = ?", (limit, stream))
-            if limit == end:
-                _shrink(database)
+            return limit == end
 
-        await self._write(trim)
+        if await self._write(trim):  # a stream that is still active will reuse the space
+            await self._shrink()

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from orthostream.errors import InputError, LimitError
@@ -75,7 +76,8 @@ class Committer:
         if sum(len(payload) for _, payload in records) > SMALL_BYTES:
             self._bulk_until = now + _BULK_SECONDS
         if now < self._bulk_until and now - result_view(replica).asked < _WATCHED_SECONDS:
-            await result_view(replica).get()
+            with suppress(Exception):  # the writes are durable; a reader will meet the error itself
+                await result_view(replica).get()
         self._acknowledged = max(progress.cursor.position, replica.appended)
         return [Written(progress, digest) for digest in earlier]
 

@@ -24,11 +24,12 @@ class _Feed:
 
     result: bytes | None  # None once the feed has ended
     watchers: int = 0
+    next_ping: float = 0
     ticked: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] | None = None
 
     def publish(self, result: bytes | None) -> None:
-        self.result = result
+        self.result, self.next_ping = result, time.monotonic() + _PING_SECONDS
         self.ticked.set()
         self.ticked = asyncio.Event()
 
@@ -64,7 +65,7 @@ class Watching:
             if not replica.progress.activity.awaited:
                 with suppress(StoreUnavailable):  # a full store can still be read
                     await committer(replica).submit(Write((Kind.WAITING, b"")))
-            await asyncio.sleep(min(0.005 + waited / 50, 0.1, seconds - waited))
+            await asyncio.sleep(min(0.005 + waited / 20, 0.1, seconds - waited))
 
     async def live(self, name: str) -> AsyncIterator[bytes]:
         """Server-sent events, until the stream is deleted or cannot be read."""
@@ -77,6 +78,7 @@ class Watching:
             self._feeds[ref].task = asyncio.create_task(self._fetch(ref, self._feeds[ref]))
         feed = self._feeds[ref]
         feed.watchers += 1
+        feed.next_ping = 0  # the feed may have moved on since `first`
         try:
             result: bytes | None = first
             sent = None
@@ -90,7 +92,6 @@ class Watching:
             feed.watchers -= 1
 
     async def _fetch(self, ref: Ref, feed: _Feed) -> None:
-        published = time.monotonic()
         try:
             with suppress(ServiceError):
                 await asyncio.sleep(_LIVE_SECONDS)
@@ -99,9 +100,8 @@ class Watching:
                     if replica.ref != ref:
                         break
                     result = await result_view(replica).get()
-                    if result != feed.result or time.monotonic() - published > _PING_SECONDS:
+                    if result != feed.result or time.monotonic() > feed.next_ping:
                         feed.publish(result)
-                        published = time.monotonic()
                     await asyncio.sleep(_LIVE_SECONDS)
         finally:
             del self._feeds[ref]

@@ -30,6 +30,7 @@ Urgency = Literal["urgent", "routine"]
 
 _ALERTS_NOTE = "alerts"
 _REPORT_SECONDS = 1
+_LONGEST_LEASE = 2.5  # times the setting
 _TRIM_SECONDS = 5  # entries outlive their checkpoint this long, for replicas that are a little behind
 _IDLE_SAVING_RATE = MIB  # bytes a second: a large stream stays idle longer before it is worth compacting
 
@@ -77,9 +78,10 @@ class Keeper:
         again = await self._report(tenure, replica)
         finished = again == math.inf and replica.progress.settled and not self._has_alerts(name)
         again = min(again, await self._compact(tenure, replica, head, finished))
-        if not replica.progress.settled:
-            again = min(again, max(PAUSE_SECONDS - self._idle(tenure, replica), 0) or PAUSE_SECONDS)
-        return Visit(again, self._urgency(tenure, replica))
+        urgency = self._urgency(tenure, replica)
+        if not (replica.progress.settled or urgency):
+            again = min(again, PAUSE_SECONDS - self._idle(tenure, replica))
+        return Visit(again, urgency)
 
     async def refit(self, name: str) -> Urgency | None:
         """Make and publish one refit, and say whether another is due."""
@@ -118,7 +120,9 @@ class Keeper:
 
     async def _lease(self, ref: Ref) -> float:
         """0 if this worker holds the lease, or else the seconds until it may."""
-        tenure, now, seconds = self._tenures.get(ref.name), time.monotonic(), self._settings.lease_seconds
+        tenure, now = self._tenures.get(ref.name), time.monotonic()
+        # Short leases pass on quickly after a crash, but renewing many of them would crowd out the work.
+        seconds = self._settings.lease_seconds * min(1 + len(self._tenures) / 200, _LONGEST_LEASE)
         if tenure and tenure.ref == ref and tenure.leased_until - now > seconds / 2:
             return 0
         if self._notifier and tenure and tenure.leased_until < now:
@@ -195,7 +199,7 @@ class Keeper:
             await self._store.trim(head.ref, self._holder, end)
             self.forget(head.ref.name)
             return math.inf
-        again = until_idle if until_idle > 0 else _REPORT_SECONDS
+        again = until_idle if until_idle > 0 else settings.compact_seconds
         if trimmed < saved - 1:
             until_trim = min(tenure.saved_at + _TRIM_SECONDS - time.monotonic(), until_idle)
             if until_trim > 0:

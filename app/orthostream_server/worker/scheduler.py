@@ -66,16 +66,18 @@ class Scheduler:
                 await self._sweep()
 
     async def _sweep(self) -> None:
+        """Find work whose announcement was missed. A stream with a visit coming soon is left to that."""
         for head, _ in await self._store.heads():
-            if head.trimmed < head.end.position:
-                self._visit_in(head.ref.name, 0)
+            name = head.ref.name
+            if head.trimmed < head.end.position and name not in self._visiting:
+                self._visit_in(name, _SWEEP_SECONDS if name in self._timers else 0)
         now = time.monotonic()
         self._not_before = {name: when for name, when in self._not_before.items() if when > now}
 
     async def _renew(self) -> None:
         while True:
             await asyncio.sleep(self._settings.lease_seconds / 4)
-            await self._keeper.renew({*self._visiting, *self._refitting})
+            await self._keeper.renew({*self._visiting, *self._deadlines, *self._refitting})
 
     def _visit_in(self, name: str, seconds: float) -> None:
         if name in self._visiting:
@@ -107,6 +109,8 @@ class Scheduler:
                 if visit.elsewhere:
                     self._not_before[name] = time.monotonic() + again
                 self._want_refit(name, visit.refit)
+                if visit.refit and name in self._refit_failed:
+                    again = min(again, _RETRY_SECONDS)
             self._visit_in(name, 0 if self._visiting.pop(name) else again)
 
     def _want_refit(self, name: str, urgency: Urgency | None) -> None:
