@@ -29,7 +29,7 @@ class Estimator:
     """
 
     def __init__(self, **spec: Any) -> None:
-        fields, code = _separate_code(spec)
+        fields, code = separate_code(spec)
         self._attach(Stream(Spec.parse(fields), code))
 
     def _attach(self, stream: Stream) -> None:
@@ -98,7 +98,7 @@ class Estimator:
     def load(cls, path: str | os.PathLike[str], **code: Any) -> "Estimator":
         """Code is never saved: pass again any `model` or `nuisances` that were Python objects."""
         estimator = cls.__new__(cls)
-        estimator._attach(Stream.from_bytes(Path(path).read_bytes(), _separate_code(code)[1]))
+        estimator._attach(Stream.from_bytes(Path(path).read_bytes(), separate_code(code)[1]))
         return estimator
 
     def _flush(self) -> None:
@@ -113,7 +113,7 @@ class Estimator:
 
     def _settled(self) -> Stream:
         self._flush()
-        _settle(self._stream, time.time())
+        self._stream.settle(time.time())
         return self._stream
 
 
@@ -129,7 +129,7 @@ def fit_stream(
     history: bool = False,
     progress: Callable[[int, int], object] | None = None,
 ) -> Stream:
-    fields, code = _separate_code(fields)
+    fields, code = separate_code(fields)
     spec, batch = tables.load(table, fields)
     if spec.schedule != "interleaved":
         raise SpecError("fit learns from its own table; use Estimator.teach for the other schedules")
@@ -147,7 +147,7 @@ def fit_stream(
     _feed(stream, batch, add, shuffle=len(batch) > SHORT_STREAM and spec.unit is None)
     if spec.unit is not None:
         stream.close()
-    _settle(stream, None)
+    stream.settle()
     return stream
 
 
@@ -164,12 +164,7 @@ def _feed(stream: Stream, batch: Batch, add: Callable[[Batch], None], shuffle: b
             stream.install(refit(), time.time())
 
 
-def _settle(stream: Stream, now: float | None) -> None:
-    while refit := stream.plan_refit(settle=True):
-        stream.install(refit(), now)
-
-
-def _separate_code(spec: Mapping[str, Any]) -> tuple[dict[str, Any], Code]:
+def separate_code(spec: Mapping[str, Any]) -> tuple[dict[str, Any], Code]:
     fields = dict(spec)
     code = Code(nuisances=fields.pop("nuisances", None) or {})
     if isinstance(fields.get("model"), Loss):

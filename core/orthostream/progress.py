@@ -27,14 +27,17 @@ class Account:
 
     @classmethod
     def start(cls, model: Model, frame: Frame) -> "Account":
-        columns = model.layout.outcomes
-        census = Census.start(model.layout.arms, columns.stop - columns.start)
+        layout = model.layout
+        numeric_treatments = layout.treatments.stop - layout.treatments.start if layout.arm is None else 0
+        census = Census.start(layout.arms, layout.outcomes.stop - layout.outcomes.start + numeric_treatments)
         return cls(Tally.start(model.shape(frame)), census, np.zeros(0, np.int32))
 
     def step(self, rows: Rows, score: Score, which: Array, at_anchor: bool = False) -> None:
         clusters = rows.clusters
         self.tally.step(score, which, clusters, at_anchor)
-        self.census.add(rows.y, rows.arm, which)
+        self.census.add(
+            rows.y if rows.layout.arm is not None else np.vstack([rows.y, rows.d]), rows.arm, which
+        )
         if clusters is not None:
             index: KeyIndex = self.tally.clusters
             self.cluster_arms = with_room(self.cluster_arms, index.size)

@@ -1,6 +1,6 @@
 """The estimator as a state machine. The same calls in the same order give the same state in any process.
 
-It never refits by itself: whoever holds it asks what is due, runs that anywhere, and installs the outcome.
+It refits only when told to: its holder asks what is due, runs that anywhere, and installs the outcome.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,7 @@ from orthostream.history import Trail
 from orthostream.intake import Intake
 from orthostream.layout import Batch, Layout
 from orthostream.models import model_for
+from orthostream.models.base import Nuisances
 from orthostream.models.custom import Loss
 from orthostream.nuisance.predictor import LEARNERS, scikit_learner
 from orthostream.refitting.long import carry_on
@@ -54,8 +55,15 @@ class Stream:
         self.model = code.loss(self.layout) if code.loss else model_for(self.layout)
         learner = LEARNERS[spec.learner] if code.learner is None else scikit_learner(code.learner)
         self._trainer = Trainer(self.model, learner, code.nuisances)
+        if code.nuisances and spec.model == "average_derivative":
+            raise SpecError("average_derivative learns its own nuisances; pre-fit them with schedule 'fixed'")
         intake = Intake.start(self.layout, finished)
         self._state = State(spec.to_dict(), not finished, intake, Trail() if history else None)
+
+    @property
+    def state(self) -> State:
+        """For reading only."""
+        return self._state
 
     def to_bytes(self) -> bytes:
         return storage.dumps(self._state)
@@ -185,6 +193,11 @@ class Stream:
             paths.record(state, self.model, now, refit.lead_up)
         self._step(now)
 
+    def settle(self, now: float | None = None) -> None:
+        """Run every due refit here and now."""
+        while refit := self.plan_refit(settle=True):
+            self.install(refit(), now)
+
     def result(self) -> Result:
         return summary.result(self._state, self.model, self.settled)
 
@@ -197,6 +210,20 @@ class Stream:
 
     def predict(self, batch: Batch) -> list[Prediction]:
         return effects.predict(self._state, self.model, batch)
+
+    def with_nuisances(self, values: Array) -> tuple[Rows, Nuisances]:
+        """Stamped rows, and what the models in force predict for them."""
+        fit, progress, allocations = (
+            self._state.fit,
+            self._state.progress,
+            self._state.intake.assignment.allocations,
+        )
+        assert fit
+        assert progress
+        rows = Rows(self.layout, values, progress.frame, fit.caps.limits, allocations)
+        return rows, self._trainer.predict_by_fold(
+            fit.folds, cluster_folds(rows), rows, fit.encoder.encode(values)
+        )
 
     def _boundary(self) -> int:
         """The row at which the nuisances in force expire."""
@@ -239,14 +266,8 @@ class Stream:
             if self.spec.schedule != "interleaved":
                 values = values[values[:, VERSION] != LESSON]
             if len(values):
-                rows = Rows(
-                    self.layout, values, progress.frame, fit.caps.limits, state.intake.assignment.allocations
-                )
                 with np.errstate(all="ignore"):
-                    g = self._trainer.predict_by_fold(
-                        fit.folds, cluster_folds(rows), rows, fit.encoder.encode(values)
-                    )
-                    progress.advance(model, rows, g, replay=False, ordered=state.ordered)
+                    progress.advance(model, *self.with_nuisances(values), replay=False, ordered=state.ordered)
                 if state.trail and state.trail.due(state.n, now):
                     paths.record(state, model, now)
 
@@ -260,17 +281,17 @@ def warm_up() -> None:
         "covariates": ["a", "b"],
         "allocation": {"0": 0.5, "1": 0.5},
     }
-    stream = Stream(Spec.parse(fields | {"cluster": "c"}), history=False)
-    values = rng.random((600, stream.layout.width))
-    values[:, stream.layout.arm] = values[:, stream.layout.arm] > 0.5
-    stream.add(Batch(values))
-    refit = stream.plan_refit(settle=True)
-    assert refit
-    stream.install(refit())
-    stream.add(Batch(values[:1]))
-    stream.result()
-    raw = Stream(Spec.parse(fields | {"unit": "u", "time": "t", "window": 1, "event_id": "e"}), history=False)
-    values = rng.random((2, raw.layout.width))
-    values[:, raw.layout.arm] = 0
-    raw.add(Batch(values))
-    raw.close()
+    observational = {"allocation": None}, 600
+    raw_events = {"cluster": "c", "unit": "u", "time": "t", "window": 1, "event_id": "e"}, 2
+    for more, count in (observational, raw_events):
+        stream = Stream(Spec.parse(fields | more), history=False)
+        values = rng.random((count, stream.layout.width))
+        values[:, stream.layout.arm] = values[:, stream.layout.arm] > 0.5
+        values[:, stream.layout.outcomes] += 3 * (
+            values[:, :1] > 0.5
+        )  # gives the term search something to find
+        stream.add(Batch(values))
+        if stream.spec.unit:
+            stream.close()
+        stream.settle()
+        stream.result()

@@ -27,7 +27,8 @@ class Caps:
         caps = Caps(self.limits.copy(), {})
         for index, earlier in self.samples.items():
             cap = layout.spec.outcomes[index].cap
-            assert cap and cap.percentile
+            assert cap
+            assert cap.percentile
             sizes = np.abs(values[:, layout.outcomes.start + layout.outcome_columns[index, 0]])
             sizes = np.concatenate([earlier, sizes[sizes > 0]])
             beyond = len(sizes) * (1 - cap.percentile / 100)

@@ -7,6 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from orthostream.arrays import Array
+from orthostream.inference.allowance import answer_bias
 from orthostream.inference.census import INFORMATIVE, Census
 from orthostream.models.arms import ArmModel
 from orthostream.models.averages import AverageEffect
@@ -16,15 +17,8 @@ from orthostream.progress import Account, Progress
 
 FEWEST_CLUSTERS = 30
 _FEWEST_CLUSTERS_PER_ARM = 10
+_FEWEST_FOR_A_SLOPE = 10
 _CLEAR_OF_ZERO = 3.0  # standard errors; a divisor nearer to 0 than this is not divided by
-
-# The measure of the nuisances' bias (refitting/bias.py) sees only part of it, and has noise of its own.
-_BIAS_SHARE_SEEN = 0.65
-_BIAS_DOUBT = 0.4  # in that share, and so in a correction, relative to its size
-_BIAS_NOISE, _CLUSTERED_BIAS_NOISE = 0.28, 0.7  # in standard errors
-_BIAS_CLEAR = 2.2  # a measure is corrected for only beyond this many times its noise
-# Networks that remove bias leave some in many dimensions, where neighbours are too far apart to see it.
-_BIAS_UNSEEN_SHARE, _BIAS_UNSEEN_MOST = 0.4, 0.8  # of what they removed; in standard errors
 
 
 class Gap(IntEnum):
@@ -125,26 +119,14 @@ class Reading:
             variance = (pull @ self.tally.moments * pull).sum(axis=-1)
             rounding = 1e-11 * (pull**2 * np.diagonal(self.tally.moments, 0, 1, 2)[:, None]).sum(axis=-1)
             sampling = np.sqrt(np.where(variance > rounding, variance * self.inflation, 0))
-            correction, allowance = self._bias_of(pull, sampling)
+            correction = allowance = np.zeros_like(sampling)
+            if self._bias is not None:
+                measures = times(pull, self._bias.reshape(len(self._bias), blocks, -1))
+                correction, allowance = answer_bias(measures, sampling, self.model.spec.cluster is not None)
             # An optimizer's distance from the solution is an error of its estimate like any other.
             error = np.sqrt(sampling**2 + allowance**2 + (value - solved.value) ** 2)
         value = np.where(np.isfinite(value), value + correction, np.nan)
         return Estimate(value.ravel(), sampling.ravel(), correction.ravel(), allowance.ravel(), error.ravel())
-
-    def _bias_of(self, pull: Array, sampling: Array) -> tuple[Array, Array]:
-        """What to add to each quantity for the nuisances' bias, and the allowance for what may be left."""
-        if self._bias is None:
-            return np.zeros_like(sampling), np.zeros_like(sampling)
-        first, second, removed = times(pull, self._bias.reshape(len(self._bias), len(pull), -1))
-        seen = np.where(np.abs(first) > np.abs(second), first, second)
-        noise = sampling * (_BIAS_NOISE if self.model.spec.cluster is None else _CLUSTERED_BIAS_NOISE)
-        chance = np.nan_to_num((noise / seen) ** 2, nan=1)
-        sure = np.maximum(1 - _BIAS_CLEAR**2 * chance, 0)
-        whole = seen / _BIAS_SHARE_SEEN
-        uncorrected = whole * (1 - sure) * np.sqrt(np.maximum(1 - chance, 0))
-        doubt = sure * np.hypot(_BIAS_DOUBT * whole, noise / _BIAS_SHARE_SEEN)
-        unseen = np.minimum(_BIAS_UNSEEN_SHARE * np.abs(removed), _BIAS_UNSEEN_MOST * sampling)
-        return whole * sure, np.hypot(np.hypot(uncorrected, doubt), unseen)
 
     def _quantities(self, theta: Array) -> dict[str, Quantity]:
         if id(theta) not in self._computed:
@@ -176,7 +158,9 @@ class Reading:
 
 def _observed(model: Model, sizes: Array, shape: tuple[int, ...]) -> Array:
     """Blocks × equations: whether the arms involved have any rows. A model alone would give a number anyway."""
-    if not isinstance(model, ArmModel) or sizes.all():
+    if not isinstance(model, ArmModel):
+        return np.array([sizes.sum() >= _FEWEST_FOR_A_SLOPE])
+    if sizes.all():
         return np.ones(1, bool)
     pairs = np.stack([np.broadcast_to(sizes[0], len(sizes) - 1), sizes[1:]], axis=1) > 0
     return np.resize(np.tile(pairs, shape[1] // 2) if model.compares_means else pairs.all(axis=1), shape)
@@ -208,9 +192,14 @@ def read(
     constant = ~varying & large
     unclear = reading.unclear_denominator()
     identified = np.repeat(reading.identified.all(axis=1), len(effect.value) // len(reading.identified))
+    supported = census.supports()
+    # Numeric treatments are counted after the outcomes, and must have varied enough too.
+    supported = supported[:, top] & supported[:, layout.outcome_columns.max() + 1 :].all()
+    if not isinstance(model, ArmModel):
+        supported, constant = supported.all(axis=0, keepdims=True), constant.all(axis=0, keepdims=True)
     causes = {
         Gap.NO_VARIATION: per_effect(constant[1:] & constant[:1] if len(constant) > 1 else constant),
-        Gap.TOO_FEW_EVENTS: ~per_effect(census.supports()[:, top]),
+        Gap.TOO_FEW_EVENTS: ~per_effect(supported),
         Gap.NOT_IDENTIFIED: ~identified,
         Gap.ZERO_DENOMINATOR: unclear,
         Gap.DIVERGED: np.isnan(effect.value) | ~np.isfinite(effect.error),

@@ -10,6 +10,7 @@ is right, whatever the learner.
 import numpy as np
 
 from orthostream.arrays import Array, kernel
+from orthostream.inference.allowance import NEIGHBOURS
 from orthostream.models.base import Model, Nuisances
 from orthostream.nuisance.encoder import Features
 from orthostream.nuisance.predictor import Predictor, Regress, residuals
@@ -17,20 +18,21 @@ from orthostream.optim.tally import Totals
 from orthostream.refitting.training import Predictors
 from orthostream.rows import Rows
 
-_NEIGHBOURS = 8  # on each side
 _PROBED_FEATURES, _PROBED_ROWS, _PROBE_STEP = 32, 128, 0.7
 _NUDGE, _SECOND_NUDGE = 1e-3, 0.02
 
 
 @kernel()
-def _neighbour_means(order: Array, cell: Array, cluster: Array, weight: Array, values: Array) -> Array:
+def _neighbour_means(
+    order: Array, reach: int, cell: Array, cluster: Array, weight: Array, values: Array
+) -> Array:
     """For each row, the mean of `values` over the rows beside it in `order` that share its cell but no cluster."""
     cell, cluster, weight = cell[order], cluster[order], weight[order]
     means = np.zeros_like(values)
     for target in range(len(values)):
         weighted = values[target][order] * weight
         totals, weights = np.zeros((2, len(order)))
-        for lag in range(1, min(_NEIGHBOURS + 1, len(order))):
+        for lag in range(1, min(reach + 1, len(order))):
             pairs = (cell[lag:] == cell[:-lag]) & (cluster[lag:] != cluster[:-lag])
             for near, far in ((0, lag), (lag, 0)):
                 own_totals, own_weights = totals[near:], weights[near:]
@@ -57,7 +59,7 @@ def measure_bias(
     outcome, treatment = (g[name].reshape(-1, len(rows))[0] for name in list(tasks)[:2])
     plain = [p for name, p in predictors.items() if isinstance(p, Predictor) and tasks[name].inputs is None]
     by_covariates, others = _covariate_cells(plain, features, outcome)
-    treatment_edges = np.quantile(treatment[:2000], np.linspace(0, 1, 2 + int(len(rows) ** 0.5 / 16))[1:-1])
+    treatment_edges = np.quantile(treatment[:2000], np.linspace(0, 1, 2 + int(len(rows) ** 0.5 / 24))[1:-1])
     by_treatment = np.searchsorted(treatment_edges, treatment)
     # Linear trends in the other covariates would hide on which side of a bend a row lies.
     x, some = features.matrix[others], slice(4000)
@@ -76,11 +78,13 @@ def measure_bias(
     cluster = np.arange(len(rows), dtype=float) if rows.clusters is None else rows.clusters.copy()
     before = _mean_score(model, rows, g, theta)
     measures = []
-    for cell in (by_covariates, by_treatment):
+    for cell, reach in zip((by_covariates, by_treatment), NEIGHBOURS, strict=True):
         order, nudged = np.argsort(cell + height), dict(g)
         for name in moved:
             weight = ones if tasks[name].weight is None else tasks[name].weight
-            nudged[name] = g[name] + _NUDGE * _neighbour_means(order, cell, cluster, weight, errors[name])
+            nudged[name] = g[name] + _NUDGE * _neighbour_means(
+                order, reach, cell, cluster, weight, errors[name]
+            )
         # Moving every nuisance at once counts each product of errors twice.
         measures.append(
             (before - _mean_score(model, rows, nudged, theta)) / _NUDGE / (1 if model.bias_factor else 2)

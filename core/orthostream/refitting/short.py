@@ -39,6 +39,8 @@ def cross_fit(
     encoder = job.extended(Encoder(), teachable) if learns else Encoder()
     caps = Caps.start(layout).updated(layout, values)
     rows = Rows(layout, values, Frame.measure(layout, values, labels), caps.limits, job.allocations)
+    if trainer.given:
+        rows.frame.treatments[0] = 0  # the user's functions are of the treatments as they are
     features = encoder.encode(values)
 
     # A row's draws do not depend on how many follow it, so successive refits keep it in one fold.

@@ -20,7 +20,7 @@ from orthostream.rows import Frame
 from orthostream.state import State
 
 REASONS = {
-    Gap.TOO_FEW_EVENTS: f"each arm needs about {INFORMATIVE} values other than its commonest one",
+    Gap.TOO_FEW_EVENTS: f"it needs about {INFORMATIVE} values other than the commonest one, in each arm",
     Gap.NO_VARIATION: "the outcome has not varied, so its uncertainty is unknown",
     Gap.TOO_FEW_CLUSTERS: f"intervals need about {FEWEST_CLUSTERS} clusters, with some in each arm",
     Gap.ZERO_DENOMINATOR: "the ratio's denominator cannot be told from 0",

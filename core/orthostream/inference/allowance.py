@@ -1,0 +1,33 @@
+"""What to do about measured bias: remove what is clear, and widen the interval for the rest.
+
+The constants were set by simulation on designs whose true bias is known; see docs/methods.md.
+"""
+
+import numpy as np
+
+from orthostream.arrays import Array
+
+NEIGHBOURS = (8, 24)  # on each side, in the two kinds of neighbourhood of refitting/bias.py
+_NOISE = 1.1 / np.sqrt(2 * np.array(NEIGHBOURS))[:, None, None]  # a U-statistic's, in standard errors
+_CLUSTERED_NOISE = 0.7  # a row's neighbours may all be of one other cluster
+_VISIBLE, _CLEAR = np.array([2.0, 1.3])[:, None, None], 3.3  # in multiples of the noise
+_SHARE_SEEN = 0.62  # neighbours are not identical, so they see only part of the bias
+_DOUBT = 0.42  # in that share, and so in a correction, relative to its size
+# Networks that remove bias also leave some in many dimensions, where neighbours are too far apart to see it.
+_UNSEEN_SHARE, _UNSEEN_MOST = 0.4, 0.85  # of what they removed; in standard errors
+
+
+def answer_bias(measures: Array, sampling: Array, clustered: bool) -> tuple[Array, Array]:
+    """What to add to each estimate, and the allowance for the bias that may then be left."""
+    seen, removed = measures[:2], measures[2]
+    noise = sampling * (_CLUSTERED_NOISE if clustered else _NOISE)
+    chance = np.nan_to_num((noise / seen) ** 2, nan=1)
+    sure, visible = (np.maximum(1 - level**2 * chance, 0) for level in (_CLEAR, _VISIBLE))
+    whole = seen / _SHARE_SEEN
+    uncorrected = whole * (1 - sure) * np.sqrt(visible)
+    doubt = sure * np.hypot(_DOUBT * whole, noise / _SHARE_SEEN)
+    first = np.abs(seen[0]) * visible[0] > np.abs(seen[1]) * visible[1]
+    correction, allowance = (np.where(first, *both) for both in (whole * sure, np.hypot(uncorrected, doubt)))
+    return correction, np.hypot(
+        allowance, np.minimum(_UNSEEN_SHARE * np.abs(removed), _UNSEEN_MOST * sampling)
+    )

@@ -1,0 +1,217 @@
+"""Learners, the bias that they leave, and columns as they really come."""
+
+import numpy as np
+import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LinearRegression, SGDRegressor
+
+import orthostream
+from benchmarks.designs import DESIGNS, spec_for
+from benchmarks.oracle import watching
+from orthostream import Estimator, InputError
+from orthostream.nuisance.passes import forward
+from tests.core.samples import OBSERVED, codes, confounded, errors_off, message, part, streamed
+
+
+@pytest.mark.parametrize("rows", [1, 127, 300])
+def test_the_compiled_product_is_numpys(rows):
+    rng = np.random.default_rng(0)
+    x, first, second = (rng.normal(size=shape).astype(np.float32) for shape in ((5, rows), (7, 6), (3, 8)))
+    hidden = np.maximum(first[:, :1] + first[:, 1:] @ x, 0)
+    assert forward([first, second], x) == pytest.approx(second[:, :1] + second[:, 1:] @ hidden, abs=1e-4)
+
+
+def bent(n, seed=0):
+    """Confounding that no line can see. The effect is 1."""
+    rng = np.random.default_rng(seed)
+    x, other = rng.normal(size=(2, n))
+    d = (rng.random(n) < 0.25 + 0.5 * np.tanh(x**2)).astype(int)
+    return {"x": x, "other": other, "d": d, "y": d + 2 * np.tanh(x**2) + rng.normal(size=n)}
+
+
+@pytest.mark.parametrize("learner", ["auto", "trees", "network", "rff"])
+def test_each_flexible_learner_removes_nonlinear_confounding_in_a_long_stream(learner):
+    estimator = Estimator(**OBSERVED, learner=learner)
+    estimator.update(bent(50_000))
+    result, outcome = estimator.estimate(), estimator.diagnostics().nuisances[0]
+    assert errors_off(result, 1) < 3
+    assert result.effects[0].std_error < 0.014
+    assert result.effects[0].unadjusted > 1.4
+    assert (outcome.learner, outcome.age) == (learner, 5000)
+    assert outcome.trained_on > 40_000
+    assert outcome.held_out_fit > 0.45
+
+
+def test_a_learner_that_cannot_fit_is_corrected_and_widened_rather_than_trusted():
+    estimator = Estimator(**OBSERVED, learner="linear")
+    estimator.update(bent(60_000))
+    effect, health = estimator.estimate().effects[0], estimator.diagnostics().effects[0]
+    assert effect.estimate - health.bias_correction > 1.4
+    assert effect.ci[0] < 1 < effect.ci[1]
+    assert effect.std_error == pytest.approx(np.hypot(health.sampling_error, health.bias_allowance))
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_the_true_bias_stays_inside_the_interval(design):
+    with watching(DESIGNS[design]) as oracle:
+        estimator = Estimator(**spec_for(10))
+        estimator.update(DESIGNS[design].sample(150_000, 10, seed=1))
+        effect, health = estimator.estimate().effects[0], estimator.diagnostics().effects[0]
+    assert abs(oracle.bias + health.bias_correction) < 1.96 * effect.std_error - 1.1 * health.sampling_error
+    assert effect.std_error < 2.5 * oracle.std_error
+
+
+@pytest.mark.parametrize(
+    ("learner", "n"),
+    [
+        (LinearRegression(), 2000),
+        (SGDRegressor(), 32_000),
+        (
+            [
+                HistGradientBoostingRegressor(max_iter=25, learning_rate=0.3, max_depth=2),
+                HistGradientBoostingClassifier(max_iter=10, max_depth=2),
+            ],
+            2000,
+        ),
+    ],
+)
+def test_scikit_learn_estimators_are_learners(learner, n, tmp_path):
+    estimator = Estimator(**OBSERVED, learner=learner)
+    estimator.update(confounded(n))
+    assert errors_off(estimator.estimate(), 1) < 3
+    assert estimator.estimate().effects[0].std_error < 0.15
+    with pytest.raises(InputError, match="cannot be saved"):
+        estimator.save(tmp_path / "state")
+
+
+@pytest.mark.parametrize("n", [4000, 40_000])
+def test_real_columns(n):
+    rng = np.random.default_rng(3)
+    money, gap, country = rng.lognormal(8, 1.5, n), rng.random(n) < 0.2, rng.integers(5, size=n)
+    pull = (np.log(money) - 8) / 2 + gap - (country == 2)
+    d = rng.random(n) < 1 / (1 + np.exp(-pull))
+    table = {
+        "money": money,
+        "age": np.where(gap, np.nan, rng.normal(40, 10, n)),
+        "country": np.array(["de", "fr", "us", "jp", "br"])[country],
+        "constant": np.ones(n),
+        "signed_up": 1.7e9 + 60.0 * np.arange(n),
+        "absurd": np.r_[1e30, rng.normal(size=n - 1)],
+    }
+    y = d + 2 * pull + rng.normal(size=n)
+    result = streamed(
+        table | {"d": d, "y": y},
+        outcomes=["y"],
+        treatment="d",
+        covariates=list(table),
+        categorical=["country"],
+    )
+    assert result.status == "ready"
+    assert errors_off(result, 1) < 3
+    assert result.effects[0].std_error < 3.4 / n**0.5
+
+
+@pytest.mark.parametrize("levels", [300, 100_000])
+def test_a_category_with_many_levels_that_keep_arriving(levels):
+    n, rng = 120_000, np.random.default_rng(0)
+    shop = (rng.random(n) ** 3 * levels * np.linspace(0.5, 1, n)).astype(int)
+    quality = rng.normal(size=levels)[shop]
+    d = rng.random(n) < 1 / (1 + np.exp(-0.5 * quality))
+    table = {
+        "shop": shop.astype(str),
+        "d": d,
+        "y": d + quality * (0.8 if levels == 300 else 0) + rng.normal(size=n),
+    }
+    result = streamed(table, outcomes=["y"], treatment="d", covariates=["shop"], categorical=["shop"])
+    assert errors_off(result, 1) < 3
+    assert result.effects[0].std_error < 0.02
+
+
+@pytest.mark.parametrize(("quiet", "n"), [(500, 3000), (25_000, 100_000)])
+def test_a_covariate_that_comes_to_life(quiet, n):
+    table = confounded(n)
+    table["other"] = (np.arange(n) >= quiet) * 1.0
+    table["y"] += table["other"]
+    result = streamed(table, **OBSERVED)
+    assert result.status == "ready"
+    assert errors_off(result, 1) < 3
+
+
+def test_one_absurd_outcome_is_pointed_out_and_spoils_no_other_row():
+    table = confounded(4000)
+    table["y"][7] = 4e4
+    result = streamed(table, **OBSERVED)
+    assert "few_events_dominate" in codes(result)
+    assert result.effects[0].std_error == pytest.approx(abs(result.theta[0] - 1), rel=0.2)
+
+
+def test_treatment_decided_by_a_covariate_is_unreliable():
+    table = confounded(3000)
+    result = streamed(table | {"d": table["x"] > 0}, **OBSERVED)
+    assert (result.status, result.verdict) == ("unreliable", None)
+    assert "att" not in message(result, "poor_overlap")
+    assert "poor_overlap" in codes(streamed(table | {"d": table["x"] > 0}, **OBSERVED, model="att"))
+
+
+def test_rare_and_unusual_treated_rows_are_offered_att():
+    table, rng = confounded(40_000), np.random.default_rng(5)
+    d = rng.random(40_000) < 1 / (1 + np.exp(6.4 - 2 * table["x"]))
+    table |= {"d": d, "y": table["y"] - table["d"] + d}
+    result = orthostream.fit(table, **OBSERVED)
+    assert result.status == "unreliable"
+    assert "'att'" in message(result, "poor_overlap")
+    result = orthostream.fit(table, **OBSERVED, model="att")
+    assert result.status == "ready"
+    assert errors_off(result, 1) < 3
+
+
+def test_rare_treatment_alone_is_no_problem():
+    table = confounded(15_000)
+    assert streamed(table | {"d": np.arange(15_000) % 100 == 0}, **OBSERVED).problems == []
+
+
+@pytest.mark.parametrize("n", [22_000, 60_000])
+@pytest.mark.parametrize("model", ["ate", "plm"])
+def test_a_long_stream_sorted_by_treatment_is_right_or_says_so(n, model):
+    table = confounded(n)
+    result = streamed(part(table, np.argsort(table["d"], kind="stable")), **OBSERVED, model=model)
+    assert result.status == "unreliable"
+    assert "sorted_or_drifting" in codes(result)
+
+
+def test_a_misspelt_covariate_is_named():
+    events = [{"x ": 1.0, "othr": row, "d": row % 2, "y": row, "x": row % 7} for row in range(40)]
+    result = streamed(events, **OBSERVED)
+    assert result.status == "unreliable"
+    assert "'other'" in message(result, "empty_covariate")
+
+
+@pytest.mark.parametrize("model", ["ate", "plm"])
+def test_outcomes_missing_in_one_arm_are_reported(model):
+    table = confounded(2000)
+    lost = np.arange(2000) % 5 == 0
+    evenly = streamed(table | {"y": np.where(lost, np.nan, table["y"])}, **OBSERVED, model=model)
+    assert (evenly.n, evenly.skipped, evenly.problems) == (1600, 400, [])
+    unevenly = streamed(
+        table | {"y": np.where(lost & (table["d"] == 1), np.nan, table["y"])}, **OBSERVED, model=model
+    )
+    assert "uneven_missingness" in codes(unevenly)
+
+
+def test_diagnostics_show_overlap_balance_and_sensitivity():
+    table = confounded(10_000)
+    estimator = Estimator(**OBSERVED)
+    estimator.update(table)
+    found, treated = estimator.diagnostics(), table["d"] == 1
+    assert found.balance[0].before == pytest.approx(
+        table["x"][treated].mean() - table["x"][~treated].mean(), rel=0.03
+    )
+    assert found.balance[0].after < 0.05
+    assert sum(found.overlap[1].histogram) == 10_000
+    assert found.overlap[1].clipped_share < 0.001
+    # A confounder of equal strength r on both sides erases the effect when r/√(1 − r) = t/√n.
+    value, t = (
+        found.effects[0].robustness_value,
+        estimator.estimate().theta[0] / found.effects[0].sampling_error,
+    )
+    assert value / (1 - value) ** 0.5 == pytest.approx(t / 100)
