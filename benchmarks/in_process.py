@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import orthostream
 from benchmarks.measuring import Measurement, Workload, stopwatch
@@ -75,6 +76,7 @@ def our_fixed_steps(work: Workload, n: int) -> Measurement:
     """Validate, predict the nuisances and step, on one core, from Arrow batches."""
     import pyarrow as pa
 
+    threadpool_limits(1)  # BLAS has started its threads already; only later ones inherit the affinity
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     compile_kernels()
