@@ -106,7 +106,7 @@ class Intake:
         if left_out.any():
             values = values[~left_out]
         if self.unseen_covariates:
-            unseen = np.isnan(values[:1]).all(axis=0)
+            unseen = np.isnan(values[:1].sum(axis=0)) | (len(values) == 0)
             self.unseen_covariates = [
                 c for c in self.unseen_covariates if unseen[c] and np.isnan(values[:, c]).all()
             ]
@@ -155,6 +155,6 @@ def _gaps(layout: Layout, values: Array) -> dict[str, Array]:
     return gaps
 
 
-def _tally(counts: dict[str, int], name: str, count: int) -> None:
+def _tally(counts: dict[str, int], name: str, count: int | np.integer) -> None:
     if count:
         counts[name] = counts.get(name, 0) + int(count)

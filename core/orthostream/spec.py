@@ -165,7 +165,9 @@ class Spec(_Strict):
     gradient: Literal["orthogonal", "orthogonalized", "plain"] | None = None
     loss: Literal["doubly_robust", "r"] = "doubly_robust"
     nu: float = Field(1, ge=0.01, le=1e6, description="ν, as a multiple of the residual variance")
-    optimizer: Annotated[Optimizer, BeforeValidator(_as_named)] = Field(default_factory=Optimizer)
+    optimizer: Annotated[Optimizer, BeforeValidator(_as_named)] = Field(
+        default_factory=lambda: Optimizer.model_validate({})
+    )
     learner: Literal["auto", "linear", "trees", "network", "rff"] = "auto"
     schedule: Literal["interleaved", "fixed", "separate"] = "interleaved"
     cluster: Name | None = None

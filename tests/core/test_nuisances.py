@@ -68,8 +68,8 @@ def test_the_true_bias_stays_inside_the_interval(design):
         (SGDRegressor(), 32_000),
         (
             [
-                HistGradientBoostingRegressor(max_iter=25, learning_rate=0.3, max_depth=2),
-                HistGradientBoostingClassifier(max_iter=10, max_depth=2),
+                HistGradientBoostingRegressor(max_iter=40, learning_rate=0.4, max_depth=2),
+                HistGradientBoostingClassifier(max_iter=20, learning_rate=0.3, max_depth=2),
             ],
             2000,
         ),
@@ -124,7 +124,7 @@ def test_a_category_with_many_levels_that_keep_arriving(levels):
     }
     result = streamed(table, outcomes=["y"], treatment="d", covariates=["shop"], categorical=["shop"])
     assert errors_off(result, 1) < 3
-    assert result.effects[0].std_error < 0.02
+    assert result.effects[0].std_error < 0.012
 
 
 @pytest.mark.parametrize(("quiet", "n"), [(500, 3000), (25_000, 100_000)])

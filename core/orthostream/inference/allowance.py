@@ -26,8 +26,15 @@ def answer_bias(measures: Array, sampling: Array, clustered: bool) -> tuple[Arra
     whole = seen / _SHARE_SEEN
     uncorrected = whole * (1 - sure) * np.sqrt(visible)
     doubt = sure * np.hypot(_DOUBT * whole, noise / _SHARE_SEEN)
-    first = np.abs(seen[0]) * visible[0] > np.abs(seen[1]) * visible[1]
-    correction, allowance = (np.where(first, *both) for both in (whole * sure, np.hypot(uncorrected, doubt)))
-    return correction, np.hypot(
-        allowance, np.minimum(_UNSEEN_SHARE * np.abs(removed), _UNSEEN_MOST * sampling)
-    )
+    # Two views of one bias agree in sign, and the larger has seen more of it. Otherwise the first, which is
+    # the more local, is believed, and the other is allowed for.
+    strength = seen * visible
+    conflict = strength[0] * strength[1] < 0
+    first = conflict | (np.abs(strength[0]) > np.abs(strength[1]))
+
+    def pick(both: Array) -> Array:
+        return np.where(first, both[0], both[1])
+
+    unseen = np.minimum(_UNSEEN_SHARE * np.abs(removed), _UNSEEN_MOST * sampling)
+    parts = pick(uncorrected), pick(doubt), conflict * strength[1], unseen
+    return pick(whole * sure), np.sqrt(np.square(parts).sum(axis=0))

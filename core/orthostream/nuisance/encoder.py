@@ -6,6 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from orthostream.arrays import Array, kernel
+from orthostream.nuisance.sample import columns_of
 from orthostream.storage import stored
 
 _SCALED, _GAP, _LEVEL = 0, 1, 2
@@ -55,7 +56,7 @@ class Features:
 
     def take(self, rows: slice | Array) -> "Features":
         codes = {source: column[rows] for source, column in self.codes.items()}
-        return Features(np.ascontiguousarray(self.matrix[:, rows]), codes)
+        return Features(columns_of(self.matrix, rows), codes)
 
     def led_by(self, inputs: Array) -> "Features":
         return Features(np.concatenate([inputs, self.matrix], dtype=np.float32), self.codes)

@@ -18,6 +18,7 @@ class LevelEffects:
     sums: Array  # targets × levels: the working response times its curvature
     weights: Array  # the curvature
     prior: Array  # per target, the weight of the belief that a level's effect is 0
+    rows: int = 0
     index: KeyIndex = field(default_factory=KeyIndex)
 
     @classmethod
@@ -54,11 +55,17 @@ class LevelEffects:
         repeats = len(codes) - np.count_nonzero(new_weights[0])
         total = (slope**2 / (curvature + 1e-12)).mean(axis=1)
         noise = np.maximum((within + 30 * total) / (repeats + 30), 1e-6)
-        between = ((sums**2).sum(axis=1) - noise * weights.sum(axis=1)) / ((weights**2).sum(axis=1) + 1e-12)
-        prior = (noise / np.maximum(between, 1e-6 * noise))[:, None]
+        # Each level counts alike once it is well measured, or a few large ones would speak for all.
+        credit = (
+            weights / (weights + 4 * weights.sum(axis=1, keepdims=True) / max(self.rows + len(codes), 1))
+        ) ** 2
+        excess = (sums**2 - noise[:, None] * weights) / (weights**2 + 1e-30)
+        between = (credit * excess).sum(axis=1) / (credit.sum(axis=1) + 1e-30)
+        # Half the shrinkage that would predict best: shrinking both nuisances alike is what biases the effect.
+        prior, rows = (noise / np.maximum(2 * between, 1e-6 * noise))[:, None], self.rows + len(codes)
         if index.size > MAX_LEVELS:
             kept = np.argsort(-weights.sum(axis=0), kind="stable")[:MAX_LEVELS]
             return LevelEffects(
-                sums[:, kept], weights[:, kept], prior, KeyIndex(index.keys[kept], MAX_LEVELS)
+                sums[:, kept], weights[:, kept], prior, rows, KeyIndex(index.keys[kept], MAX_LEVELS)
             )
-        return LevelEffects(sums, weights, prior, index)
+        return LevelEffects(sums, weights, prior, rows, index)

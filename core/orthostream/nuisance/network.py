@@ -31,7 +31,7 @@ class Network:
         sizes = _START_SIZE * np.r_[0.5, salience / np.linalg.norm(salience)][:, None]
         first[[WEIGHTS, AVERAGE]] = rng.normal(0, sizes, shapes[0])
         second[[WEIGHTS, AVERAGE]] = rng.normal(0, FIRST**-0.5, shapes[1])
-        spread = np.ones(len(sample.y))
+        spread: Array = np.ones(len(sample.y))
         if not sample.logistic:
             spread = np.sqrt(2 * sample.loss(sample.offset + sample.own(affine(linear, sample.x))))
         spread = np.maximum(spread, 1e-3).astype(np.float32)[:, None]

@@ -14,6 +14,11 @@ def sigmoid(logit: Array) -> Array:
     return 1 / (1 + np.exp(-np.clip(logit, -MAX_LOGIT, MAX_LOGIT)))
 
 
+def columns_of(array: Array, rows: slice | Array) -> Array:
+    """A C-ordered selection along the last axis, by a slice or by positions."""
+    return np.ascontiguousarray(array[..., rows]) if isinstance(rows, slice) else array.take(rows, axis=-1)
+
+
 @dataclass
 class Sample:
     """Shuffled training rows in single precision. The last axis of each array counts rows.
@@ -34,8 +39,9 @@ class Sample:
         return len(self.weight)
 
     def take(self, rows: slice | Array) -> "Sample":
-        names = ("x", "y", "weight", "offset", "group")
-        return replace(self, **{name: np.ascontiguousarray(getattr(self, name)[..., rows]) for name in names})
+        arrays = self.x, self.y, self.weight, self.offset, self.group
+        x, y, weight, offset, group = (columns_of(array, rows) for array in arrays)
+        return Sample(x, y, weight, offset, group, self.groups, self.logistic)
 
     def split(self) -> tuple["Sample", "Sample"]:
         """Rows to train on, and rows held out to say when to stop."""

@@ -43,7 +43,7 @@ class Scikit:
     def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Scikit":
         heads = dict(self.heads)
         for group in range(sample.groups):
-            own = sample.take(sample.group == group)
+            own = sample.take(np.flatnonzero(sample.group == group))
             for target, y in enumerate(own.y if sample.logistic else own.y - own.offset):
                 if len(own) >= _FEWEST_ROWS and len(own.x) and y.min() < y.max():
                     heads[group, target] = self._improved(heads.get((group, target), []), own, y, rng)

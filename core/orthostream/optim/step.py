@@ -56,8 +56,8 @@ def invert_each(matrices: Array) -> tuple[Array, Array]:
 
 @kernel(forceinline=True, fastmath={"contract"}, _nrt=False)
 def _run(
-    r: int,
-    q: int,
+    r: int | np.int64,
+    q: int | np.int64,
     score: tuple[Array, Array],
     rows: Array,
     newton: tuple[Array, Array, Array, Array, Array, Array],

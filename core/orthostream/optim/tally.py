@@ -76,9 +76,9 @@ class Tally:
 
         Dividing by the Jacobian's diagonal, sign and all, also orients an instrument by its first stage.
         """
-        curvature = np.diagonal(totals.jacobian, axis1=-2, axis2=-1) / max(totals.count, 1)
+        curvature = np.diagonal(totals.jacobian, axis1=-2, axis2=-1) / max(totals.rows, 1)
         curvature = np.where(curvature == 0, 1, curvature)
-        spread = np.sqrt(totals.squares / max(totals.count, 1))
+        spread = np.sqrt(totals.squares / max(totals.rows, 1))
         spread = np.where(spread > 0, spread, np.abs(curvature))
         zero = np.zeros_like(shift)
         self.walk = np.stack(
@@ -137,7 +137,7 @@ class Totals(NamedTuple):
     gradient: Array
     jacobian: Array
     squares: Array
-    count: int
+    rows: int
 
     @classmethod
     def of(cls, scores: Iterable[Score], shape: tuple[int, ...]) -> "Totals":

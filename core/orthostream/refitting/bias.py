@@ -19,6 +19,7 @@ from orthostream.refitting.training import Predictors
 from orthostream.rows import Rows
 
 _PROBED_FEATURES, _PROBED_ROWS, _PROBE_STEP = 32, 128, 0.7
+_TELLING_PRIOR = 15  # rows' worth of shrinkage
 _NUDGE, _SECOND_NUDGE = 1e-3, 0.02
 
 
@@ -59,6 +60,12 @@ def measure_bias(
     outcome, treatment = (g[name].reshape(-1, len(rows))[0] for name in list(tasks)[:2])
     plain = [p for name, p in predictors.items() if isinstance(p, Predictor) and tasks[name].inputs is None]
     by_covariates, others = _covariate_cells(plain, features, outcome)
+    paired = 1.0
+    if (codes := _telling_category(plain, features)) is not None:
+        _, by_covariates, sizes = np.unique(codes, return_inverse=True, return_counts=True)
+        paired = max(
+            sizes[sizes > 1].sum() / len(rows), 0.2
+        )  # a level's only row has no neighbour to speak for it
     treatment_edges = np.quantile(treatment[:2000], np.linspace(0, 1, 2 + int(len(rows) ** 0.5 / 24))[1:-1])
     by_treatment = np.searchsorted(treatment_edges, treatment)
     # Linear trends in the other covariates would hide on which side of a bend a row lies.
@@ -81,7 +88,8 @@ def measure_bias(
     for cell, reach in zip((by_covariates, by_treatment), NEIGHBOURS, strict=True):
         order, nudged = np.argsort(cell + height), dict(g)
         for name in moved:
-            weight = ones if tasks[name].weight is None else tasks[name].weight
+            weight = tasks[name].weight
+            weight = ones if weight is None else weight
             nudged[name] = g[name] + _NUDGE * _neighbour_means(
                 order, reach, cell, cluster, weight, errors[name]
             )
@@ -89,6 +97,7 @@ def measure_bias(
         measures.append(
             (before - _mean_score(model, rows, nudged, theta)) / _NUDGE / (1 if model.bias_factor else 2)
         )
+    measures[0] /= paired
     measures.append(_removed_by_networks(model, predictors, rows.take(some), features.take(some), theta))
     return np.nan_to_num(np.array(measures), posinf=0, neginf=0)
 
@@ -110,6 +119,17 @@ def _mean_score(model: Model, rows: Rows, g: Nuisances, theta: Array) -> Array:
     return Totals.of(
         (model.score(*piece, theta) for piece in model.pieces(rows, g)), theta.shape
     ).gradient / len(rows)
+
+
+def _telling_category(predictors: list[Predictor], features: Features) -> Array | None:
+    """A many-levelled category that moves every nuisance. Its rare levels are then where the errors lie."""
+    priors = {
+        source: max(float(p.levels[source].prior.min()) for p in predictors)
+        for source in features.codes
+        if predictors and all(source in p.levels for p in predictors)
+    }
+    best = min(priors, key=priors.__getitem__, default=None)
+    return features.codes[best] if best is not None and priors[best] < _TELLING_PRIOR else None
 
 
 def _covariate_cells(predictors: list[Predictor], features: Features, outcome: Array) -> tuple[Array, Array]:

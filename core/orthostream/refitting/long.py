@@ -39,9 +39,8 @@ def carry_on(job: Job, fit: Fit, frame: Frame, theta: Array) -> Refit:
         if len(fit.folds) == 1:
             folds.append(Fold(lessons, features, theta, predictors))
         else:
-            folds.append(
-                Fold(lessons.take(fold_of != index), features.take(fold_of != index), theta, predictors)
-            )
+            others = np.flatnonzero(fold_of != index)
+            folds.append(Fold(lessons.take(others), features.take(others), theta, predictors))
     work = trainer.continuing([fold for fold in folds if len(fold.rows) >= FEWEST_TO_LEARN], job.end)
     if len(events) >= FEWEST_TO_LEARN:
         seen = features if events is lessons else later.encoder.encode(events.values)

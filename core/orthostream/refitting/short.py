@@ -7,7 +7,7 @@ import numpy as np
 from orthostream.arrays import Array
 from orthostream.experiment.caps import Caps
 from orthostream.history import FIRST_POINT, next_point
-from orthostream.inference.effects import read
+from orthostream.reading import read
 from orthostream.inference.sequence import Boundary
 from orthostream.models.base import Model, Nuisances, at_rows
 from orthostream.nuisance.encoder import Encoder
@@ -61,10 +61,8 @@ def cross_fit(
         return Refit(fit, pilot, Progress.start(model, rows, pilot))
 
     if is_lesson.any():
-        rows, features, order = (
-            rows.take(~is_lesson),
-            features.take(~is_lesson),
-            np.argsort(draws[~is_lesson, 0]),
+        events = np.flatnonzero(~is_lesson)
+        rows, features, order = rows.take(events), features.take(events), np.argsort(draws[events, 0]),
         )
     g = trainer.predict_by_fold(predictors, fold_of, rows, features)
     progress, fit.converged = _replay(model, rows, g, pilot, job.ordered)

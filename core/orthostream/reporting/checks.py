@@ -7,10 +7,10 @@ import numpy as np
 from orthostream.arrays import Array
 from orthostream.experiment.sample_ratio import ALARM, SampleRatioTest
 from orthostream.inference.census import EXTREMES
-from orthostream.inference.effects import Gap
 from orthostream.intake import MAX_LEVELS
 from orthostream.models.arms import ArmModel
 from orthostream.models.base import Model
+from orthostream.reading import Gap
 from orthostream.refitting.refit import FEWEST_LESSONS
 from orthostream.reporting.effects import REASONS, View
 from orthostream.result import Problem, SampleRatio

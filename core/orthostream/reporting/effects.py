@@ -9,7 +9,7 @@ import numpy as np
 from orthostream.arrays import Array
 from orthostream.errors import InputError
 from orthostream.inference.census import INFORMATIVE
-from orthostream.inference.effects import FEWEST_CLUSTERS, Estimate, Gap, Quantity, Reading, read
+from orthostream.reading import FEWEST_CLUSTERS, Estimate, Gap, Quantity, Reading, read
 from orthostream.inference.sequence import Boundary
 from orthostream.layout import Batch
 from orthostream.models.base import EffectName, Model
@@ -115,9 +115,7 @@ class View:
             strict=True,
         )
         return [
-            Effect(
-                *name,
-                value,
+            Effect(name.outcome, name.arm, name.term, value,,
                 error,
                 ci,
                 cs,

@@ -35,7 +35,7 @@ def report(state: State, model: Model) -> History:
     for at, point in enumerate(points):
         table[:, columns[point.names], at] = point.values
     paths = [
-        Path(*name, known(value), known(value - half), known(value + half))
+        Path(name.outcome, name.arm, name.term, known(value), known(value - half), known(value + half))
         for name, value, half in zip(view.names, *table, strict=False)
     ]
     marks = [Mark("refit", n, time) for n, time in trail.refits]

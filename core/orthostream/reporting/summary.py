@@ -3,8 +3,8 @@
 import numpy as np
 
 from orthostream.experiment.verdict import decide
-from orthostream.inference.effects import Gap, Reading
 from orthostream.models.base import Model
+from orthostream.reading import Gap, Reading
 from orthostream.reporting.checks import problems
 from orthostream.reporting.effects import REASONS, View, intervals, known, names, overall
 from orthostream.result import Arm, CapReport, Effect, Needed, Recent, Result, Segment, Status, Verdict

@@ -141,17 +141,11 @@ class Reading:
                 "effect": Quantity(theta[:, 0] @ matrix.T, np.broadcast_to(matrix, (blocks, *matrix.shape)))
             }
         means = [Quantity(theta[:, e], np.broadcast_to(np.eye(r)[e], (blocks, 1, r))) for e in range(r)]
-        quantities = {}
-        for role, mean, denominator in zip(
-            ("control", "arm"), means, means[2:] or [None, None], strict=False
-        ):
-            quantities[role] = mean
-            if denominator is not None:
-                ratio = np.repeat(self.model.is_ratio, self.model.layout.arms - 1)[:, None]
-                divisor = Quantity(
-                    np.where(ratio, denominator.value, 1), denominator.gradient * ratio[..., None]
-                )
-                quantities |= {role: mean / divisor, f"{role} denominator": divisor}
+        quantities = {"control": means[0], "arm": means[1]}
+        for role, denominator in zip(("control", "arm"), means[2:], strict=False):
+            ratio = np.repeat(self.model.is_ratio, self.model.layout.arms - 1)[:, None]
+            divisor = Quantity(np.where(ratio, denominator.value, 1), denominator.gradient * ratio[..., None])
+            quantities |= {role: quantities[role] / divisor, f"{role} denominator": divisor}
         effect = quantities["arm"] - quantities["control"]
         return quantities | {"effect": effect, "lift": effect / abs(quantities["control"])}
 
@@ -196,8 +190,8 @@ def read(
     # Numeric treatments are counted after the outcomes, and must have varied enough too.
     supported = supported[:, top] & supported[:, layout.outcome_columns.max() + 1 :].all()
     if not isinstance(model, ArmModel):
-        supported, constant = supported.all(axis=0, keepdims=True), constant.all(axis=0, keepdims=True)
-    causes = {
+        supported, constant = supported.min(axis=0)[None], constant.min(axis=0)[None]
+    causes: dict[Gap, Array | bool] = {
         Gap.NO_VARIATION: per_effect(constant[1:] & constant[:1] if len(constant) > 1 else constant),
         Gap.TOO_FEW_EVENTS: ~per_effect(supported),
         Gap.NOT_IDENTIFIED: ~identified,
