@@ -116,23 +116,24 @@ REFERENCES = {
 
 
 def main() -> None:
-    print(
-        "| data | outcome | reference | ours, seed 0 | furthest of 5 seeds | std. error ratio | lift | variance removed |"
-    )
-    print("|---|---|---|---|---|---|---|---|")
+    print("| data | reference | ours | furthest of 5 seeds | std. error ratio | lift | variance removed |")
+    print("|---|---|---|---|---|---|---|")
     for name, reference in REFERENCES.items():
         for seeds in zip(*(reference.paired_with(reference.fit(seed)) for seed in range(5)), strict=True):
             first, (estimate, error, _) = seeds[0]
             furthest = max(abs(effect.estimate - estimate) for effect, _ in seeds) / error
             ratios = [effect.std_error / error for effect, _ in seeds]
-            randomised = "allocation" in reference.spec
-            lift = f"{first.lift.estimate:+.1%}" if randomised else ""
-            removed = "" if first.variance_removed is None else f"{first.variance_removed:.1%}"
-            print(
-                f"| {name} | {first.outcome}{f', {first.arm}' if name == 'Hillstrom' else ''} | {estimate:g} ({error:g}) "
-                f"| {first.estimate:.{5 if error > 100 else 3}g} ({first.std_error:.{4 if error > 100 else 2}g}) "
-                f"| {furthest:.2f} | {min(ratios):.2f}–{max(ratios):.2f} | {lift} | {removed} |"
-            )
+            digits = 5 if error > 10 else 3
+            cells = [
+                f"{name}, {first.outcome}, {first.arm}" if len(reference.expected) > 1 else name,
+                f"{estimate:g} ({error:g})",
+                f"{first.estimate:.{digits}g} ({first.std_error:.{digits - 1}g})",
+                f"{furthest:.2f}",
+                f"{min(ratios):.2f}–{max(ratios):.2f}",
+                f"{first.lift.estimate:+.1%}" if "allocation" in reference.spec else "",
+                "" if first.variance_removed is None else f"{first.variance_removed:.1%}",
+            ]
+            print(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

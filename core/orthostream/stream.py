@@ -167,7 +167,8 @@ class Stream:
         if not state.is_long:
             unshown = PROVISIONAL_REACH * state.fitted if state.trail else None
             return partial(cross_fit, job, dict(state.intake.labels), unshown=unshown)
-        assert state.fit and state.progress
+        assert state.fit
+        assert state.progress
         theta = state.progress.anchor + state.progress.overall.tally.solution()[0]
         return partial(carry_on, job, state.fit, deepcopy(state.progress.frame), theta)
 

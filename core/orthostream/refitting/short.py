@@ -7,13 +7,13 @@ import numpy as np
 from orthostream.arrays import Array
 from orthostream.experiment.caps import Caps
 from orthostream.history import FIRST_POINT, next_point
-from orthostream.reading import read
 from orthostream.inference.sequence import Boundary
 from orthostream.models.base import Model, Nuisances, at_rows
 from orthostream.nuisance.encoder import Encoder
 from orthostream.nuisance.predictor import LEARNERS
 from orthostream.optim.tally import Score, Totals, solve
 from orthostream.progress import Progress
+from orthostream.reading import read
 from orthostream.refitting.audit import audit
 from orthostream.refitting.bias import measure_bias
 from orthostream.refitting.refit import FEWEST_LESSONS, FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
@@ -62,8 +62,7 @@ def cross_fit(
 
     if is_lesson.any():
         events = np.flatnonzero(~is_lesson)
-        rows, features, order = rows.take(events), features.take(events), np.argsort(draws[events, 0]),
-        )
+        rows, features, order = rows.take(events), features.take(events), np.argsort(draws[events, 0])
     g = trainer.predict_by_fold(predictors, fold_of, rows, features)
     progress, fit.converged = _replay(model, rows, g, pilot, job.ordered)
     refit = Refit(fit, progress.anchor, progress)

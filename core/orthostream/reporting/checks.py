@@ -188,7 +188,8 @@ def drift(state: State, model: Model) -> str | None:
     limits = 0.25 if model.layout.arm is not None else 0.5 * progress.frame.treatments[1]
     if np.any(np.abs(progress.drift[1:]) / count > limits):
         column = spec.arm_column or spec.treatments[0]
-        return f"By event {state.n:,}, {column!r} had shifted far from {'its allocation' if spec.allocation else 'its start'}"
+        expected = "its allocation" if spec.allocation else "where it began"
+        return f"By event {state.n:,}, {column!r} had shifted far from {expected}"
     return None
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from orthostream.arrays import Array
 from orthostream.errors import InputError
 from orthostream.inference.census import INFORMATIVE
-from orthostream.reading import FEWEST_CLUSTERS, Estimate, Gap, Quantity, Reading, read
 from orthostream.inference.sequence import Boundary
 from orthostream.layout import Batch
 from orthostream.models.base import EffectName, Model
 from orthostream.models.conditional import ModifiedEffect
 from orthostream.progress import Account
+from orthostream.reading import FEWEST_CLUSTERS, Estimate, Gap, Quantity, Reading, read
 from orthostream.result import Effect, Interval, Lift, Prediction
 from orthostream.rows import Frame
 from orthostream.state import State
@@ -115,7 +115,11 @@ class View:
             strict=True,
         )
         return [
-            Effect(name.outcome, name.arm, name.term, value,,
+            Effect(
+                name.outcome,
+                name.arm,
+                name.term,
+                value,
                 error,
                 ci,
                 cs,
