@@ -107,13 +107,13 @@ async def _view(url: str, phase: float, connected: asyncio.Event) -> None:
         fetched_at, fetched_n = time.monotonic() - phase * every, 0
         await asyncio.sleep(phase)
         while True:
-            if n > 2 * fetched_n or time.monotonic() - fetched_at >= every:
+            if (path and n > 2 * fetched_n) or time.monotonic() - fetched_at >= every:
                 fetched_at, fetched_n = time.monotonic(), n
                 await _get(url, path, len)
             await asyncio.sleep(1)
 
     await asyncio.gather(
-        _get(url, "/live", on_result), poll("", 5), poll("/diagnostics", 5), poll("/history", 15)
+        _get(url, "/live", on_result), poll("", 5), poll("/diagnostics", 10), poll("/history", 15)
     )
 
 

@@ -4,7 +4,7 @@ import { extend } from "../view/history.js";
 import { liveResults, pause, read, streamPath } from "./api.js";
 
 // Seconds between fetches while events flow. An idle stream needs only the first.
-const EVERY = { activity: 5, diagnostics: 5, history: 15 };
+const EVERY = { activity: 5, diagnostics: 10, history: 15 };
 const WHILE_HIDDEN = 30;
 
 const seconds = () => performance.now() / 1000;
@@ -47,7 +47,8 @@ export async function follow(name, { show, chartedOutcome, signal: outer }) {
   function isStale(part) {
     if (!fetched[part]) return true;
     const { at, result } = fetched[part];
-    const leapt = data.result.n > 2 * result.n || phase(data.result) !== phase(result);
+    const doubled = part !== "activity" && data.result.n > 2 * result.n;
+    const leapt = doubled || phase(data.result) !== phase(result);
     const waited = seconds() - at >= (document.hidden ? WHILE_HIDDEN : EVERY[part]);
     return leapt || (waited && (part === "activity" || result !== data.result));
   }
