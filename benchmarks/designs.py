@@ -1,6 +1,6 @@
 """Simulated designs with a known truth: y = b(w) + (d − ½)·τ(w) + unit Gaussian noise.
 
-`smooth` and `softplus` follow Nie and Wager (2021).
+`smooth` and `softplus` follow Nie and Wager (2021). `crossing` and `spending` played no part in tuning.
 """
 
 from collections.abc import Callable
@@ -61,9 +61,24 @@ def _steps(w: Array) -> Truth:
     return sigmoid(-1 + 1.2 * a + b + 0.8 * c), 2 * a + 1.5 * b + c + 0.3 * w[4], (1 + b) / 2
 
 
+def _crossing(w: Array) -> Truth:
+    """Both nuisances share one sharp, off-centre interaction."""
+    side = np.tanh(6 * (w[0] - 0.3) * (w[1] + 0.2))
+    return sigmoid(0.9 * side + 0.4 * w[2]), 1.2 * side + 0.5 * w[2] + 0.3 * w[3] ** 2, 1 + 0.5 * w[4]
+
+
+def _spending(w: Array) -> Truth:
+    """A skewed amount that saturates, a flag that changes its worth, and the better of two offers."""
+    amount, member, offer = np.exp(w[0]), w[1] > 0.4, np.maximum(w[2], w[3])
+    propensity = sigmoid(-1.2 + 1.5 * amount / (1 + amount) + 0.6 * member + 0.5 * offer)
+    return propensity, np.sqrt(amount) * (1 + member) + offer, 0.5 + 0.5 * np.tanh(w[4])
+
+
 DESIGNS = {
     "smooth": Design(_smooth, 0.5, uniform=True),
     "softplus": Design(_softplus, 1.0),
     "dense": Design(_dense, 1.0),
     "steps": Design(_steps, 0.5 + 0.25 * 0.6179114221889526),  # the last factor is Φ(0.3)
+    "crossing": Design(_crossing, 1.0),
+    "spending": Design(_spending, 0.5),
 }

@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from orthostream.arrays import Array
-from orthostream.inference.allowance import answer_bias
+from orthostream.inference.allowance import Bias, answer_bias
 from orthostream.inference.census import INFORMATIVE, Census
 from orthostream.models.arms import ArmModel
 from orthostream.models.averages import AverageEffect
@@ -65,7 +65,7 @@ class Estimate:
 
 
 class Reading:
-    """A tally, solved. `bias` is the sum over its rows of the score's bias, if that was measured."""
+    """A tally, solved."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Reading:
         progress: Progress,
         tally: Tally,
         census: Census | None = None,
-        bias: Array | None = None,
+        bias: Bias | None = None,
     ) -> None:
         self.model, self.frame, self.tally = model, progress.frame, tally
         shift, self._inverse, self.identified = tally.solution()
@@ -121,8 +121,10 @@ class Reading:
             sampling = np.sqrt(np.where(variance > rounding, variance * self.inflation, 0))
             correction = allowance = np.zeros_like(sampling)
             if self._bias is not None:
-                measures = times(pull, self._bias.reshape(len(self._bias), blocks, -1))
-                correction, allowance = answer_bias(measures, sampling, self.model.spec.cluster is not None)
+                measures = times(pull, self._bias.sums.reshape(-1, blocks, r * q))
+                correction, allowance = answer_bias(
+                    measures, sampling, self._bias.coarseness, self.model.spec.cluster is not None
+                )
             # An optimizer's distance from the solution is an error of its estimate like any other.
             error = np.sqrt(sampling**2 + allowance**2 + (value - solved.value) ** 2)
         value = np.where(np.isfinite(value), value + correction, np.nan)
@@ -161,7 +163,7 @@ def _observed(model: Model, sizes: Array, shape: tuple[int, ...]) -> Array:
 
 
 def read(
-    model: Model, progress: Progress, account: Account, bias: Array | None
+    model: Model, progress: Progress, account: Account, bias: Bias | None
 ) -> tuple[Reading, Estimate, Array]:
     """An account's effects, and for each the `Gap` that denies it an interval."""
     reading = Reading(model, progress, account.tally, account.census, bias)

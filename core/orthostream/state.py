@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from orthostream.arrays import Array
 from orthostream.history import Trail
+from orthostream.inference.allowance import Bias
 from orthostream.intake import Intake
 from orthostream.models.base import Model
 from orthostream.progress import Progress
@@ -54,7 +54,7 @@ class State:
         """Whether the estimate leans on nuisances that are not yet fit to carry an interval."""
         return self.stepped > PROVISIONAL_REACH * self.fitted and leans_on_nuisances(model)
 
-    def bias(self) -> Array | None:
+    def bias(self) -> Bias | None:
         if self.fit is None or self.progress is None:
             return None
         return self.fit.audit.bias(self.n, self.progress.anchor.shape)

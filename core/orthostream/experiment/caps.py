@@ -23,13 +23,14 @@ class Caps:
         limits = np.array([(cap and cap.value) or np.inf for cap in caps], float)
         return cls(limits, {index: np.zeros(0) for index, cap in enumerate(caps) if cap and cap.percentile})
 
-    def updated(self, layout: Layout, values: Array) -> "Caps":
+    def updated(self, layout: Layout, parts: list[Array]) -> "Caps":
         caps = Caps(self.limits.copy(), {})
         for index, earlier in self.samples.items():
             cap = layout.spec.outcomes[index].cap
             assert cap
             assert cap.percentile
-            sizes = np.abs(values[:, layout.outcomes.start + layout.outcome_columns[index, 0]])
+            column = layout.outcomes.start + layout.outcome_columns[index, 0]
+            sizes = np.abs(np.concatenate([values[:, column] for values in parts]))
             sizes = np.concatenate([earlier, sizes[sizes > 0]])
             beyond = len(sizes) * (1 - cap.percentile / 100)
             if beyond > 0.999 or len(sizes) >= _MOST_KEPT:

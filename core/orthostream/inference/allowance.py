@@ -3,6 +3,8 @@
 The constants were set by simulation on designs whose true bias is known; see docs/methods.md.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from orthostream.arrays import Array
@@ -14,14 +16,24 @@ _VISIBLE, _CLEAR = np.array([2.0, 1.3])[:, None, None], 3.3  # in multiples of t
 _SHARE_SEEN = 0.62  # neighbours are not identical, so they see only part of the bias
 _DOUBT = 0.42  # in that share, and so in a correction, relative to its size
 # Networks that remove bias also leave some in many dimensions, where neighbours are too far apart to see it.
-_UNSEEN_SHARE, _UNSEEN_MOST = 0.4, 0.85  # of what they removed; in standard errors
+_UNSEEN_SHARE, _UNSEEN_MOST = 0.5, 0.9  # of what they removed; in standard errors
 
 
-def answer_bias(measures: Array, sampling: Array, clustered: bool) -> tuple[Array, Array]:
+class Bias(NamedTuple):
+    sums: Array  # each measure of the score's bias, summed over the rows: measures × θ's shape
+    coarseness: float  # how much noisier they are for resting on only some of the rows
+
+    def share(self, fraction: float) -> "Bias":
+        return Bias(self.sums * fraction, self.coarseness)
+
+
+def answer_bias(measures: Array, sampling: Array, coarseness: float, clustered: bool) -> tuple[Array, Array]:
     """What to add to each estimate, and the allowance for the bias that may then be left."""
     seen, removed = measures[:2], measures[2]
-    noise = sampling * (_CLUSTERED_NOISE if clustered else _NOISE)
-    chance = np.nan_to_num((noise / seen) ** 2, nan=1)
+    noise = coarseness * sampling * (_CLUSTERED_NOISE if clustered else _NOISE)
+    # Where the networks had much to remove, some bias is to be expected, and less evidence will do.
+    scepticism = 1 - np.minimum(np.abs(removed) / sampling / 4, 0.5)
+    chance = np.nan_to_num((scepticism * noise / seen) ** 2, nan=1)
     sure, visible = (np.maximum(1 - level**2 * chance, 0) for level in (_CLEAR, _VISIBLE))
     whole = seen / _SHARE_SEEN
     uncorrected = whole * (1 - sure) * np.sqrt(visible)

@@ -16,12 +16,12 @@ from orthostream.nuisance.passes import affine, forward
 from orthostream.nuisance.ridge import fit_ridge
 from orthostream.nuisance.sample import Sample, widened
 from orthostream.nuisance.search import find_terms
-from orthostream.nuisance.terms import LINE, UNIT, as_array, as_terms, evaluate, sharpened
+from orthostream.nuisance.terms import LINE, UNIT, as_array, as_terms, evaluate, quadratics, sharpened
 from orthostream.storage import stored
 
 _FIRST_TERMS, _MOST_TERMS = 40, 56
 _FEWEST_TO_SEARCH, _FEWEST_FOR_NETWORK, _FEWEST_TO_REVISE = 50, 300, 1000
-_REVISION_GROWTH = 1.6  # between revisions the network takes up the slack, which is cheaper
+_REVISION_GROWTH = 1.9  # between revisions the network takes up the slack, which is cheaper
 _TWO_PASSES_UNTIL = 100_000
 _DULL = 0.1  # the salience of an input that nothing points to
 
@@ -42,7 +42,7 @@ class Blend:
         terms, start = as_array([]), None
         if searches and len(sample.x) and len(sample) >= _FEWEST_TO_SEARCH:
             found, start = find_terms(sample, [], min(_FIRST_TERMS, len(sample) // 15), rounds=6)
-            terms = as_array(found)
+            terms = as_array(found + quadratics(found, len(sample) // 500))
         expanded = replace(sample, x=evaluate(terms, sample.x, with_features=True))
         ridge = fit_ridge(expanded.x, len(terms), sample, start)
         blend = cls(searches, network, terms, ridge, np.ones((len(sample.y), 1), np.float32), len(sample))
@@ -50,19 +50,19 @@ class Blend:
         return blend
 
     def predict(self, x: Array) -> Array:
-        linear, layers = self._served
+        linear, hidden = self._served
         design = self._design(x)
         heads = affine(linear, design)
-        if layers:
-            heads += forward(layers, design).reshape(heads.shape)
+        if hidden is not None:
+            heads += forward(hidden[0], design, hidden[1]).reshape(heads.shape)
         return heads
 
     @cached_property
-    def _served(self) -> tuple[Array, list[Array]]:
+    def _served(self) -> tuple[Array, tuple[list[Array], Array] | None]:
         """Both members' linear parts as one, and the rest of the network. A blend in use no longer changes."""
-        if self.network is None:
-            return self.ridge, []
-        return self.ridge + self.trust * (self.network.linear - self.ridge), self.network.serving_layers(
+        if self.network is None or not self.trust.any():
+            return self.ridge, None
+        return self.ridge + self.trust * (self.network.linear - self.ridge), self.network.hidden_path(
             self.trust
         )
 
@@ -124,6 +124,7 @@ class Blend:
                 sample.offset + sample.own(affine(self.ridge, self._design(sample.x)))
             )
             found, _ = find_terms(left, known, min(8, _MOST_TERMS - len(known)), rounds=2)
+            found += quadratics(known + found, _MOST_TERMS - len(known) - len(found))
             self.terms = as_array(known + found)
             self.ridge = np.insert(self.ridge, [1 + len(known)] * len(found), 0, axis=2)
             self.network = self.network and self.network.grown(len(design), len(known), len(found))

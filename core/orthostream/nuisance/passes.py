@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from orthostream.arrays import Array, kernel
 from orthostream.nuisance.sample import Sample
 
-_TILE_ROWS, _TILE_COLUMNS = 4, 32
+_TILE_ROWS, TILE_COLUMNS = 4, 32
 FIRST, SECOND = 64, 32  # the hidden layers' widths
 BATCH = 128
 WEIGHTS, _MOMENTUM, _VARIANCE, AVERAGE = range(4)
@@ -39,8 +39,8 @@ def _tile(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any) -> Any
         kinds = signature.args[:3]
         arrays = [context.make_array(k)(context, builder, a) for k, a in zip(kinds, arguments, strict=False)]
         first_row, first_column = arguments[3:]
-        vector = ir.VectorType(ir.FloatType(), _TILE_COLUMNS)
-        lanes = ir.Constant(ir.VectorType(ir.IntType(32), _TILE_COLUMNS), None)
+        vector = ir.VectorType(ir.FloatType(), TILE_COLUMNS)
+        lanes = ir.Constant(ir.VectorType(ir.IntType(32), TILE_COLUMNS), None)
 
         def address(which: int, *index: Any) -> Any:
             return cgutils.get_item_pointer(context, builder, kinds[which], arrays[which], index)
@@ -68,21 +68,21 @@ def _tile(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any) -> Any
 @kernel()
 def _multiply(out: Array, left: Array, right: Array) -> None:
     """`out` and `right` are C-ordered, and a whole number of tiles wide."""
-    for column in range(0, out.shape[1], _TILE_COLUMNS):
+    for column in range(0, out.shape[1], TILE_COLUMNS):
         for row in range(0, out.shape[0], _TILE_ROWS):
             _tile(out, left, right, row, column)
 
 
 @kernel()
-def _forward(layers: tuple[Array, ...], x: Array, out: Array) -> None:
+def _forward(layers: tuple[Array, ...], x: Array, used: Array, out: Array) -> None:
     """Each layer is outputs × (bias and inputs). All but the last are rectified."""
     width = max([max(layer.shape) for layer in layers]) + 1
     inputs, outputs = np.zeros((width, BATCH), np.float32), np.zeros((width, BATCH), np.float32)
     inputs[0] = outputs[0] = 1
     for start in range(0, x.shape[1], BATCH):
         size = min(BATCH, x.shape[1] - start)
-        for feature in range(len(x)):
-            source, target = x[feature, start : start + size], inputs[1 + feature]
+        for place, feature in enumerate(used):
+            source, target = x[feature, start : start + size], inputs[1 + place]
             for row in range(size):
                 target[row] = source[row]
         for depth, layer in enumerate(layers):
@@ -102,120 +102,119 @@ def _rectify(values: Array) -> None:
         values[index] = max(values[index], np.float32(0))
 
 
-def forward(layers: list[Array], x: Array) -> Array:
-    """Heads × rows. One layer is a plain affine map."""
+def forward(layers: list[Array], x: Array, used: Array | None = None) -> Array:
+    """Heads × rows, from the `used` rows of `x`, or all. One layer is a plain affine map."""
     out = np.empty((len(layers[-1]), x.shape[1]), np.float32)
-    _forward(tuple(np.ascontiguousarray(layer, np.float32) for layer in layers), x, out)
+    used = np.arange(len(x)) if used is None else used
+    _forward(tuple(np.ascontiguousarray(layer, np.float32) for layer in layers), x, used, out)
     return out
 
 
 @kernel(fastmath=True)
-def _dense(inputs: Array, layer: Array, out: Array) -> None:
+def _dense(inputs: Array, layer: Array, out: Array, floor: float) -> None:
+    """A layer is (bias and inputs) × outputs here. A `floor` of 0 rectifies."""
     _multiply(out, inputs, layer[1:])
     for row in range(len(out)):
         for unit in range(out.shape[1]):
-            out[row, unit] = max(out[row, unit] + layer[0, unit], np.float32(0))
+            out[row, unit] = max(out[row, unit] + layer[0, unit], np.float32(floor))
 
 
 @kernel(fastmath=True)
-def _dense_gradient(transposed_inputs: Array, out: Array, error: Array, gradient: Array) -> None:
+def _gradient(inputs: Array, error: Array, gradient: Array) -> None:
     gradient[0] = 0
-    for row in range(len(out)):
-        for unit in range(out.shape[1]):
-            error[row, unit] *= out[row, unit] > 0
+    for row in range(len(error)):
+        for unit in range(error.shape[1]):
             gradient[0, unit] += error[row, unit]
-    _multiply(gradient[1:], transposed_inputs, error)
+    _multiply(gradient[1:], inputs.T, error)
+
+
+@kernel(fastmath=True)
+def _pass_back(error: Array, layer: Array, inputs: Array, input_error: Array) -> None:
+    """The error at a layer's rectified inputs."""
+    _multiply(input_error, error, np.ascontiguousarray(layer[1:, : error.shape[1]].T))
+    active, errors = inputs.ravel(), input_error.ravel()
+    for index in range(len(errors)):
+        errors[index] = errors[index] if active[index] > 0 else np.float32(0)
 
 
 @kernel(fastmath=True)
 def _adam(state: Array, gradient: Array, rate: float, pace: Array, averaging: float) -> None:
-    """`pace` scales the rate, row by row."""
+    """`pace` scales the rate, weight by weight."""
     single = np.float32
-    for row in range(len(gradient)):
-        weights, average, slopes = state[WEIGHTS, row], state[AVERAGE, row], gradient[row]
-        momentum, variance = state[_MOMENTUM, row], state[_VARIANCE, row]
-        for index in range(len(slopes)):
-            slope = slopes[index] + single(1e-12)  # keeps idle units' moments out of the slow denormal range
-            momentum[index] += single(0.1) * (slope - momentum[index])
-            variance[index] += single(0.01) * (slope * slope - variance[index])
-        size = single(rate * pace[row])
-        for index in range(len(slopes)):
-            weights[index] -= size * momentum[index] / (np.sqrt(variance[index]) + single(1e-4))
-        for index in range(len(slopes)):
-            average[index] += single(averaging) * (weights[index] - average[index])
+    weights, average, slopes = state[WEIGHTS].ravel(), state[AVERAGE].ravel(), gradient.ravel()
+    momentum, variance = state[_MOMENTUM].ravel(), state[_VARIANCE].ravel()
+    for index in range(len(slopes)):
+        slope = slopes[index] + single(1e-12)  # keeps idle units' moments out of the slow denormal range
+        momentum[index] += single(0.1) * (slope - momentum[index])
+        variance[index] += single(0.01) * (slope * slope - variance[index])
+    for index in range(len(slopes)):
+        weights[index] -= (
+            single(rate) * pace[index] * momentum[index] / (np.sqrt(variance[index]) + single(1e-4))
+        )
+    for index in range(len(slopes)):
+        average[index] += single(averaging) * (weights[index] - average[index])
 
 
 @kernel(fastmath=True)
 def _attend(weights: Array, fading: float, pace: Array) -> None:
     """Inputs that have earned little weight fade and learn slowly, rather than feed noise to every unit."""
-    largest = 0.0
+    sizes = np.zeros(len(weights))
     for source in range(1, len(weights)):
         square = np.float32(1e-12)
         for unit in range(FIRST):
             square += weights[source, unit] ** 2
-        pace[source] = np.sqrt(square)
-        largest = max(largest, pace[source])
+        sizes[source] = np.sqrt(square)
+    largest = sizes.max()
     for source in range(1, len(weights)):
-        size = pace[source]
-        share = min(2 * size / largest, 1.0)
-        pace[source] = max(share, 0.05)
-        kept = np.float32(max(1 - fading * (1 - share) * pace[source] / size, 0.5))
+        share = min(2 * sizes[source] / largest, 1.0)
+        own_pace = np.float32(max(share, 0.05))
+        kept = np.float32(max(1 - fading * (1 - share) * own_pace / sizes[source], 0.5))
         for unit in range(FIRST):
             weights[source, unit] *= kept
+        for unit in range(FIRST):
+            pace[source * FIRST + unit] = own_pace
 
 
 @kernel(fastmath=True)
 def _train(
     layers: tuple[Array, Array, Array, Array],
     rows: tuple[Array, Array, Array, Array, Array],
+    heads: int,
     logistic: bool,
     schedule: Array,
 ) -> None:
     """One pass. `schedule` has a row per batch: the rate, the fading and the averaging weight."""
     first, second, last, skip = layers
     x, y, offset, weight, group = rows
-    inputs = np.empty((BATCH, len(x)), np.float32)
-    hidden, hidden_error = np.empty((2, BATCH, FIRST), np.float32)
-    top, top_error = np.empty((2, BATCH, SECOND), np.float32)
-    backwards = np.empty((SECOND, FIRST), np.float32)
+    # Made one by one: numba forgets that the rows of an unpacked array are contiguous.
+    hidden, top = np.empty((BATCH, FIRST), np.float32), np.empty((BATCH, SECOND), np.float32)
+    hidden_error, top_error = np.empty_like(hidden), np.empty_like(top)
+    error = np.empty((BATCH, last.shape[2]), np.float32)
+    bent, straight = np.empty_like(error), np.empty_like(error)
     slopes = np.empty_like(first[0]), np.empty_like(second[0]), np.empty_like(last[0]), np.empty_like(skip[0])
-    heads, head_slopes, direct, direct_slopes = last[WEIGHTS], slopes[2], skip[WEIGHTS], slopes[3]
-    pace, even = np.ones((2, max(len(x), FIRST, len(heads)) + 1))
+    even = np.ones(max(first[0].size, second[0].size, last[0].size, skip[0].size), np.float32)
+    pace = even.copy()
     for batch in range(len(schedule)):
         start = min(batch * BATCH, len(weight) - BATCH)
-        for source in range(len(x)):
-            values = x[source, start:]
+        inputs = x[:, start : start + BATCH].T
+        _dense(inputs, first[WEIGHTS], hidden, 0.0)
+        _dense(hidden, second[WEIGHTS], top, 0.0)
+        _dense(top, last[WEIGHTS], bent, -1e30)
+        _dense(inputs, skip[WEIGHTS], straight, -1e30)
+        error.ravel()[:] = 0
+        for target in range(len(y)):
             for row in range(BATCH):
-                inputs[row, source] = values[row]
-        _dense(inputs, first[WEIGHTS], hidden)
-        _dense(hidden, second[WEIGHTS], top)
-        top_error[:] = 0
-        head_slopes[:] = 0
-        direct_slopes[:] = 0
-        for row in range(BATCH):
-            for target in range(len(y)):
-                head = np.uint64(group[start + row] * len(y) + target)
-                fit = offset[target, start + row] + direct[head, 0]
-                for unit in range(SECOND):
-                    fit += heads[head, unit] * top[row, unit]
-                for source in range(len(x)):
-                    fit += direct[head, 1 + source] * inputs[row, source]
+                head = group[start + row] * len(y) + target
+                fit = offset[target, start + row] + bent[row, head] + straight[row, head]
                 if logistic:
                     fit = np.float32(1) / (np.float32(1) + np.exp(min(-fit, np.float32(30))))
-                error = (fit - y[target, start + row]) * weight[start + row]
-                direct_slopes[head, 0] += error
-                for source in range(len(x)):
-                    direct_slopes[head, 1 + source] += error * inputs[row, source]
-                for unit in range(SECOND):
-                    head_slopes[head, unit] += error * top[row, unit]
-                for unit in range(SECOND):
-                    top_error[row, unit] += error * heads[head, unit]
-        _dense_gradient(hidden.T, top, top_error, slopes[1])
-        for unit in range(SECOND):
-            for source in range(FIRST):
-                backwards[unit, source] = second[WEIGHTS, 1 + source, unit]
-        _multiply(hidden_error, top_error, backwards)
-        _dense_gradient(inputs.T, hidden, hidden_error, slopes[0])
+                error[row, head] = (fit - y[target, start + row]) * weight[start + row]
+        _pass_back(error[:, :heads], last[WEIGHTS], top, top_error)
+        _pass_back(top_error[:, :SECOND], second[WEIGHTS], hidden, hidden_error)
+        _gradient(inputs, hidden_error, slopes[0])
+        _gradient(hidden, top_error, slopes[1])
+        _gradient(top, error, slopes[2])
+        _gradient(inputs, error, slopes[3])
         rate, fading, averaging = schedule[batch]
         _attend(first[WEIGHTS], fading, pace)
         for depth in range(4):
@@ -232,7 +231,7 @@ def train_pass(layers: list[Array], sample: Sample, steps: int) -> int:
     schedule = np.stack([rate, rate * _FADING * age**-0.3, 1 / (1 + _AVERAGED_SHARE * counts)], axis=1)
     first, second, last, skip = layers
     rows = sample.x, sample.y, sample.offset, sample.weight, sample.group
-    _train((first, second, last, skip), rows, sample.logistic, schedule)
+    _train((first, second, last, skip), rows, sample.groups * len(sample.y), sample.logistic, schedule)
     return int(counts[-1])
 
 

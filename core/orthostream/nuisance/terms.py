@@ -10,6 +10,9 @@ from orthostream.nuisance.sample import Sample
 ONE, LINE, STEP, RISE, FALL = range(5)  # 1, x, [x > knot], max(x − knot, 0), max(knot − x, 0)
 
 
+_PRODUCT_LIMIT = 5.0  # on a line within a product, whose tails would otherwise multiply
+
+
 class Factor(NamedTuple):
     feature: int
     shape: int
@@ -41,8 +44,9 @@ def _evaluate(terms: Array, x: Array, out: Array) -> None:
             feature, shape, knot = terms[index, side]
             values = x[int(feature)]
             if shape == LINE:
+                limit = np.float32(_PRODUCT_LIMIT if terms[index, 0, 1] != ONE else 1e30)
                 for row in range(len(product)):
-                    product[row] *= values[row]
+                    product[row] *= min(max(values[row], -limit), limit)
             elif shape == STEP:
                 for row in range(len(product)):
                     product[row] *= np.float32(values[row] > knot)
@@ -59,6 +63,17 @@ def evaluate(terms: Array, x: Array, with_features: bool = False) -> Array:
     if with_features:
         out[len(terms) :] = x
     return out
+
+
+def quadratics(terms: list[Term], most: int) -> list[Term]:
+    """The product and squares of the first features that interact in `terms`, where those are missing.
+
+    They make a curved boundary straight, and a network sharpens a straight one far sooner.
+    """
+    pairs = [(a.feature, b.feature) for a, b in terms if a != UNIT and a.feature != b.feature]
+    wanted = [(i, j) for a, b in list(dict.fromkeys(pairs))[:2] for i, j in ((a, b), (a, a), (b, b))]
+    found = [(Factor(i, LINE), Factor(j, LINE)) for i, j in dict.fromkeys(wanted)]
+    return [term for term in found if term not in terms][: max(most, 0)]
 
 
 def sharpened(terms: list[Term], coefficients: Array, sample: Sample, fit: Array, pace: float) -> list[Term]:

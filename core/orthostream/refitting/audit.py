@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from orthostream.arrays import Array
+from orthostream.inference.allowance import Bias
 from orthostream.models.arms import ArmModel
 from orthostream.models.averages import EffectOnTreated
 from orthostream.models.base import Model, Nuisances
@@ -21,28 +22,22 @@ HISTOGRAM_BINS = 20
 @dataclass
 class Audit:
     rows: int = 0
-    # Means over the whole stream, and over the rows since the last refit but one.
-    overall: dict[str, Array] = field(default_factory=dict)
-    latest: dict[str, Array] = field(default_factory=dict)
+    means: dict[str, Array] = field(default_factory=dict)  # over those rows
     losses: dict[str, Array] = field(default_factory=dict)  # per nuisance, of the latest rows
-
-    def enter(self, name: str, mean: Array) -> None:
-        self.overall[name] = self.latest[name] = mean
 
     def followed_by(self, later: "Audit") -> "Audit":
         rows = self.rows + later.rows
-        overall = dict(self.overall)
-        for name, value in later.overall.items():
-            earlier = widened(overall[name], value.shape[-1]) if name in overall else value
-            overall[name] = earlier + (value - earlier) * (later.rows / rows)
-        return Audit(rows, overall, later.latest, later.losses)
+        means = dict(self.means)
+        for name, value in later.means.items():
+            earlier = widened(means[name], value.shape[-1]) if name in means else value
+            means[name] = earlier + (value - earlier) * (later.rows / rows)
+        return Audit(rows, means, later.losses)
 
-    def bias(self, n: int, shape: tuple[int, ...]) -> Array | None:
-        """Each measure of the score's bias, summed over `n` rows. Those not yet audited are like the latest."""
-        if "bias" not in self.latest:
+    def bias(self, n: int, shape: tuple[int, ...]) -> Bias | None:
+        """Over the first `n` rows. Those not audited are taken to be like the average of those that were."""
+        if "bias" not in self.means:
             return None
-        total = self.overall["bias"] * self.rows + self.latest["bias"] * (n - self.rows)
-        return widened(total, shape[-1])
+        return Bias(widened(self.means["bias"] * n, shape[-1]), max(n / self.rows, 1) ** 0.5)
 
 
 def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Array, stands_for: int) -> Audit:
@@ -71,7 +66,7 @@ def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Arr
     losses = {
         name: held_out_losses(task, g[name]) for name, task in tasks.items() if isinstance(task, Regress)
     }
-    return Audit(stands_for, dict(means), means, losses)
+    return Audit(stands_for, means, losses)
 
 
 def expected_treatments(model: Model, g: Nuisances) -> Array | None:

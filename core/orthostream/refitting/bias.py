@@ -32,7 +32,7 @@ def _neighbour_means(
     means = np.zeros_like(values)
     for target in range(len(values)):
         weighted = values[target][order] * weight
-        totals, weights = np.zeros((2, len(order)))
+        totals, weights = np.zeros(len(order)), np.zeros(len(order))
         for lag in range(1, min(reach + 1, len(order))):
             pairs = (cell[lag:] == cell[:-lag]) & (cluster[lag:] != cluster[:-lag])
             for near, far in ((0, lag), (lag, 0)):
@@ -66,8 +66,7 @@ def measure_bias(
         paired = max(
             sizes[sizes > 1].sum() / len(rows), 0.2
         )  # a level's only row has no neighbour to speak for it
-    treatment_edges = np.quantile(treatment[:2000], np.linspace(0, 1, 2 + int(len(rows) ** 0.5 / 24))[1:-1])
-    by_treatment = np.searchsorted(treatment_edges, treatment)
+    by_treatment = _quantile_bins(treatment, 1 + int(len(rows) ** 0.5 / 24))
     # Linear trends in the other covariates would hide on which side of a bend a row lies.
     x, some = features.matrix[others], slice(4000)
     centred = x[:, some] - x[:, some].mean(axis=1, keepdims=True)
@@ -144,9 +143,16 @@ def _covariate_cells(predictors: list[Predictor], features: Features, outcome: A
         splits[np.argmax(bends / 2.0**splits)] += 1
     cell = np.zeros(x.shape[1], np.int64)
     for feature, bits in zip(candidates[splits > 0], splits[splits > 0], strict=True):
-        edges = np.quantile(sample[feature], np.linspace(0, 1, 2**bits + 1)[1:-1]).astype(np.float32)
-        cell = cell * 2**bits + np.searchsorted(edges, x[feature])
+        cell = cell * 2**bits + _quantile_bins(x[feature], 2**bits)
     return cell, np.setdiff1d(np.arange(len(x)), candidates[splits > 0])
+
+
+def _quantile_bins(values: Array, count: int) -> Array:
+    ordered = np.sort(values[:2000])
+    bins = np.zeros(len(values), np.int16)
+    for edge in np.unique(ordered[np.arange(1, count) * len(ordered) // count]):
+        bins += values > edge
+    return bins.astype(np.int64)
 
 
 def _bends(predictors: list[Predictor], features: Features, candidates: Array) -> Array:

@@ -16,15 +16,18 @@ from orthostream.reservoir import joined
 from orthostream.rows import LESSON, VERSION, Frame, Rows
 
 _AUDITED_ROWS = 4_000
+_ENOUGH_AUDITED = 150_000
 
 
 @steady_arithmetic()
 def carry_on(job: Job, fit: Fit, frame: Frame, theta: Array) -> Refit:
     trainer, model = job.trainer, job.trainer.model
-    values = joined(job.parts)
-    later = replace(fit, rows=job.end, caps=fit.caps.updated(model.layout, values))
-    if not fit.folds[0] and not trainer.given:
+    later = replace(fit, rows=job.end, caps=fit.caps.updated(model.layout, job.parts))
+    # Fixed nuisances do not change, so there comes a point where auditing them shows nothing new.
+    fixed = model.spec.schedule == "fixed" and fit.audit.rows >= _ENOUGH_AUDITED
+    if fixed or not (fit.folds[0] or trainer.given):
         return Refit(later, theta)
+    values = joined(job.parts)
     values = values.take(np.random.default_rng([model.spec.seed, job.end]).permutation(len(values)), axis=0)
     lessons = events = Rows(model.layout, values, frame, fit.caps.limits, job.allocations)
     if model.spec.schedule != "interleaved":
@@ -58,5 +61,5 @@ def _audit(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, lat
     g = job.trainer.predict_by_fold(fit.folds, cluster_folds(rows), rows, features)
     found: Audit = audit(model, rows.take(some), features.take(some), at_rows(g, some), theta, count)
     if job.measures_bias:
-        found.enter("bias", measure_bias(model, fit.folds[0], rows, features, g, theta))
+        found.means["bias"] = measure_bias(model, fit.folds[0], rows, features, g, theta)
     later.audit = fit.audit.followed_by(found)

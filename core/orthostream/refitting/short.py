@@ -37,7 +37,7 @@ def cross_fit(
     teachable = values if spec.schedule == "interleaved" else values[is_lesson]
     learns = not starter and len(teachable) >= FEWEST_TO_LEARN
     encoder = job.extended(Encoder(), teachable) if learns else Encoder()
-    caps = Caps.start(layout).updated(layout, values)
+    caps = Caps.start(layout).updated(layout, job.parts)
     rows = Rows(layout, values, Frame.measure(layout, values, labels), caps.limits, job.allocations)
     if trainer.given:
         rows.frame.treatments[0] = 0  # the user's functions are of the treatments as they are
@@ -70,7 +70,7 @@ def cross_fit(
         fit.audit = audit(model, rows, features, g, progress.anchor, len(rows))
         if job.measures_bias:
             shuffled = rows.take(order), features.take(order), at_rows(g, order)
-            fit.audit.enter("bias", measure_bias(model, predictors[0], *shuffled, progress.anchor))
+            fit.audit.means["bias"] = measure_bias(model, predictors[0], *shuffled, progress.anchor)
     if unshown is not None and unshown < len(rows):
         order = np.concatenate([np.arange(unshown), order[order >= unshown]])
         refit.lead_up = _lead_up(model, rows.take(order), at_rows(g, order), refit, unshown)
@@ -114,7 +114,9 @@ def _lead_up(model: Model, rows: Rows, g: Nuisances, refit: Refit, start: int) -
                 own, model.score(own, nuisances, refit.anchor), np.arange(len(own)), at_anchor=True
             )
         bias = refit.fit.audit.bias(len(rows), refit.anchor.shape)
-        effect = read(model, progress, progress.overall, None if bias is None else bias * (n / len(rows)))[1]
+        effect = read(model, progress, progress.overall, None if bias is None else bias.share(n / len(rows)))[
+            1
+        ]
         points[n] = np.array(
             [effect.value, effect.error * Boundary(spec.alpha, spec.planned_size, n).sequence]
         )

@@ -76,9 +76,7 @@ def _gaps(view: View) -> Iterator[Problem]:
 
 def _collinearity(view: View) -> Iterator[Problem]:
     model, fit = view.model, view.state.fit
-    correlation = (
-        fit.audit.overall.get("treatment correlation") if fit and view.n >= _FEWEST_TO_JUDGE else None
-    )
+    correlation = fit.audit.means.get("treatment correlation") if fit and view.n >= _FEWEST_TO_JUDGE else None
     unidentified = np.flatnonzero(view.gaps == Gap.NOT_IDENTIFIED)
     if len(unidentified):
         block = unidentified[0] * len(view.reading.identified) // len(view.gaps)
@@ -99,12 +97,12 @@ def _collinearity(view: View) -> Iterator[Problem]:
 
 def _overlap(view: View) -> Iterator[Problem]:
     model, fit = view.model, view.state.fit
-    if not isinstance(model, ArmModel) or fit is None or "clipped" not in fit.audit.overall:
+    if not isinstance(model, ArmModel) or fit is None or "clipped" not in fit.audit.means:
         return
     if fit.audit.rows < _FEWEST_TO_JUDGE:
         return
     tolerated = 0.03 + fit.audit.rows**-0.5
-    clipped, (treated, treated_clipped) = fit.audit.overall["clipped"], fit.audit.overall["treated"]
+    clipped, (treated, treated_clipped) = fit.audit.means["clipped"], fit.audit.means["treated"]
     att_share = treated_clipped / max(treated, 1e-12)
     shares, whom = ([att_share], "treated rows") if model.spec.model == "att" else (clipped, "rows")
     arms = model.spec.arms or []
@@ -123,7 +121,7 @@ def _overlap(view: View) -> Iterator[Problem]:
 
 def _determined(view: View) -> Iterator[Problem]:
     model, fit = view.model, view.state.fit
-    if fit is None or fit.audit.rows < _FEWEST_TO_JUDGE or "treatment correlation" not in fit.audit.overall:
+    if fit is None or fit.audit.rows < _FEWEST_TO_JUDGE or "treatment correlation" not in fit.audit.means:
         return
     losses = fit.audit.losses.get("treatment", fit.audit.losses.get("gamma"))
     if losses is None:
@@ -132,7 +130,7 @@ def _determined(view: View) -> Iterator[Problem]:
     for at in np.flatnonzero(losses[0] <= 0.01 * losses[1]):
         seen = f"The treatment {terms[at]!r} does not vary."
         if losses[1, at] > 0 and len(fit.encoder.sources):
-            strength = np.abs(fit.audit.overall["balance"][0, at])
+            strength = np.abs(fit.audit.means["balance"][0, at])
             leaders = [f for f in np.argsort(-strength)[:5] if strength[f] >= 0.3 * strength.max()]
             sources = _listed(model.layout.columns[fit.encoder.sources[feature]].name for feature in leaders)
             seen = f"The covariates, above all {sources}, determine the treatment {terms[at]!r}."
@@ -142,10 +140,10 @@ def _determined(view: View) -> Iterator[Problem]:
 
 def _weak_instrument(view: View) -> Iterator[Problem]:
     fit, spec = view.state.fit, view.model.spec
-    if fit is None or "first stage square" not in fit.audit.overall or view.n < _FEWEST_TO_JUDGE:
+    if fit is None or "first stage square" not in fit.audit.means or view.n < _FEWEST_TO_JUDGE:
         return
     mean = view.account.tally.jacobian.ravel()[0] / view.n
-    strength = view.n * mean**2 / max(fit.audit.overall["first stage square"][0] - mean**2, 1e-300)
+    strength = view.n * mean**2 / max(fit.audit.means["first stage square"][0] - mean**2, 1e-300)
     if strength < _WEAK_FIRST_STAGE:
         seen = f"The instrument {spec.instrument!r} barely moves {spec.treatments[0]!r} (F = {strength:.1f})"
         mend = f"Wait for F to pass {_WEAK_FIRST_STAGE:g}, or find a stronger instrument."

@@ -25,7 +25,7 @@ def report(state: State, model: Model, learner: str) -> Diagnostics:
 
 
 def _overlap(fit: Fit, model: Model) -> list[Overlap]:
-    means, rows = fit.audit.overall, fit.audit.rows
+    means, rows = fit.audit.means, fit.audit.rows
     if "clipped" not in means:
         return []
     sizes = rows * means["weights"][0] ** 2 / np.maximum(means["weights"][1], 1e-300)  # Kish's
@@ -35,9 +35,9 @@ def _overlap(fit: Fit, model: Model) -> list[Overlap]:
 
 
 def _balance(fit: Fit, model: Model) -> list[Balance]:
-    if "balance" not in fit.audit.overall:
+    if "balance" not in fit.audit.means:
         return []
-    worst = np.abs(fit.audit.overall["balance"]).max(axis=1)
+    worst = np.abs(fit.audit.means["balance"]).max(axis=1)
     sources = fit.encoder.sources[: worst.shape[1]]
     return [
         Balance(model.layout.columns[source].name, *known(worst[:, sources == source].max(axis=1)))

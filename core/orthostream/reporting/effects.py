@@ -68,7 +68,7 @@ class View:
         self.progress = self.state.progress
         self.n = self.account.tally.count
         bias = self.state.bias()
-        share = None if bias is None else bias * (self.n / max(self.state.n, 1))
+        share = None if bias is None else bias.share(self.n / max(self.state.n, 1))
         self.reading, self.effect, self.gaps = read(self.model, self.progress, self.account, share)
         if self.state.awaits_refit(self.model):
             self._withhold(Gap.AWAITING_REFIT)
