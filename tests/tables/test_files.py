@@ -198,6 +198,7 @@ def test_arms_are_never_guessed(d, fields, says):
         (["yes", "no"], True),
         (["1", "2", "3+"] * 10, True),
         (pd.Series([1, 2], dtype="category"), True),
+        (pd.Series(pd.cut([1, 5, np.nan], 2)), True),
         (pa.array([None] * 9_000 + ["rare"]), True),
         (pa.array([f"level {level}" for level in range(100_000)]), True),
         (["1", "NA", "2.5"], False),
@@ -221,3 +222,9 @@ def test_a_missing_file_or_key_is_refused(tmp_path):
         load(tmp_path / "absent.csv", fields)
     with pytest.raises(InputError, match="row 2, column 'y': the event has no such key"):
         load([{"y": 1, "d": 0}, {"d": 1}], fields)
+
+
+def test_a_log_is_put_in_time_order_for_sending(tmp_path):
+    (tmp_path / "log.csv").write_text("u,t,d,y\na,30,,5\nb,20,1,\na,10,0,\n")
+    _, table = open_file(tmp_path / "log.csv", {"outcomes": "y", "treatment": "d", "unit": "u", "time": "t"})
+    assert table.select(["u", "t"]).to_pydict() == {"u": ["a", "b", "a"], "t": [10, 20, 30]}

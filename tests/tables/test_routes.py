@@ -136,6 +136,9 @@ def test_times_in_any_spelling(instant):
 
 
 def test_dates_and_durations_are_seconds():
+    for size in (1, 20):
+        rows = [GOOD | {"x": np.datetime64(1_700_000_000, "s").astype("M8[ns]")}] * size
+        assert EVERY_KIND.read(rows).values[-1, 0] == 1.7e9
     assert value_of("x", date(1970, 1, 3)) == value_of("x", "1970-01-03") == 2 * 86_400
     assert value_of("y", timedelta(minutes=1)) == value_of("y", np.array([1], "m8[m]")) == 60
 

@@ -112,17 +112,3 @@ def _iso_times(texts: Any) -> Array | None:
         if (moments := cast_or_none(texts, kind)) is not None:
             return _times(moments)
     return None
-
-
-def is_categorical(column: Any) -> bool:
-    """Whether the column's type declares categories, as pandas' and polars' can."""
-    return bool(pa.types.is_dictionary(column.type))
-
-
-def sample_values(column: Any, size: int) -> list[Any]:
-    """Evenly spaced values of a text column, leaving out empty ones; nothing for other types."""
-    if not is_text(column.type) or not len(column):
-        return []
-    texts = flat(column)
-    filled = np.flatnonzero(matches(texts, "."))
-    return texts.take(from_values(filled[:: max(1, len(filled) // size)])).to_pylist()

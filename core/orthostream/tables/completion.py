@@ -47,7 +47,7 @@ def _is_text(column: Column) -> bool:
     if isinstance(column, np.ndarray) and column.dtype.kind in "fiubMm":
         return False
     if not isinstance(column, np.ndarray | Sequence):
-        from orthostream.tables.arrow_columns import is_categorical, sample_values
+        from orthostream.tables.arrow_arrays import is_categorical, sample_values
 
         if is_categorical(column):
             return True

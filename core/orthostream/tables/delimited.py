@@ -129,12 +129,18 @@ def _read_tidy(
     types = {at: pa.float64() if name in numbers else pa.string() for name, at in found.items()}
     try:
         table = _parse(data, header, types, quoted, threads=len(data) > 4 * _BLOCK_BYTES)
-    except pa.ArrowInvalid:
+    except pa.ArrowInvalid as error:
+        _refuse_long_row(error)
         return None
     filled = any(column.type == pa.float64() and not column.null_count for column in table.columns)
     if not filled and _blank_rows(header).search(b"\n" + data + b"\n"):
         return None
     return {name: table.column(str(at)) for name, at in found.items()}
+
+
+def _refuse_long_row(error: Exception) -> None:
+    if str(error).startswith("straddling object"):
+        raise LimitError(f"a row is over {_BLOCK_BYTES:,} bytes; remove unused columns, or close its quotes")
 
 
 def _blank_rows(header: Header) -> re.Pattern[bytes]:
@@ -146,12 +152,11 @@ def _read_untidy(data: bytes, header: Header, found: dict[str, int], quoted: boo
     try:
         table = _parse(data, header, dict.fromkeys(found.values(), pa.large_string()), quoted, threads=False)
     except pa.ArrowInvalid as error:
+        _refuse_long_row(error)
         misfit = re.search(r"Row #(\d+): Expected \d+ columns, got (\d+): (.*)", str(error))
         if misfit is None:
             reason = str(error)[:200]
-            raise InputError(
-                f"the CSV cannot be read ({reason}); save it as UTF-8, with rows under 4 MB"
-            ) from None
+            raise InputError(f"the CSV cannot be read ({reason}); save it as UTF-8") from None
         raise InputError(
             f"{shown(misfit[3])} has {misfit[2]} cells and the header has {len(header.names)}; "
             f"complete or remove the row, and quote any cell that contains {header.delimiter!r}",

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
@@ -15,7 +15,7 @@ from orthostream.tables import cells, formats
 from orthostream.tables.completion import complete, draft_rules
 from orthostream.tables.frames import Frame, to_frame
 from orthostream.tables.json_text import JsonDecoder
-from orthostream.tables.limits import Budget
+from orthostream.tables.limits import Budget, check_columns
 from orthostream.tables.names import find_columns, require_columns
 from orthostream.tables.reader import Reader
 from orthostream.tables.records import ABSENT, Records
@@ -36,10 +36,13 @@ def load(table_or_path: object, fields: Mapping[str, Any]) -> tuple[Spec, Batch]
 
 
 def open_file(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> tuple[Spec, Any]:
-    """The completed spec, and an Arrow table of its columns, under its names, that its Reader accepts."""
+    """The completed spec, and an Arrow table of its columns, under its names, that its Reader accepts.
+
+    Units' events are put in time order, so that a stream finds none of them late.
+    """
     import pyarrow as pa
 
-    from orthostream.tables.arrow_arrays import from_values
+    from orthostream.tables.arrow_arrays import flat, from_values
 
     spec, frame = _open(path, fields)
     layout = Layout(spec)
@@ -52,8 +55,11 @@ def open_file(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> tuple[
         elif isinstance(source, list):
             columns[field.name] = pa.array([cells.label(value) or None for value in source], pa.string())
         else:  # a slice of a dictionary would be sent with the whole dictionary
-            columns[field.name] = source.cast(getattr(source.type, "value_type", source.type))
-    return spec, pa.table(columns)
+            columns[field.name] = flat(source.cast(getattr(source.type, "value_type", source.type)))
+    table = pa.table(columns)
+    if layout.unit is not None and layout.time is not None:
+        table = table.take(from_values(values[:, layout.time].argsort(kind="stable")))
+    return spec, table
 
 
 def infer_spec(body: bytes, media_type: str, fields: Mapping[str, Any], limit: int) -> Spec:
@@ -73,7 +79,7 @@ def _open(source: object, fields: Mapping[str, Any]) -> tuple[Spec, Frame]:
         media_type = next((name for name, start in _SIGNATURES.items() if start.match(body)), named)
         frame = _parse(body, media_type, draft, Budget())
     elif isinstance(source, list | tuple | Iterator) and not hasattr(source, "__arrow_c_stream__"):
-        frame = _from_events(list(source), draft)
+        frame = _from_events([list(source)], draft)
     else:
         frame = to_frame(source, draft.names)
     require_columns(draft.names, frame.columns, frame.header)
@@ -90,27 +96,36 @@ def _read_file(path: Path) -> bytes:
 def _parse(body: bytes, media_type: str, draft: Rules, budget: Budget) -> Frame:
     if media_type not in (formats.JSON, formats.NDJSON):
         return formats.read_table(body, media_type, draft, budget)
-    return _from_events(list(chain.from_iterable(JsonDecoder().pieces(body, budget))), draft)
+    return _from_events(JsonDecoder().pieces(body, budget), draft)
 
 
-def _from_events(events: list[Any], draft: Rules) -> Frame:
+def _from_events(pieces: Iterable[list[Any]], draft: Rules) -> Frame:
     records = Records(draft)
-    header = list(dict.fromkeys(chain.from_iterable(e for e in events if isinstance(e, Mapping))))
-    found = find_columns(draft.names, [str(key) for key in header])
-    renamed = {header[at]: name for name, at in found.items() if header[at] != name}
-    if renamed:
-        events = [
-            {renamed.get(key, key): value for key, value in event.items()}
-            if isinstance(event, Mapping)
-            else event
-            for event in events
-        ]
-    rows = records.from_rows(events, 1)
-    columns = {
-        name: list(map(itemgetter(slot), rows)) for slot, name in enumerate(records.names) if name in found
-    }
+    columns: dict[str, list[Any]] = {name: [] for name in records.names}
+    header: dict[str, None] = {}
+    rows = 0
+    for events in pieces:
+        keys = list(dict.fromkeys(chain.from_iterable(e for e in events if isinstance(e, Mapping))))
+        header |= dict.fromkeys(map(str, keys))
+        check_columns(len(header))
+        found = find_columns(draft.names, [str(key) for key in keys])
+        renamed = {keys[at]: name for name, at in found.items() if keys[at] != name}
+        part = records.from_rows(
+            [_rename(event, renamed) for event in events] if renamed else events, rows + 1
+        )
+        for slot, column in enumerate(columns.values()):
+            column.extend(map(itemgetter(slot), part))
+        rows += len(part)
+    names = list(header)
+    require_columns(draft.names, find_columns(draft.names, names), names)
     for group in draft.key_groups:
-        for index, value in enumerate(columns.get(group[0], ())):
+        for index, value in enumerate(columns[group[0]]):
             if value is ABSENT:
-                records.check_keys(rows[index], index + 1)
-    return Frame(columns, len(events), [str(key) for key in header])
+                records.check_keys(tuple(column[index] for column in columns.values()), index + 1)
+    return Frame(columns, rows, names)
+
+
+def _rename(event: Any, names: Mapping[Any, str]) -> Any:
+    return (
+        {names.get(key, key): value for key, value in event.items()} if isinstance(event, Mapping) else event
+    )

@@ -68,6 +68,9 @@ def _plain(name: str, column: Any) -> Column:
     if library == "pandas" and not isinstance(column.dtype, np.dtype):
         import pyarrow as pa
 
+        categories = getattr(column.dtype, "categories", None)
+        if categories is not None and categories.inferred_type in ("interval", "period"):
+            column = column.astype(str).where(column.notna()).astype("category")  # as `pandas.cut` makes
         try:
             return pa.array(column)
         except (pa.ArrowException, TypeError):  # mixed categories, or a sparse column

@@ -18,13 +18,20 @@ Read = Callable[[Any], float]
 
 
 def from_list(kind: str, read: Read, values: Sequence[Any], numeric: bool) -> Array:
-    if numeric and not (values and isinstance(values[0], np.datetime64 | np.timedelta64)):
+    if numeric:
         with suppress(TypeError, ValueError, OverflowError):
-            return np.frombuffer(array("d", [nan if value is None else value for value in values]))
+            numbers = np.frombuffer(array("d", [nan if value is None else value for value in values]))
+            if not may_hide_times(numbers):
+                return numbers
     elif kind in ("time", "identifier") and (types := set(map(type, values))) in ({int}, {float}):
         with suppress(OverflowError):
             return from_numpy(kind, read, np.array(values, types.pop()), numeric)
     return read_each(read, values)
+
+
+def may_hide_times(numbers: Array) -> bool:
+    """A NumPy time in nanoseconds converts to a float as that count, where `cells` gives seconds."""
+    return bool((np.abs(numbers) >= 2.0**49).any())
 
 
 def read_each(read: Read, values: Sequence[Any]) -> Array:

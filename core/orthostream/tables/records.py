@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import starmap
 from math import isnan, nan
 from operator import itemgetter
@@ -13,7 +14,7 @@ from orthostream.errors import InputError
 from orthostream.tables import cells
 from orthostream.tables.cells import BadCell
 from orthostream.tables.columns import convert
-from orthostream.tables.numpy_columns import Array
+from orthostream.tables.numpy_columns import Array, may_hide_times
 from orthostream.tables.rules import Rules
 
 # Stands for a key that the event lacks: missing, like any NaN, yet told from a null by identity.
@@ -22,8 +23,9 @@ Record = tuple[Any, ...]
 
 _BLOCK_ROWS = 1024
 _FEW_ROWS = 12  # below this, NumPy's cost per call outweighs its speed
-# The top bytes of the doubles below about 4e96, which leaves out infinities and NaNs.
-_ORDINARY = bytes(byte for byte in range(256) if byte & 0x7F < 0x54)
+# The top bytes of the doubles that need no second look: below about 4e96, which leaves out infinities and
+# NaNs, and not from 2^49 to 2^65 (see `may_hide_times`).
+_ORDINARY = bytes(byte for byte in range(256) if byte & 0x7F < 0x54 and byte & 0x7F != 0x43)
 _NOT_NUMBERS = (struct.error, TypeError, ValueError, OverflowError)
 
 
@@ -133,14 +135,14 @@ class Records:
             packed = [self.pack_record(record, labels, row) for row, record in enumerate(records, first_row)]
             return np.frombuffer(b"".join(packed)).reshape(-1, rules.width)
         block = np.full((len(records), rules.width), nan)
-        fields = self._others
-        try:
+        fields = rules.fields
+        with suppress(*_NOT_NUMBERS):
             packed = list(starmap(self._pack_numbers, map(itemgetter(slice(self._count)), records)))
             numbers = np.frombuffer(b"".join(packed)).reshape(len(records), self._count)
-            for positions, slots in self._runs:
-                block[:, positions] = numbers[:, slots]
-        except _NOT_NUMBERS:
-            fields = rules.fields
+            if not may_hide_times(numbers):
+                fields = self._others
+                for positions, slots in self._runs:
+                    block[:, positions] = numbers[:, slots]
         for field in fields:
             column = list(map(itemgetter(self._slots[field.name]), records))
             block[:, field.position] = convert(field, column, first_row, labels)
