@@ -65,6 +65,13 @@ def test_every_retry_of_a_send_carries_the_same_key_and_the_next_send_another(mo
     assert pauses[1] >= 7
 
 
+def test_a_large_body_arrives_whole_on_each_try(mock, pauses):
+    mock.script = [(503, {}), (201, {})]
+    data = np.random.default_rng(0).bytes(2_500_000)
+    Client(mock.url).import_stream("s", data)
+    assert [request.body == data for request in mock.seen] == [True, True]
+
+
 def test_it_gives_up_when_told_to_wait_longer_than_it_may(mock, pauses):
     mock.script = [(429, {"message": "the worker is behind"}, ("Retry-After", "30"))]
     with pytest.raises(Unavailable, match="the worker is behind"):

@@ -12,6 +12,7 @@ from orthostream.errors import InputError
 
 _NOT_TAKEN = {429, 503}
 _LOST_BEHIND_A_PROXY = {502, 504}
+_PIECE_BYTES = 2**20  # httpx copies a body's remainder after each write, which for a large one is quadratic
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _PATIENCE_WITH_A_SILENT_ADDRESS = 3.0  # one that has never answered is more often wrong than restarting
 
@@ -51,6 +52,11 @@ class Transport:
         self, method: str, path: str, *, repeatable: bool = True, stream: bool = False, **options: Any
     ) -> httpx.Response:
         """A successful answer. Unless it is `repeatable`, a request that may have arrived is not retried."""
+        if len(content := options.get("content", b"")) > _PIECE_BYTES:
+            options["content"] = [
+                content[at : at + _PIECE_BYTES] for at in range(0, len(content), _PIECE_BYTES)
+            ]
+            options["headers"] = options["headers"] | {"Content-Length": str(len(content))}
         request = self.http.build_request(method, path, **options)
         failing_since = None
         pauses = _pauses()
