@@ -18,13 +18,15 @@ WORK = Workload()
 IDLE_SECONDS = 20
 
 
-def run(folder: Path, streams: int, rounds: int, events: int, cache_megabytes: int) -> None:
+def run(folder: Path, streams: int, rounds: int, events: int, cache_megabytes: int, learner: str) -> None:
     with ExitStack() as stack, ThreadPoolExecutor(8) as pool:
         nodes = stack.enter_context(redis_cluster(folder))
         settings = {"redis_url": nodes[0].url, "cache_bytes": cache_megabytes * 10**6}
         apis = [stack.enter_context(Server(folder, no_worker=True, **settings)) for _ in range(2)]
         workers = [stack.enter_context(Worker(folder, **settings)) for _ in range(2)]
         sender, names = Sender([api.url for api in apis]), [f"stream-{n}" for n in range(streams)]
+
+        spec = WORK.spec | {"learner": learner}
 
         def report(stage: str, start: float) -> None:
             sizes = [
@@ -35,7 +37,7 @@ def run(folder: Path, streams: int, rounds: int, events: int, cache_megabytes: i
 
         print_heading("after", "seconds", "API MB", "worker MB", "Redis MB")
         start = time.monotonic()
-        list(pool.map(lambda name: sender.request("PUT", f"/{name}", json=WORK.spec), names))
+        list(pool.map(lambda name: sender.request("PUT", f"/{name}", json=spec), names))
         report(f"creating {streams:,} streams", start)
         for number in range(rounds):
             start = time.monotonic()
@@ -65,6 +67,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--events", type=int, default=500, help="for each stream in each round")
     parser.add_argument("--cache-megabytes", type=int, default=100)
+    parser.add_argument("--learner", default="auto", help="linear makes the run several times shorter")
     with tempfile.TemporaryDirectory() as folder:
         run(Path(folder), **vars(parser.parse_args()))
 

@@ -120,6 +120,12 @@ def test_a_declared_size_is_refused_before_the_body_and_a_cut_one_leaves_no_trac
     assert post(guarded, path, table(500)).status_code == 200
 
 
+def test_endless_headers_are_refused(guarded):
+    with socket.create_connection(("127.0.0.1", guarded.port), timeout=60) as connection:
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nX: ".ljust(64 * 1024 + 1, b"x"))
+        assert connection.recv(12) == b"HTTP/1.1 400"
+
+
 def test_without_a_worker_events_wait_up_to_the_bound(guarded, name):
     path = create(guarded, name, SPEC)
     answers = [post(guarded, path, table(1000, part)) for part in range(3)]

@@ -22,7 +22,7 @@ def test_the_examples_work(server, name):
     (created,) = try_examples("put", stream)
     assert [answer["n"] for answer in try_examples("post", f"{stream}/events")] == [2, 4]
     assert len(list(try_examples("patch", stream))) == 1
-    (partial,) = paths["/v1/specs/infer"]["post"]["parameters"][0]["schema"]["examples"]
+    partial = paths["/v1/specs/infer"]["post"]["parameters"][0]["examples"]["checkout"]["value"]
     inferred = [spec["categorical"] for spec in try_examples("post", "/v1/specs/infer", spec=partial)]
     assert inferred == [created["spec"]["categorical"]] * 2
 

@@ -1,18 +1,19 @@
-"""Uvicorn's HTTP protocol, sending a response's head and a short body as one packet.
-
-Two writes are two system calls and two wake-ups of the client: a quarter of the cost of a single event.
-"""
+"""Uvicorn's HTTP protocol, with a limit on a request's head, and one packet for a short response."""
 
 import asyncio
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+MAX_HEAD_BYTES = 64 * 1024
 _SHORT_BODY = 64 * 1024
 
 
 class _JoiningTransport:
-    """Holds a successful response's head until the next write, or the next turn of the event loop."""
+    """Holds a successful response's head until its body, or the next turn of the event loop.
+
+    Written apart, they are two system calls and two wake-ups of the client.
+    """
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport, self._loop, self._head = transport, asyncio.get_running_loop(), b""
@@ -43,5 +44,22 @@ class _JoiningTransport:
 
 
 class Protocol(HttpToolsProtocol):
+    _head_bytes: int | None = 0  # None while a body is arriving
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _JoiningTransport(transport)))
+
+    def data_received(self, data: bytes) -> None:
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+        super().data_received(data)
+        if (self._head_bytes or 0) > MAX_HEAD_BYTES:
+            self.send_400_response(f"The URL and headers are over the limit of {MAX_HEAD_BYTES:,} bytes.")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()

@@ -33,4 +33,10 @@ async def _service(request: Request) -> Service:
 
 Serving = Annotated[Service, Depends(_service)]
 # The pattern is for the documentation: a name that breaks it is not found, or cannot be created.
-Name = Annotated[str, Path(examples=["checkout"], json_schema_extra={"pattern": f"^{NAME_PATTERN}$"})]
+Name = Annotated[
+    str,
+    Path(
+        openapi_examples={"checkout": {"value": "checkout"}},
+        json_schema_extra={"pattern": f"^{NAME_PATTERN}$"},
+    ),
+]

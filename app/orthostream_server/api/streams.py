@@ -129,7 +129,9 @@ async def import_stream(name: Name, request: Request, service: Serving) -> Respo
 
 @router.post("/specs/infer", **documented({200: json_of(Spec)}, 415, takes=tables(EVENT_EXAMPLES)))
 async def complete_spec(
-    spec: Annotated[str, Query(examples=[_PARTIAL_SPEC])], request: Request, service: Serving
+    spec: Annotated[str, Query(openapi_examples={"checkout": {"value": _PARTIAL_SPEC}})],
+    request: Request,
+    service: Serving,
 ) -> Response:
     """Complete a spec's `arms` and `categorical` from a file. Nothing is stored."""
     fields, headers = parse_json(spec, "spec"), dict(request.headers.raw)

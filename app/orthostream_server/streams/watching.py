@@ -102,7 +102,8 @@ class Watching:
                     result = await result_view(replica).get()
                     if result != feed.result or time.monotonic() > feed.next_ping:
                         feed.publish(result)
-                    await asyncio.sleep(_LIVE_SECONDS)
+                    # Each change is a write to every watcher, so a crowd is told less often.
+                    await asyncio.sleep(_LIVE_SECONDS * min(1 + feed.watchers / 60, 2.5))
         finally:
             del self._feeds[ref]
             feed.publish(None)
