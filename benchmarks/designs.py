@@ -1,6 +1,6 @@
 """Simulated designs with a known truth: y = b(w) + (d − ½)·τ(w) + unit Gaussian noise.
 
-`smooth` and `softplus` follow Nie and Wager (2021). `crossing` and `spending` played no part in tuning.
+`smooth` and `softplus` follow Nie and Wager (2021). `spending` and `rivals` played no part in tuning.
 """
 
 from collections.abc import Callable
@@ -74,6 +74,16 @@ def _spending(w: Array) -> Truth:
     return propensity, np.sqrt(amount) * (1 + member) + offer, 0.5 + 0.5 * np.tanh(w[4])
 
 
+def _rivals(w: Array) -> Truth:
+    """A sharp interaction of another kind: it matters only whether one covariate outweighs another."""
+    ahead = np.abs(w[0]) > 0.3 + 0.5 * w[1]
+    return (
+        sigmoid(1.3 * ahead - 0.7 + 0.3 * w[2]),
+        1.5 * ahead + np.tanh(w[2]) + 0.5 * w[3],
+        0.8 + 0.4 * np.sign(w[4]),
+    )
+
+
 DESIGNS = {
     "smooth": Design(_smooth, 0.5, uniform=True),
     "softplus": Design(_softplus, 1.0),
@@ -81,4 +91,5 @@ DESIGNS = {
     "steps": Design(_steps, 0.5 + 0.25 * 0.6179114221889526),  # the last factor is Φ(0.3)
     "crossing": Design(_crossing, 1.0),
     "spending": Design(_spending, 0.5),
+    "rivals": Design(_rivals, 0.8),
 }

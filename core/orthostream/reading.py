@@ -12,7 +12,7 @@ from orthostream.inference.census import INFORMATIVE, Census
 from orthostream.models.arms import ArmModel
 from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Model
-from orthostream.optim.tally import Tally, times
+from orthostream.optim.tally import Tally
 from orthostream.progress import Account, Progress
 
 FEWEST_CLUSTERS = 30
@@ -121,10 +121,8 @@ class Reading:
             sampling = np.sqrt(np.where(variance > rounding, variance * self.inflation, 0))
             correction = allowance = np.zeros_like(sampling)
             if self._bias is not None:
-                measures = times(pull, self._bias.sums.reshape(-1, blocks, r * q))
-                correction, allowance = answer_bias(
-                    measures, sampling, self._bias.coarseness, self.model.spec.cluster is not None
-                )
+                clustered = self.model.spec.cluster is not None
+                correction, allowance = answer_bias(self._bias, pull, sampling, clustered)
             # An optimizer's distance from the solution is an error of its estimate like any other.
             error = np.sqrt(sampling**2 + allowance**2 + (value - solved.value) ** 2)
         value = np.where(np.isfinite(value), value + correction, np.nan)

@@ -9,9 +9,7 @@ import numpy as np
 
 from orthostream.arrays import Array
 
-NEIGHBOURS = (8, 24)  # on each side, in the two kinds of neighbourhood of refitting/bias.py
-_NOISE = 1.1 / np.sqrt(2 * np.array(NEIGHBOURS))[:, None, None]  # a U-statistic's, in standard errors
-_CLUSTERED_NOISE = 0.7  # a row's neighbours may all be of one other cluster
+_CLUSTERED_NOISE = 0.7  # in standard errors, since a row's neighbours may all be of one other cluster
 _VISIBLE, _CLEAR = np.array([2.0, 1.3])[:, None, None], 3.3  # in multiples of the noise
 _SHARE_SEEN = 0.62  # neighbours are not identical, so they see only part of the bias
 _DOUBT = 0.42  # in that share, and so in a correction, relative to its size
@@ -20,19 +18,29 @@ _UNSEEN_SHARE, _UNSEEN_MOST = 0.5, 0.9  # of what they removed; in standard erro
 
 
 class Bias(NamedTuple):
-    sums: Array  # each measure of the score's bias, summed over the rows: measures × θ's shape
-    coarseness: float  # how much noisier they are for resting on only some of the rows
+    """The measures of refitting/bias.py, summed over a stream's rows."""
+
+    sums: Array  # 3 × θ's shape
+    noise: Array  # 3 × the covariance within each block
 
     def share(self, fraction: float) -> "Bias":
-        return Bias(self.sums * fraction, self.coarseness)
+        return Bias(self.sums * fraction, self.noise * fraction**2)
 
 
-def answer_bias(measures: Array, sampling: Array, coarseness: float, clustered: bool) -> tuple[Array, Array]:
-    """What to add to each estimate, and the allowance for the bias that may then be left."""
-    seen, removed = measures[:2], measures[2]
-    noise = coarseness * sampling * (_CLUSTERED_NOISE if clustered else _NOISE)
+def answer_bias(bias: Bias, pull: Array, sampling: Array, clustered: bool) -> tuple[Array, Array]:
+    """What to add to each estimate, and the allowance for the bias that may then be left.
+
+    `pull` takes a block's scores to its estimates, whose sampling errors are `sampling`.
+    """
+    measures = (pull * bias.sums.reshape(3, len(pull), 1, -1)).sum(axis=-1)
+    variances = (pull @ bias.noise * pull).sum(axis=-1)
+    seen, noise = (
+        measures[:2],
+        np.sqrt(np.maximum(variances[:2], (clustered * _CLUSTERED_NOISE * sampling) ** 2)),
+    )
+    removed = np.sqrt(np.maximum(measures[2] ** 2 - 2 * variances[2], 0))
     # Where the networks had much to remove, some bias is to be expected, and less evidence will do.
-    scepticism = 1 - np.minimum(np.abs(removed) / sampling / 4, 0.5)
+    scepticism = 1 - np.minimum(removed / sampling / 4, 0.5)
     chance = np.nan_to_num((scepticism * noise / seen) ** 2, nan=1)
     sure, visible = (np.maximum(1 - level**2 * chance, 0) for level in (_CLEAR, _VISIBLE))
     whole = seen / _SHARE_SEEN
@@ -47,6 +55,6 @@ def answer_bias(measures: Array, sampling: Array, coarseness: float, clustered: 
     def pick(both: Array) -> Array:
         return np.where(first, both[0], both[1])
 
-    unseen = np.minimum(_UNSEEN_SHARE * np.abs(removed), _UNSEEN_MOST * sampling)
+    unseen = np.minimum(_UNSEEN_SHARE * removed, _UNSEEN_MOST * sampling)
     parts = pick(uncorrected), pick(doubt), conflict * strength[1], unseen
     return pick(whole * sure), np.sqrt(np.square(parts).sum(axis=0))

@@ -11,7 +11,6 @@ from orthostream.models.averages import EffectOnTreated
 from orthostream.models.base import Model, Nuisances
 from orthostream.nuisance.encoder import Features
 from orthostream.nuisance.predictor import Regress, held_out_losses
-from orthostream.nuisance.sample import widened
 from orthostream.rows import Rows
 from orthostream.storage import stored
 
@@ -29,7 +28,7 @@ class Audit:
         rows = self.rows + later.rows
         means = dict(self.means)
         for name, value in later.means.items():
-            earlier = widened(means[name], value.shape[-1]) if name in means else value
+            earlier = _padded(means[name], value.shape) if name in means else value
             means[name] = earlier + (value - earlier) * (later.rows / rows)
         return Audit(rows, means, later.losses)
 
@@ -37,7 +36,16 @@ class Audit:
         """Over the first `n` rows. Those not audited are taken to be like the average of those that were."""
         if "bias" not in self.means:
             return None
-        return Bias(widened(self.means["bias"] * n, shape[-1]), max(n / self.rows, 1) ** 0.5)
+        blocks, size = shape[0], shape[1] * shape[2]
+        noise = _padded(self.means["bias noise"], (3, blocks, size, size))
+        return Bias(_padded(self.means["bias"], (3, *shape)) * n, noise * n * max(n / self.rows, 1))
+
+
+def _padded(array: Array, shape: tuple[int, ...]) -> Array:
+    """With zeros for the features or the coefficients that have been added since."""
+    if array.shape == shape:
+        return array
+    return np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)])
 
 
 def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Array, stands_for: int) -> Audit:

@@ -10,17 +10,16 @@ is right, whatever the learner.
 import numpy as np
 
 from orthostream.arrays import Array, kernel
-from orthostream.inference.allowance import NEIGHBOURS
 from orthostream.models.base import Model, Nuisances
 from orthostream.nuisance.encoder import Features
 from orthostream.nuisance.predictor import Predictor, Regress, residuals
-from orthostream.optim.tally import Totals
-from orthostream.refitting.training import Predictors
+from orthostream.refitting.training import Predictors, Trainer
 from orthostream.rows import Rows
 
+_NEIGHBOURS = 8, 24  # on each side, in the two kinds of neighbourhood
 _PROBED_FEATURES, _PROBED_ROWS, _PROBE_STEP = 32, 128, 0.7
 _TELLING_PRIOR = 15  # rows' worth of shrinkage
-_NUDGE, _SECOND_NUDGE = 1e-3, 0.02
+_NUDGE = 1e-3
 
 
 @kernel()
@@ -47,15 +46,22 @@ def _neighbour_means(
 
 
 def measure_bias(
-    model: Model, predictors: Predictors, rows: Rows, features: Features, g: Nuisances, theta: Array
-) -> Array:
+    trainer: Trainer,
+    folds: list[Predictors],
+    fold_of: Array,
+    rows: Rows,
+    features: Features,
+    g: Nuisances,
+    theta: Array,
+) -> dict[str, Array]:
     """The score's mean bias as two kinds of neighbourhood see it, and then the bias that the networks removed.
 
-    `rows` are shuffled, and new to `g`.
+    Beside them is each measure's covariance per row. `rows` are shuffled, and `g` is held out from them.
     """
+    model, predictors = trainer.model, folds[0]
     tasks = {name: task for name, task in model.tasks(rows, g, theta).items() if isinstance(task, Regress)}
     if not len(features.matrix):
-        return np.zeros((3, *theta.shape))
+        return {}
     # The first nuisance is on the outcome's side, and the second on the treatment's.
     outcome, treatment = (g[name].reshape(-1, len(rows))[0] for name in list(tasks)[:2])
     plain = [p for name, p in predictors.items() if isinstance(p, Predictor) and tasks[name].inputs is None]
@@ -82,42 +88,41 @@ def measure_bias(
     errors = {name: residuals(tasks[name], g[name]) for name in moved}
     ones = np.ones(len(rows))
     cluster = np.arange(len(rows), dtype=float) if rows.clusters is None else rows.clusters.copy()
-    before = _mean_score(model, rows, g, theta)
-    measures = []
-    for cell, reach in zip((by_covariates, by_treatment), NEIGHBOURS, strict=True):
-        order, nudged = np.argsort(cell + height), dict(g)
+    nudged = []
+    for cell, reach in zip((by_covariates, by_treatment), _NEIGHBOURS, strict=True):
+        order = np.argsort(cell + height)
+        nudged.append(dict(g))
         for name in moved:
             weight = tasks[name].weight
-            weight = ones if weight is None else weight
-            nudged[name] = g[name] + _NUDGE * _neighbour_means(
-                order, reach, cell, cluster, weight, errors[name]
+            view = _neighbour_means(
+                order, reach, cell, cluster, ones if weight is None else weight, errors[name]
             )
-        # Moving every nuisance at once counts each product of errors twice.
-        measures.append(
-            (before - _mean_score(model, rows, nudged, theta)) / _NUDGE / (1 if model.bias_factor else 2)
-        )
-    measures[0] /= paired
-    measures.append(_removed_by_networks(model, predictors, rows.take(some), features.take(some), theta))
-    return np.nan_to_num(np.array(measures), posinf=0, neginf=0)
+            nudged[-1][name] = g[name] + _NUDGE * view
+    simpler = [
+        {name: p.without_network() if isinstance(p, Predictor) else p for name, p in f.items()} for f in folds
+    ]
+    nudged.append(trainer.predict_by_fold(simpler, fold_of, rows, features))
+    sums, squares = _responses(model, rows, g, nudged, theta)
+    # Moving every nuisance at once counts each product of errors, and each pair of rows, twice.
+    repeats = np.array([1, 1, 1] if model.bias_factor else [2, 2, 1])[:, None, None, None]
+    scale = np.array([1 / paired / _NUDGE, 1 / _NUDGE, 1])[:, None, None, None] / repeats
+    means = {"bias": sums * scale / len(rows), "bias noise": repeats * squares * scale**2 / len(rows)}
+    return {name: np.nan_to_num(mean, posinf=0, neginf=0) for name, mean in means.items()}
 
 
-def _removed_by_networks(
-    model: Model, predictors: Predictors, rows: Rows, features: Features, theta: Array
-) -> Array:
-    """The bias is a quadratic form in the nuisances' errors, so a second difference isolates it."""
-    simpler = {name: p.without_network() if isinstance(p, Predictor) else p for name, p in predictors.items()}
-    g, other = (model.predict(each, rows, features) for each in (predictors, simpler))
-    below, middle, above = (
-        _mean_score(model, rows, {name: g[name] + step * (other[name] - g[name]) for name in g}, theta)
-        for step in (-_SECOND_NUDGE, 0, _SECOND_NUDGE)
-    )
-    return (below - 2 * middle + above) / (2 * _SECOND_NUDGE**2)
-
-
-def _mean_score(model: Model, rows: Rows, g: Nuisances, theta: Array) -> Array:
-    return Totals.of(
-        (model.score(*piece, theta) for piece in model.pieces(rows, g)), theta.shape
-    ).gradient / len(rows)
+def _responses(
+    model: Model, rows: Rows, g: Nuisances, nudged: list[Nuisances], theta: Array
+) -> tuple[Array, Array]:
+    """How far each nudge lowers the rows' scores: the sums, and the sums of products within each block."""
+    blocks, size = len(theta), theta[0].size
+    sums, squares = np.zeros((len(nudged), blocks, size)), np.zeros((len(nudged), blocks, size, size))
+    for before, *afters in zip(*(model.pieces(rows, each) for each in (g, *nudged)), strict=True):
+        gradient = model.score(*before, theta).gradient
+        for at, (_, nuisances) in enumerate(afters):
+            change = (gradient - model.score(before[0], nuisances, theta).gradient).reshape(blocks, size, -1)
+            sums[at] += change.sum(axis=-1)
+            squares[at] += change @ change.swapaxes(1, 2)
+    return sums.reshape(-1, *theta.shape), squares
 
 
 def _telling_category(predictors: list[Predictor], features: Features) -> Array | None:

@@ -58,8 +58,9 @@ def _audit(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, lat
     model, count, some = job.trainer.model, len(rows), slice(_AUDITED_ROWS)
     if not job.measures_bias:
         rows, features = rows.take(some), features.take(some)
-    g = job.trainer.predict_by_fold(fit.folds, cluster_folds(rows), rows, features)
+    fold_of = cluster_folds(rows)
+    g = job.trainer.predict_by_fold(fit.folds, fold_of, rows, features)
     found: Audit = audit(model, rows.take(some), features.take(some), at_rows(g, some), theta, count)
     if job.measures_bias:
-        found.means["bias"] = measure_bias(model, fit.folds[0], rows, features, g, theta)
+        found.means |= measure_bias(job.trainer, fit.folds, fold_of, rows, features, g, theta)
     later.audit = fit.audit.followed_by(found)

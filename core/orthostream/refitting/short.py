@@ -70,7 +70,7 @@ def cross_fit(
         fit.audit = audit(model, rows, features, g, progress.anchor, len(rows))
         if job.measures_bias:
             shuffled = rows.take(order), features.take(order), at_rows(g, order)
-            fit.audit.means["bias"] = measure_bias(model, predictors[0], *shuffled, progress.anchor)
+            fit.audit.means |= measure_bias(trainer, predictors, fold_of[order], *shuffled, progress.anchor)
     if unshown is not None and unshown < len(rows):
         order = np.concatenate([np.arange(unshown), order[order >= unshown]])
         refit.lead_up = _lead_up(model, rows.take(order), at_rows(g, order), refit, unshown)
