@@ -84,7 +84,7 @@ def test_an_untidy_file_reads_as_the_clean_one(tmp_path, style):
         (b'y,d,x,note\n1,0,1,ok\n1,0,1,"cut\n2,1,1,ok\n', "row 2: a quote is not closed"),
         ("y,d,x\n1,0,1\n".encode("utf-16"), "save the file as CSV in UTF-8"),
         ("y,d,x\n1,ä,1\n".encode("latin-1"), "save it as UTF-8"),
-        (gzip.compress(b"y,d,x\n1,0,1\n")[:-6], "gzip data is damaged or cut short"),
+        (gzip.compress(b"y,d,x\n1,0,1\n", mtime=0)[:-6], "gzip data is damaged or cut short"),
         (b"", "no header"),
     ],
 )
