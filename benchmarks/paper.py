@@ -77,7 +77,9 @@ def line(axis, x, y, label: str, colour: str, style: str = "o-") -> None:
 
 def nuisance_error(together, apart) -> None:
     table, errors = simulate(3_000_000, 0), ERRORS * 1.5
-    together.set(title="ĝ and Γ̂ wrong together", xlabel="nuisance error", ylabel="‖θ − θ₀‖²")
+    together.set(
+        title=r"$\hat g$ and $\hat\Gamma$ wrong together", xlabel="nuisance error", ylabel="‖θ − θ₀‖²"
+    )
     for gradient, label, colour in (
         ("plain", "plain", PEER),
         ("orthogonal", "orthogonal loss", THIRD),
@@ -85,13 +87,25 @@ def nuisance_error(together, apart) -> None:
     ):
         line(together, errors, [with_errors(table, gradient, e, e) for e in errors], label, colour)
     apart.set(title="OSGD's cross term", xlabel="nuisance error")
-    line(apart, errors, [with_errors(table, "orthogonalized", e, 0.3) for e in errors], "ĝ's varies", OURS)
-    line(apart, errors, [with_errors(table, "orthogonalized", 0.2, e) for e in errors], "Γ̂'s varies", THIRD)
+    line(
+        apart,
+        errors,
+        [with_errors(table, "orthogonalized", e, 0.3) for e in errors],
+        r"$\hat g$ varies",
+        OURS,
+    )
+    line(
+        apart,
+        errors,
+        [with_errors(table, "orthogonalized", 0.2, e) for e in errors],
+        r"$\hat\Gamma$ varies",
+        THIRD,
+    )
     line(
         apart,
         errors,
         [with_errors(table, "orthogonalized", e, 0) for e in errors],
-        "ĝ's, with Γ̂ exact",
+        r"$\hat g$ varies, $\hat\Gamma$ exact",
         FOURTH,
         "s:",
     )
@@ -192,6 +206,8 @@ def main(folder: Path, runs: int) -> None:
     for axis in [*axes, *others]:
         axis.legend(fontsize="small")
         axis.tick_params(which="minor", labelbottom=False, labelleft=False)
+    for axis in axes:
+        axis.set_xticks([0.1, 0.2], ["0.1", "0.2"])
     save(figure, folder / "nuisance-error.png")
     save(second, folder / "optimizers.png")
 

@@ -228,3 +228,10 @@ def test_a_log_is_put_in_time_order_for_sending(tmp_path):
     (tmp_path / "log.csv").write_text("u,t,d,y\na,30,,5\nb,20,1,\na,10,0,\n")
     _, table = open_file(tmp_path / "log.csv", {"outcomes": "y", "treatment": "d", "unit": "u", "time": "t"})
     assert table.select(["u", "t"]).to_pydict() == {"u": ["a", "b", "a"], "t": [10, 20, 30]}
+
+
+def test_a_file_of_spreadsheet_day_numbers_is_not_read_as_seconds(tmp_path):
+    (tmp_path / "log.csv").write_text("u,t,d,y\na,45717.375,0,\nb,45717.5,1,\na,45730.25,,3\n")
+    fields = {"outcomes": ["y"], "treatment": "d", "unit": "u", "time": "t", "window": 3600}
+    with pytest.raises(InputError, match="day number"):
+        load(tmp_path / "log.csv", fields)

@@ -22,6 +22,7 @@ from orthostream.tables.records import ABSENT, Records
 from orthostream.tables.rules import Rules
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_SPREADSHEET_DAYS = 36_526, 55_153  # the years 2000 to 2050
 _SIGNATURES = {
     formats.PARQUET: re.compile(rb"PAR1"),
     formats.ARROW: re.compile(rb"ARROW1|\xff\xff\xff\xff"),
@@ -32,7 +33,7 @@ _SIGNATURES = {
 def load(table_or_path: object, fields: Mapping[str, Any]) -> tuple[Spec, Batch]:
     """The spec, with `arms` and `categorical` completed from the table, and the table's events."""
     spec, frame = _open(table_or_path, fields)
-    return spec, Reader(Layout(spec)).read_frame(frame)
+    return spec, _read_whole(Layout(spec), frame, table_or_path)
 
 
 def open_file(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> tuple[Spec, Any]:
@@ -46,7 +47,7 @@ def open_file(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> tuple[
 
     spec, frame = _open(path, fields)
     layout = Layout(spec)
-    values = Reader(layout).read_frame(frame).values
+    values = _read_whole(layout, frame, path).values
     columns: dict[str, Any] = {}
     for field in Rules(layout).fields:
         source = frame.columns[field.name]
@@ -84,6 +85,18 @@ def _open(source: object, fields: Mapping[str, Any]) -> tuple[Spec, Frame]:
         frame = to_frame(source, draft.names)
     require_columns(draft.names, frame.columns, frame.header)
     return complete(fields, draft, frame), frame
+
+
+def _read_whole(layout: Layout, frame: Frame, source: object) -> Batch:
+    batch = Reader(layout).read_frame(frame)
+    if isinstance(source, str | os.PathLike) and layout.time is not None and len(batch):
+        times = batch.values[:, layout.time]
+        if _SPREADSHEET_DAYS[0] <= times.min() and times.max() <= _SPREADSHEET_DAYS[1]:
+            mend = "format the column as dates, or as seconds since 1970, and save the file again"
+            raise InputError(
+                f"{times[0]:g} looks like a spreadsheet's day number; {mend}", row=1, column=layout.spec.time
+            )
+    return batch
 
 
 def _read_file(path: Path) -> bytes:
