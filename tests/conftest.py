@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.processes import RedisServer, Server
+from tests.processes import PATIENT, RedisServer, Server
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +30,7 @@ def redis_url(redis_server):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """`serve` with its defaults: SQLite, a worker, no key."""
-    with Server(tmp_path_factory.mktemp("server")) as running:
+    with Server(tmp_path_factory.mktemp("server"), **PATIENT) as running:
         yield running
 
 
@@ -38,4 +38,4 @@ def server(tmp_path_factory):
 def start_server(tmp_path):
     """Starts `serve` with the given settings. The servers of one test share its SQLite store."""
     with ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(Server(tmp_path, **settings))
+        yield lambda **settings: stack.enter_context(Server(tmp_path, **PATIENT | settings))

@@ -19,6 +19,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 START_SECONDS = 240  # a cold numba cache on a busy machine
+PATIENT = {"store_timeout": 60}  # so that a busy test machine is not taken for a store that is down
 _claims = []
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from orthostream_server.settings import Settings
 from orthostream_server.store import make_store
+from tests.processes import PATIENT
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ async def open_store(tmp_path):
     opened = []
 
     async def open_(**settings):
-        opened.append(make_store(Settings(**{"data_dir": tmp_path / "data"} | settings)))
+        opened.append(make_store(Settings(**{"data_dir": tmp_path / "data"} | PATIENT | settings)))
         await opened[-1].open()
         return opened[-1]
 

@@ -191,7 +191,7 @@ async def test_what_a_replica_confirmed_survives_a_sentinel_failover(open_store,
 
         with Sentinel(tmp_path, primary, "main", "secret") as sentinel:
             url = f"redis+sentinel://:secret@127.0.0.1:{sentinel.port}/main?sentinel_password=sentinel-secret"
-            store = await open_store(redis_url=url)
+            store = await open_store(redis_url=url, store_timeout=4)
             eventually(
                 lambda: any(
                     r.get("master-link-status") == "ok" for r in sentinel.client.sentinel_slaves("main")

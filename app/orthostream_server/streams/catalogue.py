@@ -17,7 +17,7 @@ from orthostream_server.errors import Conflict, NoSuchStream
 from orthostream_server.store.base import Chunks, Cursor, Receipts, Ref
 from orthostream_server.streams.replica import Replica
 from orthostream_server.streams.replicas import Replicas, is_name
-from orthostream_server.streams.state import Activity, State
+from orthostream_server.streams.state import Activity, State, as_chunks
 
 EXPORT_FORMAT = 1
 _MAGIC = b"ORTHOEXP"
@@ -106,7 +106,9 @@ def _unpack(exported: bytes) -> tuple[Chunks, Receipts]:
         raise damaged
     try:
         receipts, activity = msgspec.msgpack.decode(body[:size], type=tuple[dict[bytes, bytes], bytes])
-        return State.from_chunks([activity, body[size:]], _NOWHERE).to_chunks(), receipts
+        chunks = as_chunks(activity, body[size:])
+        State.from_chunks(chunks, _NOWHERE).stream.result()  # only a stream that works is stored
+        return chunks, receipts
     except FormatError:
         raise
     except Exception as error:  # whatever else is wrong with the contents, it is the file's fault

@@ -37,6 +37,10 @@ def encode_entry(time: float, records: Sequence[Record]) -> bytes:
     return msgspec.msgpack.encode((time, records))
 
 
+def as_chunks(activity: bytes, stream: memoryview) -> Chunks:
+    return [activity, *(stream[start : start + CHUNK_BYTES] for start in range(0, len(stream), CHUNK_BYTES))]
+
+
 class Activity(msgspec.Struct):
     """What the service tracks beside the estimator. Times are the writers', in seconds since 1970."""
 
@@ -79,9 +83,7 @@ class State:
         self.cursor = cursor
 
     def to_chunks(self) -> Chunks:
-        data = memoryview(self.stream.to_bytes())
-        pieces = (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
-        return [msgspec.json.encode(self.activity), *pieces]
+        return as_chunks(msgspec.json.encode(self.activity), memoryview(self.stream.to_bytes()))
 
     @classmethod
     def from_chunks(cls, chunks: Chunks, cursor: Cursor) -> "State":
