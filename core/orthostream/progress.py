@@ -1,12 +1,14 @@
 """Everything that stepping through observations accumulates."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from orthostream.arrays import Array
-from orthostream.inference.census import Census
-from orthostream.keys import KeyIndex, with_room
+from orthostream.inference.census import Census, Extremes
+from orthostream.keys import with_room
+from orthostream.layout import Layout
 from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Model, Nuisances
 from orthostream.optim.tally import Score, Tally
@@ -23,32 +25,39 @@ class Account:
 
     tally: Tally
     census: Census
+    sizes: Array  # per arm
     cluster_arms: Array  # per cluster, a bit for each arm that it has had
+    levels: list[Census] = field(default_factory=list)  # in the frame's order
 
     @classmethod
     def start(cls, model: Model, frame: Frame) -> "Account":
-        layout = model.layout
-        numeric_treatments = layout.treatments.stop - layout.treatments.start if layout.arm is None else 0
-        census = Census.start(layout.arms, layout.outcomes.stop - layout.outcomes.start + numeric_treatments)
-        return cls(Tally.start(model.shape(frame)), census, np.zeros(0, np.int32))
+        sizes, cluster_arms = np.zeros(model.layout.arms, np.int64), np.zeros(0, np.int32)
+        return cls(Tally.start(model.shape(frame)), _census(model.layout), sizes, cluster_arms)
 
     def step(self, rows: Rows, score: Score, which: Array, at_anchor: bool = False) -> None:
         clusters = rows.clusters
         self.tally.step(score, which, clusters, at_anchor)
-        self.census.add(
-            rows.y if rows.layout.arm is not None else np.vstack([rows.y, rows.d]), rows.arm, which
-        )
+        self.census.add(rows.y, rows.sides, rows.probability, which)
+        self.sizes += np.bincount(rows.arm[which], minlength=len(self.sizes))
+        self.levels += [_census(rows.layout) for _ in rows.frame.levels[len(self.levels) :]]
+        for census, (column, code) in zip(self.levels, rows.frame.levels, strict=True):
+            census.add(rows.y, rows.sides, None, which[rows.values[which, column] == code])
         if clusters is not None:
-            index: KeyIndex = self.tally.clusters
-            self.cluster_arms = with_room(self.cluster_arms, index.size)
+            arm = rows.sides[0] if rows.layout.arm is None else rows.arm
+            self.cluster_arms = with_room(self.cluster_arms, self.tally.clusters.size)
             np.bitwise_or.at(
-                self.cluster_arms, index.find(clusters[which]), (1 << rows.arm[which]).astype(np.int32)
+                self.cluster_arms, self.tally.clusters.find(clusters[which]), 1 << arm[which].astype(np.int32)
             )
 
-    def clusters_per_arm(self) -> Array:
-        return np.array(
-            [np.count_nonzero(self.cluster_arms & (1 << k)) for k in range(len(self.census.sizes))]
-        )
+    def fewest_clusters(self) -> int:
+        """In any arm that has some."""
+        counts = [np.count_nonzero(self.cluster_arms & (1 << arm)) for arm in range(max(len(self.sizes), 2))]
+        return int(min(filter(None, counts), default=0))
+
+
+def _census(layout: Layout) -> Census:
+    comparisons = layout.arms - 1 or layout.treatments.stop - layout.treatments.start
+    return Census.start(comparisons, layout.outcomes.stop - layout.outcomes.start)
 
 
 @stored
@@ -58,12 +67,15 @@ class Progress:
     anchor: Array
     overall: Account
     unadjusted: Tally | None  # the same comparison without covariates
+    extremes: Extremes
     capped: Array  # per outcome, how many values its cap has changed
     first_treatment: Array  # the mean treatments when the reservoir filled, to tell drift by
     drift: Array  # since the last refit: the rows, then the treatments' sums less what was expected
     segments: dict[int, dict[float, Account]] = field(default_factory=dict)  # by column and level
     windows: list[Account] = field(default_factory=list)
     next_window: int = _FIRST_WINDOW
+    novel: int = 0  # rows since the last refit with values that the nuisances have not met
+    at_last_refit: Tally | None = None  # from which a nonlinear model can step its latest rows again
 
     @classmethod
     def start(cls, model: Model, rows: Rows, anchor: Array) -> "Progress":
@@ -74,6 +86,7 @@ class Progress:
             anchor,
             Account.start(model, rows.frame),
             Tally.start(anchor.shape) if adjusts else None,
+            Extremes.start(len(rows.y)),
             capped=np.zeros(len(model.spec.outcomes), np.int64),
             first_treatment=treatments.sum(axis=1) / max(len(rows), 1),
             drift=np.zeros(1 + len(treatments)),
@@ -95,6 +108,7 @@ class Progress:
     def advance(self, model: Model, rows: Rows, g: Nuisances, *, replay: bool, ordered: bool) -> None:
         """One step for each row. In a `replay` the anchor is the rows' solution; `ordered` rows have a "recent"."""
         self._make_room(model, rows)
+        self.extremes.add(rows.y, self.n)
         for piece, nuisances in model.pieces(rows, g):
             score, every = model.score(piece, nuisances, self.anchor), np.arange(len(piece))
             if ordered and model.spec.model == "ate":
@@ -112,6 +126,10 @@ class Progress:
         for tally in self.tallies:
             tally.move_anchor(anchor - self.anchor)
         self.anchor = anchor
+
+    def start_block(self, model: Model) -> None:
+        self.drift[:], self.novel = 0, 0
+        self.at_last_refit = None if model.linear else deepcopy(self.overall.tally)
 
     def _make_room(self, model: Model, rows: Rows) -> None:
         if model.layout.level_modifiers:

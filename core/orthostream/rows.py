@@ -12,7 +12,8 @@ from orthostream.storage import stored
 
 # Two columns follow the layout's own, filled in when an event is accepted.
 PROBABILITY = -2  # of the arm that the event received, if known
-VERSION = -1  # which allocation was in force
+VERSION = -1  # which allocation was in force; plus LATER × how many before it the row's cluster was assigned
+LATER = 2**26
 LESSON = -1.0  # in the version column: this row only teaches the nuisances
 MISSING_LEVEL = 0.0  # no label hashes to this
 
@@ -26,6 +27,10 @@ class Frame:
     modifiers: Array  # the same for the numeric modifiers
     # (column, level) for each categorical modifier's levels. A column's first is its baseline.
     levels: list[tuple[int, float]] = field(default_factory=list)
+    centres_treatments: bool = True
+
+    def __post_init__(self) -> None:
+        self.levels = [(column, code) for column, code in self.levels]  # they are saved as lists
 
     @classmethod
     def measure(cls, layout: Layout, values: Array, labels: dict[float, str]) -> "Frame":
@@ -122,7 +127,7 @@ class Rows:
 
     @cached_property
     def centred_d(self) -> Array:
-        return self.d - self.frame.treatments[0, :, None]
+        return self.d - self.frame.treatments[0, :, None] if self.frame.centres_treatments else self.d
 
     @cached_property
     def arm(self) -> Array:
@@ -136,8 +141,23 @@ class Rows:
 
     @cached_property
     def shares(self) -> Array:
-        """The allocation under which each row was assigned, as arms × rows."""
-        return self.allocations.T[:, self.values[:, VERSION].astype(np.int64)]
+        """The allocation under which each row was assigned, as arms × rows, with 0 for arms stopped since."""
+        if len(self.allocations) == 1:
+            return np.broadcast_to(self.allocations.T, (self.layout.arms, len(self)))
+        age, version = np.divmod(np.maximum(self.values[:, VERSION], 0).astype(np.int64), LATER)
+        return self.allocations.T[:, version - age] * (self.allocations.T > 0)[:, version]
+
+    @cached_property
+    def sides(self) -> Array:
+        """Comparisons × rows: 0 for the control, 1 for the arm, −1 for neither. Numeric treatments are low or high."""
+        if self.layout.arm is None:
+            return (self.d > self.frame.treatments[0, :, None]).astype(np.int8)
+        sides = (2 * self.in_arm[1:].view(np.int8) + self.in_arm[0] - 1).astype(np.int8)
+        return sides if self.comparing is None else np.where(self.comparing, sides, np.int8(-1))
+
+    @cached_property
+    def probability(self) -> Array | None:
+        return self.values[:, PROBABILITY].copy() if self.layout.spec.randomised else None
 
     @cached_property
     def comparing(self) -> Array | None:

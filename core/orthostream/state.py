@@ -57,7 +57,7 @@ class State:
     def bias(self) -> Bias | None:
         if self.fit is None or self.progress is None:
             return None
-        return self.fit.audit.bias(self.n, self.progress.anchor.shape)
+        return self.fit.audit.bias(self.n, self.progress.anchor.shape, self.progress.novel)
 
     def duration(self) -> float | None:
         """Seconds from the first event to the latest: by their own times where they have them."""

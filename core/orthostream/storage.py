@@ -20,7 +20,8 @@ Stored = TypeVar("Stored", bound=type)
 
 def stored(cls: Stored) -> Stored:
     """Let a dataclass be saved. Its name and its fields' names become part of the format."""
-    _CLASSES[cls.__name__] = cls
+    if _CLASSES.setdefault(cls.__name__, cls).__module__ != cls.__module__:
+        raise TypeError(f"two stored classes are named {cls.__name__}")
     return cls
 
 

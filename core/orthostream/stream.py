@@ -20,7 +20,7 @@ from orthostream.models import model_for
 from orthostream.models.base import Nuisances
 from orthostream.models.custom import Loss
 from orthostream.nuisance.predictor import LEARNERS, scikit_learner
-from orthostream.refitting.long import carry_on
+from orthostream.refitting.long import Standing, carry_on
 from orthostream.refitting.refit import Job, Refit
 from orthostream.refitting.short import cross_fit
 from orthostream.refitting.training import GivenNuisances, Trainer, cluster_folds
@@ -169,8 +169,7 @@ class Stream:
             return partial(cross_fit, job, dict(state.intake.labels), unshown=unshown)
         assert state.fit
         assert state.progress
-        theta = state.progress.anchor + state.progress.overall.tally.solution()[0]
-        return partial(carry_on, job, state.fit, deepcopy(state.progress.frame), theta)
+        return partial(carry_on, job, state.fit, Standing.of(state.progress))
 
     def install(self, refit: Refit, now: float | None = None) -> None:
         """Put a refit in force, and step the rows that waited for it. A stale one is ignored."""
@@ -181,13 +180,15 @@ class Stream:
         if refit.replayed is None:
             assert state.progress
             state.progress.move_anchor(refit.anchor)
+            if refit.restepped is not None:
+                state.progress.overall.tally = deepcopy(refit.restepped)
         else:
             state.progress, state.stepped = deepcopy(refit.replayed), rows
         state.fit = refit.fit
         if state.is_long:
             assert state.progress
             state.drifted = checks.drift(state, self.model)
-            state.progress.drift[:] = 0
+            state.progress.start_block(self.model)
             state.reservoir.forget_before(rows)
         if state.trail:
             state.trail.mark_refit(state.n, now)
@@ -269,6 +270,8 @@ class Stream:
             if len(values):
                 with np.errstate(all="ignore"):
                     progress.advance(model, *self.with_nuisances(values), replay=False, ordered=state.ordered)
+                if fit.encoder.familiar and not self.spec.randomised and not self._trainer.given:
+                    progress.novel += fit.encoder.count_novel(values)
                 if state.trail and state.trail.due(state.n, now):
                     paths.record(state, model, now)
 

@@ -38,7 +38,9 @@ def test_newton_is_the_batch_solution_in_any_units_and_batches(q, seed, cut):
 def test_first_order_steps_follow_their_textbook_recursions(name):
     z, x, b, score = regression(900, 3, 0)
     tally, rate, decay = Tally.start((1, 1, 3)), 0.02, 0.5
-    unit_totals = Totals(np.zeros((1, 1, 3)), np.eye(3)[None, None], np.ones((1, 1, 3)), 1)
+    unit_totals = Totals(
+        np.zeros((1, 1, 3)), np.eye(3)[None, None], np.ones((1, 1, 3)), np.ones((1, 1, 3)), 1
+    )
     tally.start_walk(Optimizer(name=name, learning_rate=rate, decay=decay), np.zeros((1, 1, 3)), unit_totals)
     tally.step(score, np.arange(900))
     theta, first, second, path = np.zeros(3), 0, 0, []

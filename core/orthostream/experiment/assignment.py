@@ -8,26 +8,31 @@ from orthostream.arrays import Array, kernel
 from orthostream.experiment.sample_ratio import PropensityTest, SampleRatioTest
 from orthostream.keys import KeyIndex, with_room
 from orthostream.layout import Layout
-from orthostream.rows import PROBABILITY, VERSION
+from orthostream.rows import LATER, PROBABILITY, VERSION
 from orthostream.storage import stored
 
 _MIXED_SHARE = 0.02  # with more repeat rows than this in another arm, rows were randomised and not clusters
 
 
 @kernel()
-def _follow_clusters(clusters: Array, arm: Array, probability: Array, first: Array, repeats: Array) -> Array:
-    """Mark each cluster's first row. While clusters are what is randomised, later rows take its probability."""
-    is_first = np.zeros(len(arm), np.bool_)
+def _follow_clusters(clusters: Array, stamps: Array, first: Array, repeats: Array) -> Array:
+    """Mark each cluster's first row. While clusters are what is randomised, later rows take its stamp.
+
+    A stamp is an arm, its probability and the allocation's version.
+    """
+    is_first = np.zeros(len(stamps), np.bool_)
     for row, cluster in enumerate(clusters):
         if first[cluster, 1] == 0:
-            first[cluster, 0], first[cluster, 1] = arm[row], probability[row]
+            for part in range(3):
+                first[cluster, part] = stamps[row, part]
             is_first[row] = True
             continue
-        same = first[cluster, 0] == arm[row]
+        same = first[cluster, 0] == stamps[row, 0]
         repeats[0] += 1
         repeats[1] += not same
         if same and repeats[1] <= _MIXED_SHARE * repeats[0]:
-            probability[row] = first[cluster, 1]
+            stamps[row, 1] = first[cluster, 1]
+            stamps[row, 2] += LATER * (stamps[row, 2] - first[cluster, 2])
     return is_first
 
 
@@ -37,7 +42,7 @@ class Assignment:
     allocations: Array  # versions × arms; even shares where none was given
     tests: list[SampleRatioTest | PropensityTest]  # if randomised: of rows, and of any clusters
     clusters: KeyIndex = field(default_factory=KeyIndex)
-    first_of_cluster: Array = field(default_factory=lambda: np.zeros((0, 2)))  # the arm and its probability
+    first_of_cluster: Array = field(default_factory=lambda: np.zeros((0, 3)))
     repeats: Array = field(
         default_factory=lambda: np.zeros(2)
     )  # clusters' later rows: all, and in another arm
@@ -87,10 +92,12 @@ class Assignment:
             running, arm, share = assigned[share > 0], arm[share > 0], share[share > 0]
             positions = self.clusters.add(values[running, layout.cluster])
             self.first_of_cluster = with_room(self.first_of_cluster, self.clusters.size)
-            first = _follow_clusters(positions, arm, share, self.first_of_cluster, self.repeats)
+            stamps = np.column_stack([arm, share, values[running, VERSION]])
+            first = _follow_clusters(positions, stamps, self.first_of_cluster, self.repeats)
             self._test(self.tests[1], arm[first], share[first])
+            values[running, VERSION] = stamps[:, 2]
             if layout.propensity is None:
-                values[running, PROBABILITY] = share
+                values[running, PROBABILITY] = stamps[:, 1]
 
     def count(self, layout: Layout, values: Array) -> None:
         """Enter rows, or units' first exposures, in the sample-ratio test, with or without an outcome."""

@@ -72,5 +72,5 @@ class PropensityTest:
     def log_odds_by_arm(self) -> Array:
         """A normal mixture. A rare arm's long absences are expected, so its variance has a generous floor."""
         typical_weight = self.observed.sum() / np.maximum(self.observed, 1)
-        variance = self.squares + _PRIOR_ROWS + 12 * np.minimum(typical_weight, 100) ** 2
+        variance = self.squares + _PRIOR_ROWS + 12 * typical_weight**2
         return self.surplus**2 / (2 * variance) - np.log(variance / _PRIOR_ROWS) / 2 - np.log(len(variance))

@@ -15,6 +15,7 @@ _SHARE_SEEN = 0.62  # neighbours are not identical, so they see only part of the
 _DOUBT = 0.42  # in that share, and so in a correction, relative to its size
 # Networks that remove bias also leave some in many dimensions, where neighbours are too far apart to see it.
 _UNSEEN_SHARE, _UNSEEN_MOST = 0.5, 0.9  # of what they removed; in standard errors
+NOVEL_BIAS = 0.25  # in the score of a row unlike any learned from, in the scores' standard deviations
 
 
 class Bias(NamedTuple):
@@ -22,9 +23,10 @@ class Bias(NamedTuple):
 
     sums: Array  # 3 × θ's shape
     noise: Array  # 3 × the covariance within each block
+    novel: float  # rows with values that no nuisance has learned from, over √n
 
     def share(self, fraction: float) -> "Bias":
-        return Bias(self.sums * fraction, self.noise * fraction**2)
+        return Bias(self.sums * fraction, self.noise * fraction**2, self.novel * fraction**0.5)
 
 
 def answer_bias(bias: Bias, pull: Array, sampling: Array, clustered: bool) -> tuple[Array, Array]:
@@ -56,5 +58,5 @@ def answer_bias(bias: Bias, pull: Array, sampling: Array, clustered: bool) -> tu
         return np.where(first, both[0], both[1])
 
     unseen = np.minimum(_UNSEEN_SHARE * removed, _UNSEEN_MOST * sampling)
-    parts = pick(uncorrected), pick(doubt), conflict * strength[1], unseen
+    parts = pick(uncorrected), pick(doubt), conflict * strength[1], unseen, NOVEL_BIAS * bias.novel * sampling
     return pick(whole * sure), np.sqrt(np.square(parts).sum(axis=0))

@@ -1,6 +1,6 @@
 """What the models that compare arms share: an outcome model per arm, propensities and the doubly robust score."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from orthostream.rows import PROBABILITY, Frame, Rows
 
 class ArmModel(Model):
     bias_factor = "outcome"
+    pools_arms = True
 
     def names(self, frame: Frame, labels: Mapping[float, str]) -> list[EffectName]:
         arms = (self.spec.arms or [])[1:]
@@ -20,6 +21,9 @@ class ArmModel(Model):
 
     def terms(self, frame: Frame, labels: Mapping[float, str]) -> list[str | None]:
         return [None]
+
+    def by_block(self, per_comparison: Array, combine: Callable[..., Array]) -> Array:
+        return per_comparison[:, self.layout.outcome_columns[:, 0]].T.reshape(-1, 1, 1)
 
     def targets(self, rows: Rows) -> Array:
         return rows.y

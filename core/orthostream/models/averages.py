@@ -15,6 +15,7 @@ class AverageEffect(ArmModel):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
+        self.pools_arms = bool(self.spec.covariates)
         self.is_ratio = layout.outcome_columns[:, 0] != layout.outcome_columns[:, 1]
         # The equations are the control's and the arm's; with any ratio, both again for the denominator.
         equations = 4 if self.is_ratio.any() else 2

@@ -1,6 +1,6 @@
 """What a model is: the nuisances that it needs, and a score with its derivative."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -28,12 +28,15 @@ class EffectName(NamedTuple):
 
 class Model:
     linear = True  # in θ
+    bound = np.inf  # on coefficients that are standardised and on a log scale
     # A nuisance that depends on θ or on another nuisance is found in rounds: first some with the
     # linear learner, which is quick, and then some with the spec's.
     quick_rounds = 0
     rounds = 1
     # If the score's bias is one nuisance's error times the others', that one's name.
     bias_factor: str | None = None
+    pools_arms = False  # every row adds to the Jacobian, whatever its arm
+    treatment_nuisance: str | None = None  # the one that is the numeric treatments' mean
     compares_means = False  # a block is a control's mean and an arm's, rather than effects
 
     def __init__(self, layout: Layout) -> None:
@@ -53,6 +56,10 @@ class Model:
     def to_effects(self, frame: Frame) -> Array:
         """The matrix that takes a block's coefficients to its effects, in the user's units."""
         return np.eye(self.shape(frame)[2])
+
+    def by_block(self, per_comparison: Array, combine: Callable[..., Array]) -> Array:
+        """Comparisons × outcome columns as blocks × 1 × 1. By default a block makes all the comparisons."""
+        return combine(per_comparison, axis=0)[self.layout.outcome_columns[:, 0], None, None]
 
     def start(self, rows: Rows) -> Array:
         """The θ that the first round starts from."""

@@ -63,6 +63,7 @@ class RelativeRisk(ModifiedEffect):
     """S = v·((φ₁ + φ₀)·σ(⟨θ, v⟩) − φ₁), whose root makes ⟨θ, v⟩ the log risk ratio."""
 
     linear = False
+    bound = 6.0
 
     def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
         phi = self.pseudo_outcomes(rows, g)

@@ -16,6 +16,7 @@ from orthostream.optim.tally import Score
 from orthostream.rows import Rows
 
 _NUDGE = 0.05  # the half-width of the central difference, in the treatment's standard deviations
+_WIDEST_DOSE = 12.0  # an absurd value would otherwise swamp the networks and the representer
 _KNOTS = np.linspace(-2, 2, 5)[:, None]
 
 
@@ -23,6 +24,7 @@ class AverageDerivative(Model):
     quick_rounds = 1
     rounds = 2
     bias_factor = "outcome"
+    treatment_nuisance = "treatment"
 
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
         dose = _dose(rows)
@@ -58,7 +60,7 @@ class AverageDerivative(Model):
 
 
 def _dose(rows: Rows) -> Array:
-    return rows.centred_d / rows.frame.treatments[1, 0]
+    return np.clip(rows.centred_d / rows.frame.treatments[1, 0], -_WIDEST_DOSE, _WIDEST_DOSE)
 
 
 def _standardised(dose: Array, g: Nuisances) -> tuple[Array, Array]:

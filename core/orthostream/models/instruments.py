@@ -15,6 +15,8 @@ from orthostream.rows import Frame, Rows
 class PartiallyLinearInstrument(Model):
     """z, x and b are the instrument, the treatment and the outcome, each less its mean given the covariates."""
 
+    treatment_nuisance = "treatment"
+
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
         instrument = rows.values[None, :, self.layout.instrument]
         return {"outcome": Regress(rows.y), "treatment": Regress(rows.d), "instrument": Regress(instrument)}

@@ -15,6 +15,8 @@ from orthostream.rows import Rows
 class PartialledOut(Model):
     """Robinson's orthogonal loss: least squares on what the covariates leave of y and of d."""
 
+    treatment_nuisance = "treatment"
+
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
         return {"outcome": Regress(rows.y), "treatment": Regress(rows.d)}
 
@@ -25,6 +27,8 @@ class PartialledOut(Model):
 
 class LeastSquares(Orthogonalized):
     """ℓ = (⟨θ, d⟩ + g − y)²/2, which is not orthogonal."""
+
+    treatment_nuisance = "gamma"
 
     def derivatives(self, rows: Rows, outcome: int, theta: Array, g: Array) -> Derivatives:
         d = rows.centred_d
@@ -40,6 +44,10 @@ class Logistic(Orthogonalized):
 
     linear = False
     quick_rounds = 3
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        self.treatment_nuisance = self.gamma_name(0)
 
     def derivatives(self, rows: Rows, outcome: int, theta: Array, g: Array) -> Derivatives:
         d = rows.centred_d

@@ -11,6 +11,7 @@ from orthostream.storage import stored
 
 _SCALED, _GAP, _LEVEL = 0, 1, 2
 _OWN_FEATURE_LEVELS = 32  # a column's further levels get an additive effect each (levels.py)
+_MOST_FAMILIAR = 1_000
 _RANKS = np.array([0.002, 0.01, 0.03, 0.07, 0.15, 0.25, 0.37, 0.5, 0.63, 0.75, 0.85, 0.93, 0.97, 0.99, 0.998])
 _NORMAL_SCORES = np.array([NormalDist().inv_cdf(rank) for rank in _RANKS])
 
@@ -19,17 +20,19 @@ def plausible_range(ordered: Array) -> tuple[float, float]:
     """Limits that a long tail stays within and an absurd value does not. `ordered` is sorted."""
     skip = min(max(2, len(ordered) // 500), (len(ordered) - 1) // 2)
     low, high = float(ordered[skip]), float(ordered[-1 - skip])
-    return low - 2 * (high - low), high + 2 * (high - low)
+    width = high - low
+    if not width and ordered[0] < ordered[-1]:  # nearly constant: the rare values are the whole signal
+        width = 5 * float(np.median(np.abs(ordered[ordered != low] - low)))
+    return low - 2 * width, high + 2 * width
 
 
 def centre_and_scale(ordered: Array) -> tuple[float, float]:
     """A mean and a standard deviation that ignore absurd values; the scale is 0 for a constant."""
     low, high = plausible_range(ordered)
-    if low == high:
-        rare = np.abs(ordered[ordered != low] - low)
-        return low, float(np.median(rare)) if len(rare) else 0.0
     usual = ordered[np.searchsorted(ordered, low) : np.searchsorted(ordered, high, "right")]
-    return float(usual.mean()), float(usual.std())
+    if usual[0] == usual[-1]:
+        return float(usual[0]), 0.0
+    return float(usual.mean()), max(float(usual.std()), (high - low) / 100)
 
 
 @kernel()
@@ -71,6 +74,8 @@ class Encoder:
     recipes: Array = field(default_factory=lambda: np.zeros((0, 6)))
     ranked: dict[int, Array] = field(default_factory=dict)  # feature → quantiles, for skewed columns
     crowded: list[int] = field(default_factory=list)
+    # For constants and for categories with few levels: the values that the features can tell apart.
+    familiar: dict[int, Array] = field(default_factory=dict)
 
     @property
     def sources(self) -> Array:
@@ -83,6 +88,13 @@ class Encoder:
             column = values[:, int(self.recipes[index, 0])]
             matrix[index] = np.nan_to_num(np.interp(column, quantiles, scores))
         return Features(matrix, {source: values[:, source] for source in self.crowded})
+
+    def count_novel(self, values: Array) -> int:
+        """How many rows have a value that no feature shows yet."""
+        novel = np.zeros(len(values), bool)
+        for source, known in self.familiar.items():
+            novel |= ~(np.isin(values[:, source], known) | np.isnan(values[:, source]))
+        return int(novel.sum())
 
     def extended(self, values: Array, categorical: list[bool]) -> "Encoder":
         """With features for whatever `values` show that has none yet. Covariates are the first columns."""
@@ -99,6 +111,10 @@ class Encoder:
             ordered = ordered[: np.searchsorted(ordered, np.nan)]
             if len(ordered):
                 (grown._add_levels if is_category else grown._add_number)(recipes, source, ordered)
+            if is_category and source not in grown.crowded:
+                grown.familiar[source] = np.union1d(self.familiar.get(source, []), ordered)[:_MOST_FAMILIAR]
+            elif not is_category and (not recipes or recipes[-1][:2] != [source, _SCALED]):
+                grown.familiar[source] = ordered[:1]
         grown.recipes = np.array(recipes, float).reshape(-1, 6)
         return grown
 

@@ -60,7 +60,7 @@ def _run(
     q: int | np.int64,
     score: tuple[Array, Array],
     rows: Array,
-    newton: tuple[Array, Array, Array, Array, Array, Array],
+    newton: tuple[Array, Array, Array, Array, Array, Array, Array],
     clusters: tuple[Array, Array],
     walker: tuple[Array, Array, Array],
     at_anchor: bool,
@@ -68,7 +68,7 @@ def _run(
 ) -> int:
     """Step one block of `r` equations in `q` coefficients. Returns how many events it had to leave out."""
     gradient, jacobian = score
-    shift, leftover, total, inverse, staleness, moments = newton
+    shift, leftover, total, inverse, staleness, moments, heft = newton
     cluster_of, cluster_sums = clusters
     walk, clock, settings = walker
     before, after, move = scratch[0], scratch[1], scratch[2]
@@ -121,11 +121,15 @@ def _run(
             sums = cluster_sums[cluster_of[position]]
             for k in range(r * q):
                 for m in range(r * q):
-                    moments[k, m] += after[k] * (2 * sums[m] + after[m])
+                    moments[k, m] += after[k] * (2 * sums[0, m] + after[m])
             for k in range(r * q):
-                sums[k] += after[k]
+                curvature = jacobian[k // q, k % q, k % q, row]
+                heft[k // q, k % q] += curvature * (2 * sums[1, k] + curvature)
+                sums[0, k] += after[k]
+                sums[1, k] += curvature
         else:
             for k in range(r * q):
+                heft[k // q, k % q] += min(jacobian[k // q, k % q, k % q, row] ** 2, _LARGEST**2)
                 for m in range(r * q):
                     moments[k, m] += before[k] * after[m]
         if len(walk) and clock[0] >= 0:
@@ -166,7 +170,7 @@ def step(
     gradient: Array,
     jacobian: Array,
     rows: Array,
-    newton: tuple[Array, Array, Array, Array, Array, Array],
+    newton: tuple[Array, Array, Array, Array, Array, Array, Array],
     clusters: tuple[Array, Array],
     walker: tuple[Array, Array, Array],
     at_anchor: bool,
@@ -177,7 +181,15 @@ def step(
     left_out = 0
     for b in range(blocks):
         score = gradient[b], jacobian[b % len(jacobian)]
-        state = newton[0][b], newton[1][b], newton[2][b], newton[3][b], newton[4][b], newton[5][b]
+        state = (
+            newton[0][b],
+            newton[1][b],
+            newton[2][b],
+            newton[3][b],
+            newton[4][b],
+            newton[5][b],
+            newton[6][b],
+        )
         sums = clusters[0], clusters[1][:, b]
         walk = walker[0][b], walker[1][b], walker[2]
         rest = score, rows, state, sums, walk, at_anchor, scratch

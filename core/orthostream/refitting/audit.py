@@ -10,7 +10,7 @@ from orthostream.models.arms import ArmModel
 from orthostream.models.averages import EffectOnTreated
 from orthostream.models.base import Model, Nuisances
 from orthostream.nuisance.encoder import Features
-from orthostream.nuisance.predictor import Regress, held_out_losses
+from orthostream.nuisance.predictor import Regress, held_out_losses, residuals
 from orthostream.rows import Rows
 from orthostream.storage import stored
 
@@ -32,13 +32,14 @@ class Audit:
             means[name] = earlier + (value - earlier) * (later.rows / rows)
         return Audit(rows, means, later.losses)
 
-    def bias(self, n: int, shape: tuple[int, ...]) -> Bias | None:
-        """Over the first `n` rows. Those not audited are taken to be like the average of those that were."""
-        if "bias" not in self.means:
+    def bias(self, n: int, shape: tuple[int, ...], novel: int = 0) -> Bias | None:
+        """Over the first `n` rows. Those not audited are taken to be like the rest, unless they are `novel`."""
+        if "bias" not in self.means and not novel:
             return None
-        blocks, size = shape[0], shape[1] * shape[2]
-        noise = _padded(self.means["bias noise"], (3, blocks, size, size))
-        return Bias(_padded(self.means["bias"], (3, *shape)) * n, noise * n * max(n / self.rows, 1))
+        blocks, size, nothing = shape[0], shape[1] * shape[2], np.zeros((0, 0, 0, 0))
+        sums = _padded(self.means.get("bias", nothing), (3, *shape)) * n
+        noise = _padded(self.means.get("bias noise", nothing), (3, blocks, size, size))
+        return Bias(sums, noise * n * max(n / max(self.rows, 1), 1), novel / max(n, 1) ** 0.5)
 
 
 def _padded(array: Array, shape: tuple[int, ...]) -> Array:
@@ -51,7 +52,7 @@ def _padded(array: Array, shape: tuple[int, ...]) -> Array:
 def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Array, stands_for: int) -> Audit:
     """`g` must not have been trained on `rows`, which are a sample of `stands_for` rows."""
     means: dict[str, Array] = {}
-    contrasts = None
+    tasks, contrasts = model.tasks(rows, g, theta), None
     if isinstance(model, ArmModel) and g:
         weights = model.weights(rows, g)
         if "propensity" in g:
@@ -60,25 +61,16 @@ def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Arr
                 weights = np.vstack([weights[:1] * (1 - model.propensities(g)[0]), rows.in_arm[1:]])
         normalised = [w / np.maximum(w.mean(axis=1, keepdims=True), 1e-12) for w in (rows.in_arm, weights)]
         contrasts = np.array([w[1:] - w[0] for w in normalised])
-    elif (expected := expected_treatments(model, g)) is not None:
-        own = rows.d if "treatment" in g else rows.centred_d
-        if model.spec.model == "average_derivative":
-            own = rows.centred_d / rows.frame.treatments[1, 0]
-        contrasts = np.array([_standardised(own), _standardised(own - expected)])
+    elif isinstance(treatment := tasks.get(model.treatment_nuisance or ""), Regress):
+        left = residuals(treatment, g[model.treatment_nuisance or ""])
+        contrasts = np.array([_standardised(treatment.targets), _standardised(left)])
         means["treatment correlation"] = contrasts[1] @ contrasts[1].T / len(rows)
     if contrasts is not None:
         means["balance"] = contrasts @ _standardised(features.matrix).T / len(rows)
-    if model.spec.instrument:
-        means["first stage square"] = (model.score(rows, g, theta).jacobian ** 2).mean().reshape(1)
-    tasks = model.tasks(rows, g, theta)
     losses = {
         name: held_out_losses(task, g[name]) for name, task in tasks.items() if isinstance(task, Regress)
     }
     return Audit(stands_for, means, losses)
-
-
-def expected_treatments(model: Model, g: Nuisances) -> Array | None:
-    return g.get("treatment", g.get("gamma") if model.spec.model in ("plm", "logistic_plm") else None)
 
 
 def _overlap(model: ArmModel, rows: Rows, g: Nuisances, weights: Array) -> dict[str, Array]:

@@ -1,13 +1,18 @@
 """A long stream's refit: the rows since the last one have been scored, and the models now train on them."""
 
+from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from orthostream.arrays import Array
 from orthostream.models.base import at_rows
 from orthostream.nuisance.encoder import Features
+from orthostream.optim.tally import Score, Tally, solve, times
+from orthostream.progress import Progress
 from orthostream.refitting.audit import Audit, audit
 from orthostream.refitting.bias import measure_bias
 from orthostream.refitting.refit import FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
@@ -19,14 +24,64 @@ _AUDITED_ROWS = 4_000
 _ENOUGH_AUDITED = 150_000
 
 
+class Standing(NamedTuple):
+    """The part of a stream's progress that its refit needs. It is the refit's own copy."""
+
+    frame: Frame
+    anchor: Array
+    theta: Array
+    at_last_refit: Tally | None
+
+    @classmethod
+    def of(cls, progress: Progress) -> "Standing":
+        theta = progress.anchor + progress.overall.tally.solution()[0]
+        return cls(deepcopy(progress.frame), progress.anchor, theta, deepcopy(progress.at_last_refit))
+
+
 @steady_arithmetic()
-def carry_on(job: Job, fit: Fit, frame: Frame, theta: Array) -> Refit:
-    trainer, model = job.trainer, job.trainer.model
-    later = replace(fit, rows=job.end, caps=fit.caps.updated(model.layout, job.parts))
+def carry_on(job: Job, fit: Fit, standing: Standing) -> Refit:
+    model = job.trainer.model
+    refit = Refit(replace(fit, rows=job.end, caps=fit.caps.updated(model.layout, job.parts)), standing.theta)
+    if standing.at_last_refit is not None:
+        _resolve(job, fit, standing, standing.at_last_refit, refit)
     # Fixed nuisances do not change, so there comes a point where auditing them shows nothing new.
     fixed = model.spec.schedule == "fixed" and fit.audit.rows >= _ENOUGH_AUDITED
-    if fixed or not (fit.folds[0] or trainer.given):
-        return Refit(later, theta)
+    if not fixed and (fit.folds[0] or job.trainer.given):
+        _train_on(job, fit, standing.frame, refit.anchor, refit.fit)
+    return refit
+
+
+def _resolve(job: Job, fit: Fit, standing: Standing, earlier: Tally, refit: Refit) -> None:
+    """The latest rows stepped on scores linearised at the old anchor. If θ has left it, step them again."""
+    model, (frame, anchor, theta, _) = job.trainer.model, standing
+    values = joined(job.parts)
+    rows = Rows(model.layout, values[values[:, VERSION] != LESSON], frame, fit.caps.limits, job.allocations)
+    if not len(rows):
+        return
+    g = job.trainer.predict_by_fold(fit.folds, cluster_folds(rows), rows, fit.encoder.encode(rows.values))
+    pieces = list(model.pieces(rows, g))
+    earlier.widen(anchor.shape[-1])
+    before = anchor + earlier.solution()[0]
+
+    def scores(at: Array) -> Iterator[Score]:
+        yield Score(times(earlier.jacobian, at - before)[..., None], earlier.jacobian[..., None])
+        yield from (model.score(*piece, at) for piece in pieces)
+
+    start = anchor + np.clip(theta - anchor, -model.bound / 6, model.bound / 6)
+    start = np.clip(start, -model.bound, model.bound)
+    solution = solve(scores, start, linear=False, bound=model.bound, tolerance=0.1)
+    refit.fit.converged = solution.converged
+    if not (solution.at_once and np.allclose(start, theta)):
+        refit.anchor, refit.restepped = solution.theta, earlier
+        earlier.move_anchor(solution.theta - anchor)
+        for own, nuisances in pieces:
+            earlier.step(
+                model.score(own, nuisances, solution.theta), np.arange(len(own)), own.clusters, at_anchor=True
+            )
+
+
+def _train_on(job: Job, fit: Fit, frame: Frame, theta: Array, later: Fit) -> None:
+    trainer, model = job.trainer, job.trainer.model
     values = joined(job.parts)
     values = values.take(np.random.default_rng([model.spec.seed, job.end]).permutation(len(values)), axis=0)
     lessons = events = Rows(model.layout, values, frame, fit.caps.limits, job.allocations)
@@ -50,7 +105,6 @@ def carry_on(job: Job, fit: Fit, frame: Frame, theta: Array) -> Refit:
         work.append(partial(_audit, job, fit, events, seen, theta, later))
     in_parallel(work)
     later.folds = [fold.predictors for fold in folds]
-    return Refit(later, theta)
 
 
 def _audit(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, later: Fit) -> None:

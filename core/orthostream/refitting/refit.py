@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 from orthostream.arrays import Array
 from orthostream.experiment.caps import Caps
 from orthostream.nuisance.encoder import Encoder
+from orthostream.optim.tally import Tally
 from orthostream.progress import Progress
 from orthostream.refitting.audit import Audit
 from orthostream.refitting.training import Predictors, Trainer
@@ -42,6 +43,7 @@ class Refit:
     fit: Fit
     anchor: Array
     replayed: Progress | None = None  # for a short stream
+    restepped: Tally | None = None  # for a long one, if its nonlinear scores had to be taken again
     lead_up: dict[int, Array] = field(default_factory=dict)  # history points within a backfill, by n
 
 

@@ -13,7 +13,7 @@ from orthostream.nuisance.encoder import Encoder
 from orthostream.nuisance.predictor import LEARNERS
 from orthostream.optim.tally import Score, Totals, solve
 from orthostream.progress import Progress
-from orthostream.reading import read
+from orthostream.reading import Reading
 from orthostream.refitting.audit import audit
 from orthostream.refitting.bias import measure_bias
 from orthostream.refitting.refit import FEWEST_LESSONS, FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
@@ -39,8 +39,7 @@ def cross_fit(
     encoder = job.extended(Encoder(), teachable) if learns else Encoder()
     caps = Caps.start(layout).updated(layout, job.parts)
     rows = Rows(layout, values, Frame.measure(layout, values, labels), caps.limits, job.allocations)
-    if trainer.given:
-        rows.frame.treatments[0] = 0  # the user's functions are of the treatments as they are
+    rows.frame.centres_treatments = not trainer.given  # a user's functions are of the treatments as they are
     features = encoder.encode(values)
 
     # A row's draws do not depend on how many follow it, so successive refits keep it in one fold.
@@ -92,10 +91,12 @@ def _replay(model: Model, rows: Rows, g: Nuisances, start: Array, ordered: bool)
     def scores(theta: Array, which: slice = slice(None)) -> Iterator[Score]:
         return (model.score(*piece, theta) for piece in model.pieces(rows.take(which), at_rows(g, which)))
 
-    anchor, converged = solve(scores, start, model.linear)
+    anchor, converged, _ = solve(scores, start, model.linear, model.bound)
     progress = Progress.start(model, rows, anchor)
     if model.spec.optimizer.name != "newton":
-        warm = solve(lambda theta: scores(theta, slice(_WARM_START_ROWS)), anchor, model.linear)[0]
+        warm = solve(
+            lambda theta: scores(theta, slice(_WARM_START_ROWS)), anchor, model.linear, model.bound
+        ).theta
         progress.overall.tally.start_walk(
             model.spec.optimizer, warm - anchor, Totals.of(scores(anchor), anchor.shape)
         )
@@ -114,9 +115,7 @@ def _lead_up(model: Model, rows: Rows, g: Nuisances, refit: Refit, start: int) -
                 own, model.score(own, nuisances, refit.anchor), np.arange(len(own)), at_anchor=True
             )
         bias = refit.fit.audit.bias(len(rows), refit.anchor.shape)
-        effect = read(model, progress, progress.overall, None if bias is None else bias.share(n / len(rows)))[
-            1
-        ]
+        effect, _ = Reading(model, progress, progress.overall, bias and bias.share(n / len(rows))).effects()
         points[n] = np.array(
             [effect.value, effect.error * Boundary(spec.alpha, spec.planned_size, n).sequence]
         )

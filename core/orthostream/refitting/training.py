@@ -76,7 +76,9 @@ class Trainer:
                 pieces = list(
                     model.pieces(fold.rows, self.predict(fold.predictors, fold.rows, fold.features))
                 )
-                fold.theta = solve(partial(_pilot_scores, model, pieces), fold.theta, model.linear)[0]
+                fold.theta = solve(
+                    partial(_pilot_scores, model, pieces), fold.theta, model.linear, model.bound
+                ).theta
 
     def continuing(self, folds: list[Fold], end: int) -> list[Work]:
         """The work of training each fold's models on."""

@@ -6,17 +6,19 @@ import numpy as np
 
 from orthostream.arrays import Array
 from orthostream.experiment.sample_ratio import ALARM, SampleRatioTest
+from orthostream.gaps import Gap, effective_size
+from orthostream.inference.allowance import NOVEL_BIAS
 from orthostream.inference.census import EXTREMES
 from orthostream.intake import MAX_LEVELS
 from orthostream.models.arms import ArmModel
 from orthostream.models.base import Model
-from orthostream.reading import Gap
 from orthostream.refitting.refit import FEWEST_LESSONS
 from orthostream.reporting.effects import REASONS, View
 from orthostream.result import Problem, SampleRatio
 from orthostream.state import State, leans_on_nuisances
 
-_FEWEST_TO_JUDGE = 100  # rows, before a learned nuisance says anything of overlap
+_FEWEST_TO_JUDGE = 60  # rows; no interval comes sooner
+_FEWEST_FOR_TAILS = 1000
 _WEAK_FIRST_STAGE = 16.0  # the F statistic; higher than the usual 10, since it is looked at continuously
 _GAP_PROBLEMS = {
     Gap.TOO_FEW_EVENTS: ("too_few_events", "Keep sending events.", False),
@@ -28,7 +30,11 @@ _GAP_PROBLEMS = {
     ),
     Gap.ZERO_DENOMINATOR: ("zero_denominator", "Use the numerator as an outcome of its own.", False),
     Gap.PLAIN_GRADIENT: ("plain_gradient", "Use gradient 'orthogonalized' for intervals.", False),
-    Gap.AWAITING_REFIT: ("awaiting_refit", "If this lasts, check that a worker is running.", False),
+    Gap.AWAITING_REFIT: (
+        "awaiting_refit",
+        "The next one mends that; if none comes, check the worker.",
+        False,
+    ),
     Gap.DIVERGED: (
         "diverged",
         "Lower learning_rate or use 'newton', and check that the effect is finite.",
@@ -43,7 +49,17 @@ def problems(state: State, model: Model, view: View | None) -> list[Problem]:
         found += part.problems(model.layout)
     if view is None:
         return [*found, Problem("too_few_events", "No observation has been counted yet. Send events.")]
-    for check in (_gaps, _collinearity, _overlap, _determined, _weak_instrument, _heavy_tails, _lessons):
+    for check in (
+        _gaps,
+        _collinearity,
+        _overlap,
+        _determined,
+        _weak_instrument,
+        _heavy_tails,
+        _leverage,
+        _novelty,
+        _lessons,
+    ):
         found += check(view)
     if drifted := drift(state, model):
         mend = (
@@ -79,7 +95,7 @@ def _collinearity(view: View) -> Iterator[Problem]:
     correlation = fit.audit.means.get("treatment correlation") if fit and view.n >= _FEWEST_TO_JUDGE else None
     unidentified = np.flatnonzero(view.gaps == Gap.NOT_IDENTIFIED)
     if len(unidentified):
-        block = unidentified[0] * len(view.reading.identified) // len(view.gaps)
+        block = unidentified[0] * len(view.progress.anchor) // len(view.gaps)
         matrix = view.account.tally.jacobian[block, 0]
     elif correlation is not None and len(correlation) > 1 and np.linalg.eigvalsh(correlation)[0] < 0.003:
         matrix = correlation
@@ -104,9 +120,13 @@ def _overlap(view: View) -> Iterator[Problem]:
     tolerated = 0.03 + fit.audit.rows**-0.5
     clipped, (treated, treated_clipped) = fit.audit.means["clipped"], fit.audit.means["treated"]
     att_share = treated_clipped / max(treated, 1e-12)
+    own, constant = fit.audit.losses["propensity"].sum(axis=1)
+    if fit.audit.rows < _FEWEST_FOR_TAILS and own < 0.3 * constant:
+        # A fit to few rows is too shrunken to reach the floor, but it still foretells the arm.
+        clipped, att_share = fit.audit.means["histogram"][:, :3].sum(axis=1), 1.0
     shares, whom = ([att_share], "treated rows") if model.spec.model == "att" else (clipped, "rows")
     arms = model.spec.arms or []
-    thin = [arm for arm, share in enumerate(shares) if share > tolerated and view.account.census.sizes[arm]]
+    thin = [arm for arm, share in enumerate(shares) if share > tolerated and view.account.sizes[arm]]
     if thin:
         seen = " and ".join(
             f"{shares[k]:.0%} of {whom} have almost no chance of arm {arms[k]!r}" for k in thin[:3]
@@ -123,9 +143,7 @@ def _determined(view: View) -> Iterator[Problem]:
     model, fit = view.model, view.state.fit
     if fit is None or fit.audit.rows < _FEWEST_TO_JUDGE or "treatment correlation" not in fit.audit.means:
         return
-    losses = fit.audit.losses.get("treatment", fit.audit.losses.get("gamma"))
-    if losses is None:
-        return
+    losses = fit.audit.losses[model.treatment_nuisance or ""]
     terms = [name.term for name in view.names]
     for at in np.flatnonzero(losses[0] <= 0.01 * losses[1]):
         seen = f"The treatment {terms[at]!r} does not vary."
@@ -139,11 +157,12 @@ def _determined(view: View) -> Iterator[Problem]:
 
 
 def _weak_instrument(view: View) -> Iterator[Problem]:
-    fit, spec = view.state.fit, view.model.spec
-    if fit is None or "first stage square" not in fit.audit.means or view.n < _FEWEST_TO_JUDGE:
+    spec, tally = view.model.spec, view.account.tally
+    if spec.instrument is None or view.n < _FEWEST_TO_JUDGE or view.state.awaits_refit(view.model):
         return
-    mean = view.account.tally.jacobian.ravel()[0] / view.n
-    strength = view.n * mean**2 / max(fit.audit.means["first stage square"][0] - mean**2, 1e-300)
+    # The Jacobian is the first stage, so this is its squared t statistic, robust to any clusters.
+    effective, count = tally.effective_sizes().min(), tally.clusters.size or view.n
+    strength = effective / max(1 - effective / count, 1e-9)
     if strength < _WEAK_FIRST_STAGE:
         seen = f"The instrument {spec.instrument!r} barely moves {spec.treatments[0]!r} (F = {strength:.1f})"
         mend = f"Wait for F to pass {_WEAK_FIRST_STAGE:g}, or find a stronger instrument."
@@ -151,14 +170,33 @@ def _weak_instrument(view: View) -> Iterator[Problem]:
 
 
 def _heavy_tails(view: View) -> Iterator[Problem]:
-    census = view.account.census
     has_interval = (view.gaps == Gap.NONE).reshape(len(view.model.spec.outcomes), -1).any(axis=1)
-    shares = (census.extremes.sum(axis=1) / (census.spread[:, 1] + 1e-300))[
-        view.model.layout.outcome_columns[:, 0]
-    ]
+    shares = view.progress.extremes.shares()[view.model.layout.outcome_columns[:, 0]]
     for at in np.flatnonzero((shares > 0.5) & has_interval & (view.n >= 200))[:5]:
         seen = f"{EXTREMES} events carry {shares[at]:.0%} of the variance of {view.model.spec.outcomes[at].name!r}"
         yield Problem("few_events_dominate", f"{seen}. Check them, and consider a cap on this outcome.")
+
+
+def _leverage(view: View) -> Iterator[Problem]:
+    if (view.gaps == Gap.FEW_DECIDE).any():
+        spec, least = view.model.spec, effective_size(view.model, view.progress.frame, view.account).min()
+        columns = _listed(
+            filter(None, [*spec.modifiers, spec.propensity])
+            if view.model.pools_arms or spec.propensity
+            else spec.treatments
+        )
+        seen = f"The estimate rests on about {least:.0f} of {view.n:,} rows, so it has no interval"
+        yield Problem(
+            "few_events_dominate",
+            f"{seen}. Look for absurd values in {columns or 'the data'}.",
+            bool(least < 3),
+        )
+
+
+def _novelty(view: View) -> Iterator[Problem]:
+    if NOVEL_BIAS * view.progress.novel > view.n**0.5:
+        seen = f"{view.progress.novel:,} recent rows have covariate values that the nuisances have not met"
+        yield Problem("unlearned_values", f"{seen}. Intervals are wider until the next refit learns them.")
 
 
 def _lessons(view: View) -> Iterator[Problem]:
@@ -181,7 +219,9 @@ def drift(state: State, model: Model) -> str | None:
     if state.drifted or progress is None or not state.is_long or not model.layout.covariates.stop:
         return state.drifted
     count = progress.drift[0]
-    if count < 500 or spec.propensity or (spec.randomised and spec.cluster):
+    # A cluster's rows may come together and move together, so they count as one.
+    count_per_draw = state.n / (progress.overall.tally.clusters.size or max(state.n, 1))
+    if count < max(500, 150 * count_per_draw) or spec.propensity or (spec.randomised and spec.cluster):
         return None
     limits = 0.25 if model.layout.arm is not None else 0.5 * progress.frame.treatments[1]
     if np.any(np.abs(progress.drift[1:]) / count > limits):

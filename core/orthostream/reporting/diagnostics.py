@@ -55,7 +55,7 @@ def _nuisances(fit: Fit, learner: str, age: int) -> list[NuisanceFit]:
                 if (constant > 0).any()
                 else None
             )
-            found.append(NuisanceFit(name, learner, share, predictor.seen, age))
+            found.append(NuisanceFit(name, learner, known(np.array([share], float))[0], predictor.seen, age))
     return found
 
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from orthostream.arrays import Array
 from orthostream.errors import InputError
+from orthostream.gaps import FEWEST_CLUSTERS, Gap, lowest
 from orthostream.inference.census import INFORMATIVE
 from orthostream.inference.sequence import Boundary
 from orthostream.layout import Batch
 from orthostream.models.base import EffectName, Model
 from orthostream.models.conditional import ModifiedEffect
 from orthostream.progress import Account
-from orthostream.reading import FEWEST_CLUSTERS, Estimate, Gap, Quantity, Reading, read
+from orthostream.reading import Estimate, Reading
 from orthostream.result import Effect, Interval, Lift, Prediction
 from orthostream.rows import Frame
 from orthostream.state import State
@@ -22,12 +23,13 @@ from orthostream.state import State
 REASONS = {
     Gap.TOO_FEW_EVENTS: f"it needs about {INFORMATIVE} values other than the commonest one, in each arm",
     Gap.NO_VARIATION: "the outcome has not varied, so its uncertainty is unknown",
-    Gap.TOO_FEW_CLUSTERS: f"intervals need about {FEWEST_CLUSTERS} clusters, with some in each arm",
+    Gap.TOO_FEW_CLUSTERS: f"intervals need about {FEWEST_CLUSTERS} clusters, with some in each arm and none dominant",
     Gap.ZERO_DENOMINATOR: "the ratio's denominator cannot be told from 0",
     Gap.NOT_IDENTIFIED: "the data cannot separate this term from the others",
+    Gap.FEW_DECIDE: "a few rows, with extreme treatments, modifiers or weights, decide the estimate",
     Gap.DIVERGED: "the optimizer diverged",
     Gap.PLAIN_GRADIENT: "the plain gradient is biased by any error in the nuisance, so it has no interval",
-    Gap.AWAITING_REFIT: "the nuisances have not been fitted to these events yet",
+    Gap.AWAITING_REFIT: "the last refit is too far behind these events",
 }
 _NO_LIFT = "the control's mean cannot be told from 0, so there is no lift"
 
@@ -51,7 +53,7 @@ def names(state: State, model: Model) -> list[EffectName]:
 def theta(state: State, model: Model) -> list[float | None]:
     if not state.n or state.progress is None:
         return [None] * len(names(state, model))
-    return known(Reading(model, state.progress, state.progress.overall.tally, bias=state.bias()).values())
+    return known(Reading(model, state.progress, state.progress.overall, state.bias()).values())
 
 
 @dataclass
@@ -68,19 +70,19 @@ class View:
         self.progress = self.state.progress
         self.n = self.account.tally.count
         bias = self.state.bias()
-        share = None if bias is None else bias.share(self.n / max(self.state.n, 1))
-        self.reading, self.effect, self.gaps = read(self.model, self.progress, self.account, share)
-        if self.state.awaits_refit(self.model):
-            self._withhold(Gap.AWAITING_REFIT)
-        elif self.state.fit and not self.state.fit.converged:
-            self._withhold(Gap.DIVERGED)
+        self.reading = Reading(
+            self.model, self.progress, self.account, bias and bias.share(self.n / self.state.n)
+        )
+        self.effect, self.gaps = self._withheld(*self.reading.effects())
         spec = self.model.spec
         family = len(self.gaps) * self.families if spec.correction == "bonferroni" else 1
         self.boundary = Boundary(spec.alpha, spec.planned_size, self.n, family)
 
-    def _withhold(self, gap: Gap) -> None:
-        self.gaps = np.where(np.isin(self.gaps, (Gap.TOO_FEW_EVENTS, Gap.NO_VARIATION)), self.gaps, gap)
-        self.effect.error = np.full_like(self.effect.error, np.nan)
+    def _withheld(self, effect: Estimate, gaps: Array) -> tuple[Estimate, Array]:
+        diverged = self.state.fit is not None and not self.state.fit.converged
+        gaps = lowest(gaps, {Gap.AWAITING_REFIT: self.state.awaits_refit(self.model), Gap.DIVERGED: diverged})
+        effect.error = np.where(gaps == Gap.NONE, effect.error, np.nan)
+        return effect, gaps
 
     @cached_property
     def names(self) -> list[EffectName]:
@@ -89,7 +91,7 @@ class View:
     @cached_property
     def means(self) -> tuple[Array, Array]:
         """The control's and the arm's, for models that compare means."""
-        hidden = self.reading.unclear_denominator()
+        hidden = self.reading.unclear_denominator
         control, arm = (
             np.where(hidden, np.nan, self.reading.estimate(role).value) for role in ("control", "arm")
         )
@@ -135,8 +137,8 @@ class View:
     def _add_lifts(self, rows: list[Effect]) -> None:
         lift = self.reading.estimate("lift")
         lift.error = np.where(self.gaps == Gap.NONE, lift.error, np.nan)
-        has_base = np.isfinite(self.reading.estimate("control", clear=True).value) & np.isfinite(lift.value)
-        has_base &= self.account.census.sizes[0] > 1
+        has_base = self.reading.clear_of_zero("control") & np.isfinite(lift.value)
+        has_base &= self.account.sizes[0] > 1
         columns = zip(
             rows,
             has_base.tolist(),
@@ -154,16 +156,9 @@ class View:
 
     def at(self, design: Array) -> list[Prediction]:
         """The effects at each column of `design`."""
-        blocks, count = len(self.reading.identified), design.shape[1]
-        gradient = np.broadcast_to(design.T, (blocks, *design.T.shape))
-        effect = self.reading.of(lambda theta: Quantity(theta[:, 0] @ design, gradient))
-        first_terms = slice(None, None, len(design))
-        gaps = np.repeat(self.gaps[first_terms], count)
-        effect.value = np.where(
-            np.repeat(np.isnan(self.effect.value[first_terms]), count), np.nan, effect.value
-        )
-        effect.error = np.where(gaps == Gap.NONE, effect.error, np.nan)
-        names = [name._replace(term=None) for name in self.names[first_terms] for _ in range(count)]
+        count = design.shape[1]
+        effect, gaps = self._withheld(*self.reading.effects_at(design))
+        names = [name._replace(term=None) for name in self.names[:: len(design)] for _ in range(count)]
         rows = self._rows(names, effect, gaps)
         return [Prediction(rows[row::count]) for row in range(count)]
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from orthostream.experiment.verdict import decide
+from orthostream.gaps import Gap
 from orthostream.models.base import Model
-from orthostream.reading import Gap, Reading
+from orthostream.reading import Reading
 from orthostream.reporting.checks import problems
 from orthostream.reporting.effects import REASONS, View, intervals, known, names, overall
 from orthostream.result import Arm, CapReport, Effect, Needed, Recent, Result, Segment, Status, Verdict
@@ -49,9 +50,9 @@ def result(state: State, model: Model, settled: bool) -> Result:
 def _add_unadjusted(view: View, effects: list[Effect]) -> None:
     if view.progress.unadjusted is None:
         return
-    reading = Reading(view.model, view.progress, view.progress.unadjusted)
-    reading.inflation = view.reading.inflation
-    plain = reading.estimate("effect")
+    plain = Reading(view.model, view.progress, view.account, tally=view.progress.unadjusted).estimate(
+        "effect"
+    )
     removed = 1 - (view.effect.error / np.where(plain.error > 0, plain.error, np.nan)) ** 2
     for effect, difference, share in zip(effects, known(plain.value), known(removed), strict=True):
         effect.unadjusted = None if effect.estimate is None else difference
@@ -94,7 +95,7 @@ def _verdict(state: State, model: Model, effects: list[Effect]) -> Verdict | Non
 
 def _arms(state: State, model: Model, effects: list[Effect]) -> list[Arm]:
     labels, assignment = model.spec.arms or [], state.intake.assignment
-    sizes = state.progress.overall.census.sizes.tolist() if state.progress else [0] * len(labels)
+    sizes = state.progress.overall.sizes.tolist() if state.progress else [0] * len(labels)
     declared = model.spec.allocation is not None or len(assignment.allocations) > 1
     shares = assignment.allocations[-1].tolist() if declared else [None] * len(labels)
     arms = {
