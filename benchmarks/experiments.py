@@ -150,9 +150,8 @@ def adjustment(runs: int) -> None:
             orthostream.fit(table, **spec_of([0.5, 0.5], ["y"], covariates=names)) for table, names in samples
         ]
         excess = [-fit.effects[0].variance_removed for fit in fits]
-        print(
-            f"Useless covariates add {np.mean(excess):.2%} to the variance at n = {n:,} (worst of {len(fits)}: {max(excess):.2%})."
-        )
+        worst = f"the worst of {len(fits)} runs {max(excess):.2%}"
+        print(f"Useless covariates add {np.mean(excess):.2%} to the variance at n = {n:,}; {worst}.")
 
 
 def many_outcomes(_: int) -> None:

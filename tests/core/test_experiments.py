@@ -151,6 +151,8 @@ def test_a_stopped_arms_comparison_ends_and_stragglers_are_counted(covariates):
     )
     assert errors_off(result, 0) < 3
     assert [arm.allocation for arm in result.arms] == [0.5, 0.5, 0]
+    estimator.update(three_arms(1000, 2, [0, 0, 1]))
+    assert codes(estimator.estimate()) == {"stopped_arm"}
 
 
 def test_an_empty_arm_is_named():

@@ -94,7 +94,7 @@ class Census:
         return self.sizes[:, :, None] - self.counts.max(axis=3)
 
     def constant(self) -> Array:
-        return ((self.informative() == 0) & (self.sizes[:, :, None] >= INFORMATIVE)).all(axis=1)
+        return ((self.informative() == 0) & (self.sizes[:, :, None] >= INFORMATIVE)).min(axis=1)
 
     def supports(self) -> Array:
         """Whether each comparison has enough informative values for a normal approximation.

@@ -116,10 +116,10 @@ def _responses(
     """How far each nudge lowers the rows' scores: the sums, and the sums of products within each block."""
     blocks, size = len(theta), theta[0].size
     sums, squares = np.zeros((len(nudged), blocks, size)), np.zeros((len(nudged), blocks, size, size))
-    for before, *afters in zip(*(model.pieces(rows, each) for each in (g, *nudged)), strict=True):
-        gradient = model.score(*before, theta).gradient
+    for (own, before), *afters in zip(*(model.pieces(rows, each) for each in (g, *nudged)), strict=True):
+        gradient = model.score(own, before, theta).gradient
         for at, (_, nuisances) in enumerate(afters):
-            change = (gradient - model.score(before[0], nuisances, theta).gradient).reshape(blocks, size, -1)
+            change = (gradient - model.score(own, nuisances, theta).gradient).reshape(blocks, size, -1)
             sums[at] += change.sum(axis=-1)
             squares[at] += change @ change.swapaxes(1, 2)
     return sums.reshape(-1, *theta.shape), squares

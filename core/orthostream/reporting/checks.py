@@ -307,6 +307,12 @@ def _columns(state: State, model: Model) -> Iterator[Problem]:
         empty = _listed(model.layout.columns[column].name for column in intake.unseen_covariates)
         message = f"No event has had a value for {empty}, so nothing is adjusted for it. Check the spelling."
         yield Problem("empty_covariate", message, serious=not model.spec.randomised)
+    stragglers = intake.skips.get("stopped_arm", 0)
+    if stragglers >= 30 and stragglers > 0.02 * intake.observations:
+        seen = f"{stragglers:,} events came in arms that have no allocation, and were skipped"
+        yield Problem(
+            "stopped_arm", f"{seen}. If those arms are still being served, set the allocation to match."
+        )
     for column in [*model.spec.modifiers, *model.spec.segments]:
         if rows := intake.notes.get(f"surplus_levels:{column}"):
             is_modifier = column in model.spec.modifiers
