@@ -1,6 +1,6 @@
 """Simulated designs with a known truth: y = b(w) + (d − ½)·τ(w) + unit Gaussian noise.
 
-`smooth` and `softplus` follow Nie and Wager (2021). `spending` and `rivals` played no part in tuning.
+`smooth` and `softplus` follow Nie and Wager (2021). The last three were invented after the learners were built.
 """
 
 from collections.abc import Callable

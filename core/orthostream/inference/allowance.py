@@ -14,7 +14,8 @@ _VISIBLE, _CLEAR = np.array([2.0, 1.3])[:, None, None], 3.3  # in multiples of t
 _SHARE_SEEN = 0.62  # neighbours are not identical, so they see only part of the bias
 _DOUBT = 0.42  # in that share, and so in a correction, relative to its size
 # Networks that remove bias also leave some in many dimensions, where neighbours are too far apart to see it.
-_UNSEEN_SHARE, _UNSEEN_MOST = 0.5, 0.9  # of what they removed; in standard errors
+# The allowance is half of what they removed, up to 0.9 standard errors; or 4% of it, if that is more.
+_UNSEEN_SHARE, _UNSEEN_MOST, _UNSEEN_LEAST_SHARE = 0.5, 0.9, 0.04
 NOVEL_BIAS = 0.25  # in the score of a row unlike any learned from, in the scores' standard deviations
 
 
@@ -57,6 +58,6 @@ def answer_bias(bias: Bias, pull: Array, sampling: Array, clustered: bool) -> tu
     def pick(both: Array) -> Array:
         return np.where(first, both[0], both[1])
 
-    unseen = np.minimum(_UNSEEN_SHARE * removed, _UNSEEN_MOST * sampling)
+    unseen = np.clip(_UNSEEN_MOST * sampling, _UNSEEN_LEAST_SHARE * removed, _UNSEEN_SHARE * removed)
     parts = pick(uncorrected), pick(doubt), conflict * strength[1], unseen, NOVEL_BIAS * bias.novel * sampling
     return pick(whole * sure), np.sqrt(np.square(parts).sum(axis=0))

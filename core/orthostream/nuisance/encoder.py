@@ -11,9 +11,16 @@ from orthostream.storage import stored
 
 _SCALED, _GAP, _LEVEL = 0, 1, 2
 _OWN_FEATURE_LEVELS = 32  # a column's further levels get an additive effect each (levels.py)
+# Standardised values are rounded to this many steps a unit. Other units or origins then give the very same
+# numbers, where a difference in the last bits would send training down another path.
+GRID = 2.0**14
 _MOST_FAMILIAR = 1_000
 _RANKS = np.array([0.002, 0.01, 0.03, 0.07, 0.15, 0.25, 0.37, 0.5, 0.63, 0.75, 0.85, 0.93, 0.97, 0.99, 0.998])
 _NORMAL_SCORES = np.array([NormalDist().inv_cdf(rank) for rank in _RANKS])
+
+
+def on_grid(standardised: Array) -> Array:
+    return np.rint(standardised * GRID) / GRID
 
 
 def plausible_range(ordered: Array) -> tuple[float, float]:
@@ -45,7 +52,8 @@ def _encode(values: Array, recipes: Array, features: Array) -> None:
             if kind == _SCALED:
                 for row in range(len(rows)):
                     value = column[row]
-                    out[row] = min(max((value - centre) * gain, low), high) if value == value else 0.0
+                    value = min(max((value - centre) * gain, low), high) if value == value else 0.0
+                    out[row] = np.rint(value * GRID) / GRID
             else:
                 for row in range(len(rows)):
                     value = column[row]
@@ -62,7 +70,7 @@ class Features:
         return Features(columns_of(self.matrix, rows), codes)
 
     def led_by(self, inputs: Array) -> "Features":
-        return Features(np.concatenate([inputs, self.matrix], dtype=np.float32), self.codes)
+        return Features(np.concatenate([on_grid(inputs), self.matrix], dtype=np.float32), self.codes)
 
 
 @stored
@@ -86,7 +94,7 @@ class Encoder:
         _encode(values, self.recipes, matrix)
         for index, (quantiles, scores) in self.ranked.items():
             column = values[:, int(self.recipes[index, 0])]
-            matrix[index] = np.nan_to_num(np.interp(column, quantiles, scores))
+            matrix[index] = on_grid(np.nan_to_num(np.interp(column, quantiles, scores)))
         return Features(matrix, {source: values[:, source] for source in self.crowded})
 
     def count_novel(self, values: Array) -> int:

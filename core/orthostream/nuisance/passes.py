@@ -164,7 +164,7 @@ def _attend(weights: Array, fading: float, pace: Array) -> None:
         for unit in range(FIRST):
             square += weights[source, unit] ** 2
         sizes[source] = np.sqrt(square)
-    largest = sizes.max()
+    largest = min(sizes.max(), 1.0)  # an input that sharpens a step grows huge, and must not starve the rest
     for source in range(1, len(weights)):
         share = min(2 * sizes[source] / largest, 1.0)
         own_pace = np.float32(max(share, 0.05))

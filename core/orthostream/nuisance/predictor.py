@@ -8,7 +8,7 @@ import numpy as np
 
 from orthostream.arrays import Array
 from orthostream.nuisance.blend import Blend
-from orthostream.nuisance.encoder import Features, plausible_range
+from orthostream.nuisance.encoder import Features, on_grid, plausible_range
 from orthostream.nuisance.fourier import Fourier
 from orthostream.nuisance.levels import LevelEffects
 from orthostream.nuisance.sample import MAX_LOGIT, Regressor, Sample, sigmoid
@@ -95,7 +95,7 @@ def learn(
     offset = np.zeros(targets.shape, np.float32)
     for source, effects in levels.items():
         offset += effects.predict(features.codes[source])
-    y = ((targets - centre) / scale).astype(np.float32, order="C")
+    y = on_grid((targets - centre) / scale).astype(np.float32, order="C")
     group = np.zeros(count, np.int64) if task.by is None else task.by
     sample = Sample(features.matrix, y, weight.astype(np.float32), offset, group, task.groups, task.logistic)
     regressor = previous.regressor.continued(sample, previous.seen, rng) if previous else learner(sample, rng)
