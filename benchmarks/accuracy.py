@@ -26,6 +26,7 @@ RANDOMISED_RUNS = {500: 1000, 5_000: 200}
 OUR_RUNS = {2_000: 40, 10_000: 100, 100_000: 20, 1_000_000: 5, 10_000_000: 2}
 DOUBLEML_RUNS = {2_000: 8, 10_000: 6, 100_000: 2, 1_000_000: 1}
 _PIECE = 100_000
+_ORIGINS = 1_000, 1_000_000
 
 
 def seed_of(n: int, run: int, piece: int = 0) -> int:
@@ -82,12 +83,17 @@ def doubleml(design: str, n: int, run: int) -> dict:
 
 
 def units(design: str, n: int, run: int) -> dict:
-    """Give every column but the treatment other units and another origin."""
+    """Give every column but the treatment other units, and an origin up to so many of its own units away."""
     table, rng = DESIGNS[design].sample(n, COVARIATES, seed_of(n, run)), np.random.default_rng(run)
     scales = {name: 10 ** rng.uniform(-6, 6) for name in table if name != "d"}
-    moved = table | {name: scale * (table[name] + rng.uniform(-1e6, 1e6)) for name, scale in scales.items()}
-    before, after = (orthostream.fit(each, **spec_for(COVARIATES)).effects[0] for each in (table, moved))
-    return {"moved": abs(after.estimate / scales["y"] - before.estimate) / before.std_error}
+    before, found = orthostream.fit(table, **spec_for(COVARIATES)).effects[0], {}
+    for distance in _ORIGINS:
+        moved = {
+            name: scale * (table[name] + distance * rng.uniform(-1, 1)) for name, scale in scales.items()
+        }
+        after = orthostream.fit(table | moved, **spec_for(COVARIATES)).effects[0]
+        found[str(distance)] = abs(after.estimate / scales["y"] - before.estimate) / before.std_error
+    return found
 
 
 PARTS = {
@@ -162,7 +168,11 @@ def report(folder: Path, plot: Path | None) -> None:
         f"Peak memory: {own['peak 30'].max():.0f} MB at 3M, {own['peak 100'].max():.0f} MB at 10M;", end=" "
     )
     print(f"the most growth in a run {(own['peak 100'] / own['peak 30']).max() - 1:.1%}.")
-    print(f"Other units moved the effect by at most {groups['units'].obj.moved.max():.3f} standard errors.")
+    for distance in _ORIGINS:
+        moves = groups["units"].obj.groupby("design")[str(distance)].max().round(3).to_dict()
+        print(
+            f"With origins moved by up to {distance:,}, the effect's largest move in standard errors: {moves}"
+        )
     if plot:
         draw(groups, plot)
 
