@@ -10,6 +10,7 @@ import pytest
 
 from orthostream.errors import InputError
 from orthostream.layout import Layout
+from orthostream.spec import Spec
 from orthostream.tables import Reader, infer_spec, load, open_file
 from orthostream.tables.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 from tests.tables.routes import LIMIT, as_arrow, as_columns, as_csv, as_json, as_ndjson, as_parquet, reader
@@ -224,10 +225,10 @@ def test_a_missing_file_or_key_is_refused(tmp_path):
         load([{"y": 1, "d": 0}, {"d": 1}], fields)
 
 
-def test_a_log_is_put_in_time_order_for_sending(tmp_path):
+def test_a_log_is_opened_in_the_order_of_its_file(tmp_path):
     (tmp_path / "log.csv").write_text("u,t,d,y\na,30,,5\nb,20,1,\na,10,0,\n")
     _, table = open_file(tmp_path / "log.csv", {"outcomes": "y", "treatment": "d", "unit": "u", "time": "t"})
-    assert table.select(["u", "t"]).to_pydict() == {"u": ["a", "b", "a"], "t": [10, 20, 30]}
+    assert table.select(["u", "t"]).to_pydict() == {"u": ["a", "b", "a"], "t": [30, 20, 10]}
 
 
 def test_a_file_of_spreadsheet_day_numbers_is_not_read_as_seconds(tmp_path):
@@ -235,3 +236,27 @@ def test_a_file_of_spreadsheet_day_numbers_is_not_read_as_seconds(tmp_path):
     fields = {"outcomes": ["y"], "treatment": "d", "unit": "u", "time": "t", "window": 3600}
     with pytest.raises(InputError, match="day number"):
         load(tmp_path / "log.csv", fields)
+
+
+def test_a_body_of_day_numbers_is_refused_unless_they_may_well_be_seconds():
+    def decode(time, window):
+        spec = Spec.parse({"outcomes": ["y"], "treatment": "d", "unit": "u", "time": "t", "window": window})
+        return Reader(Layout(spec)).decode(f"u,t,d,y\na,{time},0,\n".encode(), CSV, LIMIT)
+
+    assert len(decode(45717, 3_600)) == len(decode(12.5, 86_400)) == 1
+    for time, window in ((45717.375, 3_600), (45717, 86_400)):
+        with pytest.raises(InputError, match="day number"):
+            decode(time, window)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_stray_quotes_never_swallow_rows(ending):
+    def decode(*notes):
+        text = "y,d,note\n" + "".join(f"1,0,{note}\n" for note in notes)
+        layout = Layout(Spec.parse({"outcomes": ["y"], "treatment": "d"}))
+        return Reader(layout).decode(text.replace("\n", ending).encode(), CSV, LIMIT)
+
+    with pytest.raises(InputError, match=r"row 2.*quote is not closed"):
+        decode('"two\nlines"', '"abc', "x", '"def', "z")
+    assert len(decode('"Best" shop', '5" x')) == 2
+    assert len(decode('"a ""b""\n\nc"', '"Best" shop', '"' + "long\n" * 30_000 + '"')) == 3

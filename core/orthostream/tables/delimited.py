@@ -2,7 +2,6 @@
 
 import codecs
 import csv
-import io
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -46,8 +45,9 @@ def read_delimited(body: bytes, rules: Rules, budget: Budget) -> Frame:
         budget.check_rows(max(body.count(b"\n"), body.count(b"\r")) - MAX_TITLE_LINES)
     data = memoryview(body)[header.end :]
     quoted = body.find(b'"', header.end) >= 0
-    if quoted and body.count(b'"', header.end) % 2:
-        _check_quotes(bytes(data), header)
+    unpaired = quoted and body.count(b'"', header.end) % 2
+    if unpaired:  # before parsing, which would blame the number of cells
+        _check_quotes(data, header)
     columns = _read_tidy(data, header, found, set(rules.number_names), quoted)
     if columns is None:
         columns = _read_untidy(bytes(data), header, found, quoted)
@@ -56,6 +56,8 @@ def read_delimited(body: bytes, rules: Rules, budget: Budget) -> Frame:
     dated = [name for name in rules.date_names if name in found and is_text(columns[name].type)]
     columns |= standardise_dates({name: columns[name] for name in dated})
     rows = len(next(iter(columns.values())))
+    if quoted and not unpaired and rows < _count_lines(body, header.end):
+        _check_quotes(data, header)
     budget.check_rows(rows)
     return Frame(columns, rows, header.names)
 
@@ -165,12 +167,22 @@ def _read_untidy(data: bytes, header: Header, found: dict[str, int], quoted: boo
     return {name: flat(table.column(str(at))) for name, at in found.items()}
 
 
-def _check_quotes(data: bytes, header: Header) -> None:
-    """Arrow would take all that follows an unclosed quote as one cell."""
-    lines = io.StringIO(data.decode(errors="replace"), newline="")
-    rows = 0
-    try:
-        for row in csv.reader(lines, delimiter=header.delimiter, strict=True):
-            rows += bool(row)
-    except csv.Error:
-        raise InputError("a quote is not closed; close it, or send the whole file", row=rows + 1) from None
+def _count_lines(body: bytes, start: int) -> int:
+    breaks = body.count(b"\n", start)
+    if body.find(b"\r", start) >= 0:
+        breaks += body.count(b"\r", start) - body.count(b"\r\n", start)
+    return breaks + (not body.endswith((b"\n", b"\r")))
+
+
+def _check_quotes(data: memoryview, header: Header) -> None:
+    """Arrow would take all that follows a stray quote, up to the next one, as one cell.
+
+    So a quote that opens a cell must close on its line, or else at the very end of the cell.
+    """
+    text = rb"[^%s\r\n]" % header.delimiter.encode()
+    cell = rb'(?<!%s)"(?:(?:[^"\r\n]++|"")*+"|(?:[^"]++|"")*+"(?!%s))' % (text, text)
+    sound = re.match(rb'(?:[^"]++|%s|(?<=%s)")*+' % (cell, text), data)
+    if sound and sound.end() < len(data):
+        lines = re.sub(cell, b"cell", data[: sound.end() + 1]).splitlines()
+        row = sum(map(bool, lines))
+        raise InputError("a quote is not closed; close it, or send the whole file", row=row)

@@ -13,6 +13,7 @@ from orthostream.layout import Batch, Layout
 from orthostream.spec import Spec
 from orthostream.tables import cells, formats
 from orthostream.tables.completion import complete, draft_rules
+from orthostream.tables.day_numbers import refuse_day_numbers
 from orthostream.tables.frames import Frame, to_frame
 from orthostream.tables.json_text import JsonDecoder
 from orthostream.tables.limits import Budget, check_columns
@@ -22,7 +23,6 @@ from orthostream.tables.records import ABSENT, Records
 from orthostream.tables.rules import Rules
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
-_SPREADSHEET_DAYS = 36_526, 55_153  # the years 2000 to 2050
 _SIGNATURES = {
     formats.PARQUET: re.compile(rb"PAR1"),
     formats.ARROW: re.compile(rb"ARROW1|\xff\xff\xff\xff"),
@@ -36,10 +36,10 @@ def load(table_or_path: object, fields: Mapping[str, Any]) -> tuple[Spec, Batch]
     return spec, _read_whole(Layout(spec), frame, table_or_path)
 
 
-def open_file(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> tuple[Spec, Any]:
+def open_file(path: str | os.PathLike[str], fields: Mapping[str, Any] | Spec) -> tuple[Spec, Any]:
     """The completed spec, and an Arrow table of its columns, under its names, that its Reader accepts.
 
-    Units' events are put in time order, so that a stream finds none of them late.
+    A `Spec` is complete already, so its file may hold only the outcomes of units.
     """
     import pyarrow as pa
 
@@ -50,6 +50,8 @@ def open_file(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> tuple[
     values = _read_whole(layout, frame, path).values
     columns: dict[str, Any] = {}
     for field in Rules(layout).fields:
+        if field.name not in frame.columns:
+            continue
         source = frame.columns[field.name]
         if not field.is_label:
             columns.setdefault(field.name, from_values(values[:, field.position]))
@@ -57,10 +59,7 @@ def open_file(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> tuple[
             columns[field.name] = pa.array([cells.label(value) or None for value in source], pa.string())
         else:  # a slice of a dictionary would be sent with the whole dictionary
             columns[field.name] = flat(source.cast(getattr(source.type, "value_type", source.type)))
-    table = pa.table(columns)
-    if layout.unit is not None and layout.time is not None:
-        table = table.take(from_values(values[:, layout.time].argsort(kind="stable")))
-    return spec, table
+    return spec, pa.table(columns)
 
 
 def infer_spec(body: bytes, media_type: str, fields: Mapping[str, Any], limit: int) -> Spec:
@@ -72,8 +71,8 @@ def infer_spec(body: bytes, media_type: str, fields: Mapping[str, Any], limit: i
     return complete(fields, draft, frame)
 
 
-def _open(source: object, fields: Mapping[str, Any]) -> tuple[Spec, Frame]:
-    draft = draft_rules(fields)
+def _open(source: object, fields: Mapping[str, Any] | Spec) -> tuple[Spec, Frame]:
+    draft = Rules(Layout(fields)) if isinstance(fields, Spec) else draft_rules(fields)
     if isinstance(source, str | os.PathLike):
         body = formats.decompress(_read_file(Path(source)), Budget())
         named = formats.JSON if _JSON_SUFFIXES & set(Path(source).suffixes[-2:]) else formats.CSV
@@ -83,19 +82,16 @@ def _open(source: object, fields: Mapping[str, Any]) -> tuple[Spec, Frame]:
         frame = _from_events([list(source)], draft)
     else:
         frame = to_frame(source, draft.names)
+    if isinstance(fields, Spec):
+        return fields, frame
     require_columns(draft.names, frame.columns, frame.header)
     return complete(fields, draft, frame), frame
 
 
 def _read_whole(layout: Layout, frame: Frame, source: object) -> Batch:
     batch = Reader(layout).read_frame(frame)
-    if isinstance(source, str | os.PathLike) and layout.time is not None and len(batch):
-        times = batch.values[:, layout.time]
-        if _SPREADSHEET_DAYS[0] <= times.min() and times.max() <= _SPREADSHEET_DAYS[1]:
-            mend = "format the column as dates, or as seconds since 1970, and save the file again"
-            raise InputError(
-                f"{times[0]:g} looks like a spreadsheet's day number; {mend}", row=1, column=layout.spec.time
-            )
+    if isinstance(source, str | os.PathLike):
+        refuse_day_numbers(layout, batch, whole_file=True)
     return batch
 
 
@@ -130,12 +126,13 @@ def _from_events(pieces: Iterable[list[Any]], draft: Rules) -> Frame:
             column.extend(map(itemgetter(slot), part))
         rows += len(part)
     names = list(header)
-    require_columns(draft.names, find_columns(draft.names, names), names)
+    found = find_columns(draft.names, names)
+    require_columns(draft.needed(found), found, names)
     for group in draft.key_groups:
         for index, value in enumerate(columns[group[0]]):
             if value is ABSENT:
                 records.check_keys(tuple(column[index] for column in columns.values()), index + 1)
-    return Frame(columns, rows, names)
+    return Frame({name: columns[name] for name in found}, rows, names)
 
 
 def _rename(event: Any, names: Mapping[Any, str]) -> Any:

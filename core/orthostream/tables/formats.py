@@ -15,6 +15,7 @@ CSV = "text/csv"
 ARROW = "application/vnd.apache.arrow.stream"
 PARQUET = "application/vnd.apache.parquet"
 MEDIA_TYPES = (JSON, NDJSON, CSV, ARROW, PARQUET)
+FORMAT_OF = {name: name for name in MEDIA_TYPES} | {"text/tab-separated-values": CSV}
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _INFLATE_BYTES = 1 << 20
@@ -22,9 +23,9 @@ _INFLATE_BYTES = 1 << 20
 
 def known_format(media_type: str) -> str:
     name = media_type.partition(";")[0].strip().lower()
-    if name not in MEDIA_TYPES:
+    if name not in FORMAT_OF:
         raise InputError(f"cannot read the media type {name[:80]!r}; use one of {', '.join(MEDIA_TYPES)}")
-    return name
+    return FORMAT_OF[name]
 
 
 def decompress(body: bytes, budget: Budget) -> bytes:

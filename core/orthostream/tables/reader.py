@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from orthostream.layout import Batch, Layout, pack_rows
 from orthostream.tables import formats
 from orthostream.tables.columns import read_columns
+from orthostream.tables.day_numbers import refuse_day_numbers
 from orthostream.tables.frames import Frame, is_column, to_frame
 from orthostream.tables.json_text import Event, JsonDecoder
 from orthostream.tables.limits import Budget
@@ -41,11 +42,8 @@ class Reader:
         return self.read_frame(to_frame(rows, self._rules.names))
 
     def read_frame(self, frame: Frame) -> Batch:
-        rules = self._rules
-        present = frame.columns.keys() - set(rules.follow_up)
-        only_outcomes = rules.follow_up and present and present <= set(rules.outcomes)
-        require_columns(rules.follow_up if only_outcomes else rules.names, frame.columns, frame.header)
-        return read_columns(rules, frame.columns, frame.rows)
+        require_columns(self._rules.needed(frame.columns), frame.columns, frame.header)
+        return read_columns(self._rules, frame.columns, frame.rows)
 
     def decode(self, body: bytes, media_type: str, limit: int) -> Batch:
         """A request's body, gzipped or not, of at most `limit` bytes once decompressed."""
@@ -53,7 +51,12 @@ class Reader:
         budget = Budget.of(limit, self._rules.width)
         body = formats.decompress(body, budget)
         if media_type not in (formats.JSON, formats.NDJSON):
-            return self.read_frame(formats.read_table(body, media_type, self._rules, budget))
+            batch = self.read_frame(formats.read_table(body, media_type, self._rules, budget))
+            if media_type == formats.CSV:
+                refuse_day_numbers(self.layout, batch, whole_file=False)
+            return batch
+        if media_type == formats.NDJSON and (not body or body.isspace()):
+            return self.read([])
         blocks, labels, first_row = [], dict[float, str](), 1
         for events in self._json.pieces(body, budget):
             if events and isinstance(events[0], Event):

@@ -1,7 +1,7 @@
 """How each of a layout's columns is read, and what makes an event valid."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,6 +91,11 @@ class Rules:
         undated = {field.name for field in self.fields if field.kind not in ("time", "covariate")}
         self.date_names = [name for name in self.names if name not in undated]
         self.bounded = [field for field in self.fields if field.kind in _RANGES]
+
+    def needed(self, present: Collection[str]) -> list[str]:
+        """The columns that a table must have, given those that it has."""
+        others = set(present) - set(self.follow_up)
+        return self.follow_up if self.follow_up and others and others <= set(self.outcomes) else self.names
 
     def _required(self, layout: Layout) -> list[Required]:
         treated = layout.treatments.start if layout.arm is None else layout.arm
