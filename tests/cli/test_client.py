@@ -83,3 +83,10 @@ def test_closing_units_brings_them_into_the_estimate(client, name, table):
     assert client.send(name, table.assign(user=table.index, at=1.7e9)).n == 0
     client.close_units(name)
     assert client.estimate(name, wait=300).n == 1_000
+
+
+def test_a_generator_is_taken_and_a_repeated_column_is_not(client, name, table):
+    client.create(name, SPEC)
+    assert client.send(name, (row for row in table[:3].to_dict("records"))).accepted == 3
+    with pytest.raises(InputError, match="2 columns of this name"):
+        client.send(name, table[["y", "d", "w0", "w1", "y"]])

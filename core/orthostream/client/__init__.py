@@ -29,6 +29,7 @@ class Receipt:
     n: int
     pending: int
     theta: list[float | None]
+    replayed: bool = False  # the stream had these events already, under the same key
 
 
 class Client:
@@ -79,11 +80,14 @@ class Client:
         self._request("PATCH", _path(name), **json_body({"allocation": allocation}))
 
     def send(self, name: str, rows: object, *, key: str | None = None) -> Receipt:
-        """Add a dict, a list of dicts or a table, whole or not at all.
+        """Add a dict, a list or generator of dicts, or a table, whole or not at all.
 
         Give a `key` of your own to make the call safe to repeat after this program restarts.
         """
-        return msgspec.json.decode(self._post_once(_path(name, "events"), rows, key), type=Receipt)
+        response = self._post_once(_path(name, "events"), rows, key)
+        receipt = msgspec.json.decode(response.content, type=Receipt)
+        receipt.replayed = "Idempotent-Replayed" in response.headers
+        return receipt
 
     def teach(self, name: str, rows: object, *, key: str | None = None) -> None:
         """Add events that train the nuisances and stay out of the estimate."""
@@ -144,10 +148,10 @@ class Client:
     def metrics(self) -> str:
         return self._request("GET", "/metrics").text
 
-    def _post_once(self, path: str, rows: object, key: str | None) -> bytes:
+    def _post_once(self, path: str, rows: object, key: str | None) -> httpx.Response:
         body = rows_body(rows)
         body["headers"]["Idempotency-Key"] = quote(key or uuid.uuid4().hex)
-        return self._request("POST", path, **body).content
+        return self._request("POST", path, **body)
 
 
 def _path(name: str, *rest: str) -> str:

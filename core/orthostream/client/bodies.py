@@ -1,7 +1,7 @@
 """Rows as a request's content and headers. Checking them is left to the server, which knows the spec."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -13,14 +13,19 @@ _PLAIN = (str, int, float, type(None))
 
 def rows_body(rows: Any) -> dict[str, Any]:
     """Dicts travel as JSON, and tables as Arrow."""
+    if isinstance(rows, Iterator) and not hasattr(rows, "__arrow_c_stream__"):
+        rows = list(rows)
     if isinstance(rows, list | tuple) or (isinstance(rows, Mapping) and not _holds_columns(rows)):
         return json_body(rows)
     import pyarrow as pa
 
     try:
         if isinstance(rows, Mapping) or hasattr(rows, "iloc"):
-            rows = {str(name): _arrow_column(column) for name, column in rows.items()}
-        table = pa.table(rows)
+            # Not by way of a dict, which would hide a repeated name from the server.
+            names = [str(name) for name in rows]
+            table = pa.Table.from_arrays([_arrow_column(column) for _, column in rows.items()], names)
+        else:
+            table = pa.table(rows)
     except (pa.ArrowException, AttributeError, TypeError, ValueError) as error:
         raise InputError(f"the rows are not a dict, a list of dicts or a table: {error}") from None
     sink = pa.BufferOutputStream()
