@@ -263,3 +263,20 @@ def test_metrics_count_events_and_show_each_stream(server, name):
     assert after["orthostream_events_total"] - before["orthostream_events_total"] == 7
     assert after[f'orthostream_stream_observations{{stream="{name}"}}'] == 7
     assert after['orthostream_request_seconds_count{route="post_events",status="200"}'] >= 2
+
+
+def test_a_marked_spec_tabs_and_empty_ndjson_are_taken(server, name):
+    path, spec = f"/v1/streams/{name}", '{"outcomes": ["y"], "treatment": "d"}'
+    assert server.http.put(path, content=spec.encode("utf-8-sig")).status_code == 201
+    for kind, body, count in (
+        ("text/tab-separated-values", "y\td\n1\t0\n", 1),
+        ("application/x-ndjson", "", 0),
+    ):
+        response = server.http.post(f"{path}/events", content=body, headers={"Content-Type": kind})
+        assert response.json()["accepted"] == count
+
+
+def test_a_reused_key_is_told_how_to_retry(server, name):
+    path = create(server, name)
+    post(server, path, table(3), key="once")
+    assert "the same bytes" in post(server, path, table(4), key="once").json()["message"]

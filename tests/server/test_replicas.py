@@ -248,3 +248,13 @@ async def test_a_result_served_during_a_backfill_holds_every_acknowledged_event(
         assert result["n"] + result["pending"] >= at_least
         await asyncio.sleep(0.001)
     await sending
+
+
+async def test_a_full_stream_still_answers_the_retry_of_a_stored_request(process, name):
+    api = await process(max_log_bytes=1024)
+    await api.create(name)
+    await api.post(30, name, key=b"stored")
+    assert (await api.post(30, name, key=b"stored")).earlier
+    with pytest.raises(Overloaded):
+        await api.post(30, name, key=b"new")
+    assert await api.count(name) == 30

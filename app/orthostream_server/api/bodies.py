@@ -1,6 +1,7 @@
 """Reading a request's body, within the limits."""
 
 import asyncio
+import codecs
 from types import TracebackType
 from typing import Any
 
@@ -8,14 +9,14 @@ import msgspec
 from starlette.types import Receive
 
 from orthostream.errors import InputError, LimitError
-from orthostream.tables import MEDIA_TYPES
+from orthostream.tables import FORMAT_OF, MEDIA_TYPES
 from orthostream_server.access import Headers
 from orthostream_server.errors import Overloaded, UnsupportedMedia
 
 JSON = "application/json"
 MAX_DOCUMENT_BYTES = 4 * 2**20  # a spec, or another body that is not events
 
-_MEDIA_TYPES = {name.encode(): name for name in MEDIA_TYPES}
+_MEDIA_TYPES = {name.encode(): format_ for name, format_ in FORMAT_OF.items()}
 _UNSTATED = (b"", b"application/x-www-form-urlencoded", b"text/plain")  # what curl -d and fetch() send
 _THREAD_JOIN_BYTES = 2**20
 _STALLED_SECONDS = 60
@@ -52,7 +53,7 @@ class Bodies:
 
     async def document(self, headers: Headers, receive: Receive, what: str) -> Any:
         async with Body(self, headers, receive, MAX_DOCUMENT_BYTES) as body:
-            return parse_json(body, what)
+            return parse_json(body.removeprefix(codecs.BOM_UTF8), what)
 
 
 class Body:

@@ -119,6 +119,9 @@ class Store(ABC):
     async def receipts(self, ref: Ref) -> dict[bytes, bytes]: ...
 
     @abstractmethod
+    async def has_receipt(self, ref: Ref, key: bytes) -> bool: ...
+
+    @abstractmethod
     async def note(self, ref: Ref, key: str) -> bytes | None: ...
 
     @abstractmethod

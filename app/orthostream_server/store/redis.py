@@ -231,6 +231,13 @@ class RedisStore(base.Store):
         await self._fields(ref)
         return receipts
 
+    async def has_receipt(self, ref: Ref, key: bytes) -> bool:
+        await self._fields(ref)
+        for part in ("receipts", "old_receipts"):  # in the order that a receipt moves
+            if await self._command("hexists", _key(ref.name, part), key):
+                return True
+        return False
+
     async def note(self, ref: Ref, key: str) -> bytes | None:
         return (await self._fields(ref, f"note:{key}"))[0]
 

@@ -240,6 +240,12 @@ class SqliteStore(base.Store):
         query = "SELECT key, digest FROM receipts WHERE stream = ? AND expires >= ?"
         return await self._read(lambda db: dict(db.execute(query, (*_find(db, ref), time.time()))))
 
+    async def has_receipt(self, ref: Ref, key: bytes) -> bool:
+        query = "SELECT 1 FROM receipts WHERE stream = ? AND key = ? AND expires >= ?"
+        return bool(
+            await self._read(lambda db: db.execute(query, (*_find(db, ref), key, time.time())).fetchone())
+        )
+
     async def note(self, ref: Ref, key: str) -> bytes | None:
         query = "SELECT value FROM notes WHERE stream = ? AND key = ?"
         row = await self._read(lambda db: db.execute(query, (*_find(db, ref), key)).fetchone())

@@ -22,6 +22,7 @@ from orthostream_server.streams.state import Activity, State, as_chunks
 EXPORT_FORMAT = 1
 _MAGIC = b"ORTHOEXP"
 _HEADER = struct.Struct("<8sIQ32s")  # magic, format, the preamble's size, SHA-256 of all that follows
+_Preamble = tuple[float, dict[bytes, bytes], bytes]  # when it was created, its receipts, its activity
 _NOWHERE = Cursor(0, "")
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ async def create(replicas: Replicas, name: str, spec: Spec) -> tuple[Replica, bo
             _check_same(name, replica.spec, spec)
             return replica, False
         chunks = await asyncio.to_thread(lambda: State(Stream(spec), Activity(), _NOWHERE).to_chunks())
-        if await _create(replicas, name, chunks, {}):
+        if await _create(replicas, name, time.time(), chunks, {}):
             return await replicas.fresh(name), True
 
 
@@ -52,7 +53,7 @@ async def export(replicas: Replicas, name: str) -> Chunks:
     # Receipts come first: one for an event that the export lacks would make its retry vanish.
     receipts = await replicas.store.receipts((await replicas.head(name)).ref)
     replica = await replicas.fresh(name)
-    return await asyncio.to_thread(_pack, await replica.use(State.to_chunks), receipts)
+    return await asyncio.to_thread(_pack, replica.head.created, await replica.use(State.to_chunks), receipts)
 
 
 async def restore(replicas: Replicas, name: str, exported: bytes) -> Replica:
@@ -62,11 +63,11 @@ async def restore(replicas: Replicas, name: str, exported: bytes) -> Replica:
     return await replicas.fresh(name)
 
 
-async def _create(replicas: Replicas, name: str, chunks: Chunks, receipts: Receipts) -> bool:
-    created = await replicas.store.create(Ref(name, secrets.token_hex(8)), time.time(), chunks, receipts)
-    if created:
+async def _create(replicas: Replicas, name: str, created: float, chunks: Chunks, receipts: Receipts) -> bool:
+    is_new = await replicas.store.create(Ref(name, secrets.token_hex(8)), created, chunks, receipts)
+    if is_new:
         log.info("created a stream", extra={"stream": name})
-    return created
+    return is_new
 
 
 def _check_name(name: str) -> None:
@@ -86,15 +87,15 @@ def _check_same(name: str, stored: Spec, given: Spec) -> None:
         )
 
 
-def _pack(chunks: Chunks, receipts: Receipts) -> Chunks:
-    parts = [msgspec.msgpack.encode((receipts, chunks[0])), *chunks[1:]]
+def _pack(created: float, chunks: Chunks, receipts: Receipts) -> Chunks:
+    parts = [msgspec.msgpack.encode((created, receipts, chunks[0])), *chunks[1:]]
     checksum = hashlib.sha256()
     for part in parts:
         checksum.update(part)
     return [_HEADER.pack(_MAGIC, EXPORT_FORMAT, len(parts[0]), checksum.digest()), *parts]
 
 
-def _unpack(exported: bytes) -> tuple[Chunks, Receipts]:
+def _unpack(exported: bytes) -> tuple[float, Chunks, Receipts]:
     if len(exported) < _HEADER.size or not exported.startswith(_MAGIC):
         raise FormatError("this is not an export; send the file from GET /v1/streams/NAME/export, unchanged")
     _, version, size, checksum = _HEADER.unpack_from(exported)
@@ -105,10 +106,10 @@ def _unpack(exported: bytes) -> tuple[Chunks, Receipts]:
     if hashlib.sha256(body).digest() != checksum:
         raise damaged
     try:
-        receipts, activity = msgspec.msgpack.decode(body[:size], type=tuple[dict[bytes, bytes], bytes])
+        created, receipts, activity = msgspec.msgpack.decode(body[:size], type=_Preamble)
         chunks = as_chunks(activity, body[size:])
         State.from_chunks(chunks, _NOWHERE).stream.result()  # only a stream that works is stored
-        return chunks, receipts
+        return created, chunks, receipts
     except FormatError:
         raise
     except Exception as error:  # whatever else is wrong with the contents, it is the file's fault

@@ -88,6 +88,10 @@ def committer(replica: Replica) -> Committer:
     return replica.attached[Committer]
 
 
+def _key_digest(key: bytes) -> bytes:
+    return hashlib.sha256(key).digest()[:16]
+
+
 class Ingest:
     def __init__(self, replicas: Replicas, settings: Settings) -> None:
         self._replicas, self._settings = replicas, settings
@@ -117,7 +121,7 @@ class Ingest:
     ) -> tuple[int, Written]:
         if kind is Kind.NUISANCE_EVENTS and replica.spec.schedule == "interleaved":
             raise Conflict("this stream learns from its own events; create one with schedule 'separate'")
-        if is_crowded(replica, kind, self._settings):
+        if is_crowded(replica, kind, self._settings) and not await self._is_used(replica, key):
             await await_room(replica, kind, self._settings)
         # A small body that is not plain JSON may be compressed, and so may not be small at all.
         if len(body) <= _INLINE_DECODE_BYTES and body.startswith(_PLAIN_JSON):
@@ -130,8 +134,15 @@ class Ingest:
             return 0, Written(replica.progress, None)
         written = await committer(replica).submit(write, len(write.record[1]))
         if written.earlier not in (None, write.digest):
-            raise Conflict("this Idempotency-Key was used with another body; send a new key with new events")
+            raise Conflict(
+                "this Idempotency-Key was used with another body, whose events are stored; a retry must send"
+                " the same bytes, and only new events take a new key"
+            )
         return count, written
+
+    async def _is_used(self, replica: Replica, key: bytes | None) -> bool:
+        """A request with a used key adds nothing, so it needs no room."""
+        return key is not None and await self._replicas.store.has_receipt(replica.ref, _key_digest(key))
 
     def _decode(
         self, replica: Replica, kind: Kind, body: bytes, media_type: str, key: bytes | None
@@ -143,4 +154,4 @@ class Ingest:
         if key is None:
             return count, Write((kind, packed))
         digest = bytes([kind]) + hashlib.sha256(body).digest()[:11]
-        return count, Write((kind, packed), hashlib.sha256(key).digest()[:16], digest)
+        return count, Write((kind, packed), _key_digest(key), digest)
