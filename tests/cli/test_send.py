@@ -5,6 +5,7 @@ import shutil
 import time
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import orthostream
@@ -44,9 +45,10 @@ def fail_second_batch(monkeypatch):
         def flaky(*arguments, **options):
             calls.append(arguments)
             if len(calls) != 2 or taken:
-                real(*arguments, **options)
+                receipt = real(*arguments, **options)
             if len(calls) == 2:
                 raise error
+            return receipt
 
         monkeypatch.setattr(Client, "send", flaky)
 
@@ -107,7 +109,7 @@ def test_an_edited_file_is_refused_until_its_new_rows_are_pointed_out(send, coun
 def test_without_the_journal_the_receipts_still_prevent_repeats(send, count, table):
     send(table[:700])
     shutil.rmtree("home")
-    send()
+    assert "Sent 0 rows" in send().stderr
     shutil.rmtree("home")
     assert "from row 601 on" in send(table, status=1).stderr
     send(table, status=1)
@@ -153,3 +155,85 @@ def test_export_and_import_move_a_stream(send, run, server, client, name, table)
     saved = Path("saved").read_bytes()
     run(f"export saved --url {server.url} --stream absent", status=1)
     assert Path("saved").read_bytes() == saved
+
+
+UNITS = "--outcome y --treatment d --unit u --time t --window 100000"
+
+
+@pytest.fixture
+def log():
+    """One exposure for each of 1,000 units, the latest first."""
+    return pd.DataFrame({"u": range(1_000), "t": range(1_000, 0, -1), "d": [0, 1] * 500, "y": 1})
+
+
+@pytest.fixture
+def assert_each_once(client, name):
+    def check(events):
+        client.close_units(name)
+        counts = client.estimate(name).counts
+        assert (counts["units"], counts["outcome_events"]) == (events, events)
+
+    return check
+
+
+def test_late_events_appended_to_a_log_are_its_new_rows(send, log, assert_each_once):
+    send(log[:700], UNITS)
+    assert "Sent 100 rows" in send(log[:800], "").stderr
+    send(log, "--from-row 801")
+    assert_each_once(1_000)
+
+
+@pytest.mark.parametrize("days_later", [0, 3])
+def test_an_interrupted_log_resumes_in_the_same_order(
+    send, log, assert_each_once, fail_second_batch, monkeypatch, days_later
+):
+    fail_second_batch(Unavailable, taken=True)
+    send(log[:700], UNITS, status=1)
+    later = time.time() + days_later * 86_400
+    monkeypatch.setattr(time, "time", lambda: later)
+    for _ in range(2):
+        send(log, "--from-row 601" if days_later else "")
+    assert_each_once(1_000)
+
+
+def test_a_log_goes_in_time_order(send, log, client, name):
+    send(log, f"{UNITS} --window 5")
+    assert client.estimate(name).counts["late_units"] == 0
+
+
+def test_a_file_of_outcomes_alone_joins_a_stream_of_units(send, log, assert_each_once):
+    send(log[["u", "t", "y"]], UNITS, status=1, file="outcomes.csv")
+    send(log.assign(y=None), UNITS)
+    send(log[["u", "t", "y"]][:500], "", file="outcomes.csv")
+    log[["u", "t", "y"]][500:].to_json("outcomes.json", orient="records")
+    send(flags="", file="outcomes.json")
+    assert_each_once(1_000)
+
+
+def test_a_grown_copy_of_a_short_file_is_not_guessed_at(send, count, table):
+    send(table[:700])
+    assert "--from-row 701" in send(table, status=1, file="copy.csv").stderr
+    send(flags="--from-row 701", file="copy.csv")
+    assert count() == 1_000
+
+
+def test_an_imported_stream_keeps_its_record_of_files(send, client, name, count, table):
+    send(table)
+    saved = client.export_stream(name)
+    client.delete(name)
+    client.import_stream(name, saved)
+    send(table, file="copy.csv")
+    assert count() == 1_000
+
+
+def test_rows_that_an_older_export_lacks_are_not_passed_over(send, client, name, count, table, monkeypatch):
+    send(table[:700])
+    saved, later = client.export_stream(name), time.time() + 60
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: later)
+        send(table)
+    client.delete(name)
+    client.import_stream(name, saved)
+    assert "restored from an export" in send(status=1).stderr
+    send(flags="--from-row 701")
+    assert count() == 1_000

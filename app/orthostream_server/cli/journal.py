@@ -19,10 +19,18 @@ from orthostream.errors import FormatError
 @dataclass
 class Entry:
     series: str  # begins the idempotency key of each batch
-    sent: int  # leading rows that the stream has
+    sent: int  # leading rows that the stream has, in the order of sending
     offered: int  # leading rows that it may have: more than `sent` while a batch is unanswered
-    digest: str  # of the offered rows
+    digest: str  # of the `covered` rows, in the file's order
     offered_at: float = 0
+    # The file's rows in this range go in time order, and the others in the file's.
+    sorted_from: int = 0
+    sorted_to: int = 0
+
+    @property
+    def covered(self) -> int:
+        """The file's leading rows that must not change."""
+        return max(self.offered, self.sorted_to)
 
 
 def fingerprint(*parts: object) -> str:

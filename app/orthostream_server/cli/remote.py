@@ -1,5 +1,6 @@
 """The commands that talk to a running server."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -81,21 +82,31 @@ def _send_file(
 
     spec = _existing_spec(client, stream, fields)
     with progress_bar("Checking"):
-        completed, table = open_file(file, spec.to_dict() if spec else fields)
-        values = Reader(Layout(spec or completed)).read(table).values
+        completed, table = open_file(file, spec or fields)
+        layout = Layout(completed)
+        values = Reader(layout).read(table).values
     if spec is None and client.create(stream, completed.to_dict()):
         _say(f"Created the stream {stream}.")
-    upload = Upload(table, values, Journal(stream, client.stream(stream)["created"], file), from_row)
+    info = client.stream(stream)
+    upload = Upload(
+        table,
+        values,
+        Journal(stream, info["created"], file),
+        from_row,
+        time_column=None if layout.unit is None else layout.time,
+        last_event=0 if info["last_event_age"] is None else time.time() - info["last_event_age"],
+    )
     earlier = upload.entry.sent
     try:
         with progress_bar("Sending") as progress:
             upload.run(client, stream, progress)
     except (KeyboardInterrupt, ConnectionError):
-        _say(f"Stopped after row {upload.entry.sent:,} of {len(values):,}. Run the same command to go on.")
+        _say(f"Stopped after {upload.entry.sent:,} of {len(values):,} rows. Run the same command to go on.")
         raise
     passed_over = f"; the first {earlier:,} were not sent again" if earlier else ""
-    _say(f"Sent {len(values) - earlier:,} rows to {stream}{passed_over}.")
-    return spec or completed
+    replayed = f"; it already had {upload.replayed:,} others" if upload.replayed else ""
+    _say(f"Sent {len(values) - earlier - upload.replayed:,} rows to {stream}{passed_over}{replayed}.")
+    return completed
 
 
 def _existing_spec(client: "Client", stream: str, fields: dict[str, Any]) -> "Spec | None":

@@ -17,32 +17,51 @@ from numpy.typing import NDArray
 
 from orthostream.client import Client, Refusal
 from orthostream.errors import InputError
+from orthostream.tables.arrow_arrays import from_values
 from orthostream_server.cli.journal import Entry, Journal, fingerprint
 
 BATCH_ROWS = 20_000
 _BATCH_CELLS = 500_000
 _RECEIPT_SECONDS = 23 * 3600  # an hour short of the server's default
+_CLOCK_SLACK_SECONDS = 5
 _SHORTEST_TELLING_PREFIX = 1_000  # fewer rows of zeros and ones may begin another file by chance
 
 
 class Upload:
-    """`values` are the table's rows as the estimator sees them, so a file saved anew is the same file."""
+    """`values` are the table's rows as the estimator sees them, so a file saved anew is the same file.
+
+    With a `time_column`, the unsent rows go in time order, so that the stream finds none of them late.
+    `last_event` is when the stream last took an event, by this machine's clock.
+    """
 
     def __init__(
-        self, table: pa.Table, values: NDArray[np.float64], journal: Journal, from_row: int | None
+        self,
+        table: pa.Table,
+        values: NDArray[np.float64],
+        journal: Journal,
+        from_row: int | None,
+        *,
+        time_column: int | None,
+        last_event: float,
     ) -> None:
         self._table = table
         self._values = values
         self._journal = journal
+        self._time_column = time_column
+        self._last_event = last_event
+        self._order, self._order_of = np.zeros(0, np.int64), (0, 0)
+        self.replayed = 0  # rows that were sent, and that the stream already had
         self._hashed, self._hash = 0, hashlib.sha256()
         self.entry = self._resume() if from_row is None else self._restart(from_row)
         unanswered = self.entry.offered > self.entry.sent
         expired = time.time() - self.entry.offered_at > _RECEIPT_SECONDS
         if unanswered and expired and from_row != self.entry.sent + 1:
             first, last = self.entry.sent + 1, self.entry.offered
+            order = " in time order" if self.entry.sorted_to >= last else ""
             raise InputError(
-                f"rows {first} to {last} were sent with no answer, too long ago to repeat safely; check the "
-                f"stream's count, then give --from-row {last + 1} if it has them or --from-row {first} if not"
+                f"rows {first} to {last}{order} were sent with no answer, too long ago to repeat safely; "
+                f"check the stream's count, then give --from-row {last + 1} if it has them "
+                f"or --from-row {first} if not"
             )
 
     def run(self, client: Client, stream: str, progress: Callable[[int, int], None]) -> None:
@@ -62,10 +81,10 @@ class Upload:
         before = self.entry
         repeated = before.offered > before.sent
         if not repeated:
-            self._record(replace(before, offered=stop, digest=self._digest(stop), offered_at=time.time()))
+            self._record(self._offer(stop))
         start, stop = self.entry.sent, self.entry.offered
         try:
-            client.send(stream, self._table.slice(start, stop - start), key=f"{before.series}-{start}")
+            replayed = client.send(stream, self._batch(), key=f"{before.series}-{start}").replayed
         except Refusal as refusal:
             if not repeated:
                 self._record(before)
@@ -74,26 +93,67 @@ class Upload:
             if not repeated:
                 raise _changed(f"from row {start + 1} on") from None
             # The digest shows that these are the rows it has; a longer file can encode them differently.
-        self._record(replace(self.entry, sent=stop))
+            replayed = True
+        self.replayed += (stop - start) * replayed
+        self._record(replace(self.entry, sent=stop, offered_at=0 if replayed else self.entry.offered_at))
+
+    def _offer(self, stop: int) -> Entry:
+        entry = self.entry
+        if self._time_column is not None:
+            if entry.sent >= entry.sorted_to:
+                entry = replace(entry, sorted_from=entry.sent, sorted_to=len(self._values))
+            stop = min(stop, entry.sorted_to)
+        entry = replace(entry, offered=stop, offered_at=time.time())
+        return replace(entry, digest=self._digest(entry.covered))
+
+    def _batch(self) -> pa.Table:
+        """The rows on offer."""
+        entry = self.entry
+        if self._time_column is None:
+            return self._table.slice(entry.sent, entry.offered - entry.sent)
+        first, last = entry.sorted_from, entry.sorted_to
+        if self._order_of != (first, last):
+            self._order = self._values[first:last, self._time_column].argsort(kind="stable")
+            self._order_of = first, last
+        rows = first + self._order[entry.sent - first : entry.offered - first]
+        return self._table.take(from_values(rows))
 
     def _record(self, entry: Entry) -> None:
         self._journal.save(entry)
         self.entry = entry
 
+    def _fitting(self, own: Entry | None) -> list[Entry]:
+        """The entries that this file begins with, the furthest last.
+
+        Another path's entry fits when the file was renamed or copied, and perhaps has grown since.
+        """
+        entries = [entry for entry in self._journal.others() if entry.covered] + ([own] if own else [])
+        entries.sort(key=lambda entry: (entry.covered, entry.offered, entry.sent))
+        return [e for e in entries if e.covered <= len(self._values) and e.digest == self._digest(e.covered)]
+
+    def _is_ahead(self, entry: Entry) -> bool:
+        """Whether the stream lacks a batch that it once took, as when restored from an older export."""
+        return entry.sent == entry.offered and entry.offered_at > self._last_event + _CLOCK_SLACK_SECONDS
+
     def _resume(self) -> Entry:
         own = self._journal.own()
-        # Another path's entry fits when the file was renamed or copied, and perhaps has grown since.
-        shortest = max(1, min(len(self._values), _SHORTEST_TELLING_PREFIX))
-        entries = [entry for entry in self._journal.others() if entry.offered >= shortest]
-        entries = sorted([*entries, own] if own else entries, key=lambda entry: (entry.offered, entry.sent))
-        fitting = [
-            e for e in entries if e.offered <= len(self._values) and e.digest == self._digest(e.offered)
-        ]
+        fitting = self._fitting(own)
         if own and own not in fitting:
-            raise _changed(f"in its first {own.offered} rows")
-        if fitting:
-            return fitting[-1]
-        return Entry(fingerprint(self._journal.source, self._digest(1)), 0, 0, self._digest(0))
+            raise _changed(f"in its first {own.covered} rows")
+        if not fitting:
+            return Entry(fingerprint(self._journal.source, self._digest(1)), 0, 0, self._digest(0))
+        entry = fitting[-1]
+        if self._is_ahead(entry):
+            raise InputError(
+                "the stream is older than this file's last sending, as if restored from an export; "
+                "check its count, then give --from-row with the first row that it lacks"
+            )
+        if entry is not own and entry.covered < min(len(self._values), _SHORTEST_TELLING_PREFIX):
+            raise InputError(
+                f"the first {entry.covered} rows match a file that was sent before; give "
+                f"--from-row {entry.sent + 1} if this is a longer copy of it, or --from-row 1 if all are new"
+            )
+        return entry
 
     def _restart(self, from_row: int) -> Entry:
         total = len(self._values)
@@ -101,9 +161,15 @@ class Upload:
             raise InputError(f"--from-row {from_row} is past the file's {total} rows")
         series = fingerprint(self._journal.source, self._digest(total), from_row)
         entry = self._journal.own()
-        if entry is None or entry.series != series:  # otherwise this very command is being rerun
-            entry = Entry(series, from_row - 1, from_row - 1, self._digest(from_row - 1))
-            self._journal.save(entry)
+        if entry and entry.series == series and not self._is_ahead(entry):
+            return entry  # this very command is being rerun
+        sent = from_row - 1
+        fitting = self._fitting(entry)
+        entry = Entry(series, sent, sent, self._digest(sent))
+        if fitting and sent < fitting[-1].sorted_to and sent in (fitting[-1].sent, fitting[-1].offered):
+            # A sending in time order broke off here, so no row of the file parts the sent from the unsent.
+            entry = replace(fitting[-1], series=series, sent=sent, offered=sent, offered_at=0)
+        self._journal.save(entry)
         return entry
 
     def _digest(self, rows: int) -> str:
