@@ -43,7 +43,9 @@ class Books:
 
     @property
     def problems(self):
-        return {problem.code: problem.serious for problem in self.ledger.problems(self.layout)}
+        """But for the one that `pass_time` causes."""
+        found = self.ledger.problems(self.layout)
+        return {problem.code: problem.serious for problem in found if problem.code != "empty_events"}
 
     def count(self, name):
         return self.ledger.counts()[name]
@@ -208,3 +210,11 @@ def test_units_are_compact():
     books.add(table | {"variant": np.where(units % 2, "A", "B")})
     assert len(storage.dumps(books.ledger)) < books.ledger.nbytes < 190 * len(units)
     assert books.close().ledger.nbytes < 55 * len(units)
+
+
+def test_events_with_a_misspelt_key_are_counted_and_reported():
+    books = Books().add([exposure("ada", 0), purchase("ada", 1)])
+    assert not books.ledger.problems(books.layout)
+    books.add([{"user": "ada", "at": 2, "revenu": 5}])
+    assert books.count("empty_events") == 1
+    assert [problem.code for problem in books.ledger.problems(books.layout)] == ["empty_events"]

@@ -54,6 +54,8 @@ class UnitLedger:
     closed_units: int = 0
     closed_early: int = 0
     out_of_range: int = 0
+    events: int = 0
+    empty_events: int = 0  # with neither a treatment nor an outcome
 
     @classmethod
     def start(cls, layout: Layout, finished: bool) -> "UnitLedger":
@@ -86,6 +88,9 @@ class UnitLedger:
         """
         if values.shape[1] != self.rows.shape[1]:
             raise ValueError(f"events must have {self.rows.shape[1]} columns, not {values.shape[1]}")
+        untreated = np.isnan(values[:, self.columns[windows.TREATMENT_AT]])
+        self.empty_events += int((untreated & np.isnan(values[:, layout.outcomes]).all(axis=1)).sum())
+        self.events += len(values)
         closed, exposed = [values[:0]], np.zeros(len(values), np.bool_)
         start = 0
         while start < len(values):
@@ -124,10 +129,10 @@ class UnitLedger:
     def counts(self) -> dict[str, int]:
         counts = dict(zip(windows.COUNTERS, self.counters.tolist(), strict=True))
         waiting = {"open_units": self.open_units, "held_outcomes": int(self.sizes[HELD])}
-        return counts | waiting | {"closed_early": self.closed_early}
+        return counts | waiting | {"closed_early": self.closed_early, "empty_events": self.empty_events}
 
     def problems(self, layout: Layout) -> list[Problem]:
-        return unit_problems(layout.spec, self.counts(), self.lateness, self.out_of_range)
+        return unit_problems(layout.spec, self.counts(), self.lateness, self.out_of_range, self.events)
 
     def _advance(self, layout: Layout, events: Array, exposed: Array) -> Array:
         known = self.index.size

@@ -20,7 +20,9 @@ def _past_share(code: str, part: int, whole: int, message: str) -> list[Problem]
     return [Problem(code, f"{part:,} of {whole:,} {message}", is_serious(part, whole))]
 
 
-def unit_problems(spec: Spec, counts: Mapping[str, int], lateness: float, out_of_range: int) -> list[Problem]:
+def unit_problems(
+    spec: Spec, counts: Mapping[str, int], lateness: float, out_of_range: int, events: int
+) -> list[Problem]:
     units = counts["units"] + counts["late_units"]
     mend = f"Send events closer to time order, or recreate the stream with a lateness above {lateness:g} s."
     problems = _past_share(
@@ -61,4 +63,10 @@ def unit_problems(spec: Spec, counts: Mapping[str, int], lateness: float, out_of
             f"exposures carry {spec.treatments[0]!r}, and the same {spec.unit!r} as their outcomes."
         )
         problems.append(Problem("outcomes_without_exposure", message))
+    if counts["empty_events"] > NOTICEABLE_SHARE * events:  # not serious: a log may hold other activity
+        message = (
+            f"{counts['empty_events']:,} of {events:,} events had neither {spec.treatments[0]!r} nor an "
+            "outcome, and were ignored. Check that their keys are spelt as in the spec."
+        )
+        problems.append(Problem("empty_events", message))
     return problems
