@@ -133,7 +133,9 @@ class RedisServer(Process):
         super().__init__([program, config], self.folder / "log")
 
     def defaults(self):
-        return {"appendonly": "yes", "appendfsync": "always", "save": '""', "repl_diskless_sync_delay": 0}
+        as_in_compose = {"rdbcompression": "no", "auto_aof_rewrite_min_size": "512mb"}
+        durable = {"appendonly": "yes", "appendfsync": "always", "save": '""'}
+        return durable | as_in_compose | {"repl_diskless_sync_delay": 0}
 
     def ready(self):
         with suppress(redis.RedisError):

@@ -14,6 +14,7 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
     """Compile with numba, cached on disk and free of the GIL.
 
     The cache does not notice an edited callee in another file, so a kernel calls only its file's own.
+    None uses fast math, under which cached code rounds differently from code that was just compiled.
     """
     compiler = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
     return cast(Callable[[Function], Function], compiler)

@@ -136,8 +136,8 @@ class Intake:
 
 
 def _with_stamp_columns(batch: Batch) -> Array:
-    values = np.zeros((len(batch), batch.values.shape[1] + 2))
-    values[:, :-2] = batch.values
+    values = np.empty((len(batch), batch.values.shape[1] + 2))
+    values[:, :-2], values[:, -2:] = batch.values, 0
     return values
 
 

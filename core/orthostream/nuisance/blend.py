@@ -7,6 +7,7 @@ Rows that neither has seen decide how far each is trusted.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -23,6 +24,7 @@ _FIRST_TERMS, _MOST_TERMS = 40, 56
 _FEWEST_TO_SEARCH, _FEWEST_FOR_NETWORK, _FEWEST_TO_REVISE = 50, 300, 1000
 _REVISION_GROWTH = 1.9  # between revisions the network takes up the slack, which is cheaper
 _TWO_PASSES_UNTIL = 100_000
+_PIECE = 3_968  # rows whose design stays in cache: whole batches, and no power of two
 _DULL = 0.1  # the salience of an input that nothing points to
 
 
@@ -50,6 +52,10 @@ class Blend:
         return blend
 
     def predict(self, x: Array) -> Array:
+        if x.shape[1] > 2 * _PIECE:
+            return np.concatenate(
+                [self.predict(np.ascontiguousarray(x[:, rows])) for rows in _pieces(x.shape[1])], axis=2
+            )
         linear, hidden = self._served
         design = self._design(x)
         heads = affine(linear, design)
@@ -74,11 +80,12 @@ class Blend:
         if blend.network is None or (self.searches and due and len(sample) >= _FEWEST_TO_REVISE):
             blend._revise(sample, 1.0 if new_features else len(sample) / total)
             blend.revised_at = total
-        expanded = replace(sample, x=blend._design(sample.x))
         if blend.network is None:
-            blend._start_network(sample, expanded, rng)
-        else:
-            blend.network.train(expanded, passes=2 if total < _TWO_PASSES_UNTIL else 1)
+            blend._start_network(sample, replace(sample, x=blend._design(sample.x)), rng)
+            return blend
+        for rows in _pieces(len(sample)) * (2 if total < _TWO_PASSES_UNTIL else 1):
+            piece = sample.take(rows)
+            blend.network.train(replace(piece, x=blend._design(piece.x)), passes=1)
         return blend
 
     def _design(self, x: Array) -> Array:
@@ -130,3 +137,9 @@ class Blend:
             self.network = self.network and self.network.grown(len(design), len(known), len(found))
             design, pace = self._design(sample.x), 1.0 if found else pace
         self.ridge = self.ridge + pace * fit_ridge(design, len(self.terms), left)
+
+
+def _pieces(count: int) -> list[slice]:
+    """The last takes the remainder too, so that none is shorter than a batch."""
+    starts = [*range(0, max(count - _PIECE, 1), _PIECE), count]
+    return [slice(start, stop) for start, stop in pairwise(starts)]

@@ -110,7 +110,7 @@ def forward(layers: list[Array], x: Array, used: Array | None = None) -> Array:
     return out
 
 
-@kernel(fastmath=True)
+@kernel()
 def _dense(inputs: Array, layer: Array, out: Array, floor: float) -> None:
     """A layer is (bias and inputs) × outputs here. A `floor` of 0 rectifies."""
     _multiply(out, inputs, layer[1:])
@@ -119,7 +119,7 @@ def _dense(inputs: Array, layer: Array, out: Array, floor: float) -> None:
             out[row, unit] = max(out[row, unit] + layer[0, unit], np.float32(floor))
 
 
-@kernel(fastmath=True)
+@kernel()
 def _gradient(inputs: Array, error: Array, gradient: Array) -> None:
     gradient[0] = 0
     for row in range(len(error)):
@@ -128,7 +128,7 @@ def _gradient(inputs: Array, error: Array, gradient: Array) -> None:
     _multiply(gradient[1:], inputs.T, error)
 
 
-@kernel(fastmath=True)
+@kernel()
 def _pass_back(error: Array, layer: Array, inputs: Array, input_error: Array) -> None:
     """The error at a layer's rectified inputs."""
     _multiply(input_error, error, np.ascontiguousarray(layer[1:, : error.shape[1]].T))
@@ -137,7 +137,7 @@ def _pass_back(error: Array, layer: Array, inputs: Array, input_error: Array) ->
         errors[index] = errors[index] if active[index] > 0 else np.float32(0)
 
 
-@kernel(fastmath=True)
+@kernel()
 def _adam(state: Array, gradient: Array, rate: float, pace: Array, averaging: float) -> None:
     """`pace` scales the rate, weight by weight."""
     single = np.float32
@@ -155,15 +155,18 @@ def _adam(state: Array, gradient: Array, rate: float, pace: Array, averaging: fl
         average[index] += single(averaging) * (weights[index] - average[index])
 
 
-@kernel(fastmath=True)
+@kernel()
 def _attend(weights: Array, fading: float, pace: Array) -> None:
     """Inputs that have earned little weight fade and learn slowly, rather than feed noise to every unit."""
     sizes = np.zeros(len(weights))
     for source in range(1, len(weights)):
-        square = np.float32(1e-12)
-        for unit in range(FIRST):
-            square += weights[source, unit] ** 2
-        sizes[source] = np.sqrt(square)
+        first = second = third = fourth = np.float32(1e-12)  # independent sums run side by side
+        for unit in range(0, FIRST, 4):
+            first += weights[source, unit] ** 2
+            second += weights[source, unit + 1] ** 2
+            third += weights[source, unit + 2] ** 2
+            fourth += weights[source, unit + 3] ** 2
+        sizes[source] = np.sqrt(first + second + third + fourth)
     largest = min(sizes.max(), 1.0)  # an input that sharpens a step grows huge, and must not starve the rest
     for source in range(1, len(weights)):
         share = min(2 * sizes[source] / largest, 1.0)
@@ -175,7 +178,7 @@ def _attend(weights: Array, fading: float, pace: Array) -> None:
             pace[source * FIRST + unit] = own_pace
 
 
-@kernel(fastmath=True)
+@kernel()
 def _train(
     layers: tuple[Array, Array, Array, Array],
     rows: tuple[Array, Array, Array, Array, Array],

@@ -54,7 +54,7 @@ def invert_each(matrices: Array) -> tuple[Array, Array]:
     return inverses, ranks
 
 
-@kernel(forceinline=True, fastmath={"contract"}, _nrt=False)
+@kernel(forceinline=True, _nrt=False)
 def _run(
     r: int | np.int64,
     q: int | np.int64,
