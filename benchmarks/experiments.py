@@ -75,6 +75,18 @@ def false_alarms(runs: int) -> None:
 
         return simulate
 
+    def ramp(first, then):
+        def simulate(rng):
+            share = np.where(np.arange(100_000) < 10_000, first, then)
+            d = rng.random(100_000) < share
+            table = {name: conversions(rng, 100_000) for name in names} | {
+                "d": d,
+                "p": np.where(d, share, 1 - share),
+            }
+            return table, spec_of([0.5, 0.5], names, propensity="p"), 1
+
+        return simulate
+
     def normal(rng, n):
         return rng.normal(size=n)
 
@@ -87,6 +99,8 @@ def false_alarms(runs: int) -> None:
         "a 95/5 split, normal": plain(normal, 100_000, (0.95, 0.05)),
         "a 95/5 split, 1% conversions": plain(conversions, 200_000, (0.95, 0.05)),
         "5 arms and 10 outcomes, any of the 40, to 50,000": plain(normal, 50_000, [0.2] * 5, 10),
+        "a ramp from 99/1 to 50/50, 1% conversions, to 100,000": ramp(0.01, 0.5),
+        "a ramp from 50/50 to a 1% holdback, the same": ramp(0.5, 0.99),
         "5,000 fixed clusters, to 50,000 rows": clusters(5000),
         "40 fixed clusters, to 50,000 rows": clusters(40),
     }

@@ -5,9 +5,13 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from orthostream.arrays import Array
-from orthostream.models.base import EffectName, Model, Nuisances, Tasks
-from orthostream.nuisance.predictor import Regress
+from orthostream.models.base import EffectName, Model, Nuisances, Predicts, Tasks
+from orthostream.nuisance.encoder import Features
+from orthostream.nuisance.predictor import Predictor, Regress
+from orthostream.nuisance.sample import sigmoid
 from orthostream.rows import PROBABILITY, Frame, Rows
+
+UNBOUNDED = "unbounded propensity"
 
 
 class ArmModel(Model):
@@ -38,9 +42,17 @@ class ArmModel(Model):
             tasks["floor"] = np.minimum(0.01, 0.05 * (rows.in_arm.sum(axis=1) + 1) / (len(rows) + 1))
         return tasks
 
-    def propensities(self, g: Nuisances) -> Array:
+    def predict(self, predictors: Mapping[str, Predicts], rows: Rows, features: Features) -> Nuisances:
+        g, propensity = super().predict(predictors, rows, features), predictors.get("propensity")
+        if isinstance(propensity, Predictor) and propensity.bounds is not None:
+            # Bounds steady the weights, but overlap must be judged without them.
+            g[UNBOUNDED] = g["propensity"]
+            g["propensity"] = np.clip(g[UNBOUNDED], *sigmoid(propensity.bounds))
+        return g
+
+    def propensities(self, g: Nuisances, name: str = "propensity") -> Array:
         """Each arm's learned probability, before the floor, as arms × rows."""
-        learned = g["propensity"]
+        learned = g[name]
         return np.concatenate([1 - learned, learned]) if len(learned) == 1 else learned / learned.sum(axis=0)
 
     def weights(self, rows: Rows, g: Nuisances) -> Array:

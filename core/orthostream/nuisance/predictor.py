@@ -16,6 +16,7 @@ from orthostream.nuisance.trees import Trees
 from orthostream.storage import stored
 
 _LOGITS = np.linspace(-MAX_LOGIT, MAX_LOGIT, 151)
+_SLACK = 2.5  # log likelihood that a bound may cost on the training rows, which flatter the tails
 Learner = Callable[[Sample, np.random.Generator], Regressor]
 LEARNERS: dict[str, Learner] = {
     "auto": partial(Blend.fit, searches=True, network=True),
@@ -59,7 +60,7 @@ class Predictor:
     grouped: bool
     width: int  # the encoder may have gained features since
     seen: int
-    bounds: Array | None = None  # on a logit
+    bounds: Array | None = None  # on a logit, for whoever divides by its probability
 
     def predict(self, features: Features) -> Array:
         """Targets × rows, or groups × targets × rows if the task had groups."""
@@ -69,7 +70,7 @@ class Predictor:
         heads = heads if self.grouped else heads[0]
         if self.bounds is None:
             return heads * self.scale + self.centre
-        return sigmoid(np.clip(heads, *self.bounds))
+        return sigmoid(heads.astype(float))
 
     def without_network(self) -> "Predictor":
         if not isinstance(self.regressor, Blend) or not self.regressor.searches:
@@ -124,8 +125,8 @@ def _logit_bounds(logits: Array, y: Array) -> Array:
     losses = rows[:, :, None] * np.logaddexp(0, _LOGITS) - ones[:, :, None] * _LOGITS  # cells × logits
     extra = losses - np.diagonal(losses, 0, 1, 2)[:, :, None]
     raised, lowered = np.triu(extra).sum(axis=1), np.tril(extra).sum(axis=1)
-    low = np.where(raised <= raised.min(axis=1, keepdims=True) + 1, _LOGITS, -np.inf).max(axis=1)
-    high = np.where(lowered <= lowered.min(axis=1, keepdims=True) + 1, _LOGITS, np.inf).min(axis=1)
+    low = np.where(raised <= raised.min(axis=1, keepdims=True) + _SLACK, _LOGITS, -np.inf).max(axis=1)
+    high = np.where(lowered <= lowered.min(axis=1, keepdims=True) + _SLACK, _LOGITS, np.inf).min(axis=1)
     return np.sort([low, high], axis=0)[..., None]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from orthostream.arrays import Array
 from orthostream.inference.allowance import Bias
-from orthostream.models.arms import ArmModel
+from orthostream.models.arms import UNBOUNDED, ArmModel
 from orthostream.models.averages import EffectOnTreated
 from orthostream.models.base import Model, Nuisances
 from orthostream.nuisance.encoder import Features
@@ -74,7 +74,7 @@ def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Arr
 
 
 def _overlap(model: ArmModel, rows: Rows, g: Nuisances, weights: Array) -> dict[str, Array]:
-    chances = model.propensities(g)
+    chances = model.propensities(g, UNBOUNDED if UNBOUNDED in g else "propensity")
     clipped = chances < g["floor"]
     bins = np.minimum(chances * HISTOGRAM_BINS, HISTOGRAM_BINS - 1).astype(int)
     return {

@@ -1,0 +1,140 @@
+"""Which rows are alike in the ways that matter to the fitted nuisances."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from orthostream.arrays import Array, kernel
+from orthostream.nuisance.encoder import Features
+from orthostream.nuisance.predictor import Predictor
+from orthostream.reservoir import SHORT_STREAM
+
+_REACHES = 8, 24  # neighbours on each side, in the two kinds of neighbourhood
+_PROBED_FEATURES, _PROBED_ROWS, _PROBE_STEP = 32, 128, 0.7
+_TELLING_PRIOR = 15  # rows' worth of shrinkage
+
+
+@kernel()
+def _neighbour_means(
+    order: Array, reach: int, cell: Array, cluster: Array, weight: Array, values: Array
+) -> Array:
+    """For each row, the mean of `values` over the rows beside it in `order` that share its cell but no cluster."""
+    cell, cluster, weight = cell[order], cluster[order], weight[order]
+    means = np.zeros_like(values)
+    for target in range(len(values)):
+        weighted = values[target][order] * weight
+        totals, weights = np.zeros(len(order)), np.zeros(len(order))
+        for lag in range(1, min(reach + 1, len(order))):
+            pairs = (cell[lag:] == cell[:-lag]) & (cluster[lag:] != cluster[:-lag])
+            for near, far in ((0, lag), (lag, 0)):
+                own_totals, own_weights = totals[near:], weights[near:]
+                their_values, their_weights = weighted[far:], weight[far:]
+                for row in range(len(pairs)):
+                    own_totals[row] += pairs[row] * their_values[row]
+                    own_weights[row] += pairs[row] * their_weights[row]
+        for position, row in enumerate(order):
+            means[target, row] = totals[position] / max(weights[position], 1e-300)
+    return means
+
+
+@dataclass
+class Neighbourhood:
+    """Rows are put into cells, in one or more ways, and sorted within each by their `height`."""
+
+    partitions: list[Array]
+    height: Array  # between −1/3 and 1/3
+    reach: int
+    paired: float = 1.0  # the share of rows that have any neighbour
+
+    def means(self, values: list[Array], weights: list[Array], cluster: Array) -> list[Array]:
+        """For each array of `values`, each row's neighbours' mean."""
+        totals = [np.zeros_like(each) for each in values]
+        for cell in self.partitions:
+            order = np.argsort(cell + self.height)
+            for total, each, weight in zip(totals, values, weights, strict=True):
+                total += _neighbour_means(order, self.reach, cell, cluster, weight, each)
+        return [total / len(self.partitions) for total in totals]
+
+
+def neighbourhoods(
+    predictors: list[Predictor], features: Features, outcome: Array, treatment: Array
+) -> tuple[Neighbourhood, Neighbourhood]:
+    """By the covariates, and by the predicted `treatment`. Both then follow the predicted `outcome`."""
+    x, count = features.matrix, len(outcome)
+    splits = _splits(predictors, features, outcome)
+    height = _height(outcome, x[[feature for feature in range(len(x)) if feature not in splits]])
+    by_treatment = Neighbourhood(
+        [_quantile_bins(treatment, 1 + int(count**0.5 / 24), 0)], height, _REACHES[1]
+    )
+    if (codes := _telling_category(predictors, features)) is not None:
+        _, levels, sizes = np.unique(codes, return_inverse=True, return_counts=True)
+        return Neighbourhood(
+            [levels], height, _REACHES[0], max(sizes[sizes > 1].sum() / count, 0.2)
+        ), by_treatment
+    grids = []
+    for shift in (
+        (0, -1 / 3, 1 / 3) if count <= SHORT_STREAM else (0,)
+    ):  # several make a small sample steadier
+        cell = np.zeros(count, np.int64)
+        for feature, bits in splits.items():
+            cell = cell * 2**bits + _quantile_bins(x[feature], 2**bits, shift)
+        grids.append(cell)
+    return Neighbourhood(grids, height, _REACHES[0]), by_treatment
+
+
+def _height(outcome: Array, others: Array) -> Array:
+    """Less its linear trend in the `others`, which would hide on which side of a bend a row lies."""
+    some = slice(4000)
+    centred = others[:, some] - others[:, some].mean(axis=1, keepdims=True)
+    gram = centred @ centred.T
+    gram += (1e-3 * np.trace(gram) / max(len(others), 1) + 1e-9) * np.eye(len(others))
+    height = outcome - np.median(outcome[some])
+    height -= np.linalg.solve(gram, centred @ height[some]).astype(np.float32) @ others
+    return height / (3 * np.abs(height).max() + 1e-300)
+
+
+def _telling_category(predictors: list[Predictor], features: Features) -> Array | None:
+    """A many-levelled category that moves every nuisance. Its rare levels are then where the errors lie."""
+    priors = {
+        source: max(float(p.levels[source].prior.min()) for p in predictors)
+        for source in features.codes
+        if predictors and all(source in p.levels for p in predictors)
+    }
+    best = min(priors, key=priors.__getitem__, default=None)
+    return features.codes[best] if best is not None and priors[best] < _TELLING_PRIOR else None
+
+
+def _splits(predictors: list[Predictor], features: Features, outcome: Array) -> dict[int, int]:
+    """How many times to halve each of the features in which the fitted functions bend most."""
+    x = features.matrix
+    sample = x[:, :2000]
+    signal = outcome[:2000] - outcome[:2000].mean()
+    candidates = np.argsort(-np.abs(sample @ signal) - np.abs(sample**2 @ signal) / 2)[:_PROBED_FEATURES]
+    bends = _bends(predictors, features.take(slice(_PROBED_ROWS)), candidates)
+    splits = np.zeros(len(candidates), int)
+    for _ in range(int(0.55 * np.log2(x.shape[1]))):
+        splits[np.argmax(bends / 2.0**splits)] += 1
+    return {int(feature): int(bits) for feature, bits in zip(candidates, splits, strict=True) if bits}
+
+
+def _quantile_bins(values: Array, count: int, shift: float) -> Array:
+    ordered = np.sort(values[:2000])
+    bins = np.zeros(len(values), np.int16)
+    for edge in np.unique(ordered[((np.arange(1, count) + shift) * len(ordered) / count).astype(int)]):
+        bins += values > edge
+    return bins.astype(np.int64)
+
+
+def _bends(predictors: list[Predictor], features: Features, candidates: Array) -> Array:
+    """How far each candidate feature takes the predictors from a line; slope breaks ties."""
+    width, count = features.matrix.shape
+    probes = np.tile(features.matrix[:, None, None], (1, 3, len(candidates), 1))
+    for place, feature in enumerate(candidates):
+        probes[feature, :, place] += np.float32(_PROBE_STEP) * np.array([[-1], [0], [1]], np.float32)
+    bends = np.zeros(len(candidates))
+    for predictor in predictors:
+        heads = predictor.regressor.predict(probes.reshape(width, -1)[: predictor.width])
+        below, middle, above = heads[0, 0].reshape(3, len(candidates), count)
+        share = 1.0 if predictor.bounds is None else 0.1  # a logit moves further than a standardised mean
+        bends += share * ((below - 2 * middle + above) ** 2 + 0.01 * (above - below) ** 2).mean(axis=1)
+    return bends
