@@ -103,7 +103,7 @@ class Census:
         """
         own, sizes = self.informative(), self.sizes[:, :, None]
         rate = np.where(own >= INFORMATIVE, own / np.maximum(sizes, 1), 0)
-        return ((own >= INFORMATIVE) | (sizes * rate[:, ::-1] >= 2 * INFORMATIVE)).all(axis=1)
+        return np.asarray(((own >= INFORMATIVE) | (sizes * rate[:, ::-1] >= 2 * INFORMATIVE)).all(axis=1))
 
     def inflation(self) -> Array:
         """How much the variance would be understated by heavily weighted rows that happen to be quiet.
