@@ -180,8 +180,8 @@ def report(folder: Path, plot: Path | None) -> None:
 def draw(groups: dict, path: Path) -> None:
     from benchmarks.plots import OURS, PEER, panels, save
 
-    figure, axes = panels(2, 3, sharex=True, sharey=True)
-    for design, axis in zip(DESIGNS, axes, strict=True):
+    figure, axes = panels(2, 4, sharex=True, sharey=True)
+    for design, axis in zip(DESIGNS, axes, strict=False):
         for name, label, colour in (("doubleml", "DoubleML", PEER), ("ours", "Orthostream", OURS)):
             means = groups[name][["off", "width"]].mean().loc[design]
             axis.plot(means.index, means.off, "o-" if name == "ours" else "s--", color=colour, label=label)
@@ -190,7 +190,9 @@ def draw(groups: dict, path: Path) -> None:
             )
         axis.axhline(0, color="black", linewidth=0.8)
         axis.set(title=design, xscale="log")
-    axes[0].legend()
+    axes[0].set_ylim(-9, 13)  # DoubleML leaves the chart on some designs
+    axes[-1].axis("off")
+    axes[-1].legend(*axes[0].get_legend_handles_labels(), loc="center")
     figure.supxlabel("events")
     figure.supylabel("bias and 95% interval, in ideal standard errors")
     save(figure, path)

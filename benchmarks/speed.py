@@ -58,7 +58,7 @@ def table(work: Workload, scale: float, seconds: int) -> list[Line]:
         peers = {"EconML": sized(in_process.econml_fit, n), "DoubleML": sized(in_process.doubleml_fit, n)}
         for (peer, theirs), target in zip(peers.items(), targets, strict=True):
             lines.append(Line(row, f"`fit`, {ours[2]:,} rows", ours, peer, theirs, target, _seconds))
-            if row == "fit-1m":
+            if (row, peer) == ("fit-1m", "EconML"):  # the faster of the two
                 lines.append(Line(row, "memory that it adds", ours, peer, theirs, 2, _memory))
 
     bar = Measurement(20_000_000, seconds=1)

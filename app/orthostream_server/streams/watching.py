@@ -103,7 +103,7 @@ class Watching:
                     if result != feed.result or time.monotonic() > feed.next_ping:
                         feed.publish(result)
                     # Each change is a write to every watcher, so a crowd is told less often.
-                    await asyncio.sleep(_LIVE_SECONDS * min(1 + feed.watchers / 60, 2.5))
+                    await asyncio.sleep(_LIVE_SECONDS * min(1 + feed.watchers / 40, 3.5))
         finally:
             del self._feeds[ref]
             feed.publish(None)

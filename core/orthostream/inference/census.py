@@ -85,7 +85,9 @@ class Census:
         """`sides` are comparisons × rows, and −1 for a row outside a comparison."""
         if len(rows) and not len(self.origin):
             self.origin = y[:, rows[0]].copy()
-        _count(y, sides, rows, self.sizes, self.values, self.counts)
+        # Once every side has enough informative values it always will, and only its size matters.
+        settled = len(rows) > 1000 and self.informative().min() >= INFORMATIVE
+        _count(y[:0] if settled else y, sides, rows, self.sizes, self.values, self.counts)
         if probability is not None:
             _weigh(y, self.origin, sides, probability, rows, self.sums)
 
