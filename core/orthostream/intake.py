@@ -118,16 +118,18 @@ class Intake:
         return values
 
     def _compare_missingness(self, layout: Layout, values: Array, gaps: dict[str, Array]) -> None:
-        if layout.arm is None:
-            assigned = np.nan_to_num(treatments_of(layout, values))
-        else:
-            assigned = values[:, layout.arm] == np.arange(layout.arms)[:, None]
         missing, known = gaps["missing_outcome"], ~gaps["missing_treatment"]
-        sums = (
-            np.vstack([known, assigned, assigned * assigned])
-            @ np.array([~missing & known, missing & known], float).T
-        )
-        self.by_outcome_presence = sums.T + (self.by_outcome_presence if self.by_outcome_presence.size else 0)
+        sides = ~missing & known, missing & known
+        if layout.arm is None:
+            doses = np.nan_to_num(treatments_of(layout, values))
+            sums = np.array(sides, float) @ np.vstack([known, doses, doses * doses]).T
+        else:
+            arm = values[:, layout.arm]
+            counts = np.array(
+                [np.bincount(arm[rows].astype(int), minlength=layout.arms) for rows in sides], float
+            )
+            sums = np.hstack([counts.sum(axis=1, keepdims=True), counts, counts])
+        self.by_outcome_presence = sums + (self.by_outcome_presence if self.by_outcome_presence.size else 0)
 
     def duration(self) -> float | None:
         """The seconds that the observations' own times span."""

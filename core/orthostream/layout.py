@@ -88,7 +88,7 @@ class Batch:
         return len(self.values)
 
     def to_bytes(self) -> bytes:
-        return pack_rows(self.values.tobytes(), self.labels)
+        return pack_rows(np.ascontiguousarray(self.values).data, self.labels)
 
     @classmethod
     def from_bytes(cls, parts: Sequence[bytes | memoryview], width: int) -> "Batch":
@@ -107,7 +107,7 @@ class Batch:
 _LABELS_SIZE = struct.Struct("<I")
 
 
-def pack_rows(rows: bytes, labels: dict[float, str]) -> bytes:
+def pack_rows(rows: bytes | memoryview, labels: dict[float, str]) -> bytes:
     """`Batch.to_bytes` for rows that are already little-endian doubles."""
     text = json.dumps(list(labels.items())).encode() if labels else b""
     return b"".join((_LABELS_SIZE.pack(len(text)), text, rows))

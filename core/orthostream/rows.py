@@ -81,6 +81,12 @@ def treatments_of(layout: Layout, values: Array) -> Array:
     return (values[:, layout.arm] == np.arange(1, layout.arms)[:, None]).astype(float)
 
 
+def without_lessons(layout: Layout, values: Array) -> Array:
+    if layout.spec.schedule == "interleaved" or not (is_lesson := values[:, VERSION] == LESSON).any():
+        return values
+    return values[~is_lesson]
+
+
 @dataclass
 class Rows:
     layout: Layout

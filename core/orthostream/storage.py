@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from orthostream.errors import FormatError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 reads as it is: it only pads a network's heads with unused ones
 _MAGIC = b"ORTHOSTR"
 _HEADER = struct.Struct("<8sIQ")
 _CLASSES: dict[str, type] = {}

@@ -27,7 +27,7 @@ from orthostream.refitting.training import GivenNuisances, Trainer, cluster_fold
 from orthostream.reporting import checks, diagnostics, effects, paths, summary
 from orthostream.reservoir import SHORT_STREAM, joined, next_refit
 from orthostream.result import Diagnostics, History, Prediction, Result
-from orthostream.rows import LESSON, VERSION, Rows
+from orthostream.rows import Rows, without_lessons
 from orthostream.spec import Spec
 from orthostream.state import PROVISIONAL_REACH, State, leans_on_nuisances
 
@@ -263,10 +263,9 @@ class Stream:
             size = model.piece_size(progress.frame)
             if state.trail:
                 size = min(size, max(state.trail.next_n - state.n, 1))
-            values = joined(state.reservoir.between(state.stepped, min(end, state.stepped + size)))
-            state.stepped += len(values)
-            if self.spec.schedule != "interleaved":
-                values = values[values[:, VERSION] != LESSON]
+            stop = min(end, state.stepped + size)
+            values = without_lessons(self.layout, joined(state.reservoir.between(state.stepped, stop)))
+            state.stepped = stop
             if len(values):
                 with np.errstate(all="ignore"):
                     progress.advance(model, *self.with_nuisances(values), replay=False, ordered=state.ordered)

@@ -1,5 +1,7 @@
 """Learners, the bias that they leave, and columns as they really come."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -9,7 +11,10 @@ import orthostream
 from benchmarks.designs import DESIGNS, spec_for
 from benchmarks.oracle import watching
 from orthostream import Estimator, InputError
-from orthostream.nuisance.passes import forward
+from orthostream.nuisance.network import Network
+from orthostream.nuisance.passes import AVERAGE, BATCH, MOMENTUM, WEIGHTS, forward
+from orthostream.nuisance.sample import Sample
+from orthostream.refitting.neighbours import Neighbourhood
 from tests.core.samples import OBSERVED, codes, confounded, errors_off, message, part, streamed
 
 
@@ -19,6 +24,63 @@ def test_the_compiled_product_is_numpys(rows):
     x, first, second = (rng.normal(size=shape).astype(np.float32) for shape in ((5, rows), (7, 6), (3, 8)))
     hidden = np.maximum(first[:, :1] + first[:, 1:] @ x, 0)
     assert forward([first, second], x) == pytest.approx(second[:, :1] + second[:, 1:] @ hidden, abs=1e-4)
+
+
+def random_network(rng, rows, logistic=False):
+    x, y = rng.normal(size=(5, rows)).astype(np.float32), rng.random((3, rows)).astype(np.float32)
+    weight, group = rng.random(rows).astype(np.float32), rng.integers(2, size=rows)
+    sample = Sample(x, y, weight, y / 3, group, 2, logistic)
+    network = Network.start(sample, rng.normal(size=(2, 3, 6)), np.ones(5), rng)
+    network.spread[:] = 1
+    network.layers[2][[WEIGHTS, AVERAGE]] = rng.normal(size=network.layers[2].shape[1:])
+    return network, sample
+
+
+@pytest.mark.parametrize("logistic", [False, True])
+def test_training_follows_the_losss_numerical_gradient(logistic):
+    network, sample = random_network(np.random.default_rng(0), BATCH, logistic)
+    start = [layer[WEIGHTS].astype(float) for layer in network.layers]
+
+    def loss(layers):
+        def through(layer, inputs):
+            return layer[0, :, None] + layer[1:].T @ inputs
+
+        top = np.maximum(through(layers[1], np.maximum(through(layers[0], sample.x), 0)), 0)
+        heads = (through(layers[2], top) + through(layers[3], sample.x)).reshape(2, 3, BATCH)
+        return sample.loss(sample.offset + sample.own(heads)).sum() * BATCH
+
+    network.train([sample])
+    for depth, layer in enumerate(network.layers):
+        direction = np.random.default_rng(depth).normal(size=start[depth].shape)
+        moved = [*start[:depth], start[depth] + 1e-8 * direction, *start[depth + 1 :]]
+        gradient = 10 * layer[MOMENTUM]  # after one step, a tenth of it
+        assert np.sum(gradient * direction) == pytest.approx((loss(moved) - loss(start)) / 1e-8, rel=1e-3)
+
+
+def test_idle_units_sit_out_without_changing_the_fit_and_return_when_rows_wake_them():
+    network, sample = random_network(np.random.default_rng(1), 1000)
+    network.layers[0][[WEIGHTS, AVERAGE], 0, :40] = -3
+    before = network.fit_of(sample)
+    network.train([], probe=sample.x)
+    assert len(network.hidden_path()[0][0]) == 24
+    assert network.fit_of(sample) == pytest.approx(before, abs=1e-5)
+    far = replace(sample, x=100 * sample.x)
+    network.train([far], probe=far.x)
+    assert len(network.hidden_path()[0][0]) == 64
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+def test_neighbours_means_are_those_found_row_by_row(clustered):
+    rng = np.random.default_rng(2)
+    cell, height, weight = rng.integers(25, size=200), rng.uniform(-0.3, 0.3, 200), rng.random(200)
+    cluster, values = rng.integers(3, size=200).astype(float), rng.normal(size=(2, 200))
+    (found,) = Neighbourhood([cell], height, 2).means(
+        [values], [weight], cluster if clustered else np.zeros(0)
+    )
+    rank = np.argsort(np.argsort(cell + height))
+    near = (cell == cell[:, None]) & (np.abs(rank - rank[:, None]) <= 2) & (rank != rank[:, None])
+    shares = (near & (cluster != cluster[:, None]) if clustered else near) * weight
+    assert found == pytest.approx(values @ shares.T / np.maximum(shares.sum(axis=1), 1e-300))
 
 
 def bent(n, seed=0):

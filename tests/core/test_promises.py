@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 import orthostream
 from orthostream import Estimator, InputError
+from orthostream.storage import FORMAT_VERSION
 from tests.core.samples import EXPERIMENT, OBSERVED, confounded, errors_off, experiment, part, streamed
 
 LONG = confounded(33_000) | {"group": np.arange(33_000) * 7919 % 900}
@@ -104,7 +105,7 @@ def test_newer_or_damaged_state_is_refused(tmp_path):
     Estimator(**EXPERIMENT).save(tmp_path / "state")
     data = (tmp_path / "state").read_bytes()
     for bad, words in (
-        (data[:8] + struct.pack("<I", 2) + data[12:], "upgrade"),
+        (data[:8] + struct.pack("<I", FORMAT_VERSION + 1) + data[12:], "upgrade"),
         (data[:-5], "damaged"),
         (b"x", "not"),
     ):

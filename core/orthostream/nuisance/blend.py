@@ -15,7 +15,7 @@ from orthostream.arrays import Array
 from orthostream.nuisance.network import Network
 from orthostream.nuisance.passes import affine, forward
 from orthostream.nuisance.ridge import fit_ridge
-from orthostream.nuisance.sample import Sample, widened
+from orthostream.nuisance.sample import Sample, columns_of, widened
 from orthostream.nuisance.search import find_terms
 from orthostream.nuisance.terms import LINE, UNIT, as_array, as_terms, evaluate, quadratics, sharpened
 from orthostream.storage import stored
@@ -52,15 +52,13 @@ class Blend:
         return blend
 
     def predict(self, x: Array) -> Array:
-        if x.shape[1] > 2 * _PIECE:
-            return np.concatenate(
-                [self.predict(np.ascontiguousarray(x[:, rows])) for rows in _pieces(x.shape[1])], axis=2
-            )
         linear, hidden = self._served
-        design = self._design(x)
-        heads = affine(linear, design)
-        if hidden is not None:
-            heads += forward(hidden[0], design, hidden[1]).reshape(heads.shape)
+        heads = np.empty((*linear.shape[:2], x.shape[1]), np.float32)
+        for rows in _pieces(x.shape[1]):
+            design, own = self._design(x, rows), heads[..., rows]
+            own[:] = affine(linear, design)
+            if hidden is not None:
+                own += forward(hidden[0], design, hidden[1]).reshape(own.shape)
         return heads
 
     @cached_property
@@ -83,13 +81,13 @@ class Blend:
         if blend.network is None:
             blend._start_network(sample, replace(sample, x=blend._design(sample.x)), rng)
             return blend
-        for rows in _pieces(len(sample)) * (2 if total < _TWO_PASSES_UNTIL else 1):
-            piece = sample.take(rows)
-            blend.network.train(replace(piece, x=blend._design(piece.x)), passes=1)
+        pieces = _pieces(len(sample)) * (2 if total < _TWO_PASSES_UNTIL else 1)
+        probe = blend._design(sample.x, slice(_PIECE)) if len(sample) >= _PIECE else None
+        blend.network.train((sample.take(rows, blend._design(sample.x, rows)) for rows in pieces), probe)
         return blend
 
-    def _design(self, x: Array) -> Array:
-        return evaluate(self.terms, x, with_features=True) if len(self.terms) else x
+    def _design(self, x: Array, rows: slice = slice(None)) -> Array:
+        return evaluate(self.terms, x, rows, with_features=True) if len(self.terms) else columns_of(x, rows)
 
     def _start_network(self, sample: Sample, expanded: Sample, rng: np.random.Generator) -> None:
         if not (self.wants_network and len(sample.x) and len(sample) >= _FEWEST_FOR_NETWORK):

@@ -15,6 +15,7 @@ _OWN_FEATURE_LEVELS = 32  # a column's further levels get an additive effect eac
 # numbers, where a difference in the last bits would send training down another path.
 GRID = 2.0**14
 _MOST_FAMILIAR = 1_000
+_TILE = 128  # rows, which stay in cache while each feature reads them
 _RANKS = np.array([0.002, 0.01, 0.03, 0.07, 0.15, 0.25, 0.37, 0.5, 0.63, 0.75, 0.85, 0.93, 0.97, 0.99, 0.998])
 _NORMAL_SCORES = np.array([NormalDist().inv_cdf(rank) for rank in _RANKS])
 
@@ -44,11 +45,15 @@ def centre_and_scale(ordered: Array) -> tuple[float, float]:
 
 @kernel()
 def _encode(values: Array, recipes: Array, features: Array) -> None:
-    for start in range(0, len(values), 128):  # a tile of rows stays in cache while each feature reads it
-        rows = values[start : start + 128]
+    column = np.empty(_TILE)
+    for start in range(0, len(values), _TILE):
+        rows = values[start : start + _TILE]
         for index in range(len(recipes)):
-            source, kind, centre, gain, low, high = recipes[index]
-            column, out = rows[:, int(source)], features[index, start : start + 128]
+            source, kind, centre = np.uint64(recipes[index, 0]), recipes[index, 1], recipes[index, 2]
+            gain, low, high = recipes[index, 3], recipes[index, 4], recipes[index, 5]
+            out = features[index, start : start + _TILE]
+            for row in range(len(rows)):  # gathered first, so that the arithmetic runs on vectors
+                column[row] = rows[row, source]
             if kind == _SCALED:
                 for row in range(len(rows)):
                     value = column[row]

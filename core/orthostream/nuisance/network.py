@@ -1,34 +1,29 @@
 """A small ReLU network with a linear skip and a head per group and target. It trains on through the stream."""
 
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from orthostream.arrays import Array
-from orthostream.nuisance.passes import (
-    AVERAGE,
-    BATCH,
-    FIRST,
-    SECOND,
-    TILE_COLUMNS,
-    WEIGHTS,
-    affine,
-    forward,
-    train_pass,
-)
+from orthostream.nuisance.passes import AVERAGE, BATCH, MOMENTUM, WEIGHTS, affine, forward, train_pass
 from orthostream.nuisance.sample import Sample, widened
 from orthostream.storage import stored
 
+FIRST, SECOND = 64, 32  # the hidden layers' widths
 _START_SIZE = 0.2  # small first weights let the few directions that matter emerge before noise does
 _FADED = 0.002  # an input this much weaker than the strongest is not worth computing with
+_SILENT = 1e-6  # nor is a unit whose outgoing weights are all below this
+_AT_REST = 1e-10  # the momentum of a unit that has not fired for about 200 batches
 _BATCHES_PER_LOOK, _MOST_LOOKS, _PATIENCE = 48, 20, 3
 
 
 @stored
 @dataclass
 class Network:
-    # Two hidden layers, the heads and the skip. Each holds its weights, Adam's moments and the weights' average.
+    # Two hidden layers, the heads and the skip. Each holds its weights, Adam's moments and the weights'
+    # average, as (bias and inputs) × outputs.
     layers: list[Array]
     groups: int
     spread: Array  # per target, the size of what was left to learn at the start
@@ -38,8 +33,7 @@ class Network:
     def start(cls, sample: Sample, linear: Array, salience: Array, rng: np.random.Generator) -> "Network":
         """Equal to the `linear` fit. The hidden layers first see each input in proportion to its `salience`."""
         heads, width = sample.groups * len(sample.y), 1 + len(sample.x)
-        padded = -(-heads // TILE_COLUMNS) * TILE_COLUMNS
-        shapes = (width, FIRST), (1 + FIRST, SECOND), (1 + SECOND, padded), (width, padded)
+        shapes = (width, FIRST), (1 + FIRST, SECOND), (1 + SECOND, heads), (width, heads)
         first, second, last, skip = (np.zeros((4, *shape), np.float32) for shape in shapes)
         sizes = _START_SIZE * np.r_[0.5, salience / np.linalg.norm(salience)][:, None]
         first[[WEIGHTS, AVERAGE]] = rng.normal(0, sizes, shapes[0])
@@ -48,7 +42,7 @@ class Network:
         if not sample.logistic:
             spread = np.sqrt(2 * sample.loss(sample.offset + sample.own(affine(linear, sample.x))))
         spread = np.maximum(spread, 1e-3).astype(np.float32)[:, None]
-        skip[[WEIGHTS, AVERAGE], :, :heads] = (linear / spread).reshape(heads, -1).T
+        skip[[WEIGHTS, AVERAGE]] = (linear / spread).reshape(heads, -1).T
         return cls([first, second, last, skip], sample.groups, spread)
 
     @property
@@ -57,12 +51,22 @@ class Network:
         return self._heads(self.layers[3])
 
     def hidden_path(self, scale: Array | float = 1.0) -> tuple[list[Array], Array]:
-        """For `forward`: the hidden layers and the heads, times `scale` per target; and the inputs still in use."""
-        first, second = (layer[AVERAGE].T for layer in self.layers[:2])
-        sizes = np.linalg.norm(first[:, 1:], axis=0)
-        used = np.flatnonzero(sizes > _FADED * sizes.max())
+        """For `forward`: the hidden layers and the heads, times `scale` per target; and the inputs still in use.
+
+        Units that nothing listens to are left out.
+        """
+        first, second, last = (layer[AVERAGE].T for layer in self.layers[:3])
         heads = (self._heads(self.layers[2]) * scale).reshape(-1, 1 + SECOND)
-        return [first.take(np.r_[0, 1 + used], axis=1), second.copy(), heads], used
+        top = np.flatnonzero((np.abs(last[:, 1:]) > _SILENT).any(axis=0))
+        hidden = np.flatnonzero((np.abs(second[top, 1:]) > _SILENT).any(axis=0))
+        sizes = np.linalg.norm(first[hidden, 1:], axis=0)
+        used = np.flatnonzero(sizes > _FADED * sizes.max())
+        layers = (
+            first[hidden][:, _with_bias(used)],
+            second[top][:, _with_bias(hidden)],
+            heads[:, _with_bias(top)],
+        )
+        return [np.ascontiguousarray(layer, np.float32) for layer in layers], used
 
     def _heads(self, layer: Array) -> Array:
         targets = len(self.spread)
@@ -86,7 +90,7 @@ class Network:
                 lowest, best = loss, deepcopy(network)
             if stalled == _PATIENCE:
                 break
-            network.train(training, passes)
+            network.train([training] * passes)
         return best
 
     def grown(self, width: int, at: int = 0, more: int = 0) -> "Network":
@@ -97,7 +101,37 @@ class Network:
         )
         return replace(self, layers=[np.array(layer, order="C") for layer in (first, second, last, skip)])
 
-    def train(self, sample: Sample, passes: int) -> None:
-        scaled = replace(sample, y=sample.y / self.spread, offset=sample.offset / self.spread)
-        for _ in range(passes if len(sample) >= BATCH else 0):
-            self.steps = train_pass(self.layers, scaled, self.steps)
+    def train(self, samples: Iterable[Sample], probe: Array | None = None) -> None:
+        """A pass through each sample. Given a `probe` of their rows, idle units sit out: they would learn nothing."""
+        hidden, top = (np.arange(FIRST), np.arange(SECOND)) if probe is None else self._silence_idle(probe)
+        inputs, heads = np.arange(self.layers[0].shape[1]), np.arange(self.groups * len(self.spread))
+        wiring = (inputs, hidden), (_with_bias(hidden), top), (_with_bias(top), heads), (inputs, heads)
+        places = [(slice(None), sources, units[:, None]) for sources, units in wiring]
+        working = [np.ascontiguousarray(layer[at]) for layer, at in zip(self.layers, places, strict=True)]
+        for sample in samples:
+            if len(sample) >= BATCH:
+                scaled = replace(sample, y=sample.y / self.spread, offset=sample.offset / self.spread)
+                self.steps = train_pass(working, scaled, self.steps)
+        for layer, at, trained in zip(self.layers, places, working, strict=True):
+            layer[at] = trained
+
+    def _silence_idle(self, x: Array) -> tuple[Array, Array]:
+        """Cut the outputs of units that have fired neither in recent training nor on `x`, and return the others.
+
+        Most fall idle as training goes on. One that later rows wake again starts with no say.
+        """
+        fires = [np.abs(layer[MOMENTUM, 0]) > _AT_REST for layer in self.layers[:2]]
+        for version in (WEIGHTS, AVERAGE):
+            units = x
+            for layer, fired in zip(self.layers, fires, strict=False):
+                units = forward([layer[version].T], units)
+                fired |= units.max(axis=1) > 0
+                np.maximum(units, 0, out=units)
+        for following, fired in zip(self.layers[1:], fires, strict=False):
+            following[:, 1 + np.flatnonzero(~fired)] = 0
+        return np.flatnonzero(fires[0]), np.flatnonzero(fires[1])
+
+
+def _with_bias(units: Array) -> Array:
+    """The places of a layer's bias and of its weights on `units`."""
+    return np.concatenate([[0], 1 + units])

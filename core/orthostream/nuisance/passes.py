@@ -1,7 +1,8 @@
-"""The network's compiled passes, forward and training, and the matrix product that they run on.
+"""The network's compiled passes, forward and training, and the matrix products that they run on.
 
-The product is compiled here rather than left to BLAS: at these sizes it is faster, and a row's result is
+The products are compiled here rather than left to BLAS: at these sizes they are faster, and a row's result is
 the same to the last bit in a batch of any size, which keeps estimates independent of packaging.
+A layer is outputs × (bias and inputs). Activations are (a row of ones and units) × a batch of rows.
 """
 
 from typing import Any
@@ -15,126 +16,172 @@ from numba.extending import intrinsic
 from orthostream.arrays import Array, kernel
 from orthostream.nuisance.sample import Sample
 
-_TILE_ROWS, TILE_COLUMNS = 4, 32
-FIRST, SECOND = 64, 32  # the hidden layers' widths
+_TILE_ROWS, _TILE_COLUMNS = 4, 32
+_DOTS_ROWS, _DOTS_COLUMNS, _DOTS_LANES = 2, 4, 16
 BATCH = 128
-WEIGHTS, _MOMENTUM, _VARIANCE, AVERAGE = range(4)
+WEIGHTS, MOMENTUM, _VARIANCE, AVERAGE = range(4)
 _RATE = 6e-3
-_LAYER_RATES = (
-    1.0,
-    2.0,
-    1.0,
-    0.5,
-)  # a slow skip leaves slopes to the hidden layers, and still takes up steps
+# A slow skip, the last of these, leaves slopes to the hidden layers, and still takes up steps.
+_LAYER_RATES = 1.0, 2.0, 1.0, 0.5
 _STEADY_STEPS = 1000  # the rate and the fading decay as powers of steps over this
 _FADING = 5.0
 _AVERAGED_SHARE = 0.15  # of all steps so far
 
 
+class _Product:
+    """Emits vector instructions on an intrinsic's first three arguments, which are matrices."""
+
+    OUT, LEFT, RIGHT = range(3)
+
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> None:
+        self._context, self._builder, self._kinds = context, builder, signature.args[:3]
+        pairs = zip(self._kinds, arguments, strict=False)
+        self._arrays = [context.make_array(kind)(context, builder, array) for kind, array in pairs]
+        self.vector = ir.VectorType(ir.FloatType(), lanes)
+
+    def shape(self, matrix: int) -> Any:
+        return cgutils.unpack_tuple(self._builder, self._arrays[matrix].shape)
+
+    def rows(self, matrix: int, first: Any, count: int) -> list[Any]:
+        """Rows past the end repeat the last one, so that a matrix may have any height."""
+        builder = self._builder
+        last = builder.sub(self.shape(matrix)[0], first.type(1))
+        rows = [builder.add(first, first.type(step)) for step in range(count)]
+        return [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
+
+    def cell(self, matrix: int, *index: Any) -> Any:
+        kind, array = self._kinds[matrix], self._arrays[matrix]
+        return cgutils.get_item_pointer(self._context, self._builder, kind, array, index)
+
+    def strip(self, matrix: int, *index: Any) -> Any:
+        return self._builder.bitcast(self.cell(matrix, *index), self.vector.as_pointer())
+
+    def shuffle(self, first: Any, second: Any, lanes: list[int]) -> Any:
+        return self._builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
+
+    def spread(self, number: Any) -> Any:
+        first = self._builder.insert_element(self.vector(None), number, ir.IntType(32)(0))
+        return self.shuffle(first, first, [0] * self.vector.count)
+
+    def new_sum(self) -> Any:
+        return cgutils.alloca_once_value(self._builder, self.vector(None))
+
+    def add_product(self, total: Any, first: Any, second: Any) -> None:
+        builder = self._builder
+        term = builder.fmul(first, second, flags=["contract"])
+        builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+
+
 @intrinsic  # type: ignore[untyped-decorator]
-def _tile(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any) -> Any:
-    """out = left @ right for one tile, held in vector registers. Rows past the end repeat the last one."""
+def _tile(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any, floor: Any) -> Any:
+    """out = max(left @ right, floor) for one tile, held in vector registers."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kinds = signature.args[:3]
-        arrays = [context.make_array(k)(context, builder, a) for k, a in zip(kinds, arguments, strict=False)]
-        first_row, first_column = arguments[3:]
-        vector = ir.VectorType(ir.FloatType(), TILE_COLUMNS)
-        lanes = ir.Constant(ir.VectorType(ir.IntType(32), TILE_COLUMNS), None)
-
-        def address(which: int, *index: Any) -> Any:
-            return cgutils.get_item_pointer(context, builder, kinds[which], arrays[which], index)
-
-        height, depth = cgutils.unpack_tuple(builder, arrays[1].shape)
-        last = builder.sub(height, height.type(1))
-        rows = [builder.add(first_row, height.type(step)) for step in range(_TILE_ROWS)]
-        rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
-        with cgutils.for_range(builder, depth) as loop:
-            strip = builder.bitcast(address(2, loop.index, first_column), vector.as_pointer())
-            strip = builder.load(strip, align=4)
+        code = _Product(context, builder, signature, arguments, _TILE_COLUMNS)
+        first_row, first_column, lowest = arguments[3:]
+        rows = code.rows(code.LEFT, first_row, _TILE_ROWS)
+        sums = [code.new_sum() for _ in rows]
+        with cgutils.for_range(builder, code.shape(code.LEFT)[1]) as loop:
+            strip = builder.load(code.strip(code.RIGHT, loop.index, first_column), align=4)
             for row, total in zip(rows, sums, strict=True):
-                factor = builder.load(address(1, row, loop.index))
-                factor = builder.insert_element(vector(None), factor, ir.IntType(32)(0))
-                term = builder.fmul(builder.shuffle_vector(factor, factor, lanes), strip, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        for row, total in zip(rows, sums, strict=True):
-            target = builder.bitcast(address(0, row, first_column), vector.as_pointer())
-            builder.store(builder.load(total), target, align=4)
+                code.add_product(
+                    total, code.spread(builder.load(code.cell(code.LEFT, row, loop.index))), strip
+                )
+        lowest = code.spread(lowest)
+        for row, total in zip(rows, map(builder.load, sums), strict=True):
+            floored = builder.select(builder.fcmp_ordered(">", lowest, total), lowest, total)
+            builder.store(floored, code.strip(code.OUT, row, first_column), align=4)
+
+    return types.void(out, left, right, types.intp, types.intp, types.float32), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _dots(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any) -> Any:
+    """out = left @ right.T for a few cells. The rows of both are a batch long."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        code = _Product(context, builder, signature, arguments, _DOTS_LANES)
+        first_row, first_column = arguments[3:]
+        rows = code.rows(code.LEFT, first_row, _DOTS_ROWS)
+        columns = code.rows(code.RIGHT, first_column, _DOTS_COLUMNS)
+        cells = [(row, column, code.new_sum()) for row in rows for column in columns]
+        for start in map(first_row.type, range(0, BATCH, _DOTS_LANES)):
+            for row, column, total in cells:
+                strips = code.strip(code.LEFT, row, start), code.strip(code.RIGHT, column, start)
+                code.add_product(total, *(builder.load(strip, align=4) for strip in strips))
+        # Adding neighbouring lanes of two vectors at a time leaves one lane to each cell.
+        sums = [builder.load(total) for _, _, total in cells] * (_DOTS_LANES // len(cells))
+        evens, odds = ([*range(start, 2 * _DOTS_LANES, 2)] for start in (0, 1))
+        while len(sums) > 1:
+            pairs = zip(sums[::2], sums[1::2], strict=True)
+            sums = [builder.fadd(code.shuffle(*pair, evens), code.shuffle(*pair, odds)) for pair in pairs]
+        for lane, (row, column, _) in enumerate(cells):
+            builder.store(
+                builder.extract_element(sums[0], ir.IntType(32)(lane)), code.cell(code.OUT, row, column)
+            )
 
     return types.void(out, left, right, types.intp, types.intp), emit
 
 
+@kernel(_nrt=False)
+def _multiply(out: Array, left: Array, right: Array, floor: float) -> None:
+    """`out` and `right` are C-ordered and a batch wide. A `floor` of 0 rectifies."""
+    for row in range(0, len(left), _TILE_ROWS):
+        for column in range(0, BATCH, _TILE_COLUMNS):
+            _tile(out, left, right, row, column, floor)
+
+
+@kernel(_nrt=False)
+def _gradient(out: Array, error: Array, inputs: Array) -> None:
+    for row in range(0, len(error), _DOTS_ROWS):
+        for column in range(0, len(inputs), _DOTS_COLUMNS):
+            _dots(out, error, inputs, row, column)
+
+
 @kernel()
-def _multiply(out: Array, left: Array, right: Array) -> None:
-    """`out` and `right` are C-ordered, and a whole number of tiles wide."""
-    for column in range(0, out.shape[1], TILE_COLUMNS):
-        for row in range(0, out.shape[0], _TILE_ROWS):
-            _tile(out, left, right, row, column)
+def _ones(rows: int) -> Array:
+    """Rows × a batch, starting on a cache line: a vector that straddles two takes twice as long to load."""
+    room = np.ones(rows * BATCH + 16, np.float32)
+    start = -np.int64(room.ctypes.data) % 64 // 4
+    return room[start : start + rows * BATCH].reshape(rows, BATCH)
+
+
+@kernel(forceinline=True, _nrt=False)
+def _copy(source: Array, target: Array) -> None:
+    for index in range(min(len(source), len(target))):
+        target[index] = source[index]
 
 
 @kernel()
 def _forward(layers: tuple[Array, ...], x: Array, used: Array, out: Array) -> None:
-    """Each layer is outputs × (bias and inputs). All but the last are rectified."""
-    width = max([max(layer.shape) for layer in layers]) + 1
-    inputs, outputs = np.zeros((width, BATCH), np.float32), np.zeros((width, BATCH), np.float32)
-    inputs[0] = outputs[0] = 1
+    height = max([max(layer.shape) for layer in layers]) + 1
+    inputs, outputs = _ones(height), _ones(height)
     for start in range(0, x.shape[1], BATCH):
-        size = min(BATCH, x.shape[1] - start)
-        for place, feature in enumerate(used):
-            source, target = x[feature, start : start + size], inputs[1 + place]
-            for row in range(size):
-                target[row] = source[row]
+        for place in range(len(used)):
+            _copy(x[used[place], start:], inputs[1 + place])
         for depth, layer in enumerate(layers):
-            _multiply(outputs[1 : 1 + len(layer)], layer, inputs)
-            if depth < len(layers) - 1:
-                _rectify(outputs[1 : 1 + len(layer)].ravel())
+            _multiply(outputs[1:], layer, inputs, 0.0 if depth < len(layers) - 1 else -np.inf)
             inputs, outputs = outputs, inputs
         for head in range(len(out)):
-            source, target = inputs[1 + head], out[head, start : start + size]
-            for row in range(size):
-                target[row] = source[row]
-
-
-@kernel()
-def _rectify(values: Array) -> None:
-    for index in range(len(values)):
-        values[index] = max(values[index], np.float32(0))
+            _copy(inputs[1 + head], out[head, start:])
 
 
 def forward(layers: list[Array], x: Array, used: Array | None = None) -> Array:
-    """Heads × rows, from the `used` rows of `x`, or all. One layer is a plain affine map."""
+    """Heads × rows, from the `used` rows of `x`, or all. Each layer but the last is rectified."""
     out = np.empty((len(layers[-1]), x.shape[1]), np.float32)
     used = np.arange(len(x)) if used is None else used
     _forward(tuple(np.ascontiguousarray(layer, np.float32) for layer in layers), x, used, out)
     return out
 
 
-@kernel()
-def _dense(inputs: Array, layer: Array, out: Array, floor: float) -> None:
-    """A layer is (bias and inputs) × outputs here. A `floor` of 0 rectifies."""
-    _multiply(out, inputs, layer[1:])
-    for row in range(len(out)):
-        for unit in range(out.shape[1]):
-            out[row, unit] = max(out[row, unit] + layer[0, unit], np.float32(floor))
-
-
-@kernel()
-def _gradient(inputs: Array, error: Array, gradient: Array) -> None:
-    gradient[0] = 0
-    for row in range(len(error)):
-        for unit in range(error.shape[1]):
-            gradient[0, unit] += error[row, unit]
-    _multiply(gradient[1:], inputs.T, error)
-
-
-@kernel()
+@kernel(_nrt=False)
 def _pass_back(error: Array, layer: Array, inputs: Array, input_error: Array) -> None:
     """The error at a layer's rectified inputs."""
-    _multiply(input_error, error, np.ascontiguousarray(layer[1:, : error.shape[1]].T))
-    active, errors = inputs.ravel(), input_error.ravel()
-    for index in range(len(errors)):
-        errors[index] = errors[index] if active[index] > 0 else np.float32(0)
+    _multiply(input_error, layer[:, 1:].T, error, -np.inf)
+    for unit in range(len(input_error)):
+        active, errors = inputs[1 + unit], input_error[unit]
+        for row in range(BATCH):
+            errors[row] = errors[row] if active[row] > 0 else np.float32(0)
 
 
 @kernel()
@@ -142,7 +189,7 @@ def _adam(state: Array, gradient: Array, rate: float, pace: Array, averaging: fl
     """`pace` scales the rate, weight by weight."""
     single = np.float32
     weights, average, slopes = state[WEIGHTS].ravel(), state[AVERAGE].ravel(), gradient.ravel()
-    momentum, variance = state[_MOMENTUM].ravel(), state[_VARIANCE].ravel()
+    momentum, variance = state[MOMENTUM].ravel(), state[_VARIANCE].ravel()
     for index in range(len(slopes)):
         slope = slopes[index] + single(1e-12)  # keeps idle units' moments out of the slow denormal range
         momentum[index] += single(0.1) * (slope - momentum[index])
@@ -158,66 +205,62 @@ def _adam(state: Array, gradient: Array, rate: float, pace: Array, averaging: fl
 @kernel()
 def _attend(weights: Array, fading: float, pace: Array) -> None:
     """Inputs that have earned little weight fade and learn slowly, rather than feed noise to every unit."""
-    sizes = np.zeros(len(weights))
-    for source in range(1, len(weights)):
-        first = second = third = fourth = np.float32(1e-12)  # independent sums run side by side
-        for unit in range(0, FIRST, 4):
-            first += weights[source, unit] ** 2
-            second += weights[source, unit + 1] ** 2
-            third += weights[source, unit + 2] ** 2
-            fourth += weights[source, unit + 3] ** 2
-        sizes[source] = np.sqrt(first + second + third + fourth)
+    width = weights.shape[1]
+    sizes, kept = np.full(width, 4e-12, np.float32), np.ones(width, np.float32)
+    for unit in range(len(weights)):
+        for source in range(width):
+            sizes[source] += weights[unit, source] ** 2
+    sizes[0] = 0  # the bias is no input
+    sizes = np.sqrt(sizes)
     largest = min(sizes.max(), 1.0)  # an input that sharpens a step grows huge, and must not starve the rest
-    for source in range(1, len(weights)):
+    for source in range(1, width):
         share = min(2 * sizes[source] / largest, 1.0)
-        own_pace = np.float32(max(share, 0.05))
-        kept = np.float32(max(1 - fading * (1 - share) * own_pace / sizes[source], 0.5))
-        for unit in range(FIRST):
-            weights[source, unit] *= kept
-        for unit in range(FIRST):
-            pace[source * FIRST + unit] = own_pace
+        pace[source] = max(share, 0.05)
+        kept[source] = max(1 - fading * (1 - share) * pace[source] / sizes[source], 0.5)
+    for unit in range(len(weights)):
+        for source in range(width):
+            weights[unit, source] *= kept[source]
+        _copy(pace[:width], pace[unit * width :])
 
 
 @kernel()
 def _train(
     layers: tuple[Array, Array, Array, Array],
     rows: tuple[Array, Array, Array, Array, Array],
-    heads: int,
     logistic: bool,
     schedule: Array,
 ) -> None:
     """One pass. `schedule` has a row per batch: the rate, the fading and the averaging weight."""
     first, second, last, skip = layers
     x, y, offset, weight, group = rows
-    # Made one by one: numba forgets that the rows of an unpacked array are contiguous.
-    hidden, top = np.empty((BATCH, FIRST), np.float32), np.empty((BATCH, SECOND), np.float32)
-    hidden_error, top_error = np.empty_like(hidden), np.empty_like(top)
-    error = np.empty((BATCH, last.shape[2]), np.float32)
-    bent, straight = np.empty_like(error), np.empty_like(error)
+    inputs, hidden, top = _ones(first.shape[2]), _ones(second.shape[2]), _ones(last.shape[2])
+    hidden_error, top_error, error = _ones(first.shape[1]), _ones(second.shape[1]), _ones(last.shape[1])
+    bent, straight = _ones(len(error)), _ones(len(error))
     slopes = np.empty_like(first[0]), np.empty_like(second[0]), np.empty_like(last[0]), np.empty_like(skip[0])
     even = np.ones(max(first[0].size, second[0].size, last[0].size, skip[0].size), np.float32)
     pace = even.copy()
     for batch in range(len(schedule)):
         start = min(batch * BATCH, len(weight) - BATCH)
-        inputs = x[:, start : start + BATCH].T
-        _dense(inputs, first[WEIGHTS], hidden, 0.0)
-        _dense(hidden, second[WEIGHTS], top, 0.0)
-        _dense(top, last[WEIGHTS], bent, -1e30)
-        _dense(inputs, skip[WEIGHTS], straight, -1e30)
+        for feature in range(len(x)):
+            _copy(x[feature, start:], inputs[1 + feature])
+        _multiply(hidden[1:], first[WEIGHTS], inputs, 0.0)
+        _multiply(top[1:], second[WEIGHTS], hidden, 0.0)
+        _multiply(bent, last[WEIGHTS], top, -np.inf)
+        _multiply(straight, skip[WEIGHTS], inputs, -np.inf)
         error.ravel()[:] = 0
         for target in range(len(y)):
             for row in range(BATCH):
                 head = group[start + row] * len(y) + target
-                fit = offset[target, start + row] + bent[row, head] + straight[row, head]
+                fit = offset[target, start + row] + bent[head, row] + straight[head, row]
                 if logistic:
                     fit = np.float32(1) / (np.float32(1) + np.exp(min(-fit, np.float32(30))))
-                error[row, head] = (fit - y[target, start + row]) * weight[start + row]
-        _pass_back(error[:, :heads], last[WEIGHTS], top, top_error)
-        _pass_back(top_error[:, :SECOND], second[WEIGHTS], hidden, hidden_error)
-        _gradient(inputs, hidden_error, slopes[0])
-        _gradient(hidden, top_error, slopes[1])
-        _gradient(top, error, slopes[2])
-        _gradient(inputs, error, slopes[3])
+                error[head, row] = (fit - y[target, start + row]) * weight[start + row]
+        _pass_back(error, last[WEIGHTS], top, top_error)
+        _pass_back(top_error, second[WEIGHTS], hidden, hidden_error)
+        _gradient(slopes[0], hidden_error, inputs)
+        _gradient(slopes[1], top_error, hidden)
+        _gradient(slopes[2], error, top)
+        _gradient(slopes[3], error, inputs)
         rate, fading, averaging = schedule[batch]
         _attend(first[WEIGHTS], fading, pace)
         for depth in range(4):
@@ -234,7 +277,7 @@ def train_pass(layers: list[Array], sample: Sample, steps: int) -> int:
     schedule = np.stack([rate, rate * _FADING * age**-0.3, 1 / (1 + _AVERAGED_SHARE * counts)], axis=1)
     first, second, last, skip = layers
     rows = sample.x, sample.y, sample.offset, sample.weight, sample.group
-    _train((first, second, last, skip), rows, sample.groups * len(sample.y), sample.logistic, schedule)
+    _train((first, second, last, skip), rows, sample.logistic, schedule)
     return int(counts[-1])
 
 

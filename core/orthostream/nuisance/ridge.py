@@ -19,11 +19,11 @@ def stabilised(gram: Array, logistic: bool) -> Array:
     return gram + np.diag(1e-5 * np.diag(gram) + (0.3 if logistic else 1e-6))
 
 
-def with_groups(design: Array, sample: Sample) -> Array:
-    """`design`, after an intercept and an indicator of each group but the first."""
+def group_columns(sample: Sample) -> Array:
+    """An intercept, and an indicator of each group but the first."""
     indicators = sample.group == np.arange(sample.groups)[:, None]
     indicators[0] = True
-    return np.concatenate([indicators, design], dtype=np.float32)
+    return indicators
 
 
 def fit_ridge(design: Array, free: int, sample: Sample, start: Array | None = None) -> Array:
@@ -33,7 +33,7 @@ def fit_ridge(design: Array, free: int, sample: Sample, start: Array | None = No
     `start` is a fit near the answer, which saves Newton steps.
     """
     groups = sample.groups
-    full = with_groups(design, sample)
+    full = np.concatenate([group_columns(sample), design], dtype=np.float32)
     pooled = _newton(full, groups + free, sample, sample.offset if start is None else start)
     coefficients = np.repeat(pooled[None, :, groups - 1 :], groups, axis=0)
     coefficients[:, :, 0] = pooled[:, 0]

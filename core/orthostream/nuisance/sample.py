@@ -38,9 +38,11 @@ class Sample:
     def __len__(self) -> int:
         return len(self.weight)
 
-    def take(self, rows: slice | Array) -> "Sample":
-        arrays = self.x, self.y, self.weight, self.offset, self.group
-        x, y, weight, offset, group = (columns_of(array, rows) for array in arrays)
+    def take(self, rows: slice | Array, x: Array | None = None) -> "Sample":
+        """Some of the rows, optionally with `x` in place of their features."""
+        arrays = self.y, self.weight, self.offset, self.group
+        y, weight, offset, group = (columns_of(array, rows) for array in arrays)
+        x = columns_of(self.x, rows) if x is None else x
         return Sample(x, y, weight, offset, group, self.groups, self.logistic)
 
     def split(self) -> tuple["Sample", "Sample"]:

@@ -35,33 +35,35 @@ def as_terms(array: Array) -> list[Term]:
 
 
 @kernel()
-def _evaluate(terms: Array, x: Array, out: Array) -> None:
-    zero = np.float32(0)
+def _evaluate(terms: Array, x: Array, start: int, out: Array) -> None:
+    zero, count = np.float32(0), out.shape[1]
     for index in range(len(terms)):
         product = out[index]
         product[:] = 1
         for side in range(2):
             feature, shape, knot = terms[index, side]
-            values = x[int(feature)]
+            values = x[int(feature), start:]
             if shape == LINE:
                 limit = np.float32(_PRODUCT_LIMIT if terms[index, 0, 1] != ONE else 1e30)
-                for row in range(len(product)):
+                for row in range(count):
                     product[row] *= min(max(values[row], -limit), limit)
             elif shape == STEP:
-                for row in range(len(product)):
+                for row in range(count):
                     product[row] *= np.float32(values[row] > knot)
             elif shape != ONE:
                 sign = np.float32(1 if shape == RISE else -1)
-                for row in range(len(product)):
+                for row in range(count):
                     product[row] *= max(sign * (values[row] - knot), zero)
 
 
-def evaluate(terms: Array, x: Array, with_features: bool = False) -> Array:
-    """Terms × rows, optionally followed by the features themselves."""
-    out = np.empty((len(terms) + with_features * len(x), x.shape[1]), np.float32)
-    _evaluate(terms, x, out)
-    if with_features:
-        out[len(terms) :] = x
+def evaluate(
+    terms: Array, x: Array, rows: slice = slice(None), *, with_features: bool = False, room: int = 0
+) -> Array:
+    """Terms × rows, after `room` for the caller to fill, and optionally followed by the features themselves."""
+    features = x[: len(x) * with_features, rows]
+    out = np.empty((room + len(terms) + len(features), features.shape[1]), np.float32)
+    _evaluate(terms, x, rows.start or 0, out[room:])
+    out[room + len(terms) :] = features
     return out
 
 

@@ -6,7 +6,12 @@ brings each equation's gradient at a fixed anchor and its Jacobian there, so its
 order 1/√n otherwise. The loop keeps θ as its `shift` from the anchor.
 """
 
+from typing import Any
+
 import numpy as np
+from numba import carray, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from orthostream.arrays import Array, kernel
 
@@ -14,6 +19,8 @@ SGD, AVERAGED, MOMENTUM, ADAM = range(4)
 ITERATE, AVERAGE, _VELOCITY, _ENERGY, GAIN, UNIT = range(6)
 _LARGEST = 1e140  # a gradient whose square could overflow is left out, and reported
 _DIVERGED = 1e8  # standard deviations of one event's pull
+_MOST_UNROLLED = 4  # coefficients to a block
+Newton = tuple[Array, Array, Array, Array, Array, Array, Array]  # a tally's arrays, which `_run` names
 
 
 @kernel()
@@ -60,7 +67,7 @@ def _run(
     q: int | np.int64,
     score: tuple[Array, Array],
     rows: Array,
-    newton: tuple[Array, Array, Array, Array, Array, Array, Array],
+    newton: Newton,
     clusters: tuple[Array, Array],
     walker: tuple[Array, Array, Array],
     at_anchor: bool,
@@ -165,12 +172,58 @@ def _run(
     return left_out
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _stack_room(_: Any) -> Any:
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_value_type(types.float64), _MOST_UNROLLED**2)
+
+    return types.CPointer(types.float64)(), emit
+
+
+@kernel(forceinline=True, _nrt=False)
+def _copy(source: Newton, target: Newton, r: int | np.int64, q: int | np.int64) -> None:
+    for e in range(r):
+        target[4][e] = source[4][e]
+        for k in range(q):
+            target[0][e, k], target[1][e, k], target[6][e, k] = (
+                source[0][e, k],
+                source[1][e, k],
+                source[6][e, k],
+            )
+            for m in range(q):
+                target[2][e, k, m], target[3][e, k, m] = source[2][e, k, m], source[3][e, k, m]
+            for m in range(r * q):
+                target[5][e * q + k, m] = source[5][e * q + k, m]
+
+
+@kernel(forceinline=True)
+def _run_unrolled(
+    r: int | np.int64,
+    q: int | np.int64,
+    score: tuple[Array, Array],
+    rows: Array,
+    newton: Newton,
+    clusters: tuple[Array, Array],
+    walker: tuple[Array, Array, Array],
+    at_anchor: bool,
+) -> int:
+    """`_run` for constant sizes, on a copy of the state that nothing else can reach, and so stays in registers."""
+    shift, leftover = carray(_stack_room(), (r, q)), carray(_stack_room(), (r, q))
+    total, moments = carray(_stack_room(), (r, q, q)), carray(_stack_room(), (r * q, r * q))
+    inverse, heft = carray(_stack_room(), (r, q, q)), carray(_stack_room(), (r, q))
+    own = shift, leftover, total, inverse, carray(_stack_room(), (r,)), moments, heft
+    _copy(newton, own, r, q)
+    left_out = _run(r, q, score, rows, own, clusters, walker, at_anchor, carray(_stack_room(), (3, r * q)))
+    _copy(own, newton, r, q)
+    return left_out
+
+
 @kernel()
 def step(
     gradient: Array,
     jacobian: Array,
     rows: Array,
-    newton: tuple[Array, Array, Array, Array, Array, Array, Array],
+    newton: Newton,
     clusters: tuple[Array, Array],
     walker: tuple[Array, Array, Array],
     at_anchor: bool,
@@ -192,14 +245,14 @@ def step(
         )
         sums = clusters[0], clusters[1][:, b]
         walk = walker[0][b], walker[1][b], walker[2]
-        rest = score, rows, state, sums, walk, at_anchor, scratch
+        rest = score, rows, state, sums, walk, at_anchor
         # Constant sizes let the compiler unroll the commonest shapes.
         if r == 2 and q == 1:
-            left_out += _run(np.int64(2), np.int64(1), *rest)
+            left_out += _run_unrolled(np.int64(2), np.int64(1), *rest)
         elif r == 1 and q == 1:
-            left_out += _run(np.int64(1), np.int64(1), *rest)
+            left_out += _run_unrolled(np.int64(1), np.int64(1), *rest)
         elif r == 1 and q == 4:
-            left_out += _run(np.int64(1), np.int64(4), *rest)
+            left_out += _run_unrolled(np.int64(1), np.int64(4), *rest)
         else:
-            left_out += _run(r, q, *rest)
+            left_out += _run(r, q, *rest, scratch)
     return left_out

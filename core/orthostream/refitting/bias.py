@@ -46,7 +46,7 @@ def measure_bias(
     moved = {name: task for name, task in tasks.items() if model.bias_factor in (None, name)}
     errors = [residuals(task, g[name]) for name, task in moved.items()]
     weights = [np.ones(len(rows)) if task.weight is None else task.weight for task in moved.values()]
-    cluster = np.arange(len(rows), dtype=float) if rows.clusters is None else rows.clusters.copy()
+    cluster = np.zeros(0) if rows.clusters is None else rows.clusters.copy()
     nudged = []
     for kind in kinds:
         views = zip(moved, kind.means(errors, weights, cluster), strict=True)

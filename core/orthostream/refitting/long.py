@@ -18,7 +18,7 @@ from orthostream.refitting.bias import measure_bias
 from orthostream.refitting.refit import FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
 from orthostream.refitting.training import Fold, cluster_folds, in_parallel
 from orthostream.reservoir import joined
-from orthostream.rows import LESSON, VERSION, Frame, Rows
+from orthostream.rows import LESSON, VERSION, Frame, Rows, without_lessons
 
 _AUDITED_ROWS = 4_000
 _ENOUGH_AUDITED = 150_000
@@ -54,8 +54,8 @@ def carry_on(job: Job, fit: Fit, standing: Standing) -> Refit:
 def _resolve(job: Job, fit: Fit, standing: Standing, earlier: Tally, refit: Refit) -> None:
     """The latest rows stepped on scores linearised at the old anchor. If θ has left it, step them again."""
     model, (frame, anchor, theta, _) = job.trainer.model, standing
-    values = joined(job.parts)
-    rows = Rows(model.layout, values[values[:, VERSION] != LESSON], frame, fit.caps.limits, job.allocations)
+    values = without_lessons(model.layout, joined(job.parts))
+    rows = Rows(model.layout, values, frame, fit.caps.limits, job.allocations)
     if not len(rows):
         return
     g = job.trainer.predict_by_fold(fit.folds, cluster_folds(rows), rows, fit.encoder.encode(rows.values))

@@ -12,29 +12,36 @@ from orthostream.reservoir import SHORT_STREAM
 _REACHES = 8, 24  # neighbours on each side, in the two kinds of neighbourhood
 _PROBED_FEATURES, _PROBED_ROWS, _PROBE_STEP = 32, 128, 0.7
 _TELLING_PRIOR = 15  # rows' worth of shrinkage
+_ROUNDING = 1e-13  # what a running sum may leave of a window with no neighbour in it
 
 
 @kernel()
 def _neighbour_means(
-    order: Array, reach: int, cell: Array, cluster: Array, weight: Array, values: Array
-) -> Array:
-    """For each row, the mean of `values` over the rows beside it in `order` that share its cell but no cluster."""
-    cell, cluster, weight = cell[order], cluster[order], weight[order]
-    means = np.zeros_like(values)
+    order: Array, reach: int, cell: Array, cluster: Array, weight: Array, values: Array, means: Array
+) -> None:
+    """Add, for each row, the mean of `values` over the rows beside it in `order` that share its cell but no cluster.
+
+    Without clusters, `cluster` is empty.
+    """
+    cell, weight, count = cell[order], weight[order], len(order)
+    cluster = cluster[order] if len(cluster) else cluster
+    weights, totals = np.zeros(count + 1), np.zeros(count + 1)  # running sums, so a window costs two look-ups
     for target in range(len(values)):
         weighted = values[target][order] * weight
-        totals, weights = np.zeros(len(order)), np.zeros(len(order))
-        for lag in range(1, min(reach + 1, len(order))):
-            pairs = (cell[lag:] == cell[:-lag]) & (cluster[lag:] != cluster[:-lag])
-            for near, far in ((0, lag), (lag, 0)):
-                own_totals, own_weights = totals[near:], weights[near:]
-                their_values, their_weights = weighted[far:], weight[far:]
-                for row in range(len(pairs)):
-                    own_totals[row] += pairs[row] * their_values[row]
-                    own_weights[row] += pairs[row] * their_weights[row]
-        for position, row in enumerate(order):
-            means[target, row] = totals[position] / max(weights[position], 1e-300)
-    return means
+        for place in range(count):
+            weights[place + 1] = weights[place] + weight[place]
+            totals[place + 1] = totals[place] + weighted[place]
+        low = high = 0
+        for place in range(count):
+            low = max(low, place - reach) if cell[low] == cell[place] else place
+            while high < min(place + reach + 1, count) and cell[high] == cell[place]:
+                high += 1
+            total, mass = totals[high] - totals[low], weights[high] - weights[low]
+            for other in range(low, high) if len(cluster) else range(place, place + 1):
+                if other == place or cluster[other] == cluster[place]:
+                    total, mass = total - weighted[other], mass - weight[other]
+            if mass > _ROUNDING * weights[high]:
+                means[target, order[place]] += total / mass
 
 
 @dataclass
@@ -52,7 +59,7 @@ class Neighbourhood:
         for cell in self.partitions:
             order = np.argsort(cell + self.height)
             for total, each, weight in zip(totals, values, weights, strict=True):
-                total += _neighbour_means(order, self.reach, cell, cluster, weight, each)
+                _neighbour_means(order, self.reach, cell, cluster, weight, each, total)
         return [total / len(self.partitions) for total in totals]
 
 
