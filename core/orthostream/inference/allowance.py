@@ -12,7 +12,7 @@ from orthostream.arrays import Array
 _CLUSTERED_NOISE = 0.7  # in standard errors, since a row's neighbours may all be of one other cluster
 _VISIBLE, _CLEAR = np.array([2.0, 1.3])[:, None, None], 3.3  # in multiples of the noise
 _SHARE_SEEN = 0.62  # neighbours are not identical, so they see only part of the bias
-_DOUBT = 0.42  # in that share, and so in a correction, relative to its size
+_DOUBT = 0.55  # in that share, and so in a correction, relative to its size
 # Networks that remove bias also leave some in many dimensions, where neighbours are too far apart to see it.
 # The allowance is half of what they removed, up to 0.9 standard errors; or 4% of it, if that is more.
 _UNSEEN_SHARE, _UNSEEN_MOST, _UNSEEN_LEAST_SHARE = 0.5, 0.9, 0.04
