@@ -108,6 +108,27 @@ async def test_writers_on_separate_connections_make_one_chain(store, ref, open_s
     assert (await store.head(ref.name)).end.position == start.position + sum(one.size for one in commits)
 
 
+async def test_large_commits_join_the_chain_among_small_ones_and_are_refused_alike(
+    store, ref, open_store, url
+):
+    other, large = await open_store(redis_url=url), bytes(range(256)) * 2048
+    commits = [commit(b"%d" % n + large * (n % 3 == 0), {b"%d" % n: b"digest"}, f"w{n}") for n in range(30)]
+    written = [await store.append(ref, commits[0])]
+    written += await asyncio.gather(*((store, other)[n % 2].append(ref, commits[n]) for n in range(1, 30)))
+    assert await store.append(ref, commit(large, {b"0": b"again"})) == {b"0": b"digest"}
+    await store.lease(ref, "holder", 60)
+    with pytest.raises(LeaseLost):
+        await store.append(ref, commit(large), "stalled")
+    entries = await everything(store, ref)
+    assert entries == sorted(written, key=lambda entry: entry.end)
+    assert [entry.previous for entry in entries[1:]] == [entry.end.token for entry in entries[:-1]]
+    assert (await store.head(ref.name)).end == entries[-1].end
+    assert len(await store.receipts(ref)) == 30
+    await store.delete(ref)
+    with pytest.raises(NoSuchStream):
+        await store.append(ref, commit(large))
+
+
 async def test_a_read_is_bounded_but_never_empty_handed(store, ref):
     large = bytes(range(256)) * 8192
     first, second, third = [await store.append(ref, commit(data)) for data in (b"a", large, b"c")]

@@ -15,6 +15,9 @@ pytestmark = pytest.mark.anyio
 
 REF = Ref("stream", "one")
 
+LARGE = bytes(range(256)) * 2048
+SIZES = pytest.mark.parametrize("data", [b"small", LARGE], ids=["small", "large"])
+
 
 def commit(sequence, data=b"data", receipts=None):
     return Commit("writer", sequence, data, receipts or {})
@@ -51,14 +54,24 @@ async def test_receipts_last_their_time_and_then_go(open_store, store_settings):
     assert isinstance(await store.append(REF, commit(200, receipts={b"first": b"digest"})), Entry)
 
 
-async def test_a_commit_that_redis_gets_twice_or_late_is_applied_once(open_store, redis_url):
+@SIZES
+async def test_a_commit_that_redis_gets_twice_or_late_is_applied_once(open_store, redis_url, data):
     store = await with_stream(await open_store(redis_url=redis_url))
-    first = commit(1, b"first", {b"key": b"digest"})
+    first = commit(1, data, {b"key": b"digest"})
     assert await store.append(REF, first) == await store.append(REF, first)
     await store.append(REF, commit(2, b"second"))
     with pytest.raises(StoreUnavailable):
-        await store.append(REF, commit(1, b"first"))
-    assert await log_of(store) == [b"first", b"second"]
+        await store.append(REF, commit(1, data))
+    assert await log_of(store) == [data, b"second"]
+
+
+@pytest.mark.parametrize("denied", [[], ["-@transaction"]])
+async def test_a_large_commit_skips_lua_where_transactions_are_allowed(open_store, redis_server, denied):
+    store, client = await with_stream(await open_store(redis_url=redis_server.url)), redis_server.client
+    client.execute_command("ACL SETUSER default", *denied)
+    await store.append(REF, commit(1, LARGE))
+    assert await log_of(store) == [LARGE]
+    assert client.info("commandstats").get("cmdstat_exec", {}).get("calls", 0) == (not denied)
 
 
 @pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-ttl"])
@@ -94,12 +107,13 @@ async def test_a_bad_url_or_password_is_refused_without_repeating_it(open_store,
             assert "hunter2" not in str(refusal.value)
 
 
-async def test_a_full_redis_refuses_whole_commits_and_can_be_compacted(open_store, redis_server):
+@SIZES
+async def test_a_full_redis_refuses_whole_commits_and_can_be_compacted(open_store, redis_server, data):
     store, client = await with_stream(await open_store(redis_url=redis_server.url)), redis_server.client
     last = await store.append(REF, commit(1, bytes(4_000_000)))
     client.config_set("maxmemory", 3_000_000)
     with pytest.raises(StoreUnavailable, match="full"):
-        await store.append(REF, commit(2, receipts={b"key": b"digest"}))
+        await store.append(REF, commit(2, data, {b"key": b"digest"}))
     with pytest.raises(StoreUnavailable, match="full"):
         await store.create(Ref("another", "one"), 0, [b"state"], {})
     assert [head.end for head, _ in await store.heads()] == [last.end]
@@ -117,13 +131,14 @@ async def test_deleting_leaves_nothing_lasting_in_redis(open_store, redis_server
     assert [key for key in client.scan_iter() if not 0 < client.ttl(key) <= 600] == [b"orthostream:format"]
 
 
-async def test_redis_frozen_then_killed_then_back(open_store, redis_server):
+@SIZES
+async def test_redis_frozen_then_killed_then_back(open_store, redis_server, data):
     store = await with_stream(await open_store(redis_url=redis_server.url, store_timeout=0.5))
     await until_available(lambda: store.append(REF, commit(1, b"acknowledged")))
     for fault in (redis_server.pause, redis_server.kill):
         fault()
         with pytest.raises(StoreUnavailable):
-            await store.append(REF, commit(2, b"refused"))
+            await store.append(REF, commit(2, data))
     redis_server.start()
     await until_available(lambda: store.append(REF, commit(3, b"after")))
     assert await log_of(store) == [b"acknowledged", b"after"]

@@ -17,7 +17,7 @@ from orthostream_server.settings import Settings
 from orthostream_server.store import base
 from orthostream_server.store import redis_scripts as scripts
 from orthostream_server.store.base import Chunks, Commit, Cursor, Entry, Head, Receipts, Ref
-from orthostream_server.store.redis_link import Link, StoreFull
+from orthostream_server.store.redis_link import Command, Link, StoreFull
 
 _FORMAT_KEY = "orthostream:format"
 _INDEX_KEY = "orthostream:streams"  # "name/incarnation" for every stream: KEYS would see only one node
@@ -25,10 +25,27 @@ _HEAD_FIELDS = ("incarnation", "created", "position", "token", "saved", "trimmed
 _ABANDONED_SECONDS = 3600
 _PAGE = 1000
 _COPIED_BYTES = 64 * 1024
+_SCRIPTED_BYTES = (
+    256 * 1024
+)  # Lua copies and hashes each argument, which more than doubles the cost of a large one
 
 
 def _key(name: str, part: str) -> str:
     return f"orthostream:{{{name}}}:{part}"
+
+
+def _keys(ref: Ref, extra: Sequence[str]) -> list[str]:
+    return [*(_key(ref.name, part) for part in scripts.KEY_NAMES), *extra]
+
+
+def _unless_refused(ref: Ref, answer: Any) -> Any:
+    if answer == scripts.GONE:
+        raise NoSuchStream(ref.name)
+    if answer == scripts.FENCED:
+        raise LeaseLost
+    if answer in (scripts.INCOMPLETE, scripts.SUPERSEDED):
+        raise StoreUnavailable("a write reached Redis too late; retry")
+    return answer
 
 
 def _head(name: str, fields: list[Any]) -> Head:
@@ -63,15 +80,8 @@ class RedisStore(base.Store):
     async def _run(
         self, script: str, ref: Ref, holder: str, *args: Any, extra: Sequence[str] = (), size: int = 0
     ) -> Any:
-        keys = [*(_key(ref.name, part) for part in scripts.KEY_NAMES), *extra]
-        answer = await self._evaluate(script, keys, ref.incarnation, holder, *args, size=size)
-        if answer == scripts.GONE:
-            raise NoSuchStream(ref.name)
-        if answer == scripts.FENCED:
-            raise LeaseLost
-        if answer in (scripts.INCOMPLETE, scripts.SUPERSEDED):
-            raise StoreUnavailable("a write reached Redis too late; retry")
-        return answer
+        answer = await self._evaluate(script, _keys(ref, extra), ref.incarnation, holder, *args, size=size)
+        return _unless_refused(ref, answer)
 
     async def _fields(self, ref: Ref, *fields: str) -> list[Any]:
         incarnation, *values = await self._command("hmget", _key(ref.name, "head"), "incarnation", *fields)
@@ -181,19 +191,35 @@ class RedisStore(base.Store):
         return heads
 
     async def append(self, ref: Ref, commit: Commit, holder: str = "") -> Entry | dict[bytes, bytes]:
+        keys = _keys(ref, [_key(ref.name, f"writer:{commit.writer}")])
+        fields = (
+            ref.incarnation,
+            holder,
+            ref.name,
+            commit.sequence,
+            commit.token,
+            commit.size,
+            self._receipts_ms,
+        )
+        receipts = [*chain.from_iterable(commit.receipts.items())]
         # redis-py sends a view as it is, where it would copy bytes twice.
         data = memoryview(commit.data) if commit.size > _COPIED_BYTES else commit.data
-        appended, *answer = await self._run(
-            scripts.APPEND,
-            ref,
-            holder,
-            *(ref.name, commit.sequence, commit.token, commit.size, self._receipts_ms, data),
-            *chain.from_iterable(commit.receipts.items()),
-            extra=[_key(ref.name, f"writer:{commit.writer}")],
-            size=commit.size,
-        )
+        reply = None
+        if commit.size > _SCRIPTED_BYTES:
+            arguments = len(keys), *keys, *fields, b"", *receipts
+
+            def writes(checked: Any) -> list[Command]:
+                if not isinstance(checked, list) or checked[0] != scripts.ALLOWED:
+                    return []
+                return [("XADD", *checked[1:], data), ("EVAL", scripts.AFTER_APPEND, *arguments)]
+
+            check = "EVAL", scripts.BEFORE_APPEND, *arguments
+            reply = await self._link.transact(_key(ref.name, "head"), check, writes, commit.size)
+        if reply is None:  # the script never conflicts, so a large commit cannot starve
+            reply = await self._evaluate(scripts.APPEND, keys, *fields, data, *receipts, size=commit.size)
+        outcome, *answer = _unless_refused(ref, reply)
         await self._replicate(ref)  # also for a used key: its first attempt may not have been confirmed
-        if not appended:
+        if outcome == scripts.KEY_USED:
             return dict(zip(answer[::2], answer[1::2], strict=True))
         return Entry(answer[1].decode(), Cursor(int(answer[0]), commit.token), commit.data)
 

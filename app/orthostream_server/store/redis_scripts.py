@@ -6,6 +6,7 @@ A `#!lua` script is refused whole when memory is full; `allow-oom` marks those t
 
 CHANNEL = "orthostream:changes"
 GONE, FENCED, INCOMPLETE, SUPERSEDED = -1, -2, -3, -4
+KEY_USED, APPENDED, ALLOWED = range(3)  # how an answer to a commit starts
 
 # The order in which a stream's keys are passed. `extra` is the writer's key or an upload.
 KEY_NAMES = ("head", "log", "checkpoint", "receipts", "old_receipts")
@@ -60,14 +61,13 @@ return 1
 
 DELETE = _script("return redis.call('UNLINK', unpack(KEYS))", when_full=True)
 
-# Receipts fill one hash for a retention period, then a second, so that none needs an expiry of its own.
-APPEND = _script(f"""
+_CHECK_COMMIT = f"""
 local name, sequence, token, size, receipts_ms, data = unpack(ARGV, 3, 8)
 local last = redis.call('HMGET', extra, 'sequence', 'position', 'previous')
-if last[1] == sequence then return {{1, last[2], last[3]}} end
+if last[1] == sequence then return {{{APPENDED}, last[2], last[3]}} end
 if last[1] and tonumber(last[1]) > tonumber(sequence) then return {SUPERSEDED} end
 
-local used = {{0}}
+local used = {{{KEY_USED}}}
 for i = 9, #ARGV, 2 do
     local digest = redis.call('HGET', receipts, ARGV[i]) or redis.call('HGET', old_receipts, ARGV[i])
     if digest then used[#used + 1] = ARGV[i]; used[#used + 1] = digest end
@@ -76,7 +76,10 @@ if #used > 1 then return used end
 
 local before = redis.call('HMGET', head, 'position', 'token')
 local position = whole(before[1] + size)
-redis.call('XADD', log, position .. '-0', 'previous', before[2], 'token', token, 'data', data)
+local entry = {{log, position .. '-0', 'previous', before[2], 'token', token, 'data', data}}
+"""
+# Receipts fill one hash for a retention period, then a second, so that none needs an expiry of its own.
+_RECORD_COMMIT = f"""
 redis.call('HSET', head, 'position', position, 'token', token)
 redis.call('HSET', extra, 'sequence', sequence, 'position', position, 'previous', before[2])
 redis.call('EXPIRE', extra, 600)
@@ -90,8 +93,12 @@ if #ARGV > 8 then
     redis.call('PEXPIRE', receipts, whole(receipts_ms * 2.1), 'NX')
 end
 redis.pcall('PUBLISH', '{CHANNEL}', name)
-return {{1, position, before[2]}}
-""")
+return {{{APPENDED}, position, before[2]}}
+"""
+APPEND = _script(_CHECK_COMMIT + "redis.call('XADD', unpack(entry))" + _RECORD_COMMIT)
+# The same in two halves that never see the data, for a transaction to put the XADD between.
+BEFORE_APPEND = _script(_CHECK_COMMIT + f"return {{{ALLOWED}, unpack(entry, 1, #entry - 1)}}")
+AFTER_APPEND = _script(_CHECK_COMMIT + _RECORD_COMMIT, when_full=True)
 
 LEASE = _script(
     """

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from xxhash import xxh3_128_digest
+
 from orthostream.errors import InputError, LimitError
 from orthostream_server.errors import Conflict, NoSuchStream
 from orthostream_server.settings import Settings
@@ -92,6 +94,16 @@ def _key_digest(key: bytes) -> bytes:
     return hashlib.sha256(key).digest()[:16]
 
 
+def _request_digest(kind: Kind, body: bytes) -> bytes:
+    """It only tells a retry from a sender's slip, so the hash is a quick one."""
+    return bytes([kind]) + xxh3_128_digest(body)[:11]
+
+
+def _format_1_digest(kind: Kind, body: bytes) -> bytes:
+    """What receipts hold in stores and exports of format 1. Their bodies are gone, so they cannot be migrated."""
+    return bytes([kind]) + hashlib.sha256(body).digest()[:11]
+
+
 class Ingest:
     def __init__(self, replicas: Replicas, settings: Settings) -> None:
         self._replicas, self._settings = replicas, settings
@@ -133,7 +145,8 @@ class Ingest:
             await replica.refresh()
             return 0, Written(replica.progress, None)
         written = await committer(replica).submit(write, len(write.record[1]))
-        if written.earlier not in (None, write.digest):
+        differs = written.earlier not in (None, write.digest)
+        if differs and written.earlier != await asyncio.to_thread(_format_1_digest, kind, body):
             raise Conflict(
                 "this Idempotency-Key was used with another body, whose events are stored; a retry must send"
                 " the same bytes, and only new events take a new key"
@@ -153,5 +166,4 @@ class Ingest:
             raise LimitError(f"these {count:,} events take more than {limit:,} bytes; send fewer at a time")
         if key is None:
             return count, Write((kind, packed))
-        digest = bytes([kind]) + hashlib.sha256(body).digest()[:11]
-        return count, Write((kind, packed), _key_digest(key), digest)
+        return count, Write((kind, packed), _key_digest(key), _request_digest(kind, body))
