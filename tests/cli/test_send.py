@@ -5,6 +5,7 @@ import shutil
 import time
 from pathlib import Path
 
+import click
 import pandas as pd
 import pytest
 
@@ -226,14 +227,23 @@ def test_an_imported_stream_keeps_its_record_of_files(send, client, name, count,
     assert count() == 1_000
 
 
-def test_rows_that_an_older_export_lacks_are_not_passed_over(send, client, name, count, table, monkeypatch):
+@pytest.mark.parametrize("others", [0, 5])
+def test_rows_that_an_older_export_lacks_are_not_passed_over(send, client, name, count, table, others):
     send(table[:700])
-    saved, later = client.export_stream(name), time.time() + 60
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "time", lambda: later)
-        send(table)
+    saved = client.export_stream(name)
+    send(table)
     client.delete(name)
     client.import_stream(name, saved)
+    client.send(name, table[:others])
     assert "restored from an export" in send(status=1).stderr
     send(flags="--from-row 701")
+    send()
+    assert count() == 1_000 + others
+
+
+def test_a_journal_of_format_1_still_prevents_repeats(send, count, table):
+    send(table[:700])
+    (file,) = Path(click.get_app_dir("orthostream")).rglob("*.json")
+    file.write_text(json.dumps({k: v for k, v in json.loads(file.read_text()).items() if k != "taken_at"}))
+    assert "the first 700 were not sent again" in send(table).stderr
     assert count() == 1_000

@@ -17,7 +17,10 @@ class Accepted(Struct):
 
 
 class StreamInfo(Struct):
-    """Times are in seconds. `worker_lag` is how long a due refit has waited."""
+    """Times are in seconds. `worker_lag` is how long a due refit has waited.
+
+    Each of `gaps` runs from an export's last event to its import: events sent in between are not in the stream.
+    """
 
     name: str
     spec: dict[str, Any]
@@ -25,6 +28,8 @@ class StreamInfo(Struct):
     event_rate: float
     last_event_age: float | None
     worker_lag: float
+    last_event: float | None
+    gaps: list[list[float]]
 
 
 class StreamLine(Struct):

@@ -40,7 +40,8 @@ router = APIRouter(prefix="/v1", tags=["streams"])
 def _info(replica: Replica, status: int = 200) -> Json:
     activity, now = replica.progress.activity, time.time()
     timing = (activity.event_rate(now), activity.last_event_age(now), activity.worker_lag(now))
-    return Json(StreamInfo(replica.ref.name, replica.spec.to_dict(), replica.head.created, *timing), status)
+    identity = replica.ref.name, replica.spec.to_dict(), replica.head.created
+    return Json(StreamInfo(*identity, *timing, activity.last_event, [*map(list, activity.gaps)]), status)
 
 
 @router.put("/streams/{name}", **documented({201: _INFO, 200: _INFO}, 409, takes=json_of(Spec, SPEC_EXAMPLE)))

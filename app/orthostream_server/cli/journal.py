@@ -15,6 +15,8 @@ import click
 
 from orthostream.errors import FormatError
 
+_CLOCK_SLACK_SECONDS = 5
+
 
 @dataclass
 class Entry:
@@ -26,6 +28,7 @@ class Entry:
     # The file's rows in this range go in time order, and the others in the file's.
     sorted_from: int = 0
     sorted_to: int = 0
+    taken_at: float = 0  # by the server's clock, when the stream had the `sent` rows
 
     @property
     def covered(self) -> int:
@@ -61,6 +64,11 @@ class Journal:
 
 def _read(file: Path) -> Entry:
     try:
-        return Entry(**json.loads(file.read_bytes()))
-    except (ValueError, TypeError):
+        fields = json.loads(file.read_bytes())
+        if (
+            "taken_at" not in fields and fields["sent"] == fields["offered"]
+        ):  # format 1 has only this machine's clock
+            fields["taken_at"] = fields["offered_at"] - _CLOCK_SLACK_SECONDS
+        return Entry(**fields)
+    except (ValueError, TypeError, KeyError):
         raise FormatError(f"the record {file} is damaged; delete it, and resume with --from-row") from None

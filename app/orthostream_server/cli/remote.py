@@ -1,6 +1,6 @@
 """The commands that talk to a running server."""
 
-import time
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -94,7 +94,7 @@ def _send_file(
         Journal(stream, info["created"], file),
         from_row,
         time_column=None if layout.unit is None else layout.time,
-        last_event=0 if info["last_event_age"] is None else time.time() - info["last_event_age"],
+        gaps=[*info["gaps"], (info["last_event"] or 0, math.inf)],
     )
     earlier = upload.entry.sent
     try:

@@ -7,7 +7,7 @@ still repeats nothing, and a changed file is refused rather than counted again.
 
 import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import click
@@ -23,7 +23,6 @@ from orthostream_server.cli.journal import Entry, Journal, fingerprint
 BATCH_ROWS = 20_000
 _BATCH_CELLS = 500_000
 _RECEIPT_SECONDS = 23 * 3600  # an hour short of the server's default
-_CLOCK_SLACK_SECONDS = 5
 _SHORTEST_TELLING_PREFIX = 1_000  # fewer rows of zeros and ones may begin another file by chance
 
 
@@ -31,7 +30,7 @@ class Upload:
     """`values` are the table's rows as the estimator sees them, so a file saved anew is the same file.
 
     With a `time_column`, the unsent rows go in time order, so that the stream finds none of them late.
-    `last_event` is when the stream last took an event, by this machine's clock.
+    `gaps` are the spans of the server's time from which the stream holds no events.
     """
 
     def __init__(
@@ -42,13 +41,13 @@ class Upload:
         from_row: int | None,
         *,
         time_column: int | None,
-        last_event: float,
+        gaps: Sequence[Sequence[float]],
     ) -> None:
         self._table = table
         self._values = values
         self._journal = journal
         self._time_column = time_column
-        self._last_event = last_event
+        self._gaps = gaps
         self._order, self._order_of = np.zeros(0, np.int64), (0, 0)
         self.replayed = 0  # rows that were sent, and that the stream already had
         self._hashed, self._hash = 0, hashlib.sha256()
@@ -95,7 +94,7 @@ class Upload:
             # The digest shows that these are the rows it has; a longer file can encode them differently.
             replayed = True
         self.replayed += (stop - start) * replayed
-        self._record(replace(self.entry, sent=stop, offered_at=0 if replayed else self.entry.offered_at))
+        self._record(replace(self.entry, sent=stop, taken_at=client.stream(stream)["last_event"]))
 
     def _offer(self, stop: int) -> Entry:
         entry = self.entry
@@ -133,7 +132,7 @@ class Upload:
 
     def _is_ahead(self, entry: Entry) -> bool:
         """Whether the stream lacks a batch that it once took, as when restored from an older export."""
-        return entry.sent == entry.offered and entry.offered_at > self._last_event + _CLOCK_SLACK_SECONDS
+        return any(start < entry.taken_at < end for start, end in self._gaps)
 
     def _resume(self) -> Entry:
         own = self._journal.own()
@@ -168,7 +167,7 @@ class Upload:
         entry = Entry(series, sent, sent, self._digest(sent))
         if fitting and sent < fitting[-1].sorted_to and sent in (fitting[-1].sent, fitting[-1].offered):
             # A sending in time order broke off here, so no row of the file parts the sent from the unsent.
-            entry = replace(fitting[-1], series=series, sent=sent, offered=sent, offered_at=0)
+            entry = replace(fitting[-1], series=series, sent=sent, offered=sent, offered_at=0, taken_at=0)
         self._journal.save(entry)
         return entry
 

@@ -107,9 +107,10 @@ def _unpack(exported: bytes) -> tuple[float, Chunks, Receipts]:
         raise damaged
     try:
         created, receipts, activity = msgspec.msgpack.decode(body[:size], type=_Preamble)
-        chunks = as_chunks(activity, body[size:])
-        State.from_chunks(chunks, _NOWHERE).stream.result()  # only a stream that works is stored
-        return created, chunks, receipts
+        state = State.from_chunks(as_chunks(activity, body[size:]), _NOWHERE)
+        state.stream.result()  # only a stream that works is stored
+        state.activity.note_import(time.time())
+        return created, as_chunks(msgspec.json.encode(state.activity), body[size:]), receipts
     except FormatError:
         raise
     except Exception as error:  # whatever else is wrong with the contents, it is the file's fault

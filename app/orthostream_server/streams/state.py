@@ -16,6 +16,7 @@ from orthostream_server.store.base import CHUNK_BYTES, Chunks, Cursor, Entry
 PAUSE_SECONDS = 1.5  # a stream that has been quiet this long is due its settling refit
 # Until then, adding events may fit a starting model: slow, and dependent on how they are grouped.
 YOUNG_STREAM = 64
+_MOST_GAPS = 100
 _RATE_SECONDS = 5.0  # the event rate forgets with this time constant
 _JOIN_SECONDS = 0.2  # events this close together are added as one batch, and so share a time in the history
 
@@ -49,6 +50,12 @@ class Activity(msgspec.Struct):
     rate: float = 0  # as of the last event
     due_since: float | None = None  # when the next refit became due, if it has
     awaited: bool = False
+    # For each import, the time of its export's last event and its own. What was sent in between is not here.
+    gaps: tuple[tuple[float, float], ...] = ()
+
+    def note_import(self, now: float) -> None:
+        self.changed = max(self.changed, now)
+        self.gaps = (*self.gaps[1 - _MOST_GAPS :], (self.last_event or 0, self.changed))
 
     def event_rate(self, now: float) -> float:
         return self.rate * math.exp(-(self.last_event_age(now) or 0) / _RATE_SECONDS)
