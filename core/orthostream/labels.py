@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+", re.ASCII)
 _TRUTH_VALUES = {"false": "0", "true": "1"}
@@ -20,3 +21,9 @@ def label_key(value: object) -> str:
     """What a label is matched by: its text without case, spacing or Unicode form, with false and true as 0 and 1."""
     text = " ".join(unicodedata.normalize("NFKC", label_text(value)).casefold().split())
     return _TRUTH_VALUES.get(text, text)
+
+
+def listed(names: Iterable[object]) -> str:
+    """The first few, for a message."""
+    distinct = [repr(name) for name in dict.fromkeys(names)]
+    return ", ".join(distinct[:5]) + (f" and {len(distinct) - 5} more" if len(distinct) > 5 else "")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from orthostream.arrays import Array
+from orthostream.inference.allowance import Doubt
 from orthostream.inference.census import Census, Extremes
 from orthostream.keys import with_room
 from orthostream.layout import Layout
@@ -76,6 +77,7 @@ class Progress:
     next_window: int = _FIRST_WINDOW
     novel: int = 0  # rows since the last refit with values that the nuisances have not met
     at_last_refit: Tally | None = None  # from which a nonlinear model can step its latest rows again
+    doubt: Doubt | None = None  # about the rows up to the last refit
 
     @classmethod
     def start(cls, model: Model, rows: Rows, anchor: Array) -> "Progress":
@@ -111,7 +113,7 @@ class Progress:
         self.extremes.add(rows.y, self.n)
         for piece, nuisances in model.pieces(rows, g):
             score, every = model.score(piece, nuisances, self.anchor), np.arange(len(piece))
-            if ordered and model.spec.model == "ate":
+            if ordered and model.headline:
                 self._step_windows(model, piece, score)
             self.overall.step(piece, score, every, replay)
             if self.unadjusted and isinstance(model, AverageEffect):
@@ -138,6 +140,7 @@ class Progress:
             if extra:
                 self.anchor = np.pad(self.anchor, [(0, 0), (0, 0), (0, extra)])
                 self.overall.tally.widen(self.anchor.shape[2])
+                self.doubt = self.doubt and self.doubt.padded(extra)
 
     def _step_windows(self, model: Model, rows: Rows, score: Score) -> None:
         starts = [0] * len(self.windows)

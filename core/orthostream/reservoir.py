@@ -45,6 +45,14 @@ class Reservoir:
             chunk_end = chunk_start
         return parts[::-1]
 
+    def spread(self, start: int, end: int, most: int) -> Array:
+        """Up to `most` evenly spaced rows, the same ones however they are chunked."""
+        stride, offset, parts = -(-(end - start) // most), 0, []
+        for part in self.between(start, end):
+            parts.append(part[offset::stride])
+            offset = (offset - len(part)) % stride
+        return np.concatenate(parts)
+
     def forget_before(self, start: int) -> None:
         self.chunks, self.start = self.between(start, self.end), start
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from orthostream.history import Trail
-from orthostream.inference.allowance import Bias
+from orthostream.inference.allowance import Bias, Doubt
 from orthostream.intake import Intake
 from orthostream.models.base import Model
 from orthostream.progress import Progress
@@ -31,6 +31,9 @@ class State:
     first_event_at: int | None = None  # in the reservoir, after any lessons
     arrivals: list[float] = field(default_factory=list)  # the first and the latest, in seconds
     drifted: str | None = None  # what showed that the order of events is not random
+    doubt: Doubt | None = field(
+        default=None, init=False
+    )  # as of the last report; it is derived, so not saved
 
     @property
     def n(self) -> int:
@@ -54,10 +57,10 @@ class State:
         """Whether the estimate leans on nuisances that are not yet fit to carry an interval."""
         return self.stepped > PROVISIONAL_REACH * self.fitted and leans_on_nuisances(model)
 
-    def bias(self) -> Bias | None:
+    def bias(self, doubt: Doubt | None) -> Bias | None:
         if self.fit is None or self.progress is None:
             return None
-        return self.fit.audit.bias(self.n, self.progress.anchor.shape, self.progress.novel)
+        return self.fit.audit.bias(self.n, self.progress.anchor.shape, self.progress.novel, doubt)
 
     def duration(self) -> float | None:
         """Seconds from the first event to the latest: by their own times where they have them."""

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from orthostream import storage
+from orthostream import drift, storage
 from orthostream.arrays import Array
 from orthostream.errors import FormatError, SpecError
 from orthostream.history import Trail
@@ -24,7 +24,7 @@ from orthostream.refitting.long import Standing, carry_on
 from orthostream.refitting.refit import Job, Refit
 from orthostream.refitting.short import cross_fit
 from orthostream.refitting.training import GivenNuisances, Trainer, cluster_folds
-from orthostream.reporting import checks, diagnostics, effects, paths, summary
+from orthostream.reporting import diagnostics, effects, paths, summary
 from orthostream.reservoir import SHORT_STREAM, joined, next_refit
 from orthostream.result import Diagnostics, History, Prediction, Result
 from orthostream.rows import Rows, without_lessons
@@ -59,6 +59,7 @@ class Stream:
             raise SpecError("average_derivative learns its own nuisances; pre-fit them with schedule 'fixed'")
         intake = Intake.start(self.layout, finished)
         self._state = State(spec.to_dict(), not finished, intake, Trail() if history else None)
+        self._watch = drift.Watch(self._trainer)
 
     @property
     def state(self) -> State:
@@ -179,6 +180,7 @@ class Stream:
             return
         if refit.replayed is None:
             assert state.progress
+            state.progress.doubt = self._watch.doubt(state)
             state.progress.move_anchor(refit.anchor)
             if refit.restepped is not None:
                 state.progress.overall.tally = deepcopy(refit.restepped)
@@ -187,12 +189,12 @@ class Stream:
         state.fit = refit.fit
         if state.is_long:
             assert state.progress
-            state.drifted = checks.drift(state, self.model)
+            state.drifted = drift.shifted_treatment(state, self.model)
             state.progress.start_block(self.model)
             state.reservoir.forget_before(rows)
         if state.trail:
             state.trail.mark_refit(state.n, now)
-            paths.record(state, self.model, now, refit.lead_up)
+            paths.record(self._reportable(), self.model, now, refit.lead_up)
         self._step(now)
 
     def settle(self, now: float | None = None) -> None:
@@ -201,17 +203,19 @@ class Stream:
             self.install(refit(), now)
 
     def result(self) -> Result:
-        return summary.result(self._state, self.model, self.settled)
+        return summary.result(self._reportable(), self.model, self.settled)
 
     def diagnostics(self) -> Diagnostics:
         own = self._trainer.learner is LEARNERS[self.spec.learner]
-        return diagnostics.report(self._state, self.model, self.spec.learner if own else "scikit-learn")
+        return diagnostics.report(
+            self._reportable(), self.model, self.spec.learner if own else "scikit-learn"
+        )
 
     def history(self) -> History:
-        return paths.report(self._state, self.model)
+        return paths.report(self._reportable(), self.model)
 
     def predict(self, batch: Batch) -> list[Prediction]:
-        return effects.predict(self._state, self.model, batch)
+        return effects.predict(self._reportable(), self.model, batch)
 
     def with_nuisances(self, values: Array) -> tuple[Rows, Nuisances]:
         """Stamped rows, and what the models in force predict for them."""
@@ -226,6 +230,11 @@ class Stream:
         return rows, self._trainer.predict_by_fold(
             fit.folds, cluster_folds(rows), rows, fit.encoder.encode(values)
         )
+
+    def _reportable(self) -> State:
+        """The state, with what only an interval needs brought up to date."""
+        self._state.doubt = self._watch.doubt(self._state)
+        return self._state
 
     def _boundary(self) -> int:
         """The row at which the nuisances in force expire."""
@@ -272,7 +281,7 @@ class Stream:
                 if fit.encoder.familiar and not self.spec.randomised and not self._trainer.given:
                     progress.novel += fit.encoder.count_novel(values)
                 if state.trail and state.trail.due(state.n, now):
-                    paths.record(state, model, now)
+                    paths.record(self._reportable(), model, now)
 
 
 def warm_up() -> None:

@@ -3,20 +3,45 @@
 The constants were set by simulation on designs whose true bias is known; see docs/methods.md.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from orthostream.arrays import Array
+from orthostream.storage import stored
 
 _CLUSTERED_NOISE = 0.7  # in standard errors, since a row's neighbours may all be of one other cluster
 _VISIBLE, _CLEAR = np.array([2.0, 1.3])[:, None, None], 3.3  # in multiples of the noise
 _SHARE_SEEN = 0.62  # neighbours are not identical, so they see only part of the bias
-_DOUBT = 0.55  # in that share, and so in a correction, relative to its size
+_DOUBT = 0.42  # in that share, and so in a correction, relative to its size
 # Networks that remove bias also leave some in many dimensions, where neighbours are too far apart to see it.
-# The allowance is half of what they removed, up to 0.9 standard errors; or 4% of it, if that is more.
-_UNSEEN_SHARE, _UNSEEN_MOST, _UNSEEN_LEAST_SHARE = 0.5, 0.9, 0.04
+# The allowance is half of what they removed, up to 0.9 standard errors. Where they removed much, what is left
+# lies along boundaries too thin to see, and it is a third of that amount's root in standard errors, or 4% of it.
+_UNSEEN_SHARE, _UNSEEN_MOST, _UNSEEN_ROOT_SHARE, _UNSEEN_LEAST_SHARE = 0.5, 0.9, 1 / 3, 0.04
 NOVEL_BIAS = 0.25  # in the score of a row unlike any learned from, in the scores' standard deviations
+CLEAR_MOVE = 2.5  # in multiples of its noise
+
+
+@stored
+@dataclass
+class Doubt:
+    """The summed scores of rows that may hold confounding which the nuisances had not learned (drift.py)."""
+
+    sums: Array  # θ's shape
+    noise: Array  # their covariance within each block
+
+    def padded(self, extra: int) -> "Doubt":
+        """For more coefficients, in a model with one equation to a block."""
+        return Doubt(
+            np.pad(self.sums, [(0, 0), (0, 0), (0, extra)]),
+            np.pad(self.noise, [(0, 0), (0, extra), (0, extra)]),
+        )
+
+    def allowance(self, pull: Array) -> Array:
+        """The whole of the move that they caused, once it is beyond chance."""
+        move = (pull * self.sums.reshape(len(pull), 1, -1)).sum(axis=-1)
+        return np.sqrt(np.maximum(move**2 - CLEAR_MOVE**2 * (pull @ self.noise * pull).sum(axis=-1), 0))
 
 
 class Bias(NamedTuple):
@@ -25,9 +50,11 @@ class Bias(NamedTuple):
     sums: Array  # 3 × θ's shape
     noise: Array  # 3 × the covariance within each block
     novel: float  # rows with values that no nuisance has learned from, over √n
+    doubt: Doubt | None = None
 
     def share(self, fraction: float) -> "Bias":
-        return Bias(self.sums * fraction, self.noise * fraction**2, self.novel * fraction**0.5)
+        doubt = self.doubt and Doubt(self.doubt.sums * fraction, self.doubt.noise * fraction**2)
+        return Bias(self.sums * fraction, self.noise * fraction**2, self.novel * fraction**0.5, doubt)
 
 
 def answer_bias(bias: Bias, pull: Array, sampling: Array, clustered: bool) -> tuple[Array, Array]:
@@ -58,6 +85,8 @@ def answer_bias(bias: Bias, pull: Array, sampling: Array, clustered: bool) -> tu
     def pick(both: Array) -> Array:
         return np.where(first, both[0], both[1])
 
-    unseen = np.clip(_UNSEEN_MOST * sampling, _UNSEEN_LEAST_SHARE * removed, _UNSEEN_SHARE * removed)
+    most = np.maximum(_UNSEEN_MOST * sampling, _UNSEEN_ROOT_SHARE * np.sqrt(removed * sampling))
+    unseen = np.clip(most, _UNSEEN_LEAST_SHARE * removed, _UNSEEN_SHARE * removed)
     parts = pick(uncorrected), pick(doubt), conflict * strength[1], unseen, NOVEL_BIAS * bias.novel * sampling
-    return pick(whole * sure), np.sqrt(np.square(parts).sum(axis=0))
+    moved = bias.doubt.allowance(pull) if bias.doubt else 0
+    return pick(whole * sure), np.hypot(np.sqrt(np.square(parts).sum(axis=0)), moved)

@@ -16,6 +16,7 @@ UNBOUNDED = "unbounded propensity"
 
 class ArmModel(Model):
     bias_factor = "outcome"
+    assignment_nuisance = "propensity"
     pools_arms = True
 
     def names(self, frame: Frame, labels: Mapping[float, str]) -> list[EffectName]:

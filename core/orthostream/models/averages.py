@@ -11,7 +11,7 @@ from orthostream.rows import PROBABILITY, Frame, Rows
 
 
 class AverageEffect(ArmModel):
-    compares_means = True
+    compares_means = headline = True
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
@@ -51,6 +51,8 @@ class AverageEffect(ArmModel):
 
 class EffectOnTreated(AverageEffect):
     """Both means are over the rows that received the arm."""
+
+    headline = False
 
     def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
         if not g:

@@ -37,6 +37,9 @@ class Model:
     bias_factor: str | None = None
     pools_arms = False  # every row adds to the Jacobian, whatever its arm
     treatment_nuisance: str | None = None  # the one that is the numeric treatments' mean
+    # A score's bias is a product of errors in what explains the outcome and in what explains the assignment.
+    outcome_nuisance, assignment_nuisance = "outcome", "treatment"
+    headline = False  # its effects get a recent window and, in an experiment, a verdict
     compares_means = False  # a block is a control's mean and an arm's, rather than effects
 
     def __init__(self, layout: Layout) -> None:

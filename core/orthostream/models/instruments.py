@@ -15,7 +15,7 @@ from orthostream.rows import Frame, Rows
 class PartiallyLinearInstrument(Model):
     """z, x and b are the instrument, the treatment and the outcome, each less its mean given the covariates."""
 
-    treatment_nuisance = "treatment"
+    treatment_nuisance, assignment_nuisance = "treatment", "instrument"
 
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
         instrument = rows.values[None, :, self.layout.instrument]

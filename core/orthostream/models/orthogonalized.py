@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orthostream.arrays import Array
+from orthostream.layout import Layout
 from orthostream.models.base import Model, Nuisances, Tasks
 from orthostream.nuisance.predictor import Regress
 from orthostream.optim.tally import Score
@@ -31,6 +32,10 @@ class Orthogonalized(Model):
     quick_rounds = 1
     rounds = 2
     nuisance_count = 1
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        self.outcome_nuisance, self.assignment_nuisance = self.g_name(0), self.gamma_name(0)
 
     def derivatives(self, rows: Rows, outcome: int, theta: Array, g: Array) -> Derivatives:
         raise NotImplementedError

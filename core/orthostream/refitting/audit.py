@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from orthostream.arrays import Array
-from orthostream.inference.allowance import Bias
+from orthostream.inference.allowance import Bias, Doubt
 from orthostream.models.arms import UNBOUNDED, ArmModel
 from orthostream.models.averages import EffectOnTreated
 from orthostream.models.base import Model, Nuisances
@@ -32,14 +32,14 @@ class Audit:
             means[name] = earlier + (value - earlier) * (later.rows / rows)
         return Audit(rows, means, later.losses)
 
-    def bias(self, n: int, shape: tuple[int, ...], novel: int = 0) -> Bias | None:
+    def bias(self, n: int, shape: tuple[int, ...], novel: int = 0, doubt: Doubt | None = None) -> Bias | None:
         """Over the first `n` rows. Those not audited are taken to be like the rest, unless they are `novel`."""
-        if "bias" not in self.means and not novel:
+        if "bias" not in self.means and not novel and not doubt:
             return None
         blocks, size, nothing = shape[0], shape[1] * shape[2], np.zeros((0, 0, 0, 0))
         sums = _padded(self.means.get("bias", nothing), (3, *shape)) * n
         noise = _padded(self.means.get("bias noise", nothing), (3, blocks, size, size))
-        return Bias(sums, noise * n * max(n / max(self.rows, 1), 1), novel / max(n, 1) ** 0.5)
+        return Bias(sums, noise * n * max(n / max(self.rows, 1), 1), novel / max(n, 1) ** 0.5, doubt)
 
 
 def _padded(array: Array, shape: tuple[int, ...]) -> Array:

@@ -38,8 +38,8 @@ def measure_bias(
     tasks = {name: task for name, task in model.tasks(rows, g, theta).items() if isinstance(task, Regress)}
     if not len(features.matrix):
         return {}
-    # The first nuisance is on the outcome's side, and the second on the treatment's.
-    outcome, treatment = (g[name].reshape(-1, len(rows))[0] for name in list(tasks)[:2])
+    sides = model.outcome_nuisance, model.assignment_nuisance
+    outcome, treatment = (g[name].reshape(-1, len(rows))[0] for name in sides)
     plain = [p for name, p in predictors.items() if isinstance(p, Predictor) and tasks[name].inputs is None]
     kinds = neighbourhoods(plain, features, outcome, treatment)
 

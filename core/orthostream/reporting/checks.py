@@ -1,20 +1,21 @@
-"""Trouble that the data can show. Each message says what was seen and what to do."""
+"""Trouble with the estimate, after that with the input. Each message says what was seen and what to do."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from orthostream.arrays import Array
-from orthostream.experiment.sample_ratio import ALARM, SampleRatioTest
+from orthostream.drift import shifted_treatment
 from orthostream.gaps import Gap, effective_size
 from orthostream.inference.allowance import NOVEL_BIAS
 from orthostream.inference.census import EXTREMES
-from orthostream.intake import MAX_LEVELS
+from orthostream.labels import listed
 from orthostream.models.arms import ArmModel
+from orthostream.models.averages import EffectOnTreated
 from orthostream.models.base import Model
 from orthostream.refitting.refit import FEWEST_LESSONS
 from orthostream.reporting.effects import REASONS, View
-from orthostream.result import Problem, SampleRatio
+from orthostream.reporting.input_checks import input_problems
+from orthostream.result import Problem
 from orthostream.state import State, leans_on_nuisances
 
 _FEWEST_TO_JUDGE = 60  # rows; no interval comes sooner
@@ -44,9 +45,7 @@ _GAP_PROBLEMS = {
 
 
 def problems(state: State, model: Model, view: View | None) -> list[Problem]:
-    found = [*_sample_ratio(state, model), *_missingness(state, model), *_columns(state, model)]
-    for part in state.intake.parts:
-        found += part.problems(model.layout)
+    found = input_problems(state, model)
     if view is None:
         return [*found, Problem("too_few_events", "No observation has been counted yet. Send events.")]
     for check in (
@@ -58,10 +57,11 @@ def problems(state: State, model: Model, view: View | None) -> list[Problem]:
         _heavy_tails,
         _leverage,
         _novelty,
+        _changed_assignment,
         _lessons,
     ):
         found += check(view)
-    if drifted := drift(state, model):
+    if drifted := shifted_treatment(state, model):
         mend = (
             "Send events in the order in which they happened, or use fit, which takes a table in any order."
         )
@@ -69,11 +69,6 @@ def problems(state: State, model: Model, view: View | None) -> list[Problem]:
             Problem("sorted_or_drifting", f"{drifted}, so earlier rows mislead the nuisances. {mend}", True)
         )
     return sorted(found, key=lambda problem: not problem.serious)
-
-
-def _listed(names: Iterable[object]) -> str:
-    distinct = [repr(name) for name in dict.fromkeys(names)]
-    return ", ".join(distinct[:5]) + (f" and {len(distinct) - 5} more" if len(distinct) > 5 else "")
 
 
 def _gaps(view: View) -> Iterator[Problem]:
@@ -86,7 +81,7 @@ def _gaps(view: View) -> Iterator[Problem]:
         gaps = np.where(np.isnan(view.effect.value), Gap.DIVERGED, gaps)
     for gap in sorted(set(gaps.tolist()) & _GAP_PROBLEMS.keys()):
         code, mend, serious = _GAP_PROBLEMS[gap]
-        outcomes = _listed(view.names[at].outcome for at in np.flatnonzero(gaps == gap))
+        outcomes = listed(view.names[at].outcome for at in np.flatnonzero(gaps == gap))
         yield Problem(code, f"No interval for {outcomes}: {REASONS[gap]}. {mend}", serious)
 
 
@@ -106,7 +101,7 @@ def _collinearity(view: View) -> Iterator[Problem]:
     direction = np.linalg.svd(matrix / scale / scale[:, None])[2][-1]
     involved = np.abs(model.to_effects(view.progress.frame)) @ (np.abs(direction) > 0.01)
     terms = [view.names[at].term or model.spec.treatments[0] for at in np.flatnonzero(involved)]
-    named = _listed([term for term in terms if term != "intercept"] or terms)
+    named = listed([term for term in terms if term != "intercept"] or terms)
     seen = f"The data cannot separate the effects of {named}: one is constant, or follows from the others."
     yield Problem("collinear", f"{seen} Remove one, or send events in which they vary apart.", True)
 
@@ -124,7 +119,7 @@ def _overlap(view: View) -> Iterator[Problem]:
     if fit.audit.rows < _FEWEST_FOR_TAILS and own < 0.3 * constant:
         # A fit to few rows is too shrunken to reach the floor, but it still foretells the arm.
         clipped, att_share = fit.audit.means["histogram"][:, :3].sum(axis=1), 1.0
-    shares, whom = ([att_share], "treated rows") if model.spec.model == "att" else (clipped, "rows")
+    shares, whom = ([att_share], "treated rows") if isinstance(model, EffectOnTreated) else (clipped, "rows")
     arms = model.spec.arms or []
     thin = [arm for arm, share in enumerate(shares) if share > tolerated and view.account.sizes[arm]]
     if thin:
@@ -132,7 +127,7 @@ def _overlap(view: View) -> Iterator[Problem]:
             f"{shares[k]:.0%} of {whom} have almost no chance of arm {arms[k]!r}" for k in thin[:3]
         )
         mend = "Restrict the events to those that could receive any arm"
-        if model.spec.model not in ("att", "late") and att_share <= tolerated:
+        if not isinstance(model, EffectOnTreated) and not model.spec.instrument and att_share <= tolerated:
             mend += ", or use model 'att': the treated rows do have comparable controls"
         yield Problem(
             "poor_overlap", f"Given their covariates, {seen}, so their effect is a guess. {mend}.", True
@@ -150,7 +145,7 @@ def _determined(view: View) -> Iterator[Problem]:
         if losses[1, at] > 0 and len(fit.encoder.sources):
             strength = np.abs(fit.audit.means["balance"][0, at])
             leaders = [f for f in np.argsort(-strength)[:5] if strength[f] >= 0.3 * strength.max()]
-            sources = _listed(model.layout.columns[fit.encoder.sources[feature]].name for feature in leaders)
+            sources = listed(model.layout.columns[fit.encoder.sources[feature]].name for feature in leaders)
             seen = f"The covariates, above all {sources}, determine the treatment {terms[at]!r}."
         mend = "Its effect needs variation of its own: drop any covariate that merely restates it."
         yield Problem("poor_overlap", f"{seen} {mend}", True)
@@ -180,7 +175,7 @@ def _heavy_tails(view: View) -> Iterator[Problem]:
 def _leverage(view: View) -> Iterator[Problem]:
     if (view.gaps == Gap.FEW_DECIDE).any():
         spec, least = view.model.spec, effective_size(view.model, view.progress.frame, view.account).min()
-        columns = _listed(
+        columns = listed(
             filter(None, [*spec.modifiers, spec.propensity])
             if view.model.pools_arms or spec.propensity
             else spec.treatments
@@ -199,6 +194,15 @@ def _novelty(view: View) -> Iterator[Problem]:
         yield Problem("unlearned_values", f"{seen}. Intervals are wider until the next refit learns them.")
 
 
+def _changed_assignment(view: View) -> Iterator[Problem]:
+    spec = view.model.spec
+    if view.state.doubt and (view.effect.allowance > 2 * view.effect.sampling).any():
+        column = spec.instrument or spec.treatments[0]
+        seen = f"How {column!r} follows the covariates has changed, and the estimate moved"
+        mend = "Intervals are wider by that move. For narrow ones, start a new stream at the change."
+        yield Problem("assignment_changed", f"{seen} with it, which may be new confounding. {mend}")
+
+
 def _lessons(view: View) -> Iterator[Problem]:
     state = view.state
     if late := state.intake.notes.get("late_lessons"):
@@ -211,113 +215,3 @@ def _lessons(view: View) -> Iterator[Problem]:
     if taught and leans_on_nuisances(view.model) and state.fit and state.fit.untaught:
         mend = f"Send at least {FEWEST_LESSONS} nuisance events first."
         yield Problem("untrained_nuisances", f"Events were scored without trained nuisances. {mend}", True)
-
-
-def drift(state: State, model: Model) -> str | None:
-    """What shows that a long stream's order is far from random, if anything does."""
-    progress, spec = state.progress, model.spec
-    if state.drifted or progress is None or not state.is_long or not model.layout.covariates.stop:
-        return state.drifted
-    count = progress.drift[0]
-    # A cluster's rows may come together and move together, so they count as one.
-    count_per_draw = state.n / (progress.overall.tally.clusters.size or max(state.n, 1))
-    if count < max(500, 150 * count_per_draw) or spec.propensity or (spec.randomised and spec.cluster):
-        return None
-    limits = 0.25 if model.layout.arm is not None else 0.5 * progress.frame.treatments[1]
-    if np.any(np.abs(progress.drift[1:]) / count > limits):
-        column = spec.arm_column or spec.treatments[0]
-        expected = "its allocation" if spec.allocation else "where it began"
-        return f"By event {state.n:,}, {column!r} had shifted far from {expected}"
-    return None
-
-
-def sample_ratio(state: State, model: Model) -> SampleRatio | None:
-    assignment, arms = state.intake.assignment, model.spec.arms or []
-    if not assignment.tests:
-        return None
-    test, expected = assignment.test, None
-    if isinstance(test, SampleRatioTest):
-        observed, planned = test.totals()
-        expected, log_odds = dict(zip(arms, planned.tolist(), strict=True)), test.log_odds()
-    else:
-        observed, log_odds = test.observed, float(test.log_odds_by_arm().max())
-    counts = dict(zip(arms, map(int, observed), strict=True))
-    if assignment.by_cluster:
-        return SampleRatio("clusters", counts, expected, log_odds, log_odds >= ALARM)
-    return SampleRatio("units" if model.spec.unit else "rows", counts, expected, log_odds, log_odds >= ALARM)
-
-
-def _sample_ratio(state: State, model: Model) -> Iterator[Problem]:
-    found = sample_ratio(state, model)
-    if found is None or not found.mismatch:
-        return
-    test = state.intake.assignment.test
-    if found.expected is not None:
-        expected = found.expected
-        arm = max(
-            expected, key=lambda arm: abs(found.observed[arm] - expected[arm]) / (expected[arm] + 1) ** 0.5
-        )
-        seen = (
-            f"Arm {arm!r} has {found.observed[arm]:,} {found.counted} where {expected[arm]:,.0f} were planned"
-        )
-    else:
-        assert not isinstance(test, SampleRatioTest)
-        arm = list(found.observed)[int(test.log_odds_by_arm().argmax())]
-        seen = (
-            f"Arm {arm!r} has {found.observed[arm]:,} {found.counted}, which the propensities do not explain"
-        )
-    mend = "Look for lost or misassigned events. Declare any change of split with the allocation or a propensity."
-    yield Problem("sample_ratio_mismatch", f"{seen}; chance alone would not do that. {mend}", True)
-
-
-def _missingness(state: State, model: Model) -> Iterator[Problem]:
-    """Rows without an outcome must not differ in treatment from the rest."""
-    sums: Array = state.intake.by_outcome_presence
-    if not sums.size or not sums[1, 0]:
-        return
-    counts, (totals, squares) = sums[:, :1], np.split(sums[:, 1:], 2, axis=1)
-    if not counts[0, 0]:
-        return
-    everyone = counts.sum()
-    spread = np.sqrt(
-        np.maximum(squares.sum(axis=0) / everyone - (totals.sum(axis=0) / everyone) ** 2, 1e-300)
-    )
-    gap = (totals[1] / counts[1] - totals[0] / counts[0]) / spread
-    # The same statistic as a correlation, which for arms is about the difference in rates.
-    evidence = gap / np.sqrt((1 / counts).sum())
-    worst = int(evidence.argmax() if model.layout.arm is not None else np.abs(evidence).argmax())
-    if abs(evidence[worst]) < 4.5 or counts[1, 0] < 8:
-        return
-    if model.spec.arms:
-        rate = totals[1, worst] / totals[:, worst].sum()
-        others = (counts[1, 0] - totals[1, worst]) / (everyone - totals[:, worst].sum())
-        seen = f"Outcomes are missing for {rate:.1%} of arm {model.spec.arms[worst]!r} and {others:.1%} of the rest"
-    else:
-        seen = f"Whether the outcome is missing depends on {model.spec.treatments[worst]!r}"
-    mend = "Record the outcome for every row, as 0 where nothing happened."
-    serious = bool(counts[1, 0] > 0.002 * everyone)
-    yield Problem(
-        "uneven_missingness", f"{seen}, so the rows that are left may not be comparable. {mend}", serious
-    )
-
-
-def _columns(state: State, model: Model) -> Iterator[Problem]:
-    intake = state.intake
-    if intake.unseen_covariates and intake.observations >= 5:
-        empty = _listed(model.layout.columns[column].name for column in intake.unseen_covariates)
-        message = f"No event has had a value for {empty}, so nothing is adjusted for it. Check the spelling."
-        yield Problem("empty_covariate", message, serious=not model.spec.randomised)
-    stragglers = intake.skips.get("stopped_arm", 0)
-    if stragglers >= 30 and stragglers > 0.02 * intake.observations:
-        seen = f"{stragglers:,} events came in arms that have no allocation, and were skipped"
-        yield Problem(
-            "stopped_arm", f"{seen}. If those arms are still being served, set the allocation to match."
-        )
-    for column in [*model.spec.modifiers, *model.spec.segments]:
-        if rows := intake.notes.get(f"surplus_levels:{column}"):
-            is_modifier = column in model.spec.modifiers
-            fate = "were skipped" if is_modifier else "count overall but in no segment"
-            seen = (
-                f"{column!r} has more levels than can be reported (up to {MAX_LEVELS}); {rows:,} rows {fate}"
-            )
-            yield Problem("too_many_levels", f"{seen}. Merge its rare levels.", serious=is_modifier)

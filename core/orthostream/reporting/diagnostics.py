@@ -5,8 +5,8 @@ import numpy as np
 from orthostream.models.base import Model
 from orthostream.nuisance.predictor import Predictor
 from orthostream.refitting.refit import Fit
-from orthostream.reporting.checks import sample_ratio
 from orthostream.reporting.effects import known, names, overall
+from orthostream.reporting.input_checks import sample_ratio
 from orthostream.result import Balance, Diagnostics, EffectHealth, NuisanceFit, Overlap
 from orthostream.state import State
 

@@ -53,7 +53,9 @@ def names(state: State, model: Model) -> list[EffectName]:
 def theta(state: State, model: Model) -> list[float | None]:
     if not state.n or state.progress is None:
         return [None] * len(names(state, model))
-    return known(Reading(model, state.progress, state.progress.overall, state.bias()).values())
+    return known(
+        Reading(model, state.progress, state.progress.overall, state.bias(state.progress.doubt)).values()
+    )
 
 
 @dataclass
@@ -69,7 +71,7 @@ class View:
         assert self.state.progress
         self.progress = self.state.progress
         self.n = self.account.tally.count
-        bias = self.state.bias()
+        bias = self.state.bias(self.state.doubt)
         self.reading = Reading(
             self.model, self.progress, self.account, bias and bias.share(self.n / self.state.n)
         )

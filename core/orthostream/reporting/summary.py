@@ -70,7 +70,7 @@ def _add_recent(view: View, effects: list[Effect]) -> None:
 
 def _add_needed(view: View, effects: list[Effect]) -> None:
     spec = view.model.spec
-    if spec.model != "ate" or not spec.randomised:
+    if not view.model.headline or not spec.randomised:
         return
     planned = np.repeat([o.detect or o.margin or np.nan for o in spec.outcomes], view.model.layout.arms - 1)
     sizes = np.where(np.isnan(planned), np.abs(view.effect.value), planned)
@@ -86,7 +86,7 @@ def _add_needed(view: View, effects: list[Effect]) -> None:
 
 def _verdict(state: State, model: Model, effects: list[Effect]) -> Verdict | None:
     spec = model.spec
-    if spec.model != "ate" or not spec.randomised or spec.arms is None:
+    if not model.headline or not spec.randomised or spec.arms is None:
         return None
     shares = state.intake.assignment.allocations[-1]
     running = [arm for arm, share in zip(spec.arms[1:], shares[1:], strict=True) if share > 0]
