@@ -25,7 +25,7 @@ _MOST_REQUESTS_A_SECOND = 60_000  # enough distinct events are made for this
 @contextmanager
 def running(store: str = "redis") -> Iterator[str]:
     """The URL of `orthostream serve`, with its worker, on a fresh store that syncs every commit."""
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ExitStack() as stack:
         settings = (
             {"redis_url": stack.enter_context(RedisServer(Path(folder))).url} if store == "redis" else {}
         )

@@ -18,7 +18,7 @@ MAX_DOCUMENT_BYTES = 4 * 2**20  # a spec, or another body that is not events
 
 _MEDIA_TYPES = {name.encode(): format_ for name, format_ in FORMAT_OF.items()}
 _UNSTATED = (b"", b"application/x-www-form-urlencoded", b"text/plain")  # what curl -d and fetch() send
-_THREAD_JOIN_BYTES = 2**20
+_THREAD_JOIN_BYTES = 8 * 2**20
 _STALLED_SECONDS = 60
 
 

@@ -9,7 +9,7 @@ from orthostream_server.streams.replica import Replica
 from orthostream_server.streams.state import Kind
 
 # Enough to keep a worker busy. More would only swell memory and checkpoints, so a sender is held briefly.
-_AMPLE_BACKLOG = 200_000
+_AMPLE_BACKLOG = 100_000
 _AMPLE_HOLD_SECONDS = 1
 _FULL_HOLD_SECONDS = 20
 _WORKER_SILENT_SECONDS = 3
@@ -38,7 +38,7 @@ async def await_room(replica: Replica, kind: Kind, settings: Settings) -> None:
         progress, full = replica.progress, _is_full(replica, kind, settings)
         working = progress.refit_due and progress.activity.worker_lag(time.time()) < _WORKER_SILENT_SECONDS
         if working and time.monotonic() - start < (_FULL_HOLD_SECONDS if full else _AMPLE_HOLD_SECONDS):
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.01)
         elif full:
             raise Overloaded(
                 f"this stream has reached its limit of work waiting for a worker ({progress.backlog:,} events"

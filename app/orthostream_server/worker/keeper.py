@@ -32,6 +32,7 @@ _ALERTS_NOTE = "alerts"
 _REPORT_SECONDS = 1
 _LONGEST_LEASE = 2.5  # times the setting
 _TRIM_SECONDS = 5  # entries outlive their checkpoint this long, for replicas that are a little behind
+_KEPT_BYTES = 16 * MIB
 _IDLE_SAVING_RATE = MIB  # bytes a second: a large stream stays idle longer before it is worth compacting
 
 log = logging.getLogger(__name__)
@@ -188,13 +189,16 @@ class Keeper:
         settings, size, end = self._settings, replica.progress.nbytes, head.end.position
         until_idle = settings.compact_seconds + size / _IDLE_SAVING_RATE - self._idle(tenure, replica)
         # A checkpoint costs its size, so it waits for at least as much log: a constant cost per event.
-        longest_log = min(max(min(8 * size, size + 128 * MIB), MIB), settings.max_log_bytes // 2)
+        longest_log = min(max(min(8 * size, size + 48 * MIB), MIB), settings.max_log_bytes // 2)
         saved, trimmed = head.saved, head.trimmed
         if end - saved >= longest_log or (until_idle <= 0 and end > saved):
             at, chunks = await replica.use(lambda state: (state.cursor, state.to_chunks()))
             await self._store.trim(head.ref, self._holder, saved)
             await self._store.save(head.ref, self._holder, at, chunks)
-            trimmed, saved, tenure.saved_at = saved, at.position, time.monotonic()
+            # A replica that is further behind than the checkpoint's size does better to load it.
+            trimmed = max(saved, at.position - max(size, _KEPT_BYTES))
+            await self._store.trim(head.ref, self._holder, trimmed)
+            saved, tenure.saved_at = at.position, time.monotonic()
         if until_idle <= 0 and finished and tenure.reported[0] == saved == end:
             await self._store.trim(head.ref, self._holder, end)
             self.forget(head.ref.name)

@@ -114,7 +114,7 @@ class Encoder:
         grown = Encoder(self.recipes, dict(self.ranked), list(self.crowded))
         recipes = self.recipes.tolist()
         known = {(int(source), kind) for source, kind, *_ in recipes}
-        gaps = np.isnan(values[:, : len(categorical)].sum(axis=0))
+        gaps = np.isnan(np.ones(len(values)) @ values)  # the quickest sum down the columns
         for source, is_category in enumerate(categorical):
             if gaps[source] and (source, _GAP) not in known and not np.isnan(values[:, source]).all():
                 recipes.append([source, _GAP, 0, 0, 0, 0])

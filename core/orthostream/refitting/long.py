@@ -17,7 +17,7 @@ from orthostream.refitting.audit import Audit, audit
 from orthostream.refitting.bias import measure_bias
 from orthostream.refitting.refit import FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
 from orthostream.refitting.training import Fold, cluster_folds, in_parallel
-from orthostream.reservoir import joined
+from orthostream.reservoir import joined, shuffled
 from orthostream.rows import LESSON, VERSION, Frame, Rows, without_lessons
 
 _AUDITED_ROWS = 4_000
@@ -82,8 +82,7 @@ def _resolve(job: Job, fit: Fit, standing: Standing, earlier: Tally, refit: Refi
 
 def _train_on(job: Job, fit: Fit, frame: Frame, theta: Array, later: Fit) -> None:
     trainer, model = job.trainer, job.trainer.model
-    values = joined(job.parts)
-    values = values.take(np.random.default_rng([model.spec.seed, job.end]).permutation(len(values)), axis=0)
+    values = shuffled(job.parts, np.random.default_rng([model.spec.seed, job.end]))
     lessons = events = Rows(model.layout, values, frame, fit.caps.limits, job.allocations)
     if model.spec.schedule != "interleaved":
         is_lesson = values[:, VERSION] == LESSON
