@@ -63,14 +63,3 @@ class Reservoir:
 
 def joined(parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
-def shuffled(parts: list[Array], rng: np.random.Generator) -> Array:
-    """Joined in random order, with one copy."""
-    count = sum(map(len, parts))
-    places, values, start = np.empty(count, np.intp), np.empty((count, parts[0].shape[1])), 0
-    places[rng.permutation(count)] = np.arange(count)
-    for part in parts:
-        values[places[start : start + len(part)]] = part
-        start += len(part)
-    return values

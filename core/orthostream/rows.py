@@ -99,7 +99,9 @@ class Rows:
         return len(self.values)
 
     def take(self, rows: slice | Array) -> "Rows":
-        return Rows(self.layout, self.values[rows], self.frame, self.caps, self.allocations)
+        if isinstance(rows, slice):
+            return Rows(self.layout, self.values[rows], self.frame, self.caps, self.allocations)
+        return _Selection(self, np.flatnonzero(rows) if rows.dtype == bool else rows)
 
     @cached_property
     def y(self) -> Array:
@@ -175,3 +177,38 @@ class Rows:
     @cached_property
     def v(self) -> Array:
         return self.frame.design(self.layout, self.values)
+
+
+class _Selection(Rows):
+    """Scattered rows. Their covariates, which may be thousands, are copied only if something asks for them."""
+
+    def __init__(self, whole: Rows, places: Array) -> None:
+        self.layout, self.frame, self.caps, self.allocations = (
+            whole.layout,
+            whole.frame,
+            whole.caps,
+            whole.allocations,
+        )
+        self._whole, self._places = whole, places
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def take(self, rows: slice | Array) -> Rows:
+        return _Selection(self._whole, self._places[rows])
+
+    @cached_property
+    def values(self) -> Array:  # type: ignore[override]
+        return self._whole.values.take(self._places, axis=0)
+
+    @cached_property
+    def y(self) -> Array:
+        return self._whole.y.take(self._places, axis=1)
+
+    @cached_property
+    def d(self) -> Array:
+        return self._whole.d.take(self._places, axis=1)
+
+    @cached_property
+    def arm(self) -> Array:
+        return self._whole.arm[self._places]

@@ -12,8 +12,9 @@ from benchmarks.designs import DESIGNS, spec_for
 from benchmarks.oracle import watching
 from orthostream import Estimator, InputError
 from orthostream.nuisance.network import Network
-from orthostream.nuisance.passes import AVERAGE, BATCH, MOMENTUM, WEIGHTS, forward
+from orthostream.nuisance.passes import AVERAGE, BATCH, MOMENTUM, WEIGHTS, Hidden, forward
 from orthostream.nuisance.sample import Sample
+from orthostream.nuisance.terms import FALL, LINE, RISE, STEP, UNIT, Factor, as_array, as_products
 from orthostream.refitting.neighbours import Neighbourhood
 from tests.core.samples import OBSERVED, codes, confounded, errors_off, message, part, streamed
 
@@ -21,9 +22,22 @@ from tests.core.samples import OBSERVED, codes, confounded, errors_off, message,
 @pytest.mark.parametrize("rows", [1, 127, 300])
 def test_the_compiled_product_is_numpys(rows):
     rng = np.random.default_rng(0)
-    x, first, second = (rng.normal(size=shape).astype(np.float32) for shape in ((5, rows), (7, 6), (3, 8)))
-    hidden = np.maximum(first[:, :1] + first[:, 1:] @ x, 0)
-    assert forward([first, second], x) == pytest.approx(second[:, :1] + second[:, 1:] @ hidden, abs=1e-4)
+    shapes = (5, rows), (3, 9), (7, 3), (6, 8), (3, 7)
+    x, linear, first, second, last = (4 * rng.normal(size=shape).astype(np.float32) for shape in shapes)
+    terms = [
+        (Factor(0, LINE), Factor(1, STEP, 0.5)),
+        (Factor(2, RISE, -1), Factor(3, FALL, 2)),
+        (UNIT, Factor(4, LINE)),
+    ]
+    made = [np.clip(x[0], -5, 5) * (x[1] > 0.5), np.maximum(x[2] + 1, 0) * np.maximum(2 - x[3], 0), x[4]]
+    inputs, used = np.vstack([made, x]).astype(float), np.array([1, 6])
+
+    def through(layer, values):
+        return layer[:, :1] + layer[:, 1:] @ values
+
+    top = np.maximum(through(second, np.maximum(through(first, inputs[used]), 0)), 0)
+    found = forward(linear, x, as_products(as_array(terms)), Hidden(first, second, last, used))
+    assert found == pytest.approx(through(linear, inputs) + through(last, top), rel=1e-4, abs=1e-4)
 
 
 def random_network(rng, rows, logistic=False):
@@ -49,7 +63,7 @@ def test_training_follows_the_losss_numerical_gradient(logistic):
         heads = (through(layers[2], top) + through(layers[3], sample.x)).reshape(2, 3, BATCH)
         return sample.loss(sample.offset + sample.own(heads)).sum() * BATCH
 
-    network.train([sample])
+    network.train(sample, passes=1)
     for depth, layer in enumerate(network.layers):
         direction = np.random.default_rng(depth).normal(size=start[depth].shape)
         moved = [*start[:depth], start[depth] + 1e-8 * direction, *start[depth + 1 :]]
@@ -58,15 +72,15 @@ def test_training_follows_the_losss_numerical_gradient(logistic):
 
 
 def test_idle_units_sit_out_without_changing_the_fit_and_return_when_rows_wake_them():
-    network, sample = random_network(np.random.default_rng(1), 1000)
+    network, sample = random_network(np.random.default_rng(1), 4000)
     network.layers[0][[WEIGHTS, AVERAGE], 0, :40] = -3
     before = network.fit_of(sample)
-    network.train([], probe=sample.x)
-    assert len(network.hidden_path()[0][0]) == 24
+    network.train(sample, passes=0, sparing=True)
+    assert len(network.hidden_path().first) == 24
     assert network.fit_of(sample) == pytest.approx(before, abs=1e-5)
     far = replace(sample, x=100 * sample.x)
-    network.train([far], probe=far.x)
-    assert len(network.hidden_path()[0][0]) == 64
+    network.train(far, passes=1, sparing=True)
+    assert len(network.hidden_path().first) == 64
 
 
 @pytest.mark.parametrize("clustered", [False, True])

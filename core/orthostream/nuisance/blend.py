@@ -7,24 +7,30 @@ Rows that neither has seen decide how far each is trusted.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
 from orthostream.arrays import Array
 from orthostream.nuisance.network import Network
-from orthostream.nuisance.passes import affine, forward
+from orthostream.nuisance.passes import Hidden, forward
 from orthostream.nuisance.ridge import fit_ridge
-from orthostream.nuisance.sample import Sample, columns_of, widened
+from orthostream.nuisance.sample import Sample, widened
 from orthostream.nuisance.search import find_terms
-from orthostream.nuisance.terms import LINE, UNIT, as_array, as_terms, evaluate, quadratics, sharpened
+from orthostream.nuisance.terms import (
+    LINE,
+    UNIT,
+    as_array,
+    as_products,
+    as_terms,
+    quadratics,
+    sharpened,
+)
 from orthostream.storage import stored
 
 _FIRST_TERMS, _MOST_TERMS = 40, 56
 _FEWEST_TO_SEARCH, _FEWEST_FOR_NETWORK, _FEWEST_TO_REVISE = 50, 300, 1000
 _REVISION_GROWTH = 1.9  # between revisions the network takes up the slack, which is cheaper
 _TWO_PASSES_UNTIL = 100_000
-_PIECE = 3_968  # rows whose design stays in cache: whole batches, and no power of two
 _DULL = 0.1  # the salience of an input that nothing points to
 
 
@@ -45,30 +51,22 @@ class Blend:
         if searches and len(sample.x) and len(sample) >= _FEWEST_TO_SEARCH:
             found, start = find_terms(sample, [], min(_FIRST_TERMS, len(sample) // 15), rounds=6)
             terms = as_array(found + quadratics(found, len(sample) // 500))
-        expanded = replace(sample, x=evaluate(terms, sample.x, with_features=True))
-        ridge = fit_ridge(expanded.x, len(terms), sample, start)
+        ridge = fit_ridge(terms, sample, start)
         blend = cls(searches, network, terms, ridge, np.ones((len(sample.y), 1), np.float32), len(sample))
-        blend._start_network(sample, expanded, rng)
+        blend._start_network(sample, rng)
         return blend
 
     def predict(self, x: Array) -> Array:
-        linear, hidden = self._served
-        heads = np.empty((*linear.shape[:2], x.shape[1]), np.float32)
-        for rows in _pieces(x.shape[1]):
-            design, own = self._design(x, rows), heads[..., rows]
-            own[:] = affine(linear, design)
-            if hidden is not None:
-                own += forward(hidden[0], design, hidden[1]).reshape(own.shape)
-        return heads
+        linear, products, hidden = self._served
+        return forward(linear, x, products, hidden)
 
     @cached_property
-    def _served(self) -> tuple[Array, tuple[list[Array], Array] | None]:
-        """Both members' linear parts as one, and the rest of the network. A blend in use no longer changes."""
+    def _served(self) -> tuple[Array, Array, Hidden | None]:
+        """Both members' linear parts as one, the terms, and the rest of the network. In use, none changes."""
         if self.network is None or not self.trust.any():
-            return self.ridge, None
-        return self.ridge + self.trust * (self.network.linear - self.ridge), self.network.hidden_path(
-            self.trust
-        )
+            return self.ridge, as_products(self.terms), None
+        linear = self.ridge + self.trust * (self.network.linear - self.ridge)
+        return linear, as_products(self.terms), self.network.hidden_path(self.trust)
 
     def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Blend":
         blend = replace(self, ridge=widened(self.ridge, 1 + len(self.terms) + len(sample.x)))
@@ -79,21 +77,22 @@ class Blend:
             blend._revise(sample, 1.0 if new_features else len(sample) / total)
             blend.revised_at = total
         if blend.network is None:
-            blend._start_network(sample, replace(sample, x=blend._design(sample.x)), rng)
+            blend._start_network(sample, rng)
             return blend
-        pieces = _pieces(len(sample)) * (2 if total < _TWO_PASSES_UNTIL else 1)
-        probe = blend._design(sample.x, slice(_PIECE)) if len(sample) >= _PIECE else None
-        blend.network.train((sample.take(rows, blend._design(sample.x, rows)) for rows in pieces), probe)
+        blend.network.train(blend._with_terms(sample), 2 if total < _TWO_PASSES_UNTIL else 1, sparing=True)
         return blend
 
-    def _design(self, x: Array, rows: slice = slice(None)) -> Array:
-        return evaluate(self.terms, x, rows, with_features=True) if len(self.terms) else columns_of(x, rows)
+    def _with_terms(self, sample: Sample) -> Sample:
+        return replace(sample, products=as_products(self.terms))
 
-    def _start_network(self, sample: Sample, expanded: Sample, rng: np.random.Generator) -> None:
+    def _ridge_fit(self, sample: Sample) -> Array:
+        return sample.offset + sample.own(forward(self.ridge, sample.x, as_products(self.terms)))
+
+    def _start_network(self, sample: Sample, rng: np.random.Generator) -> None:
         if not (self.wants_network and len(sample.x) and len(sample) >= _FEWEST_FOR_NETWORK):
             return
         # It starts without the terms: it could not unlearn a staircase that stands in for a slope.
-        linear = fit_ridge(sample.x, 0, sample) if len(self.terms) else self.ridge
+        linear = fit_ridge(self.terms[:0], sample) if len(self.terms) else self.ridge
         linear = np.insert(linear, [1] * len(self.terms), 0, axis=2)
         terms = as_terms(self.terms)
         salience = np.full(len(sample.x), _DULL)
@@ -101,7 +100,7 @@ class Blend:
         salience = np.r_[
             [1 if first.shape == second.shape == LINE else _DULL for first, second in terms], salience
         ]
-        training, held_out = expanded.split()
+        training, held_out = map(self._with_terms(sample).take, sample.split())
         self.network = Network.start(training, linear, salience, rng).trained(training, held_out)
         if self.searches:
             self._weigh(held_out)
@@ -109,8 +108,8 @@ class Blend:
     def _weigh(self, unseen: Sample) -> None:
         """Set the trust by one Newton step from an even mix, pulled a little towards that mix."""
         assert self.network
-        own = unseen.offset + unseen.own(affine(self.ridge, unseen.x))
-        gap = self.network.fit_of(unseen) - own
+        own = self._ridge_fit(unseen)
+        gap = self.network.fit_of(self._with_terms(unseen)) - own
         slope, curvature = unseen.working(own + gap / 2)
         noise = np.sum(slope**2, axis=1) / (np.sum(curvature, axis=1) + 1e-30)
         step = np.sum(slope * gap, axis=1) / (np.sum(curvature * gap**2, axis=1) + 4 * noise + 1e-30)
@@ -118,26 +117,19 @@ class Blend:
 
     def _revise(self, sample: Sample, pace: float) -> None:
         """On rows that nothing has seen: weigh the members, correct the ridge fit and look for terms it lacks."""
-        design = self._design(sample.x)
         if self.network is not None:
-            self._weigh(replace(sample, x=design))
-        left = sample.starting_from(sample.offset + sample.own(affine(self.ridge, design)))
+            self._weigh(sample)
+        left = sample.starting_from(self._ridge_fit(sample))
         if self.searches and len(sample.x) and len(sample) >= _FEWEST_TO_SEARCH:
             known = sharpened(as_terms(self.terms), self.ridge[:, :, 1:], sample, left.offset, pace=0.5)
             self.terms = as_array(known)
-            left = sample.starting_from(
-                sample.offset + sample.own(affine(self.ridge, self._design(sample.x)))
-            )
+            left = sample.starting_from(self._ridge_fit(sample))
             found, _ = find_terms(left, known, min(8, _MOST_TERMS - len(known)), rounds=2)
             found += quadratics(known + found, _MOST_TERMS - len(known) - len(found))
             self.terms = as_array(known + found)
             self.ridge = np.insert(self.ridge, [1 + len(known)] * len(found), 0, axis=2)
-            self.network = self.network and self.network.grown(len(design), len(known), len(found))
-            design, pace = self._design(sample.x), 1.0 if found else pace
-        self.ridge = self.ridge + pace * fit_ridge(design, len(self.terms), left)
-
-
-def _pieces(count: int) -> list[slice]:
-    """The last takes the remainder too, so that none is shorter than a batch."""
-    starts = [*range(0, max(count - _PIECE, 1), _PIECE), count]
-    return [slice(start, stop) for start, stop in pairwise(starts)]
+            self.network = self.network and self.network.grown(
+                len(known) + len(sample.x), len(known), len(found)
+            )
+            pace = 1.0 if found else pace
+        self.ridge = self.ridge + pace * fit_ridge(self.terms, left)

@@ -7,7 +7,7 @@ import numpy as np
 from orthostream.arrays import Array
 from orthostream.nuisance.blend import Blend
 from orthostream.nuisance.passes import forward
-from orthostream.nuisance.sample import Sample, widened
+from orthostream.nuisance.sample import Sample, columns_of, pieces, widened
 from orthostream.storage import stored
 
 _WAVES = 192
@@ -29,7 +29,8 @@ class Fourier:
         return cls(waves, Blend.fit(expanded, rng, searches=False, network=False))
 
     def predict(self, x: Array) -> Array:
-        return self.ridge.predict(_expand(self.waves, x))
+        heads = [self.ridge.predict(_expand(self.waves, columns_of(x, rows))) for rows in pieces(x.shape[1])]
+        return np.concatenate(heads, axis=2)
 
     def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Fourier":
         waves = widened(self.waves, 1 + len(sample.x))
@@ -37,4 +38,8 @@ class Fourier:
 
 
 def _expand(waves: Array, x: Array) -> Array:
-    return np.concatenate([np.cos(forward([waves], x)), x])
+    expanded = np.empty((len(waves) + len(x), x.shape[1]), np.float32)
+    for rows in pieces(x.shape[1]):
+        np.cos(forward(waves, columns_of(x, rows)), out=expanded[: len(waves), rows])
+    expanded[len(waves) :] = x
+    return expanded

@@ -1,14 +1,13 @@
 """A small ReLU network with a linear skip and a head per group and target. It trains on through the stream."""
 
-from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from orthostream.arrays import Array
-from orthostream.nuisance.passes import AVERAGE, BATCH, MOMENTUM, WEIGHTS, affine, forward, train_pass
-from orthostream.nuisance.sample import Sample, widened
+from orthostream.nuisance.passes import AVERAGE, BATCH, MOMENTUM, WEIGHTS, Hidden, forward, train_pass
+from orthostream.nuisance.sample import Sample, columns_of, widened
 from orthostream.storage import stored
 
 FIRST, SECOND = 64, 32  # the hidden layers' widths
@@ -16,6 +15,7 @@ _START_SIZE = 0.2  # small first weights let the few directions that matter emer
 _FADED = 0.002  # an input this much weaker than the strongest is not worth computing with
 _SILENT = 1e-6  # nor is a unit whose outgoing weights are all below this
 _AT_REST = 1e-10  # the momentum of a unit that has not fired for about 200 batches
+_PROBED_ROWS = 3_968
 _BATCHES_PER_LOOK, _MOST_LOOKS, _PATIENCE = 48, 20, 3
 
 
@@ -32,7 +32,7 @@ class Network:
     @classmethod
     def start(cls, sample: Sample, linear: Array, salience: Array, rng: np.random.Generator) -> "Network":
         """Equal to the `linear` fit. The hidden layers first see each input in proportion to its `salience`."""
-        heads, width = sample.groups * len(sample.y), 1 + len(sample.x)
+        heads, width = sample.groups * len(sample.y), 1 + len(sample.products) + len(sample.x)
         shapes = (width, FIRST), (1 + FIRST, SECOND), (1 + SECOND, heads), (width, heads)
         first, second, last, skip = (np.zeros((4, *shape), np.float32) for shape in shapes)
         sizes = _START_SIZE * np.r_[0.5, salience / np.linalg.norm(salience)][:, None]
@@ -40,7 +40,9 @@ class Network:
         second[[WEIGHTS, AVERAGE]] = rng.normal(0, FIRST**-0.5, shapes[1])
         spread: Array = np.ones(len(sample.y))
         if not sample.logistic:
-            spread = np.sqrt(2 * sample.loss(sample.offset + sample.own(affine(linear, sample.x))))
+            spread = np.sqrt(
+                2 * sample.loss(sample.offset + sample.own(forward(linear, sample.x, sample.products)))
+            )
         spread = np.maximum(spread, 1e-3).astype(np.float32)[:, None]
         skip[[WEIGHTS, AVERAGE]] = (linear / spread).reshape(heads, -1).T
         return cls([first, second, last, skip], sample.groups, spread)
@@ -50,11 +52,8 @@ class Network:
         """The skip's coefficients, as groups × targets × (intercept and inputs)."""
         return self._heads(self.layers[3])
 
-    def hidden_path(self, scale: Array | float = 1.0) -> tuple[list[Array], Array]:
-        """For `forward`: the hidden layers and the heads, times `scale` per target; and the inputs still in use.
-
-        Units that nothing listens to are left out.
-        """
+    def hidden_path(self, scale: Array | float = 1.0) -> Hidden:
+        """With its heads times `scale` per target, and without faded inputs or units that nothing listens to."""
         first, second, last = (layer[AVERAGE].T for layer in self.layers[:3])
         heads = (self._heads(self.layers[2]) * scale).reshape(-1, 1 + SECOND)
         top = np.flatnonzero((np.abs(last[:, 1:]) > _SILENT).any(axis=0))
@@ -66,17 +65,14 @@ class Network:
             second[top][:, _with_bias(hidden)],
             heads[:, _with_bias(top)],
         )
-        return [np.ascontiguousarray(layer, np.float32) for layer in layers], used
+        return Hidden._make([*(np.ascontiguousarray(layer, np.float32) for layer in layers), used])
 
     def _heads(self, layer: Array) -> Array:
         targets = len(self.spread)
         return layer[AVERAGE].T[: self.groups * targets].reshape(self.groups, targets, -1) * self.spread
 
     def fit_of(self, sample: Sample) -> Array:
-        heads = affine(self.linear, sample.x)
-        layers, used = self.hidden_path()
-        heads += forward(layers, sample.x, used).reshape(heads.shape)
-        return sample.offset + sample.own(heads)
+        return sample.offset + sample.own(forward(self.linear, sample.x, sample.products, self.hidden_path()))
 
     def trained(self, training: Sample, held_out: Sample) -> "Network":
         """The best that this network becomes before held-out rows stop improving."""
@@ -90,7 +86,7 @@ class Network:
                 lowest, best = loss, deepcopy(network)
             if stalled == _PATIENCE:
                 break
-            network.train([training] * passes)
+            network.train(training, passes)
         return best
 
     def grown(self, width: int, at: int = 0, more: int = 0) -> "Network":
@@ -101,32 +97,33 @@ class Network:
         )
         return replace(self, layers=[np.array(layer, order="C") for layer in (first, second, last, skip)])
 
-    def train(self, samples: Iterable[Sample], probe: Array | None = None) -> None:
-        """A pass through each sample. Given a `probe` of their rows, idle units sit out: they would learn nothing."""
-        hidden, top = (np.arange(FIRST), np.arange(SECOND)) if probe is None else self._silence_idle(probe)
+    def train(self, sample: Sample, passes: int, sparing: bool = False) -> None:
+        """If `sparing`, and there are rows enough to tell, idle units sit out: they would learn nothing."""
+        if len(sample) < BATCH:
+            return
+        sparing = sparing and len(sample) >= _PROBED_ROWS
+        hidden, top = self._silence_idle(sample) if sparing else (np.arange(FIRST), np.arange(SECOND))
         inputs, heads = np.arange(self.layers[0].shape[1]), np.arange(self.groups * len(self.spread))
         wiring = (inputs, hidden), (_with_bias(hidden), top), (_with_bias(top), heads), (inputs, heads)
         places = [(slice(None), sources, units[:, None]) for sources, units in wiring]
         working = [np.ascontiguousarray(layer[at]) for layer, at in zip(self.layers, places, strict=True)]
-        for sample in samples:
-            if len(sample) >= BATCH:
-                scaled = replace(sample, y=sample.y / self.spread, offset=sample.offset / self.spread)
-                self.steps = train_pass(working, scaled, self.steps)
+        scaled = replace(sample, y=sample.y / self.spread, offset=sample.offset / self.spread)
+        for _ in range(passes):
+            self.steps = train_pass(working, scaled, self.steps)
         for layer, at, trained in zip(self.layers, places, working, strict=True):
             layer[at] = trained
 
-    def _silence_idle(self, x: Array) -> tuple[Array, Array]:
-        """Cut the outputs of units that have fired neither in recent training nor on `x`, and return the others.
+    def _silence_idle(self, sample: Sample) -> tuple[Array, Array]:
+        """Cut the outputs of units that have fired neither in recent training nor on these rows; return the others.
 
         Most fall idle as training goes on. One that later rows wake again starts with no say.
         """
         fires = [np.abs(layer[MOMENTUM, 0]) > _AT_REST for layer in self.layers[:2]]
+        x, (first, second) = columns_of(sample.x, slice(_PROBED_ROWS)), self.layers[:2]
         for version in (WEIGHTS, AVERAGE):
-            units = x
-            for layer, fired in zip(self.layers, fires, strict=False):
-                units = forward([layer[version].T], units)
-                fired |= units.max(axis=1) > 0
-                np.maximum(units, 0, out=units)
+            hidden = forward(first[version].T, x, sample.products)
+            fires[0] |= hidden.max(axis=1) > 0
+            fires[1] |= forward(second[version].T, np.maximum(hidden, 0, out=hidden)).max(axis=1) > 0
         for following, fired in zip(self.layers[1:], fires, strict=False):
             following[:, 1 + np.flatnonzero(~fired)] = 0
         return np.flatnonzero(fires[0]), np.flatnonzero(fires[1])

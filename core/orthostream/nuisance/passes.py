@@ -5,7 +5,7 @@ the same to the last bit in a batch of any size, which keeps estimates independe
 A layer is outputs × (bias and inputs). Activations are (a row of ones and units) × a batch of rows.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -14,7 +14,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from orthostream.arrays import Array, kernel
-from orthostream.nuisance.sample import Sample
+from orthostream.nuisance.sample import NO_PRODUCTS, Sample
+from orthostream.nuisance.vectors import Product
 
 _TILE_ROWS, _TILE_COLUMNS = 4, 32
 _DOTS_ROWS, _DOTS_COLUMNS, _DOTS_LANES = 2, 4, 16
@@ -28,56 +29,12 @@ _FADING = 5.0
 _AVERAGED_SHARE = 0.15  # of all steps so far
 
 
-class _Product:
-    """Emits vector instructions on an intrinsic's first three arguments, which are matrices."""
-
-    OUT, LEFT, RIGHT = range(3)
-
-    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> None:
-        self._context, self._builder, self._kinds = context, builder, signature.args[:3]
-        pairs = zip(self._kinds, arguments, strict=False)
-        self._arrays = [context.make_array(kind)(context, builder, array) for kind, array in pairs]
-        self.vector = ir.VectorType(ir.FloatType(), lanes)
-
-    def shape(self, matrix: int) -> Any:
-        return cgutils.unpack_tuple(self._builder, self._arrays[matrix].shape)
-
-    def rows(self, matrix: int, first: Any, count: int) -> list[Any]:
-        """Rows past the end repeat the last one, so that a matrix may have any height."""
-        builder = self._builder
-        last = builder.sub(self.shape(matrix)[0], first.type(1))
-        rows = [builder.add(first, first.type(step)) for step in range(count)]
-        return [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
-
-    def cell(self, matrix: int, *index: Any) -> Any:
-        kind, array = self._kinds[matrix], self._arrays[matrix]
-        return cgutils.get_item_pointer(self._context, self._builder, kind, array, index)
-
-    def strip(self, matrix: int, *index: Any) -> Any:
-        return self._builder.bitcast(self.cell(matrix, *index), self.vector.as_pointer())
-
-    def shuffle(self, first: Any, second: Any, lanes: list[int]) -> Any:
-        return self._builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
-
-    def spread(self, number: Any) -> Any:
-        first = self._builder.insert_element(self.vector(None), number, ir.IntType(32)(0))
-        return self.shuffle(first, first, [0] * self.vector.count)
-
-    def new_sum(self) -> Any:
-        return cgutils.alloca_once_value(self._builder, self.vector(None))
-
-    def add_product(self, total: Any, first: Any, second: Any) -> None:
-        builder = self._builder
-        term = builder.fmul(first, second, flags=["contract"])
-        builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-
-
 @intrinsic  # type: ignore[untyped-decorator]
 def _tile(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any, floor: Any) -> Any:
     """out = max(left @ right, floor) for one tile, held in vector registers."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        code = _Product(context, builder, signature, arguments, _TILE_COLUMNS)
+        code = Product(context, builder, signature, arguments, _TILE_COLUMNS)
         first_row, first_column, lowest = arguments[3:]
         rows = code.rows(code.LEFT, first_row, _TILE_ROWS)
         sums = [code.new_sum() for _ in rows]
@@ -100,7 +57,7 @@ def _dots(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any) -> Any
     """out = left @ right.T for a few cells. The rows of both are a batch long."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        code = _Product(context, builder, signature, arguments, _DOTS_LANES)
+        code = Product(context, builder, signature, arguments, _DOTS_LANES)
         first_row, first_column = arguments[3:]
         rows = code.rows(code.LEFT, first_row, _DOTS_ROWS)
         columns = code.rows(code.RIGHT, first_column, _DOTS_COLUMNS)
@@ -152,26 +109,73 @@ def _copy(source: Array, target: Array) -> None:
         target[index] = source[index]
 
 
+@kernel(_nrt=False)
+def multiply_ramps(products: Array, x: Array, out: Array) -> None:
+    """Each row of `out` is a product of two ramps: a feature of `x` less a knot, times a gain, within limits."""
+    for index in range(len(products)):
+        one, other, product = products[index, 0], products[index, 1], out[index]
+        values, knot, gain, low, high = x[int(one[0])], one[1], one[2], one[3], one[4]
+        values_2, knot_2, gain_2, low_2, high_2 = x[int(other[0])], other[1], other[2], other[3], other[4]
+        for row in range(len(product)):
+            first = min(max((values[row] - knot) * gain, low), high)
+            product[row] = first * min(max((values_2[row] - knot_2) * gain_2, low_2), high_2)
+
+
+@kernel(_nrt=False)
+def _load(products: Array, x: Array, start: int, inputs: Array) -> None:
+    """A batch's products and features. Made here, they never leave the fastest cache."""
+    features = inputs[1 + len(products) :]
+    for feature in range(len(x)):
+        _copy(x[feature, start:], features[feature])
+    multiply_ramps(products, features, inputs[1:])
+
+
+class Hidden(NamedTuple):
+    """The rectified layers and their heads, and which inputs the first one takes."""
+
+    first: Array
+    second: Array
+    last: Array
+    used: Array
+
+
 @kernel()
-def _forward(layers: tuple[Array, ...], x: Array, used: Array, out: Array) -> None:
-    height = max([max(layer.shape) for layer in layers]) + 1
-    inputs, outputs = _ones(height), _ones(height)
+def _forward(
+    linear: Array, hidden: tuple[Array, Array, Array, Array], products: Array, x: Array, out: Array
+) -> None:
+    first, second, last, used = hidden
+    inputs, chosen = _ones(linear.shape[1]), _ones(1 + len(used))
+    middle, top, straight, bent = (
+        _ones(1 + len(first)),
+        _ones(1 + len(second)),
+        _ones(len(out)),
+        _ones(len(last)),
+    )
     for start in range(0, x.shape[1], BATCH):
+        _load(products, x, start, inputs)
+        _multiply(straight, linear, inputs, -np.inf)
         for place in range(len(used)):
-            _copy(x[used[place], start:], inputs[1 + place])
-        for depth, layer in enumerate(layers):
-            _multiply(outputs[1:], layer, inputs, 0.0 if depth < len(layers) - 1 else -np.inf)
-            inputs, outputs = outputs, inputs
+            _copy(inputs[1 + used[place]], chosen[1 + place])
+        _multiply(middle[1:], first, chosen, 0.0)
+        _multiply(top[1:], second, middle, 0.0)
+        _multiply(bent, last, top, -np.inf)
+        for head in range(len(last)):
+            for row in range(BATCH):
+                straight[head, row] += bent[head, row]
         for head in range(len(out)):
-            _copy(inputs[1 + head], out[head, start:])
+            _copy(straight[head], out[head, start:])
 
 
-def forward(layers: list[Array], x: Array, used: Array | None = None) -> Array:
-    """Heads × rows, from the `used` rows of `x`, or all. Each layer but the last is rectified."""
-    out = np.empty((len(layers[-1]), x.shape[1]), np.float32)
-    used = np.arange(len(x)) if used is None else used
-    _forward(tuple(np.ascontiguousarray(layer, np.float32) for layer in layers), x, used, out)
-    return out
+_NO_LAYER = np.zeros((0, 1), np.float32)
+_NO_HIDDEN = Hidden(_NO_LAYER, _NO_LAYER, _NO_LAYER, np.zeros(0, np.int64))
+
+
+def forward(linear: Array, x: Array, products: Array = NO_PRODUCTS, hidden: Hidden | None = None) -> Array:
+    """An affine map of the `products` and of `x`, plus any hidden path's heads. Rows replace `linear`'s last axis."""
+    layer = np.ascontiguousarray(linear, np.float32).reshape(-1, 1 + len(products) + len(x))
+    out = np.empty((len(layer), x.shape[1]), np.float32)
+    _forward(layer, tuple(hidden or _NO_HIDDEN), products, x, out)  # type: ignore[arg-type]
+    return out.reshape(*linear.shape[:-1], x.shape[1])
 
 
 @kernel(_nrt=False)
@@ -226,6 +230,7 @@ def _attend(weights: Array, fading: float, pace: Array) -> None:
 @kernel()
 def _train(
     layers: tuple[Array, Array, Array, Array],
+    products: Array,
     rows: tuple[Array, Array, Array, Array, Array],
     logistic: bool,
     schedule: Array,
@@ -241,8 +246,7 @@ def _train(
     pace = even.copy()
     for batch in range(len(schedule)):
         start = min(batch * BATCH, len(weight) - BATCH)
-        for feature in range(len(x)):
-            _copy(x[feature, start:], inputs[1 + feature])
+        _load(products, x, start, inputs)
         _multiply(hidden[1:], first[WEIGHTS], inputs, 0.0)
         _multiply(top[1:], second[WEIGHTS], hidden, 0.0)
         _multiply(bent, last[WEIGHTS], top, -np.inf)
@@ -277,11 +281,5 @@ def train_pass(layers: list[Array], sample: Sample, steps: int) -> int:
     schedule = np.stack([rate, rate * _FADING * age**-0.3, 1 / (1 + _AVERAGED_SHARE * counts)], axis=1)
     first, second, last, skip = layers
     rows = sample.x, sample.y, sample.offset, sample.weight, sample.group
-    _train((first, second, last, skip), rows, sample.logistic, schedule)
+    _train((first, second, last, skip), sample.products, rows, sample.logistic, schedule)
     return int(counts[-1])
-
-
-def affine(coefficients: Array, design: Array) -> Array:
-    """Groups × targets × rows, from groups × targets × (intercept and design)."""
-    groups, targets, width = coefficients.shape
-    return forward([coefficients.reshape(-1, width)], design).reshape(groups, targets, -1)

@@ -3,15 +3,20 @@
 import numpy as np
 
 from orthostream.arrays import Array
-from orthostream.nuisance.sample import Sample
+from orthostream.nuisance.sample import Sample, pieces
+from orthostream.nuisance.terms import evaluate
 
 _PENALTIES = np.logspace(-5, 3, 25)[:, None]  # per row
 _NEWTON_STEPS = 8
 
 
 def gram_of(design: Array, weight: Array) -> Array:
-    scaled = design if np.all(weight == 1) else design * np.sqrt(weight)
-    return (scaled @ scaled.T).astype(float)
+    """Summed over pieces of rows, whose weighted copies stay in cache."""
+    gram, roots = np.zeros((len(design), len(design))), np.sqrt(weight)
+    for rows in pieces(len(weight)):
+        scaled = design[:, rows] * roots[rows]
+        gram += scaled @ scaled.T
+    return gram
 
 
 def stabilised(gram: Array, logistic: bool) -> Array:
@@ -19,22 +24,23 @@ def stabilised(gram: Array, logistic: bool) -> Array:
     return gram + np.diag(1e-5 * np.diag(gram) + (0.3 if logistic else 1e-6))
 
 
-def group_columns(sample: Sample) -> Array:
-    """An intercept, and an indicator of each group but the first."""
-    indicators = sample.group == np.arange(sample.groups)[:, None]
-    indicators[0] = True
-    return indicators
+def design_of(sample: Sample, terms: Array, with_features: bool = False) -> Array:
+    """An intercept, an indicator of each group but the first, the terms, and optionally the features."""
+    design = evaluate(terms, sample.x, with_features=with_features, room=sample.groups)
+    design[: sample.groups] = sample.group == np.arange(sample.groups)[:, None]
+    design[0] = 1
+    return design
 
 
-def fit_ridge(design: Array, free: int, sample: Sample, start: Array | None = None) -> Array:
-    """Coefficients as groups × targets × (intercept and design). The first `free` rows are not penalised.
+def fit_ridge(terms: Array, sample: Sample, start: Array | None = None) -> Array:
+    """Coefficients as groups × targets × (intercept, terms and features). Only the features are penalised.
 
     Groups share one fit, and each then departs from it as far as its own rows justify.
     `start` is a fit near the answer, which saves Newton steps.
     """
     groups = sample.groups
-    full = np.concatenate([group_columns(sample), design], dtype=np.float32)
-    pooled = _newton(full, groups + free, sample, sample.offset if start is None else start)
+    full = design_of(sample, terms, with_features=True)
+    pooled = _newton(full, groups + len(terms), sample, sample.offset if start is None else start)
     coefficients = np.repeat(pooled[None, :, groups - 1 :], groups, axis=0)
     coefficients[:, :, 0] = pooled[:, 0]
     if groups == 1:

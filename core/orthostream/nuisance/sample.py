@@ -1,6 +1,7 @@
 """What a learner is given, and what it gives back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from orthostream.arrays import Array
 
 MAX_LOGIT = 15.0
+NO_PRODUCTS = np.zeros((0, 2, 5), np.float32)
+PIECE = 3_968  # rows whose design stays in cache; no power of two, whose strides would collide there
 
 
 def sigmoid(logit: Array) -> Array:
@@ -17,6 +20,12 @@ def sigmoid(logit: Array) -> Array:
 def columns_of(array: Array, rows: slice | Array) -> Array:
     """A C-ordered selection along the last axis, by a slice or by positions."""
     return np.ascontiguousarray(array[..., rows]) if isinstance(rows, slice) else array.take(rows, axis=-1)
+
+
+def pieces(count: int) -> list[slice]:
+    """The last takes the remainder too, so that none is shorter than a batch."""
+    starts = [*range(0, max(count - PIECE, 1), PIECE), count]
+    return [slice(start, stop) for start, stop in pairwise(starts)]
 
 
 @dataclass
@@ -34,21 +43,20 @@ class Sample:
     group: Array
     groups: int
     logistic: bool
+    products: Array = field(default_factory=lambda: NO_PRODUCTS)  # inputs that a network makes from `x`
 
     def __len__(self) -> int:
         return len(self.weight)
 
-    def take(self, rows: slice | Array, x: Array | None = None) -> "Sample":
-        """Some of the rows, optionally with `x` in place of their features."""
-        arrays = self.y, self.weight, self.offset, self.group
-        y, weight, offset, group = (columns_of(array, rows) for array in arrays)
-        x = columns_of(self.x, rows) if x is None else x
-        return Sample(x, y, weight, offset, group, self.groups, self.logistic)
+    def take(self, rows: slice | Array) -> "Sample":
+        arrays = self.x, self.y, self.weight, self.offset, self.group
+        x, y, weight, offset, group = (columns_of(array, rows) for array in arrays)
+        return Sample(x, y, weight, offset, group, self.groups, self.logistic, self.products)
 
-    def split(self) -> tuple["Sample", "Sample"]:
+    def split(self) -> tuple[slice, slice]:
         """Rows to train on, and rows held out to say when to stop."""
         cut = len(self) - len(self) // 7
-        return self.take(slice(cut)), self.take(slice(cut, None))
+        return slice(cut), slice(cut, None)
 
     def starting_from(self, fit: Array) -> "Sample":
         return replace(self, offset=fit.astype(np.float32, copy=False))

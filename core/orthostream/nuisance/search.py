@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from orthostream.arrays import Array, kernel
-from orthostream.nuisance.ridge import gram_of, group_columns, stabilised
+from orthostream.nuisance.ridge import design_of, gram_of, stabilised
 from orthostream.nuisance.sample import Sample
 from orthostream.nuisance.terms import (
     FALL,
@@ -157,7 +157,7 @@ def _select(
     Returns those, strongest first, with their coefficients and the new fit.
     """
     fixed = sample.groups + len(known)
-    design = _design(sample, known + candidates)
+    design = design_of(sample, as_array(known + candidates))
     means = design.mean(axis=1, keepdims=True)
     design[1:] -= means[1:]
     slope, curvature = sample.working(fit)
@@ -190,14 +190,9 @@ def _select(
     used = np.concatenate([np.arange(fixed), alive])
     chosen = coefficients[used].T.astype(np.float32)
     chosen[:, 0] -= chosen[:, 1:] @ means[used[1:], 0]
-    fit = sample.offset + chosen @ _design(sample, known + kept)
+    del design
+    fit = sample.offset + chosen @ design_of(sample, as_array(known + kept))
     return kept, chosen[:, fixed:], fit
-
-
-def _design(sample: Sample, terms: list[Term]) -> Array:
-    design = evaluate(as_array(terms), sample.x, room=sample.groups)
-    design[: sample.groups] = group_columns(sample)
-    return design
 
 
 def _complexity(term: Term) -> float:

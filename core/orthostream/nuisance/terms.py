@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orthostream.arrays import Array, kernel
+from orthostream.arrays import Array
+from orthostream.nuisance.passes import multiply_ramps
 from orthostream.nuisance.sample import Sample
 
 ONE, LINE, STEP, RISE, FALL = range(5)  # 1, x, [x > knot], max(x − knot, 0), max(knot − x, 0)
-
-
+# Each shape's gain and limits. A step is a very steep ramp.
+_RAMPS = np.array(
+    [[0, 1, 1], [1, -np.inf, np.inf], [1e30, 0, 1], [1, 0, np.inf], [-1, 0, np.inf]], np.float32
+)
 _PRODUCT_LIMIT = 5.0  # on a line within a product, whose tails would otherwise multiply
 
 
@@ -34,36 +37,20 @@ def as_terms(array: Array) -> list[Term]:
     return list(zip(factors[::2], factors[1::2], strict=True))
 
 
-@kernel()
-def _evaluate(terms: Array, x: Array, start: int, out: Array) -> None:
-    zero, count = np.float32(0), out.shape[1]
-    for index in range(len(terms)):
-        product = out[index]
-        product[:] = 1
-        for side in range(2):
-            feature, shape, knot = terms[index, side]
-            values = x[int(feature), start:]
-            if shape == LINE:
-                limit = np.float32(_PRODUCT_LIMIT if terms[index, 0, 1] != ONE else 1e30)
-                for row in range(count):
-                    product[row] *= min(max(values[row], -limit), limit)
-            elif shape == STEP:
-                for row in range(count):
-                    product[row] *= np.float32(values[row] > knot)
-            elif shape != ONE:
-                sign = np.float32(1 if shape == RISE else -1)
-                for row in range(count):
-                    product[row] *= max(sign * (values[row] - knot), zero)
+def as_products(terms: Array) -> Array:
+    """For the compiled passes: each factor as a ramp's feature, knot, gain and limits."""
+    ramps = np.concatenate([terms[..., [0, 2]], _RAMPS[terms[..., 1].astype(int)]], axis=2)
+    limited = (terms[..., 1] == LINE) & (terms[:, :1, 1] != ONE)
+    ramps[limited, 3:] = -_PRODUCT_LIMIT, _PRODUCT_LIMIT
+    return np.ascontiguousarray(ramps)
 
 
-def evaluate(
-    terms: Array, x: Array, rows: slice = slice(None), *, with_features: bool = False, room: int = 0
-) -> Array:
+def evaluate(terms: Array, x: Array, *, with_features: bool = False, room: int = 0) -> Array:
     """Terms × rows, after `room` for the caller to fill, and optionally followed by the features themselves."""
-    features = x[: len(x) * with_features, rows]
-    out = np.empty((room + len(terms) + len(features), features.shape[1]), np.float32)
-    _evaluate(terms, x, rows.start or 0, out[room:])
-    out[room + len(terms) :] = features
+    out = np.empty((room + len(terms) + with_features * len(x), x.shape[1]), np.float32)
+    multiply_ramps(as_products(terms), x, out[room:])
+    if with_features:
+        out[room + len(terms) :] = x
     return out
 
 

@@ -86,12 +86,11 @@ class Trees:
             new = old.refit(known, sample.y[target], decay_rate=0.8, weight=sample.weight, init_score=start)
             stages[turn] = new.model_to_string()
             return stages
-        cut = len(sample) - len(sample) // 7
         training, held_out = (
             lightgbm.Dataset(
                 inputs[rows], sample.y[target, rows], weight=sample.weight[rows], init_score=start[rows]
             )
-            for rows in (slice(cut), slice(cut, None))
+            for rows in sample.split()
         )
         booster = lightgbm.train(
             _SETTINGS | {"objective": "binary" if sample.logistic else "regression"},

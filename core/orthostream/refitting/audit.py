@@ -66,7 +66,7 @@ def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Arr
         contrasts = np.array([_standardised(treatment.targets), _standardised(left)])
         means["treatment correlation"] = contrasts[1] @ contrasts[1].T / len(rows)
     if contrasts is not None:
-        means["balance"] = contrasts @ _standardised(features.matrix).T / len(rows)
+        means["balance"] = contrasts.astype(np.float32) @ _standardised(features.matrix).T / len(rows)
     losses = {
         name: held_out_losses(task, g[name]) for name, task in tasks.items() if isinstance(task, Regress)
     }

@@ -17,7 +17,7 @@ from orthostream.refitting.audit import Audit, audit
 from orthostream.refitting.bias import measure_bias
 from orthostream.refitting.refit import FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
 from orthostream.refitting.training import Fold, cluster_folds, in_parallel
-from orthostream.reservoir import joined, shuffled
+from orthostream.reservoir import joined
 from orthostream.rows import LESSON, VERSION, Frame, Rows, without_lessons
 
 _AUDITED_ROWS = 4_000
@@ -82,7 +82,8 @@ def _resolve(job: Job, fit: Fit, standing: Standing, earlier: Tally, refit: Refi
 
 def _train_on(job: Job, fit: Fit, frame: Frame, theta: Array, later: Fit) -> None:
     trainer, model = job.trainer, job.trainer.model
-    values = shuffled(job.parts, np.random.default_rng([model.spec.seed, job.end]))
+    order = np.random.default_rng([model.spec.seed, job.end]).permutation(sum(map(len, job.parts)))
+    values = joined(job.parts).take(order, axis=0)
     lessons = events = Rows(model.layout, values, frame, fit.caps.limits, job.allocations)
     if model.spec.schedule != "interleaved":
         is_lesson = values[:, VERSION] == LESSON
@@ -94,10 +95,10 @@ def _train_on(job: Job, fit: Fit, frame: Frame, theta: Array, later: Fit) -> Non
     fold_of, folds = cluster_folds(lessons), []
     for index, predictors in enumerate(fit.folds):
         if len(fit.folds) == 1:
-            folds.append(Fold(lessons, features, theta, predictors))
+            folds.append(Fold(lessons, features, None, theta, predictors))
         else:
             others = np.flatnonzero(fold_of != index)
-            folds.append(Fold(lessons.take(others), features.take(others), theta, predictors))
+            folds.append(Fold(lessons.take(others), features, others, theta, predictors))
     work = trainer.continuing([fold for fold in folds if len(fold.rows) >= FEWEST_TO_LEARN], job.end)
     if len(events) >= FEWEST_TO_LEARN:
         seen = features if events is lessons else later.encoder.encode(events.values)

@@ -46,12 +46,12 @@ def cross_fit(
     draws = np.random.default_rng(spec.seed).random((len(rows), 2))
     order = np.argsort(draws[:, 0])
     count, fold_of = _folds(model, rows, is_lesson, draws[:, 1] if learns else None)
-    folds = []
+    shuffled, folds = features.take(order), []
     for fold in range(count):
-        others = order[fold_of[order] != fold]
-        others = others if len(others) else order[:FEWEST_TO_LEARN]
-        own = rows.take(others)
-        folds.append(Fold(own, features.take(others), model.start(own), {}))
+        others = np.flatnonzero(fold_of[order] != fold)
+        others = others if len(others) else np.arange(min(len(rows), FEWEST_TO_LEARN))
+        own = rows.take(order[others])
+        folds.append(Fold(own, shuffled, others, model.start(own), {}))
     trainer.fit(folds, trainer.learner if learns else LEARNERS["linear"])
     predictors, pilot = [fold.predictors for fold in folds], folds[0].theta
     untaught = len(teachable) < FEWEST_LESSONS and not trainer.given
@@ -62,14 +62,15 @@ def cross_fit(
     if is_lesson.any():
         events = np.flatnonzero(~is_lesson)
         rows, features, order = rows.take(events), features.take(events), np.argsort(draws[events, 0])
+        shuffled = features.take(order)
     g = trainer.predict_by_fold(predictors, fold_of, rows, features)
     progress, fit.converged = _replay(model, rows, g, pilot, job.ordered)
     refit = Refit(fit, progress.anchor, progress)
     if learns:
         fit.audit = audit(model, rows, features, g, progress.anchor, len(rows))
         if job.measures_bias:
-            shuffled = rows.take(order), features.take(order), at_rows(g, order)
-            fit.audit.means |= measure_bias(trainer, predictors, fold_of[order], *shuffled, progress.anchor)
+            in_order = fold_of[order], rows.take(order), shuffled, at_rows(g, order)
+            fit.audit.means |= measure_bias(trainer, predictors, *in_order, progress.anchor)
     if unshown is not None and unshown < len(rows):
         order = np.concatenate([np.arange(unshown), order[order >= unshown]])
         refit.lead_up = _lead_up(model, rows.take(order), at_rows(g, order), refit, unshown)

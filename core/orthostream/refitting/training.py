@@ -30,9 +30,15 @@ class Fold:
     """Shuffled rows to learn from, and what has been learned."""
 
     rows: Rows
-    features: Features
+    shared_features: Features
+    places: Array | None  # of its rows among those, unless it has them all
     theta: Array
     predictors: Predictors
+
+    @property
+    def features(self) -> Features:
+        """Copied at each use, so that only the folds being worked on take memory."""
+        return self.shared_features if self.places is None else self.shared_features.take(self.places)
 
 
 @dataclass
