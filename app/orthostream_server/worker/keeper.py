@@ -32,6 +32,7 @@ _ALERTS_NOTE = "alerts"
 _REPORT_SECONDS = 1
 _LONGEST_LEASE = 2.5  # times the setting
 _TRIM_SECONDS = 5  # entries outlive their checkpoint this long, for replicas that are a little behind
+_SMALL_STREAM = 1_000  # rows; such refits are mostly Python, and two at once only fight for the interpreter
 _KEPT_BYTES = 16 * MIB
 _IDLE_SAVING_RATE = MIB  # bytes a second: a large stream stays idle longer before it is worth compacting
 
@@ -62,6 +63,7 @@ class Keeper:
         self._holder = secrets.token_hex(8)
         self._tenures: dict[str, _Tenure] = {}
         self._threads = ThreadPoolExecutor(settings.refit_threads, "refit")
+        self._small_lane = ThreadPoolExecutor(1, "small refit")
 
     async def visit(self, name: str) -> Visit:
         try:
@@ -93,7 +95,10 @@ class Keeper:
         settle = self._should_settle(tenure, replica)
         if job := await replica.use(lambda state: state.stream.plan_refit(settle)):
             start, loop = time.monotonic(), asyncio.get_running_loop()
-            refit = await loop.run_in_executor(self._threads, lambda: storage.dumps(job()))
+            small = replica.progress.n + replica.progress.backlog < _SMALL_STREAM
+            refit = await loop.run_in_executor(
+                self._small_lane if small else self._threads, lambda: storage.dumps(job())
+            )
             await replica.append([(Kind.REFIT, refit)], {}, self._holder)
             log.debug("refitted", extra={"stream": name, "seconds": round(time.monotonic() - start, 3)})
             return self._urgency(tenure, replica)
