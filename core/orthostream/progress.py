@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from orthostream.arrays import Array
+from orthostream.arrays import Array, kernel
 from orthostream.inference.allowance import Doubt
 from orthostream.inference.census import Census, Extremes
 from orthostream.keys import with_room
@@ -17,6 +17,12 @@ from orthostream.rows import Frame, Rows
 from orthostream.storage import stored
 
 _FIRST_WINDOW, _WINDOW_GROWTH = 500, 1.3  # the older of two windows holds the latest 23-41% of the rows
+
+
+@kernel()
+def _count_arms(arm: Array, rows: Array, sizes: Array) -> None:
+    for row in rows:
+        sizes[arm[row]] += 1
 
 
 @stored
@@ -39,7 +45,7 @@ class Account:
         clusters = rows.clusters
         self.tally.step(score, which, clusters, at_anchor)
         self.census.add(rows.y, rows.sides, rows.probability, which)
-        self.sizes += np.bincount(rows.arm[which], minlength=len(self.sizes))
+        _count_arms(rows.arm, which, self.sizes)
         self.levels += [_census(rows.layout) for _ in rows.frame.levels[len(self.levels) :]]
         for census, (column, code) in zip(self.levels, rows.frame.levels, strict=True):
             census.add(rows.y, rows.sides, None, which[rows.values[which, column] == code])

@@ -212,3 +212,11 @@ class _Selection(Rows):
     @cached_property
     def arm(self) -> Array:
         return self._whole.arm[self._places]
+
+    @cached_property
+    def probability(self) -> Array | None:
+        return None if self._whole.probability is None else self._whole.probability[self._places]
+
+    @property
+    def clusters(self) -> Array | None:
+        return None if self._whole.clusters is None else self._whole.clusters[self._places]

@@ -9,7 +9,7 @@ from orthostream.models.base import EffectName, Model, Nuisances, Predicts, Task
 from orthostream.nuisance.encoder import Features
 from orthostream.nuisance.predictor import Predictor, Regress
 from orthostream.nuisance.sample import sigmoid
-from orthostream.rows import PROBABILITY, Frame, Rows
+from orthostream.rows import Frame, Rows
 
 UNBOUNDED = "unbounded propensity"
 
@@ -58,8 +58,8 @@ class ArmModel(Model):
 
     def weights(self, rows: Rows, g: Nuisances) -> Array:
         """1[d = k] / eₖ."""
-        if self.spec.randomised:
-            return rows.in_arm / rows.values[:, PROBABILITY]
+        if rows.probability is not None:
+            return rows.in_arm / rows.probability
         return rows.in_arm / np.maximum(self.propensities(g), g["floor"])
 
     def pseudo_outcomes(self, rows: Rows, g: Nuisances) -> Array:

@@ -7,7 +7,7 @@ from orthostream.layout import Layout
 from orthostream.models.arms import ArmModel, while_comparing
 from orthostream.models.base import Nuisances, Tasks
 from orthostream.optim.tally import Score
-from orthostream.rows import PROBABILITY, Frame, Rows
+from orthostream.rows import Frame, Rows
 
 
 class AverageEffect(ArmModel):
@@ -36,7 +36,7 @@ class AverageEffect(ArmModel):
 
     def unadjusted_score(self, rows: Rows, theta: Array) -> Score:
         """Each arm's own mean, weighted by the inverse of any known probability (Hájek's estimator)."""
-        weights = rows.in_arm / (rows.values[:, PROBABILITY] if self.spec.randomised else 1.0)
+        weights = rows.in_arm / (1.0 if rows.probability is None else rows.probability)
         return self._weighted_means(rows, rows.y[self._columns], weights[self._arms], theta)
 
     def _weighted_means(self, rows: Rows, values: Array, weights: Array | None, theta: Array) -> Score:

@@ -44,10 +44,14 @@ def centre_and_scale(ordered: Array) -> tuple[float, float]:
 
 
 @kernel()
-def _encode(values: Array, recipes: Array, features: Array) -> None:
-    column = np.empty(_TILE)
-    for start in range(0, len(values), _TILE):
-        rows = values[start : start + _TILE]
+def _encode(values: Array, places: Array, recipes: Array, features: Array) -> None:
+    column, tile = np.empty(_TILE), np.empty((_TILE, values.shape[1]))
+    for start in range(0, len(places), _TILE):
+        rows = tile[: len(places) - start]
+        for row in range(len(rows)):  # whole rows first, which memory delivers many at a time
+            source_row = values[places[start + row]]
+            for at in range(len(source_row)):
+                rows[row, at] = source_row[at]
         for index in range(len(recipes)):
             source, kind, centre = np.uint64(recipes[index, 0]), recipes[index, 1], recipes[index, 2]
             gain, low, high = recipes[index, 3], recipes[index, 4], recipes[index, 5]
@@ -94,13 +98,15 @@ class Encoder:
     def sources(self) -> Array:
         return self.recipes[:, 0].astype(int)
 
-    def encode(self, values: Array) -> Features:
-        matrix = np.empty((len(self.recipes), len(values)), np.float32)
-        _encode(values, self.recipes, matrix)
+    def encode(self, values: Array, places: Array | None = None) -> Features:
+        """Of all the rows, or of those at `places`."""
+        places = np.arange(len(values)) if places is None else places
+        matrix = np.empty((len(self.recipes), len(places)), np.float32)
+        _encode(values, places, self.recipes, matrix)
         for index, (quantiles, scores) in self.ranked.items():
-            column = values[:, int(self.recipes[index, 0])]
+            column = values[places, int(self.recipes[index, 0])]
             matrix[index] = on_grid(np.nan_to_num(np.interp(column, quantiles, scores)))
-        return Features(matrix, {source: values[:, source] for source in self.crowded})
+        return Features(matrix, {source: values[places, source] for source in self.crowded})
 
     def count_novel(self, values: Array) -> int:
         """How many rows have a value that no feature shows yet."""

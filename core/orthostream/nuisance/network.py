@@ -15,7 +15,7 @@ _START_SIZE = 0.2  # small first weights let the few directions that matter emer
 _FADED = 0.002  # an input this much weaker than the strongest is not worth computing with
 _SILENT = 1e-6  # nor is a unit whose outgoing weights are all below this
 _AT_REST = 1e-10  # the momentum of a unit that has not fired for about 200 batches
-_PROBED_ROWS = 3_968
+_PROBED_ROWS = 1_920
 _BATCHES_PER_LOOK, _MOST_LOOKS, _PATIENCE = 48, 20, 3
 
 

@@ -82,15 +82,16 @@ def _resolve(job: Job, fit: Fit, standing: Standing, earlier: Tally, refit: Refi
 
 def _train_on(job: Job, fit: Fit, frame: Frame, theta: Array, later: Fit) -> None:
     trainer, model = job.trainer, job.trainer.model
-    order = np.random.default_rng([model.spec.seed, job.end]).permutation(sum(map(len, job.parts)))
-    values = joined(job.parts).take(order, axis=0)
-    lessons = events = Rows(model.layout, values, frame, fit.caps.limits, job.allocations)
+    rows = Rows(model.layout, joined(job.parts), frame, fit.caps.limits, job.allocations)
+    taught = scored = np.random.default_rng([model.spec.seed, job.end]).permutation(len(rows))
+    teachable = rows.values
     if model.spec.schedule != "interleaved":
-        is_lesson = values[:, VERSION] == LESSON
-        lessons, events = lessons.take(is_lesson), events.take(~is_lesson)
-    if len(lessons) >= FEWEST_TO_LEARN:
-        later.encoder = job.extended(fit.encoder, lessons.values)
-    features = later.encoder.encode(lessons.values)
+        is_lesson = rows.values[taught, VERSION] == LESSON
+        taught, scored = taught[is_lesson], scored[~is_lesson]
+        teachable = rows.values[taught]
+    if len(taught) >= FEWEST_TO_LEARN:
+        later.encoder = job.extended(fit.encoder, teachable)
+    lessons, features = rows.take(taught), later.encoder.encode(rows.values, taught)
 
     fold_of, folds = cluster_folds(lessons), []
     for index, predictors in enumerate(fit.folds):
@@ -100,9 +101,9 @@ def _train_on(job: Job, fit: Fit, frame: Frame, theta: Array, later: Fit) -> Non
             others = np.flatnonzero(fold_of != index)
             folds.append(Fold(lessons.take(others), features, others, theta, predictors))
     work = trainer.continuing([fold for fold in folds if len(fold.rows) >= FEWEST_TO_LEARN], job.end)
-    if len(events) >= FEWEST_TO_LEARN:
-        seen = features if events is lessons else later.encoder.encode(events.values)
-        work.append(partial(_audit, job, fit, events, seen, theta, later))
+    if len(scored) >= FEWEST_TO_LEARN:
+        seen = features if scored is taught else later.encoder.encode(rows.values, scored)
+        work.append(partial(_audit, job, fit, rows.take(scored), seen, theta, later))
     in_parallel(work)
     later.folds = [fold.predictors for fold in folds]
 

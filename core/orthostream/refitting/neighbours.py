@@ -57,10 +57,19 @@ class Neighbourhood:
         """For each array of `values`, each row's neighbours' mean."""
         totals = [np.zeros_like(each) for each in values]
         for cell in self.partitions:
-            order = np.argsort(cell + self.height)
+            order = _ranking(cell, self.height)
             for total, each, weight in zip(totals, values, weights, strict=True):
                 _neighbour_means(order, self.reach, cell, cluster, weight, each, total)
         return [total / len(self.partitions) for total in totals]
+
+
+def _ranking(cell: Array, height: Array) -> Array:
+    """`argsort(cell + height)`, several times faster: each row's number rides in its key's last bits."""
+    place_bits = len(cell).bit_length()
+    scale = 2.0 ** min(62 - place_bits - int(cell.max()).bit_length(), 40)
+    keys = ((cell + 0.5 + height) * scale).astype(np.int64) << place_bits | np.arange(len(cell))
+    keys.sort()
+    return keys & (2**place_bits - 1)
 
 
 def neighbourhoods(
