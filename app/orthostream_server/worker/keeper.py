@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import msgspec
 
 from orthostream import storage
+from orthostream.reservoir import SHORT_STREAM
 from orthostream.result import Result
 from orthostream_server.errors import LeaseLost, NoSuchStream, ServiceError
 from orthostream_server.settings import MIB, Settings
@@ -33,6 +34,7 @@ _REPORT_SECONDS = 1
 _LONGEST_LEASE = 2.5  # times the setting
 _TRIM_SECONDS = 5  # entries outlive their checkpoint this long, for replicas that are a little behind
 _SMALL_STREAM = 1_000  # rows; such refits are mostly Python, and two at once only fight for the interpreter
+_BURST_GAP_SECONDS, _LONGEST_BURST_SECONDS = 0.1, 0.3
 _KEPT_BYTES = 16 * MIB
 _IDLE_SAVING_RATE = MIB  # bytes a second: a large stream stays idle longer before it is worth compacting
 
@@ -82,6 +84,8 @@ class Keeper:
         finished = again == math.inf and replica.progress.settled and not self._has_alerts(name)
         again = min(again, await self._compact(tenure, replica, head, finished))
         urgency = self._urgency(tenure, replica)
+        if urgency and (wait := self._until_burst_ends(tenure, replica)) > 0:
+            return Visit(min(again, wait))
         if not (replica.progress.settled or urgency):
             again = min(again, PAUSE_SECONDS - self._idle(tenure, replica))
         return Visit(again, urgency)
@@ -158,6 +162,18 @@ class Keeper:
         if progress.settled or not (progress.refit_due or self._should_settle(tenure, replica)):
             return None
         return "urgent" if progress.backlog or progress.activity.awaited else "routine"
+
+    def _until_burst_ends(self, tenure: _Tenure, replica: Replica) -> float:
+        """A large batch is often the first of many, and the next may call for a refit that replaces this one."""
+        progress = replica.progress
+        if (
+            progress.activity.awaited
+            or progress.backlog < _SMALL_STREAM
+            or progress.n + progress.backlog >= SHORT_STREAM
+        ):
+            return 0
+        lag = progress.activity.worker_lag(time.time())
+        return min(_BURST_GAP_SECONDS - self._idle(tenure, replica), _LONGEST_BURST_SECONDS - lag)
 
     def _has_alerts(self, name: str) -> bool:
         return bool(self._notifier and self._notifier.undelivered(name))
