@@ -11,10 +11,11 @@ import orthostream
 from benchmarks.designs import DESIGNS, spec_for
 from benchmarks.oracle import watching
 from orthostream import Estimator, InputError
+from orthostream.nuisance.design import Design
 from orthostream.nuisance.network import Network
 from orthostream.nuisance.passes import AVERAGE, BATCH, MOMENTUM, WEIGHTS, Hidden, forward
 from orthostream.nuisance.sample import Sample
-from orthostream.nuisance.terms import FALL, LINE, RISE, STEP, UNIT, Factor, as_array, as_products
+from orthostream.nuisance.terms import FALL, LINE, RISE, STEP, UNIT, Factor, as_array, as_products, evaluate
 from orthostream.refitting.neighbours import Neighbourhood
 from tests.core.samples import OBSERVED, codes, confounded, errors_off, message, part, streamed
 
@@ -81,6 +82,27 @@ def test_idle_units_sit_out_without_changing_the_fit_and_return_when_rows_wake_t
     far = replace(sample, x=100 * sample.x)
     network.train(far, passes=1, sparing=True)
     assert len(network.hidden_path().first) == 64
+
+
+@pytest.mark.parametrize("with_features", [False, True])
+def test_a_design_that_is_never_held_gives_the_whole_matrixs_sums(with_features):
+    rng = np.random.default_rng(3)
+    sample, terms = (
+        random_network(rng, 300)[1],
+        as_array([(Factor(0, RISE), Factor(j, STEP)) for j in (1, 2, 4)]),
+    )
+    matrix = np.vstack([np.ones(300), sample.group, evaluate(terms, sample.x), sample.x[: 5 * with_features]])
+    if not with_features:
+        matrix[1:] -= matrix[1:].mean(axis=1, keepdims=True)
+    design, coefficients = (
+        Design(sample, terms, with_features=with_features, centred=not with_features),
+        rng.normal(size=(3, len(matrix))),
+    )
+    gram, moments = design.sums(sample.weight, sample.y)
+    assert gram == pytest.approx(matrix * sample.weight @ matrix.T, abs=1e-3)
+    assert moments == pytest.approx(matrix @ sample.y.T, abs=1e-3)
+    assert design.squares_times(sample.y) == pytest.approx(matrix**2 @ sample.y.T, abs=1e-3)
+    assert design.fit(coefficients) == pytest.approx(coefficients @ matrix, abs=1e-4)
 
 
 @pytest.mark.parametrize("clustered", [False, True])

@@ -7,10 +7,11 @@ import numpy as np
 from orthostream.arrays import Array
 from orthostream.nuisance.blend import Blend
 from orthostream.nuisance.passes import forward
-from orthostream.nuisance.sample import Sample, columns_of, pieces, widened
+from orthostream.nuisance.sample import Sample, columns_of, widened
 from orthostream.storage import stored
 
 _WAVES = 192
+_PIECE = 2_000  # rows whose waves stay in cache
 
 
 @stored
@@ -29,7 +30,7 @@ class Fourier:
         return cls(waves, Blend.fit(expanded, rng, searches=False, network=False))
 
     def predict(self, x: Array) -> Array:
-        heads = [self.ridge.predict(_expand(self.waves, columns_of(x, rows))) for rows in pieces(x.shape[1])]
+        heads = [self.ridge.predict(_expand(self.waves, columns_of(x, rows))) for rows in _pieces(x.shape[1])]
         return np.concatenate(heads, axis=2)
 
     def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Fourier":
@@ -39,7 +40,11 @@ class Fourier:
 
 def _expand(waves: Array, x: Array) -> Array:
     expanded = np.empty((len(waves) + len(x), x.shape[1]), np.float32)
-    for rows in pieces(x.shape[1]):
+    for rows in _pieces(x.shape[1]):
         np.cos(forward(waves, columns_of(x, rows)), out=expanded[: len(waves), rows])
     expanded[len(waves) :] = x
     return expanded
+
+
+def _pieces(count: int) -> list[slice]:
+    return [slice(start, start + _PIECE) for start in range(0, max(count, 1), _PIECE)]

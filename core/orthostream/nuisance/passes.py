@@ -89,10 +89,11 @@ def _multiply(out: Array, left: Array, right: Array, floor: float) -> None:
 
 
 @kernel(_nrt=False)
-def _gradient(out: Array, error: Array, inputs: Array) -> None:
-    for row in range(0, len(error), _DOTS_ROWS):
-        for column in range(0, len(inputs), _DOTS_COLUMNS):
-            _dots(out, error, inputs, row, column)
+def _multiply_across(out: Array, left: Array, right: Array) -> None:
+    """out = left @ right.T, which sums over a batch."""
+    for row in range(0, len(left), _DOTS_ROWS):
+        for column in range(0, len(right), _DOTS_COLUMNS):
+            _dots(out, left, right, row, column)
 
 
 @kernel()
@@ -110,24 +111,70 @@ def _copy(source: Array, target: Array) -> None:
 
 
 @kernel(_nrt=False)
-def multiply_ramps(products: Array, x: Array, out: Array) -> None:
+def multiply_ramps(products: Array, x: Array, start: int, out: Array) -> None:
     """Each row of `out` is a product of two ramps: a feature of `x` less a knot, times a gain, within limits."""
     for index in range(len(products)):
         one, other, product = products[index, 0], products[index, 1], out[index]
-        values, knot, gain, low, high = x[int(one[0])], one[1], one[2], one[3], one[4]
-        values_2, knot_2, gain_2, low_2, high_2 = x[int(other[0])], other[1], other[2], other[3], other[4]
-        for row in range(len(product)):
+        values, knot, gain, low, high = x[int(one[0]), start:], one[1], one[2], one[3], one[4]
+        values_2, knot_2, gain_2, low_2, high_2 = (
+            x[int(other[0]), start:],
+            other[1],
+            other[2],
+            other[3],
+            other[4],
+        )
+        for row in range(min(len(product), len(values))):
             first = min(max((values[row] - knot) * gain, low), high)
             product[row] = first * min(max((values_2[row] - knot_2) * gain_2, low_2), high_2)
 
 
 @kernel(_nrt=False)
 def _load(products: Array, x: Array, start: int, inputs: Array) -> None:
-    """A batch's products and features. Made here, they never leave the fastest cache."""
-    features = inputs[1 + len(products) :]
-    for feature in range(len(x)):
-        _copy(x[feature, start:], features[feature])
-    multiply_ramps(products, features, inputs[1:])
+    """After the first row of `inputs`, a batch's products, and as many of its features as there is room for."""
+    for feature in range(len(inputs) - 1 - len(products)):
+        _copy(x[feature, start:], inputs[1 + len(products) + feature])
+    multiply_ramps(products, x, start, inputs[1:])
+
+
+@kernel()
+def design_sums(
+    columns: tuple[Array, int, Array, Array, Array],
+    squared: bool,
+    roots: Array,
+    vectors: Array,
+    gram: Array,
+    moments: Array,
+) -> None:
+    """For design.py. Without `roots` there is no Gram matrix, and otherwise only its lower half is right."""
+    group, groups, products, x, centre = columns
+    design, others = _ones(len(centre)), _ones(len(vectors) + 1)
+    own_gram, own_moments = np.zeros(gram.shape, np.float32), np.zeros(moments.shape, np.float32)
+    for start in range(0, len(group), BATCH):
+        count = min(BATCH, len(group) - start)
+        for level in range(groups):
+            for row in range(count):
+                design[level, row] = level == 0 or group[start + row] == level
+        _load(products, x, start, design[groups - 1 :])
+        for column in range(len(design)):
+            values, middle = design[column], centre[column]
+            for row in range(BATCH):
+                value = values[row] - middle if row < count else np.float32(0)
+                values[row] = value * value if squared else value
+        for vector in range(len(vectors)):
+            _copy(vectors[vector, start:], others[1 + vector])
+        _multiply_across(own_moments, design, others[1:])
+        moments += own_moments
+        if len(roots):
+            _copy(roots[start:], others[0])
+            for column in range(len(design)):
+                for row in range(BATCH):
+                    design[column, row] *= others[0, row]
+            for column in range(0, len(design), _DOTS_COLUMNS):
+                for row in range(column, len(design), _DOTS_ROWS):
+                    _dots(own_gram, design, design, row, column)
+            for row in range(len(design)):
+                for column in range(row + 1):
+                    gram[row, column] += own_gram[row, column]
 
 
 class Hidden(NamedTuple):
@@ -171,8 +218,12 @@ _NO_HIDDEN = Hidden(_NO_LAYER, _NO_LAYER, _NO_LAYER, np.zeros(0, np.int64))
 
 
 def forward(linear: Array, x: Array, products: Array = NO_PRODUCTS, hidden: Hidden | None = None) -> Array:
-    """An affine map of the `products` and of `x`, plus any hidden path's heads. Rows replace `linear`'s last axis."""
-    layer = np.ascontiguousarray(linear, np.float32).reshape(-1, 1 + len(products) + len(x))
+    """An affine map of the `products` and of `x`'s first features, plus any hidden path's heads.
+
+    Rows take the place of `linear`'s last axis.
+    """
+    assert 0 <= linear.shape[-1] - 1 - len(products) <= len(x)  # the kernel checks no bounds
+    layer = np.ascontiguousarray(linear, np.float32).reshape(-1, linear.shape[-1])
     out = np.empty((len(layer), x.shape[1]), np.float32)
     _forward(layer, tuple(hidden or _NO_HIDDEN), products, x, out)  # type: ignore[arg-type]
     return out.reshape(*linear.shape[:-1], x.shape[1])
@@ -261,10 +312,10 @@ def _train(
                 error[head, row] = (fit - y[target, start + row]) * weight[start + row]
         _pass_back(error, last[WEIGHTS], top, top_error)
         _pass_back(top_error, second[WEIGHTS], hidden, hidden_error)
-        _gradient(slopes[0], hidden_error, inputs)
-        _gradient(slopes[1], top_error, hidden)
-        _gradient(slopes[2], error, top)
-        _gradient(slopes[3], error, inputs)
+        _multiply_across(slopes[0], hidden_error, inputs)
+        _multiply_across(slopes[1], top_error, hidden)
+        _multiply_across(slopes[2], error, top)
+        _multiply_across(slopes[3], error, inputs)
         rate, fading, averaging = schedule[batch]
         _attend(first[WEIGHTS], fading, pace)
         for depth in range(4):

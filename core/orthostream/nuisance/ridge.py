@@ -1,35 +1,20 @@
 """Linear and logistic ridge regression, with the penalty chosen by generalised cross-validation."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from orthostream.arrays import Array
-from orthostream.nuisance.sample import Sample, pieces
-from orthostream.nuisance.terms import evaluate
+from orthostream.nuisance.design import Design
+from orthostream.nuisance.sample import Sample
 
 _PENALTIES = np.logspace(-5, 3, 25)[:, None]  # per row
 _NEWTON_STEPS = 8
 
 
-def gram_of(design: Array, weight: Array) -> Array:
-    """Summed over pieces of rows, whose weighted copies stay in cache."""
-    gram, roots = np.zeros((len(design), len(design))), np.sqrt(weight)
-    for rows in pieces(len(weight)):
-        scaled = design[:, rows] * roots[rows]
-        gram += scaled @ scaled.T
-    return gram
-
-
 def stabilised(gram: Array, logistic: bool) -> Array:
     """Safe to invert in spite of repeated columns. A weak prior keeps separated logits finite."""
     return gram + np.diag(1e-5 * np.diag(gram) + (0.3 if logistic else 1e-6))
-
-
-def design_of(sample: Sample, terms: Array, with_features: bool = False) -> Array:
-    """An intercept, an indicator of each group but the first, the terms, and optionally the features."""
-    design = evaluate(terms, sample.x, with_features=with_features, room=sample.groups)
-    design[: sample.groups] = sample.group == np.arange(sample.groups)[:, None]
-    design[0] = 1
-    return design
 
 
 def fit_ridge(terms: Array, sample: Sample, start: Array | None = None) -> Array:
@@ -38,40 +23,34 @@ def fit_ridge(terms: Array, sample: Sample, start: Array | None = None) -> Array
     Groups share one fit, and each then departs from it as far as its own rows justify.
     `start` is a fit near the answer, which saves Newton steps.
     """
-    groups = sample.groups
-    full = design_of(sample, terms, with_features=True)
-    pooled = _newton(full, groups + len(terms), sample, sample.offset if start is None else start)
-    coefficients = np.repeat(pooled[None, :, groups - 1 :], groups, axis=0)
-    coefficients[:, :, 0] = pooled[:, 0]
-    if groups == 1:
+    design = Design(sample, terms, with_features=True)
+    pooled = _newton(design, sample.groups + len(terms), sample, sample.offset if start is None else start)
+    coefficients = design.by_group(pooled)
+    if sample.groups == 1:
         return coefficients
-    coefficients[1:, :, 0] += pooled[:, 1:groups].T
-    remaining = sample.starting_from(sample.offset + pooled.astype(np.float32) @ full)
-    remaining.x = full[groups - 1 :]
-    remaining.x[0] = 1
-    for group in range(groups):
+    remaining = replace(sample.starting_from(sample.offset + design.fit(pooled)), groups=1)
+    for group in range(sample.groups):
         own = remaining.take(np.flatnonzero(sample.group == group))
         if len(own) >= 20:
-            coefficients[group] += _newton(own.x, 1, own, own.offset)
+            coefficients[group] += _newton(Design(own, terms, with_features=True), 1, own, own.offset)
     return coefficients
 
 
-def _newton(design: Array, free: int, sample: Sample, fit: Array) -> Array:
+def _newton(design: Design, free: int, sample: Sample, fit: Array) -> Array:
     for _ in range(_NEWTON_STEPS if sample.logistic else 1):
         slope, curvature = sample.working(fit)
         weighted = slope + curvature * (fit - sample.offset)
-        moments = (design @ weighted.T).astype(float)
         squares = (weighted**2 / np.maximum(curvature, 1e-20)).sum(axis=1, dtype=float)
         # Linear targets have the same curvature, and so share one Gram matrix.
         parts = [slice(t, t + 1) for t in range(len(fit))] if sample.logistic else [slice(None)]
         coefficients = np.concatenate(
             [
-                _solve(gram_of(design, curvature[part][0]), moments[:, part], squares[part], free, sample)
+                _solve(*design.sums(curvature[part][0], weighted[part]), squares[part], free, sample)
                 for part in parts
             ]
         )
         if sample.logistic:
-            previous, fit = fit, sample.offset + coefficients.astype(np.float32) @ design
+            previous, fit = fit, sample.offset + design.fit(coefficients)
             if np.mean(curvature * (fit - previous) ** 2) < 2e-3 * np.mean(curvature):
                 break
     return coefficients

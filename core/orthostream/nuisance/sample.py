@@ -1,7 +1,6 @@
 """What a learner is given, and what it gives back."""
 
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -10,7 +9,6 @@ from orthostream.arrays import Array
 
 MAX_LOGIT = 15.0
 NO_PRODUCTS = np.zeros((0, 2, 5), np.float32)
-PIECE = 3_968  # rows whose design stays in cache; no power of two, whose strides would collide there
 
 
 def sigmoid(logit: Array) -> Array:
@@ -20,12 +18,6 @@ def sigmoid(logit: Array) -> Array:
 def columns_of(array: Array, rows: slice | Array) -> Array:
     """A C-ordered selection along the last axis, by a slice or by positions."""
     return np.ascontiguousarray(array[..., rows]) if isinstance(rows, slice) else array.take(rows, axis=-1)
-
-
-def pieces(count: int) -> list[slice]:
-    """The last takes the remainder too, so that none is shorter than a batch."""
-    starts = [*range(0, max(count - PIECE, 1), PIECE), count]
-    return [slice(start, stop) for start, stop in pairwise(starts)]
 
 
 @dataclass
@@ -94,6 +86,8 @@ class Regressor(Protocol):
 
 def widened(array: Array, length: int, axis: int = -1) -> Array:
     """A copy padded with zeros along one axis."""
-    padding = [(0, 0)] * array.ndim
-    padding[axis] = (0, length - array.shape[axis])
-    return np.pad(array, padding)
+    shape = list(array.shape)
+    shape[axis] = length
+    wider = np.zeros(shape, array.dtype)
+    wider[tuple(map(slice, array.shape))] = array
+    return wider

@@ -5,7 +5,8 @@ from itertools import combinations
 import numpy as np
 
 from orthostream.arrays import Array, kernel
-from orthostream.nuisance.ridge import design_of, gram_of, stabilised
+from orthostream.nuisance.design import Design
+from orthostream.nuisance.ridge import stabilised
 from orthostream.nuisance.sample import Sample
 from orthostream.nuisance.terms import (
     FALL,
@@ -157,20 +158,18 @@ def _select(
     Returns those, strongest first, with their coefficients and the new fit.
     """
     fixed = sample.groups + len(known)
-    design = design_of(sample, as_array(known + candidates))
-    means = design.mean(axis=1, keepdims=True)
-    design[1:] -= means[1:]
+    design = Design(sample, as_array(known + candidates), with_features=False, centred=True)
     slope, curvature = sample.working(fit)
     weight = curvature.mean(axis=0)
-    gram = stabilised(gram_of(design, weight), sample.logistic)
-    inverse = np.linalg.inv(gram)
-    moments = (design @ (slope + weight * (fit - sample.offset)).T).astype(float)
+    gram, moments = design.sums(weight, slope + weight * (fit - sample.offset))
+    inverse = np.linalg.inv(stabilised(gram, sample.logistic))
     coefficients = inverse @ moments
-    explained = (fit - sample.offset) - coefficients.T.astype(np.float32) @ design
+    if not candidates:
+        return [], coefficients[fixed:].T.astype(np.float32), sample.offset + design.fit(coefficients.T)
     # Noise is measured where each term is large, or a few wild rows would earn a term of their own.
-    squares = (slope + weight * explained) ** 2
-    np.square(design, out=design)
-    local = (design @ squares.T) / (design @ weight + 1e-12)[:, None]
+    squares = (slope + weight * (fit - sample.offset - design.fit(coefficients.T))) ** 2
+    sizes = design.squares_times(np.vstack([weight, squares]))
+    local = sizes[:, 1:] / (sizes[:, :1] + 1e-12)
     noise = np.maximum(np.maximum(local, local[0]), 1e-6) * len(sample) / max(len(sample) - len(gram), 1)
     chance_level = 2 * np.log(len(sample.x) * len(sample.y))
     hurdle = np.array([0.0] * fixed + [chance_level + _complexity(term) for term in candidates])
@@ -187,12 +186,8 @@ def _select(
         inverse -= np.outer(column, inverse[weakest])
         alive = alive[alive != weakest]
     kept = [candidates[index - fixed] for index in alive]
-    used = np.concatenate([np.arange(fixed), alive])
-    chosen = coefficients[used].T.astype(np.float32)
-    chosen[:, 0] -= chosen[:, 1:] @ means[used[1:], 0]
-    del design
-    fit = sample.offset + chosen @ design_of(sample, as_array(known + kept))
-    return kept, chosen[:, fixed:], fit
+    coefficients[np.setdiff1d(np.arange(fixed, len(gram)), alive, assume_unique=True)] = 0
+    return kept, coefficients[alive].T.astype(np.float32), sample.offset + design.fit(coefficients.T)
 
 
 def _complexity(term: Term) -> float:

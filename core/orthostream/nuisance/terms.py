@@ -45,12 +45,10 @@ def as_products(terms: Array) -> Array:
     return np.ascontiguousarray(ramps)
 
 
-def evaluate(terms: Array, x: Array, *, with_features: bool = False, room: int = 0) -> Array:
-    """Terms × rows, after `room` for the caller to fill, and optionally followed by the features themselves."""
-    out = np.empty((room + len(terms) + with_features * len(x), x.shape[1]), np.float32)
-    multiply_ramps(as_products(terms), x, out[room:])
-    if with_features:
-        out[room + len(terms) :] = x
+def evaluate(terms: Array, x: Array) -> Array:
+    """Terms × rows."""
+    out = np.empty((len(terms), x.shape[1]), np.float32)
+    multiply_ramps(as_products(terms), x, 0, out)
     return out
 
 

@@ -78,7 +78,7 @@ def neighbourhoods(
     """By the covariates, and by the predicted `treatment`. Both then follow the predicted `outcome`."""
     x, count = features.matrix, len(outcome)
     splits = _splits(predictors, features, outcome)
-    height = _height(outcome, x[[feature for feature in range(len(x)) if feature not in splits]])
+    height = _height(outcome, x, [feature for feature in range(len(x)) if feature not in splits])
     by_treatment = Neighbourhood(
         [_quantile_bins(treatment, 1 + int(count**0.5 / 24), 0)], height, _REACHES[1]
     )
@@ -98,14 +98,16 @@ def neighbourhoods(
     return Neighbourhood(grids, height, _REACHES[0]), by_treatment
 
 
-def _height(outcome: Array, others: Array) -> Array:
+def _height(outcome: Array, x: Array, others: list[int]) -> Array:
     """Less its linear trend in the `others`, which would hide on which side of a bend a row lies."""
     some = slice(4000)
-    centred = others[:, some] - others[:, some].mean(axis=1, keepdims=True)
+    centred = x[others, some] - x[others, some].mean(axis=1, keepdims=True)
     gram = centred @ centred.T
     gram += (1e-3 * np.trace(gram) / max(len(others), 1) + 1e-9) * np.eye(len(others))
     height = outcome - np.median(outcome[some])
-    height -= np.linalg.solve(gram, centred @ height[some]).astype(np.float32) @ others
+    slopes = np.zeros(len(x), np.float32)
+    slopes[others] = np.linalg.solve(gram, centred @ height[some])
+    height -= slopes @ x
     return height / (3 * np.abs(height).max() + 1e-300)
 
 
