@@ -37,11 +37,11 @@ services:
     image: redis:7.4-alpine
     restart: unless-stopped
     # An acknowledged event is on disk, and no stream is ever evicted. The last line saves processor time:
-    # events hardly compress, and a backfill would otherwise have the log rewritten again and again.
+    # events hardly compress, and a day's receipts expire together.
     command: >
       redis-server
       --appendonly yes --appendfsync always --maxmemory-policy noeviction
-      --rdbcompression no --auto-aof-rewrite-min-size 512mb --lazyfree-lazy-expire yes
+      --rdbcompression no --lazyfree-lazy-expire yes
     volumes:
       - redis-data:/data
     healthcheck:

@@ -133,7 +133,7 @@ class RedisServer(Process):
         super().__init__([program, config], self.folder / "log")
 
     def defaults(self):
-        as_in_compose = {"rdbcompression": "no", "auto_aof_rewrite_min_size": "512mb"}
+        as_in_compose = {"rdbcompression": "no"}
         durable = {"appendonly": "yes", "appendfsync": "always", "save": '""'}
         return durable | as_in_compose | {"repl_diskless_sync_delay": 0}
 
