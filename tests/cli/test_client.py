@@ -1,11 +1,19 @@
 """The client against a real server."""
 
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 
 from orthostream import Estimator, InputError, Result
 from orthostream.client import Refusal
+from orthostream.client.bodies import rows_body
+from orthostream.layout import Layout
+from orthostream.spec import Spec
+from orthostream.tables import Reader
 
 SPEC = {"outcomes": ["y"], "treatment": "d", "covariates": ["w0", "w1"]}
 
@@ -90,3 +98,34 @@ def test_a_generator_is_taken_and_a_repeated_column_is_not(client, name, table):
     assert client.send(name, (row for row in table[:3].to_dict("records"))).accepted == 3
     with pytest.raises(InputError, match="2 columns of this name"):
         client.send(name, table[["y", "d", "w0", "w1", "y"]])
+
+
+def as_the_server_reads(reader, rows):
+    body = rows_body(rows)
+    return reader.decode(body["content"], body["headers"]["Content-Type"], 2**20)
+
+
+@pytest.mark.parametrize("seconds", [0, 1.5, -90, 86_400, 90_000.25])
+@pytest.mark.parametrize(
+    "kind", [lambda span: span, pd.Timedelta, np.timedelta64, lambda span: np.timedelta64(span, "ns")]
+)
+def test_a_duration_in_a_dict_is_sent_as_seconds(kind, seconds):
+    layout = Layout(Spec.parse({"outcomes": ["y"], "treatment": "d"}))
+    batch = as_the_server_reads(Reader(layout), {"d": 1, "y": kind(timedelta(seconds=seconds))})
+    assert batch.values[:, layout.outcomes].item() == seconds
+
+
+@pytest.mark.parametrize(
+    "bins",
+    [
+        pd.cut([1, 5, np.nan], [0, 2, 6]),
+        pd.Categorical(pd.PeriodIndex(["2025-01", "2025-02", None], freq="M")),
+    ],
+)
+def test_binned_categories_are_sent_as_the_library_reads_them(bins):
+    reader = Reader(Layout(Spec.parse({"outcomes": ["y"], "treatment": "d", "segments": ["bin"]})))
+    columns = {"y": [1, 2, 3], "d": [0, 1, 0], "bin": bins}
+    expected = reader.read(columns | {"bin": [str(bins[0]), str(bins[1]), None]}).to_bytes()
+    for rows in (columns, pd.DataFrame(columns)):
+        assert reader.read(rows).to_bytes() == expected
+        assert as_the_server_reads(reader, rows).to_bytes() == expected

@@ -1,7 +1,9 @@
 """Rows as a request's content and headers. Checking them is left to the server, which knows the spec."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -9,6 +11,7 @@ import msgspec
 from orthostream.errors import InputError
 
 _PLAIN = (str, int, float, type(None))
+_ISO_DURATION = re.compile(rb"P(?:T[0-9]|[0-9]+D)")  # as msgspec writes a timedelta
 
 
 def rows_body(rows: Any) -> dict[str, Any]:
@@ -36,10 +39,10 @@ def rows_body(rows: Any) -> dict[str, Any]:
 
 
 def json_body(value: object) -> dict[str, Any]:
-    plain = msgspec.to_builtins(value, enc_hook=_plain_value, str_keys=True)
+    plain = msgspec.to_builtins(value, builtin_types=(timedelta,), enc_hook=_plain_value, str_keys=True)
     content = msgspec.json.encode(plain)
-    if b"null" in content:
-        content = msgspec.json.encode(_spell_infinities(plain))
+    if b"null" in content or _ISO_DURATION.search(content):
+        content = msgspec.json.encode(_respell(plain))
     return {"content": content, "headers": {"Content-Type": "application/json"}}
 
 
@@ -56,7 +59,9 @@ def _arrow_column(column: Any) -> Any:
     import pyarrow as pa
 
     from orthostream.tables.cells import is_null
+    from orthostream.tables.frames import name_bins
 
+    column = name_bins(column)
     try:
         return pa.array(column)
     except (pa.ArrowException, OverflowError, TypeError):
@@ -65,20 +70,24 @@ def _arrow_column(column: Any) -> Any:
 
 def _plain_value(value: Any) -> Any:
     """NumPy's and pandas' values, as found in a table's rows."""
-    from orthostream.tables.cells import is_null
+    from orthostream.tables.cells import is_null, number
 
     if is_null(value):
         return None
+    if isinstance(value, timedelta) or type(value).__name__ == "timedelta64":
+        return number(value)
     if isinstance(value, Mapping):
         return dict(value)
     is_time = type(value).__name__ == "datetime64"
     return value.tolist() if hasattr(value, "tolist") and not is_time else str(value)
 
 
-def _spell_infinities(value: Any) -> Any:
-    """JSON writes an infinity as null, which would pass for a missing value. As text, it is refused."""
+def _respell(value: Any) -> Any:
+    """Durations as seconds. Infinities as text, which is refused: JSON's null would pass for a missing value."""
     if isinstance(value, dict):
-        return {name: _spell_infinities(item) for name, item in value.items()}
+        return {name: _respell(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_spell_infinities(item) for item in value]
+        return [_respell(item) for item in value]
+    if isinstance(value, timedelta):
+        return _plain_value(value)
     return str(value) if isinstance(value, float) and math.isinf(value) else value

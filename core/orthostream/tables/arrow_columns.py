@@ -42,7 +42,11 @@ def from_arrow(kind: str, read: Read, column: Any, numeric: bool) -> Array:
         return from_numpy(kind, read, values_of(array), numeric)
     if isinstance(array, pa.ExtensionArray):
         return read_each(read, array.to_pylist())
-    raise BadCell(f"values of type {str(array.type)[:80]} cannot be read; use numbers, text or times")
+    raise _unreadable(array.type)
+
+
+def _unreadable(kind: Any) -> BadCell:
+    return BadCell(f"values of type {str(kind)[:80]} cannot be read; use numbers, text or times")
 
 
 def _times(array: Any) -> Array:
@@ -69,9 +73,7 @@ def _split(array: Any, chosen: Array, these: Callable[[Any], Array], others: Cal
 def _from_dictionary(read: Read, array: Any) -> Array:
     dictionary = flat(array.dictionary)
     if not is_text(dictionary.type) and not pa.types.is_primitive(dictionary.type):
-        raise BadCell(
-            f"values of type {str(dictionary.type)[:80]} cannot be read; use numbers, text or times"
-        )
+        raise _unreadable(dictionary.type)
     codes = values_of(array.indices)
     return read_coded(read, codes, lambda used: dictionary.take(from_values(used)).to_pylist())
 

@@ -57,6 +57,15 @@ def to_frame(table: Any, wanted: Collection[str]) -> Frame:
     return Frame(found, rows, header)
 
 
+def name_bins(column: Any) -> Any:
+    """A pandas column whose categories are periods, or intervals as `pandas.cut` makes, with text for them."""
+    categories: Any = getattr(getattr(column, "dtype", None), "categories", None)
+    if getattr(categories, "inferred_type", None) not in ("interval", "period"):
+        return column
+    # By category: value by value, (0, 2] would be spelt (0.0, 2.0] in any batch that has a gap.
+    return getattr(column, "array", column).rename_categories(categories.astype(str))
+
+
 def _plain(name: str, column: Any) -> Column:
     library = type(column).__module__.partition(".")[0]
     if not is_column(column) or getattr(column, "ndim", 1) != 1 or isinstance(column, set | frozenset):
@@ -68,9 +77,7 @@ def _plain(name: str, column: Any) -> Column:
     if library == "pandas" and not isinstance(column.dtype, np.dtype):
         import pyarrow as pa
 
-        categories = getattr(column.dtype, "categories", None)
-        if categories is not None and categories.inferred_type in ("interval", "period"):
-            column = column.astype(str).where(column.notna()).astype("category")  # as `pandas.cut` makes
+        column = name_bins(column)
         try:
             return pa.array(column)
         except (pa.ArrowException, TypeError):  # mixed categories, or a sparse column
