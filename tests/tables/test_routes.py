@@ -277,3 +277,14 @@ def test_reading_a_csv_imports_neither_pandas_nor_numba(tmp_path):
         "sys.exit('pandas' in sys.modules or 'numba' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("count", [1, 30])
+def test_a_short_duration_in_nanoseconds_is_read_as_seconds(count):
+    reader, span = (
+        Reader(Layout(Spec.parse({"outcomes": ["y"], "treatment": "d"}))),
+        np.timedelta64(1_500_000_000, "ns"),
+    )
+    for rows in ([{"y": span, "d": 1}] * count, {"y": [span] * count, "d": [1] * count}):
+        assert reader.read(rows).values[:, 0].tolist() == [1.5] * count
+    assert np.frombuffer(reader.pack_row({"y": span, "d": 1}, {}))[0] == 1.5

@@ -139,10 +139,9 @@ class Ingest:
         if len(body) <= _INLINE_DECODE_BYTES and body.startswith(_PLAIN_JSON):
             count, write = self._decode(replica, kind, body, media_type, key)
         else:
-            if replica.progress.backlog:  # a refit may be in, and its rows can step while these are written
-                replica.refresh().add_done_callback(
-                    asyncio.Future.exception
-                )  # the commit will meet any error
+            if replica.progress.backlog:
+                # A refit may be in, and its rows can step while these are written. The commit meets any error.
+                replica.refresh().add_done_callback(asyncio.Future.exception)
             async with self._decodes:
                 count, write = await asyncio.to_thread(self._decode, replica, kind, body, media_type, key)
         if not count:

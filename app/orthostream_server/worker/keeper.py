@@ -33,9 +33,9 @@ _ALERTS_NOTE = "alerts"
 _REPORT_SECONDS = 1
 _LONGEST_LEASE = 2.5  # times the setting
 _TRIM_SECONDS = 5  # entries outlive their checkpoint this long, for replicas that are a little behind
+_KEPT_BYTES = 16 * MIB  # but no more of them than this, or than the checkpoint's size
 _SMALL_STREAM = 1_000  # rows; such refits are mostly Python, and two at once only fight for the interpreter
 _BURST_GAP_SECONDS, _LONGEST_BURST_SECONDS = 0.1, 0.3
-_KEPT_BYTES = 16 * MIB
 _IDLE_SAVING_RATE = MIB  # bytes a second: a large stream stays idle longer before it is worth compacting
 
 log = logging.getLogger(__name__)
@@ -99,10 +99,9 @@ class Keeper:
         settle = self._should_settle(tenure, replica)
         if job := await replica.use(lambda state: state.stream.plan_refit(settle)):
             start, loop = time.monotonic(), asyncio.get_running_loop()
-            small = replica.progress.n + replica.progress.backlog < _SMALL_STREAM
-            refit = await loop.run_in_executor(
-                self._small_lane if small else self._threads, lambda: storage.dumps(job())
-            )
+            rows = replica.progress.n + replica.progress.backlog
+            threads = self._small_lane if rows < _SMALL_STREAM else self._threads
+            refit = await loop.run_in_executor(threads, lambda: storage.dumps(job()))
             await replica.append([(Kind.REFIT, refit)], {}, self._holder)
             log.debug("refitted", extra={"stream": name, "seconds": round(time.monotonic() - start, 3)})
             return self._urgency(tenure, replica)

@@ -1,7 +1,7 @@
 """Lists and NumPy arrays to floats. `read` is the kind's function in `cells`, which decides every doubt."""
 
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from math import nan
 from typing import Any
@@ -15,23 +15,23 @@ from orthostream.tables.cells import BadCell
 
 Array = NDArray[Any]
 Read = Callable[[Any], float]
+_NUMPY_TIMES = frozenset([np.datetime64, np.timedelta64])
 
 
 def from_list(kind: str, read: Read, values: Sequence[Any], numeric: bool) -> Array:
     if numeric:
         with suppress(TypeError, ValueError, OverflowError):
-            numbers = np.frombuffer(array("d", [nan if value is None else value for value in values]))
-            if not may_hide_times(numbers):
-                return numbers
+            if not holds_numpy_times(values):
+                return np.frombuffer(array("d", [nan if value is None else value for value in values]))
     elif kind in ("time", "identifier") and (types := set(map(type, values))) in ({int}, {float}):
         with suppress(OverflowError):
             return from_numpy(kind, read, np.array(values, types.pop()), numeric)
     return read_each(read, values)
 
 
-def may_hide_times(numbers: Array) -> bool:
-    """A NumPy time in nanoseconds converts to a float as that count, where `cells` gives seconds."""
-    return bool((np.abs(numbers) >= 2.0**49).any())
+def holds_numpy_times(values: Iterable[Any]) -> bool:
+    """One in nanoseconds converts to a float as that count, where `cells` gives seconds."""
+    return not _NUMPY_TIMES.isdisjoint(map(type, values))
 
 
 def read_each(read: Read, values: Sequence[Any]) -> Array:

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import starmap
+from itertools import chain, starmap
 from math import isnan, nan
 from operator import itemgetter
 from typing import Any
@@ -14,7 +14,7 @@ from orthostream.errors import InputError
 from orthostream.tables import cells
 from orthostream.tables.cells import BadCell
 from orthostream.tables.columns import convert
-from orthostream.tables.numpy_columns import Array, may_hide_times
+from orthostream.tables.numpy_columns import Array, holds_numpy_times
 from orthostream.tables.rules import Rules
 
 # Stands for a key that the event lacks: missing, like any NaN, yet told from a null by identity.
@@ -23,9 +23,8 @@ Record = tuple[Any, ...]
 
 _BLOCK_ROWS = 1024
 _FEW_ROWS = 12  # below this, NumPy's cost per call outweighs its speed
-# The top bytes of the doubles that need no second look: below about 4e96, which leaves out infinities and
-# NaNs, and not from 2^49 to 2^65 (see `may_hide_times`).
-_ORDINARY = bytes(byte for byte in range(256) if byte & 0x7F < 0x54 and byte & 0x7F != 0x43)
+# The top bytes of the doubles that need no second look: below about 4e96, which leaves out infinities and NaNs.
+_ORDINARY = bytes(byte for byte in range(256) if byte & 0x7F < 0x54)
 _NOT_NUMBERS = (struct.error, TypeError, ValueError, OverflowError)
 
 
@@ -77,7 +76,7 @@ class Records:
             for position, read in self._coded:
                 values[position] = read(values[position])
             packed = self._pack(*values)
-            ordinary = not packed[7::8].translate(None, _ORDINARY)
+            ordinary = not packed[7::8].translate(None, _ORDINARY) and not holds_numpy_times(raw)
         except (BadCell, *_NOT_NUMBERS):
             ordinary = False
         if not ordinary:
@@ -126,10 +125,15 @@ class Records:
         values = np.empty((len(rows), self._rules.width))
         for start in range(0, len(rows), _BLOCK_ROWS):
             records = self.from_rows(rows[start : start + _BLOCK_ROWS], first_row + start)
-            values[start : start + _BLOCK_ROWS] = self.read(records, first_row + start, labels)
+            values[start : start + _BLOCK_ROWS] = self.read(
+                records, first_row + start, labels, plain=not holds_numpy_times(chain.from_iterable(records))
+            )
         return values
 
-    def read(self, records: list[Record], first_row: int, labels: dict[float, str]) -> Array:
+    def read(
+        self, records: list[Record], first_row: int, labels: dict[float, str], plain: bool = True
+    ) -> Array:
+        """`plain` records hold no NumPy times."""
         rules = self._rules
         if len(records) < _FEW_ROWS and len(rules.fields) == rules.width:
             packed = [self.pack_record(record, labels, row) for row, record in enumerate(records, first_row)]
@@ -139,7 +143,7 @@ class Records:
         with suppress(*_NOT_NUMBERS):
             packed = list(starmap(self._pack_numbers, map(itemgetter(slice(self._count)), records)))
             numbers = np.frombuffer(b"".join(packed)).reshape(len(records), self._count)
-            if not may_hide_times(numbers):
+            if plain:
                 fields = self._others
                 for positions, slots in self._runs:
                     block[:, positions] = numbers[:, slots]
