@@ -241,9 +241,29 @@ def test_rows_that_an_older_export_lacks_are_not_passed_over(send, client, name,
     assert count() == 1_000 + others
 
 
+def test_rows_sent_to_one_copy_of_a_stream_are_not_taken_to_be_in_another(
+    send, client, name, table, run, start_server
+):
+    send(table[:700])
+    other = start_server(no_worker=True)
+    with Client(other.url) as moved:
+        moved.import_stream(name, client.export_stream(name))
+        send(table)
+        moved.send(name, table[:5])
+    command = f"send events.csv --url {other.url} --stream {name} --wait 0"
+    assert "restored from an export" in run(command, 1).stderr
+    run(f"{command} --from-row 701")
+    client.send(name, table[:5])
+    assert "restored from an export" in send(pd.concat([table, table[:9]]), status=1).stderr
+
+
 def test_a_journal_of_format_1_still_prevents_repeats(send, count, table):
     send(table[:700])
     (file,) = Path(click.get_app_dir("orthostream")).rglob("*.json")
-    file.write_text(json.dumps({k: v for k, v in json.loads(file.read_text()).items() if k != "taken_at"}))
+    file.write_text(
+        json.dumps(
+            {k: v for k, v in json.loads(file.read_text()).items() if k not in ("taken_at", "imported_at")}
+        )
+    )
     assert "the first 700 were not sent again" in send(table).stderr
     assert count() == 1_000

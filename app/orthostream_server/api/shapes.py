@@ -19,7 +19,7 @@ class Accepted(Struct):
 class StreamInfo(Struct):
     """Times are in seconds. `worker_lag` is how long a due refit has waited.
 
-    Each of `gaps` runs from an export's last event to its import: events sent in between are not in the stream.
+    `gaps` has, for each import, the times of its export's last event and of the import.
     """
 
     name: str

@@ -29,6 +29,7 @@ class Entry:
     sorted_from: int = 0
     sorted_to: int = 0
     taken_at: float = 0  # by the server's clock, when the stream had the `sent` rows
+    imported_at: float = 0  # tells the copy of the stream that had them; 0 is the original
 
     @property
     def covered(self) -> int:
@@ -65,9 +66,8 @@ class Journal:
 def _read(file: Path) -> Entry:
     try:
         fields = json.loads(file.read_bytes())
-        if (
-            "taken_at" not in fields and fields["sent"] == fields["offered"]
-        ):  # format 1 has only this machine's clock
+        # Format 1 has only this machine's clock.
+        if "taken_at" not in fields and fields["sent"] == fields["offered"]:
             fields["taken_at"] = fields["offered_at"] - _CLOCK_SLACK_SECONDS
         return Entry(**fields)
     except (ValueError, TypeError, KeyError):

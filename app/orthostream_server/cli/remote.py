@@ -1,6 +1,5 @@
 """The commands that talk to a running server."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +74,7 @@ def send(
 def _send_file(
     client: "Client", file: Path, stream: str, fields: dict[str, Any], from_row: int | None
 ) -> "Spec":
+    from orthostream.errors import InputError
     from orthostream.layout import Layout
     from orthostream.tables import Reader, open_file
     from orthostream_server.cli.journal import Journal
@@ -88,13 +88,15 @@ def _send_file(
     if spec is None and client.create(stream, completed.to_dict()):
         _say(f"Created the stream {stream}.")
     info = client.stream(stream)
+    if "gaps" not in info:
+        raise InputError("the server is an older release than this command; upgrade it first")
     upload = Upload(
         table,
         values,
         Journal(stream, info["created"], file),
         from_row,
         time_column=None if layout.unit is None else layout.time,
-        gaps=[*info["gaps"], (info["last_event"] or 0, math.inf)],
+        stream=info,
     )
     earlier = upload.entry.sent
     try:

@@ -7,8 +7,9 @@ still repeats nothing, and a changed file is refused rather than counted again.
 
 import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import click
 import numpy as np
@@ -30,7 +31,7 @@ class Upload:
     """`values` are the table's rows as the estimator sees them, so a file saved anew is the same file.
 
     With a `time_column`, the unsent rows go in time order, so that the stream finds none of them late.
-    `gaps` are the spans of the server's time from which the stream holds no events.
+    `stream` is the server's description of the stream.
     """
 
     def __init__(
@@ -41,13 +42,13 @@ class Upload:
         from_row: int | None,
         *,
         time_column: int | None,
-        gaps: Sequence[Sequence[float]],
+        stream: Mapping[str, Any],
     ) -> None:
         self._table = table
         self._values = values
         self._journal = journal
         self._time_column = time_column
-        self._gaps = gaps
+        self._stream = stream
         self._order, self._order_of = np.zeros(0, np.int64), (0, 0)
         self.replayed = 0  # rows that were sent, and that the stream already had
         self._hashed, self._hash = 0, hashlib.sha256()
@@ -94,7 +95,13 @@ class Upload:
             # The digest shows that these are the rows it has; a longer file can encode them differently.
             replayed = True
         self.replayed += (stop - start) * replayed
-        self._record(replace(self.entry, sent=stop, taken_at=client.stream(stream)["last_event"]))
+        self._stream = client.stream(stream)
+        if self._is_ahead(before):  # replaced while this was sending
+            raise _restored()
+        imported_at = self._stream["gaps"][-1][1] if self._stream["gaps"] else 0
+        self._record(
+            replace(self.entry, sent=stop, taken_at=self._stream["last_event"], imported_at=imported_at)
+        )
 
     def _offer(self, stop: int) -> Entry:
         entry = self.entry
@@ -132,7 +139,11 @@ class Upload:
 
     def _is_ahead(self, entry: Entry) -> bool:
         """Whether the stream lacks a batch that it once took, as when restored from an older export."""
-        return any(start < entry.taken_at < end for start, end in self._gaps)
+        gaps = self._stream["gaps"]
+        if entry.imported_at not in (0, *(imported_at for _, imported_at in gaps)):
+            return True  # it went to a copy that this one does not come from
+        exports = [last_event for last_event, imported_at in gaps if imported_at > entry.imported_at]
+        return entry.taken_at > min([self._stream["last_event"] or 0, *exports])
 
     def _resume(self) -> Entry:
         own = self._journal.own()
@@ -143,10 +154,7 @@ class Upload:
             return Entry(fingerprint(self._journal.source, self._digest(1)), 0, 0, self._digest(0))
         entry = fitting[-1]
         if self._is_ahead(entry):
-            raise InputError(
-                "the stream is older than this file's last sending, as if restored from an export; "
-                "check its count, then give --from-row with the first row that it lacks"
-            )
+            raise _restored()
         if entry is not own and entry.covered < min(len(self._values), _SHORTEST_TELLING_PREFIX):
             raise InputError(
                 f"the first {entry.covered} rows match a file that was sent before; give "
@@ -167,7 +175,9 @@ class Upload:
         entry = Entry(series, sent, sent, self._digest(sent))
         if fitting and sent < fitting[-1].sorted_to and sent in (fitting[-1].sent, fitting[-1].offered):
             # A sending in time order broke off here, so no row of the file parts the sent from the unsent.
-            entry = replace(fitting[-1], series=series, sent=sent, offered=sent, offered_at=0, taken_at=0)
+            entry = replace(
+                fitting[-1], series=series, sent=sent, offered=sent, offered_at=0, taken_at=0, imported_at=0
+            )
         self._journal.save(entry)
         return entry
 
@@ -178,6 +188,13 @@ class Upload:
         self._hash.update(self._values[self._hashed : rows].reshape(-1).data)
         self._hashed = rows
         return self._hash.hexdigest()
+
+
+def _restored() -> InputError:
+    return InputError(
+        "the stream lacks rows that were sent, as if restored from an export; "
+        "check its count, then give --from-row with the first row that it lacks"
+    )
 
 
 def _changed(where: str) -> InputError:

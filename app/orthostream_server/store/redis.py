@@ -25,9 +25,8 @@ _HEAD_FIELDS = ("incarnation", "created", "position", "token", "saved", "trimmed
 _ABANDONED_SECONDS = 3600
 _PAGE = 1000
 _COPIED_BYTES = 64 * 1024
-_SCRIPTED_BYTES = (
-    256 * 1024
-)  # Lua copies and hashes each argument, which more than doubles the cost of a large one
+# Lua copies and hashes each argument, which more than doubles the cost of a large one.
+_SCRIPTED_BYTES = 256 * 1024
 
 
 def _key(name: str, part: str) -> str:

@@ -50,7 +50,7 @@ class Activity(msgspec.Struct):
     rate: float = 0  # as of the last event
     due_since: float | None = None  # when the next refit became due, if it has
     awaited: bool = False
-    # For each import, the time of its export's last event and its own. What was sent in between is not here.
+    # For each import, the time of its export's last event and its own.
     gaps: tuple[tuple[float, float], ...] = ()
 
     def note_import(self, now: float) -> None:

@@ -213,7 +213,7 @@ class Keeper:
         saved, trimmed = head.saved, head.trimmed
         if end - saved >= longest_log or (until_idle <= 0 and end > saved):
             at, chunks = await replica.use(lambda state: (state.cursor, state.to_chunks()))
-            await self._store.trim(head.ref, self._holder, saved)
+            await self._store.trim(head.ref, self._holder, saved)  # first, to make room
             await self._store.save(head.ref, self._holder, at, chunks)
             # A replica that is further behind than the checkpoint's size does better to load it.
             trimmed = max(saved, at.position - max(size, _KEPT_BYTES))
