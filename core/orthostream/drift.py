@@ -96,7 +96,10 @@ class Watch:
             task = model.tasks(rows, g, progress.anchor)[name]
             assert isinstance(task, Regress)
             left = residuals(task, g[name]) * (1 if task.weight is None else task.weight)
-            return any(_strongest_pattern(residual, features.matrix) > _CLEAR_PATTERN for residual in left)
+            return any(
+                _strongest_pattern(residual, features.matrix, rows.clusters) > _CLEAR_PATTERN
+                for residual in left
+            )
 
 
 def _latest_move(progress: Progress, earlier: Doubt | None) -> Doubt:
@@ -113,7 +116,7 @@ def _is_clear(move: Doubt) -> bool:
     return bool(np.any((sums * times(inverses_of(move.noise)[0], sums)).sum(axis=1) > CLEAR_MOVE**2))
 
 
-def _strongest_pattern(residual: Array, x: Array) -> float:
+def _strongest_pattern(residual: Array, x: Array, clusters: Array | None) -> float:
     """The largest t statistic of the residual on 1, a feature, its square, or a product of two."""
     residual = (residual / (np.abs(residual).max() + 1e-300)).astype(np.float32)
     centred = x - x.mean(axis=1, keepdims=True)
@@ -121,5 +124,10 @@ def _strongest_pattern(residual: Array, x: Array) -> float:
     singles = np.vstack([np.ones_like(residual), centred, squares - squares.mean(axis=1, keepdims=True)])
     paired, paired_squares = centred[:_PAIRED_FEATURES], squares[:_PAIRED_FEATURES]
     sums = np.append(singles @ residual, paired * residual @ paired.T)
-    variances = np.append(singles**2 @ residual**2, paired_squares * residual**2 @ paired_squares.T)
+    # Under a rare treatment, a small group with nobody treated would seem to have no noise.
+    noise = np.maximum(residual**2, np.mean(residual**2) / 2)
+    variances = np.append(singles**2 @ noise, paired_squares * noise @ paired_squares.T)
+    if clusters is not None:  # rows that are assigned together count for less
+        totals = np.bincount(np.unique(clusters, return_inverse=True)[1], residual)
+        variances *= max(totals @ totals / (residual @ residual + 1e-30), 1)
     return float(np.max(np.abs(sums) / np.sqrt(variances + 1e-12)))

@@ -31,9 +31,8 @@ class State:
     first_event_at: int | None = None  # in the reservoir, after any lessons
     arrivals: list[float] = field(default_factory=list)  # the first and the latest, in seconds
     drifted: str | None = None  # what showed that the order of events is not random
-    doubt: Doubt | None = field(
-        default=None, init=False
-    )  # as of the last report; it is derived, so not saved
+    # As of the last report, with the rows since the last refit. It is derived, and so is not saved.
+    doubt: Doubt | None = field(default=None, init=False)
 
     @property
     def n(self) -> int:

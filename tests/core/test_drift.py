@@ -58,6 +58,30 @@ def test_an_effect_that_changes_under_the_same_assignment_is_averaged_with_a_nar
     assert (result.effects[0].std_error < 0.016, result.problems) == (True, [])
 
 
+@pytest.mark.parametrize("kind", ["clusters", "rare"])
+def test_chance_patterns_in_clustered_or_rare_assignment_are_no_change(kind):
+    n, rng = 44_000, np.random.default_rng(0)
+    size = 10 if kind == "clusters" else 1
+    a, b, c = np.repeat([rng.normal(size=n // size), *rng.integers(20, size=(2, n // size))], size, axis=1)
+    d = np.repeat(rng.random(n // size), size) < (0.4 if kind == "clusters" else 0.02) * (1 + np.tanh(a) / 2)
+    y = d * (1 + (np.arange(n) >= 20_000)) + a + rng.normal(size=n)
+    fields = {"cluster": "home", "learner": "linear"} if kind == "clusters" else {"categorical": ["b", "c"]}
+    estimator = Estimator(**SPEC | fields)
+    estimator.update({"a": a, "b": b, "c": c, "d": d, "y": y, "home": np.arange(n) // size})
+    result = estimator.estimate()
+    assert "assignment_changed" not in codes(result)
+    assert result.effects[0].std_error < 0.1
+
+
+def test_a_segment_or_a_window_that_holds_all_the_new_confounding_covers_too():
+    estimator, later = Estimator(**SPEC, segments=["region"]), world(9_000, 1, NEW_CONFOUNDERS["line"])
+    estimator.update(world(20_000, 0) | {"region": np.arange(20_000) % 4})
+    estimator.update(later | {"region": np.zeros(9_000, int)})
+    result = estimator.estimate()
+    for low, high in (result.effects[0].recent.ci, result.segments[0].effects[0].ci):
+        assert low < 1 < high
+
+
 def test_the_wider_interval_does_not_depend_on_batches_looks_or_restarts(tmp_path):
     fields, later = (
         {"model": "cate", "modifiers": ["kind"], "categorical": ["kind"]},

@@ -15,7 +15,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from orthostream.errors import InputError, LimitError
-from orthostream.tables import json_text, read_modifiers
+from orthostream.layout import Layout
+from orthostream.spec import Spec
+from orthostream.tables import Reader, json_text, read_modifiers
 from orthostream.tables.formats import CSV, JSON, NDJSON
 from tests.tables.routes import LIMIT, ROUTES, SINGLE_ROUTES, as_json, as_ndjson, reader
 

@@ -33,10 +33,8 @@ class Doubt:
 
     def padded(self, extra: int) -> "Doubt":
         """For more coefficients, in a model with one equation to a block."""
-        return Doubt(
-            np.pad(self.sums, [(0, 0), (0, 0), (0, extra)]),
-            np.pad(self.noise, [(0, 0), (0, extra), (0, extra)]),
-        )
+        none, more = (0, 0), (0, extra)
+        return Doubt(np.pad(self.sums, [none, none, more]), np.pad(self.noise, [none, more, more]))
 
     def allowance(self, pull: Array) -> Array:
         """The whole of the move that they caused, once it is beyond chance."""
@@ -53,8 +51,8 @@ class Bias(NamedTuple):
     doubt: Doubt | None = None
 
     def share(self, fraction: float) -> "Bias":
-        doubt = self.doubt and Doubt(self.doubt.sums * fraction, self.doubt.noise * fraction**2)
-        return Bias(self.sums * fraction, self.noise * fraction**2, self.novel * fraction**0.5, doubt)
+        """For some of the rows. They keep the whole doubt, since they may hold every doubted row."""
+        return Bias(self.sums * fraction, self.noise * fraction**2, self.novel * fraction**0.5, self.doubt)
 
 
 def answer_bias(bias: Bias, pull: Array, sampling: Array, clustered: bool) -> tuple[Array, Array]:

@@ -36,7 +36,7 @@ class Model:
     # If the score's bias is one nuisance's error times the others', that one's name.
     bias_factor: str | None = None
     pools_arms = False  # every row adds to the Jacobian, whatever its arm
-    treatment_nuisance: str | None = None  # the one that is the numeric treatments' mean
+    treatment_nuisance: str | None = None  # the one that is the numeric treatments' mean, for diagnostics
     # A score's bias is a product of errors in what explains the outcome and in what explains the assignment.
     outcome_nuisance, assignment_nuisance = "outcome", "treatment"
     headline = False  # its effects get a recent window and, in an experiment, a verdict

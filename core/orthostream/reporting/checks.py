@@ -198,9 +198,9 @@ def _changed_assignment(view: View) -> Iterator[Problem]:
     spec = view.model.spec
     if view.state.doubt and (view.effect.allowance > 2 * view.effect.sampling).any():
         column = spec.instrument or spec.treatments[0]
-        seen = f"How {column!r} follows the covariates has changed, and the estimate moved"
+        seen = f"The nuisances did not foresee how {column!r} came to be assigned, and the estimate moved"
         mend = "Intervals are wider by that move. For narrow ones, start a new stream at the change."
-        yield Problem("assignment_changed", f"{seen} with it, which may be new confounding. {mend}")
+        yield Problem("assignment_changed", f"{seen}, which may be new confounding. {mend}")
 
 
 def _lessons(view: View) -> Iterator[Problem]:
