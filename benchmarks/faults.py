@@ -59,7 +59,7 @@ def torment(process: Process, count: int, seed: int, spacing: float) -> Counter:
 
 def ordered_batch(part: int) -> tuple[dict, str]:
     rng = random.Random(part)
-    return WORK.sample(rng.choice([1, 10, 300, 3000]), part), rng.choice(list(MEDIA_TYPES))
+    return WORK.sample(rng.choice([1, 10, 300, 3000, 6000]), part), rng.choice(list(MEDIA_TYPES))
 
 
 def send_in_order(sender: Sender, stop: threading.Event) -> int:
