@@ -182,18 +182,15 @@ def _stack_room(_: Any) -> Any:
 
 @kernel(forceinline=True, _nrt=False)
 def _copy(source: Newton, target: Newton, r: int | np.int64, q: int | np.int64) -> None:
+    shift, leftover, total, inverse, staleness, moments, heft = target
     for e in range(r):
-        target[4][e] = source[4][e]
+        staleness[e] = source[4][e]
         for k in range(q):
-            target[0][e, k], target[1][e, k], target[6][e, k] = (
-                source[0][e, k],
-                source[1][e, k],
-                source[6][e, k],
-            )
+            shift[e, k], leftover[e, k], heft[e, k] = source[0][e, k], source[1][e, k], source[6][e, k]
             for m in range(q):
-                target[2][e, k, m], target[3][e, k, m] = source[2][e, k, m], source[3][e, k, m]
+                total[e, k, m], inverse[e, k, m] = source[2][e, k, m], source[3][e, k, m]
             for m in range(r * q):
-                target[5][e * q + k, m] = source[5][e * q + k, m]
+                moments[e * q + k, m] = source[5][e * q + k, m]
 
 
 @kernel(forceinline=True)
