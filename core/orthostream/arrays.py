@@ -16,5 +16,6 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
     The cache does not notice an edited callee in another file, so a kernel calls only its file's own.
     None uses fast math, under which cached code rounds differently from code that was just compiled.
     """
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
+    # Left unset, `_nrt` comes from whichever caller compiles first, and a kernel may then be unable to allocate.
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", **{"_nrt": True} | options)
     return cast(Callable[[Function], Function], compiler)

@@ -1,6 +1,9 @@
 """Packaging and units do not matter, no row is scored by a model that saw it, and saved state opens."""
 
+import os
 import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -131,3 +134,16 @@ def test_state_saved_by_a_release_opens_and_carries_on(path):
     after = estimator.estimate()
     assert after.n == before.n + before.pending + 25_000
     assert errors_off(after, 1) < 3
+
+
+def test_a_saved_stream_can_step_before_anything_has_been_compiled(tmp_path):
+    estimator = Estimator(**EXPERIMENT)
+    estimator.update(experiment(200))
+    estimator.save(tmp_path / "state")
+    row = {name: np.asarray(column)[0].item() for name, column in experiment(1).items()}
+    program = f"import orthostream; orthostream.Estimator.load('state').update({row!r})"
+    cold = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    ran = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env=cold, capture_output=True, text=True
+    )
+    assert ran.returncode == 0, ran.stderr
