@@ -260,3 +260,12 @@ def test_stray_quotes_never_swallow_rows(ending):
         decode('"two\nlines"', '"abc', "x", '"def', "z")
     assert len(decode('"Best" shop', '5" x')) == 2
     assert len(decode('"a ""b""\n\nc"', '"Best" shop', '"' + "long\n" * 30_000 + '"')) == 3
+
+
+def test_a_last_row_of_totals_is_not_taken_for_an_arm(tmp_path):
+    path, fields = tmp_path / "events.csv", {"outcomes": ["y"], "treatment": "d", "control": "A"}
+    path.write_text("d,y\nA,1\nB,2\nTotal,3\n")
+    with pytest.raises(InputError, match=r"row 3.*totals"):
+        load(path, fields)
+    path.write_text("d,y\nA,1\nTotal,2\nTotal,3\n")
+    assert load(path, fields)[0].arms == ["A", "Total"]

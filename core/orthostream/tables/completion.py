@@ -18,6 +18,7 @@ from orthostream.tables.frames import Frame
 from orthostream.tables.rules import Field, Rules
 
 _SAMPLE_ROWS = 2_000
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def draft_rules(fields: Mapping[str, Any]) -> Rules:
@@ -75,10 +76,13 @@ def _find_arms(name: str, column: Column, control: object) -> list[str]:
         labels.setdefault(label_key(text), text)
         if len(labels) > MAX_ARMS + len(cells.NO_NUMBER):
             raise _too_many(name)
-        return 0.0
+        return float(text.casefold() in _TOTALS)
 
     if len(column):
-        convert(Field(0, name, "arm", note, 0, 0, ""), column, 1, {})
+        totals = np.flatnonzero(convert(Field(0, name, "arm", note, 0, 0, ""), column, 1, {}) == 1)
+        if totals.tolist() == [len(column) - 1]:
+            message = "this looks like a row of totals; remove it, or give arms"
+            raise InputError(message, row=len(column), column=name)
     declared = set() if control is None else {label_key(control)}
     real = labels.keys() - cells.NO_NUMBER
     if "none" in labels and not real <= {"0", "1"}:
