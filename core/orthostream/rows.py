@@ -99,9 +99,10 @@ class Rows:
         return len(self.values)
 
     def take(self, rows: slice | Array) -> "Rows":
+        """By a slice or by positions."""
         if isinstance(rows, slice):
             return Rows(self.layout, self.values[rows], self.frame, self.caps, self.allocations)
-        return _Selection(self, np.flatnonzero(rows) if rows.dtype == bool else rows)
+        return _Selection(self, rows)
 
     @cached_property
     def y(self) -> Array:
