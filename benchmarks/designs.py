@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orthostream.arrays import Array
+from orthostream.numerics.arrays import Array
 
 Truth = tuple[Array, Array, Array]  # the propensity, the baseline b and the effect τ
 

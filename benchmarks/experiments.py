@@ -8,9 +8,9 @@ import pandas as pd
 
 import orthostream
 from benchmarks.public_data import FOLDER
-from orthostream import tables
-from orthostream.inference.sequence import Boundary
-from orthostream.layout import Batch
+from orthostream.data import readers
+from orthostream.data.layout import Batch
+from orthostream.inference.confidence_sequence import Boundary
 from orthostream.reporting.effects import overall
 from orthostream.stream import Stream
 
@@ -31,7 +31,7 @@ def spec_of(shares: list[float], outcomes: list[str], **more: object) -> dict:
 
 def looks_at(table: dict, spec: dict):
     """The product's result at each look, as a live stream shows it between refits."""
-    parsed, batch = tables.load(table, spec)
+    parsed, batch = readers.load(table, spec)
     stream, done = Stream(parsed, history=False), 0
     for n in [*LOOKS[len(batch) > LOOKS], len(batch)]:
         stream.add(Batch(batch.values[done:n]))
@@ -48,11 +48,11 @@ def ever_alarms(table: dict, spec: dict, outcomes: int) -> np.ndarray:
     """
     family, alarmed = outcomes * (len(spec["allocation"]) - 1), False
     for stream in looks_at(table, spec):
-        view = overall(stream.state, stream.model)
-        limit = Boundary(0.05, 5000, view.n, family).adjusted
-        alarmed = alarmed | (np.abs(view.effect.value) > limit * view.effect.error).reshape(-1, family).any(
-            axis=1
-        )
+        snapshot = overall(stream.state, stream.model)
+        limit = Boundary(0.05, 5000, snapshot.n, family).adjusted
+        alarmed = alarmed | (np.abs(snapshot.effect.value) > limit * snapshot.effect.error).reshape(
+            -1, family
+        ).any(axis=1)
     return alarmed
 
 

@@ -18,11 +18,11 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from benchmarks.measuring import print_heading, print_row
+from orthostream.data.layout import Layout
+from orthostream.data.readers import MEDIA_TYPES, Reader, infer_spec
+from orthostream.data.readers.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 from orthostream.errors import InputError
-from orthostream.layout import Layout
 from orthostream.spec import Spec
-from orthostream.tables import MEDIA_TYPES, Reader, infer_spec
-from orthostream.tables.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 
 LIMIT = 1 << 22
 FIELDS = {

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.designs import Design
-from orthostream.progress import Progress
+from orthostream.inference.accumulators import Estimation
 
 
 @dataclass
@@ -44,14 +44,14 @@ class Oracle:
 @contextmanager
 def watching(design: Design) -> Iterator[Oracle]:
     """Follow the nuisances with which an observational `ate` stream scores its rows."""
-    oracle, advance = Oracle(design), Progress.advance
+    oracle, advance = Oracle(design), Estimation.advance
 
-    def watched(progress, model, rows, g, *, replay, ordered):
+    def watched(estimation, model, rows, g, *, replay, ordered):
         if replay:
             oracle.rows = oracle.bias_sum = oracle.variance_sum = 0
         chances = np.maximum(model.propensities(g), g["floor"])
         oracle.add(rows.values[:, model.layout.covariates].T, g["outcome"][:, 0], chances)
-        advance(progress, model, rows, g, replay=replay, ordered=ordered)
+        advance(estimation, model, rows, g, replay=replay, ordered=ordered)
 
-    with patch.object(Progress, "advance", watched):
+    with patch.object(Estimation, "advance", watched):
         yield oracle

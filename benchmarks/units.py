@@ -16,8 +16,8 @@ import numpy as np
 import orthostream
 from benchmarks.measuring import MEDIA_TYPES, encode, print_heading, print_row
 from benchmarks.traffic import resident_megabytes
+from orthostream.data.readers import Reader
 from orthostream.stream import Stream, warm_up
-from orthostream.tables import Reader
 from tests.processes import RedisServer, Server
 
 DAY = 86_400

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from orthostream import tables
-from orthostream.arrays import Array
+from orthostream.data import readers
+from orthostream.data.layout import Batch
+from orthostream.data.observations import Rows
 from orthostream.estimator import separate_code
-from orthostream.intake import Intake
-from orthostream.layout import Batch
+from orthostream.ingest.admission import Admission
+from orthostream.learners.predictor import Regress
 from orthostream.models.base import Model, Nuisances
-from orthostream.nuisance.predictor import Regress
-from orthostream.rows import Rows
+from orthostream.numerics.arrays import Array
 from orthostream.stream import Stream
 
 _STEP = 1e-4
@@ -40,14 +40,14 @@ def check_model(table: object, truth: Sequence[float], **spec: Any) -> Conforman
     or a stream that is saved and resumed ends with another result.
     """
     fields, code = separate_code(spec)
-    parsed, batch = tables.load(table, fields)
+    parsed, batch = readers.load(table, fields)
     half = len(batch) // 2
     first, second = (Batch(values, batch.labels) for values in (batch.values[:half], batch.values[half:]))
     stream = _settled(Stream(parsed, code), first)
-    assert stream.state.progress
-    unseen = Intake.start(stream.layout, finished=True).admit(stream.layout, second)[:_PROBED_ROWS]
+    assert stream.state.estimation
+    unseen = Admission.start(stream.layout, finished=True).admit(stream.layout, second)[:_PROBED_ROWS]
     rows, g = stream.with_nuisances(unseen)
-    theta = stream.state.progress.anchor
+    theta = stream.state.estimation.anchor
     derivative_error, sensitivity = (
         _derivative_error(stream.model, rows, g, theta),
         _sensitivity(stream.model, rows, g, theta),

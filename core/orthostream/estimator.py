@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from orthostream import tables
+from orthostream.data import readers
+from orthostream.data.layout import Batch
+from orthostream.engine.reservoir import SHORT_STREAM
 from orthostream.errors import InputError, SpecError
-from orthostream.layout import Batch
 from orthostream.models.custom import Loss
-from orthostream.reservoir import SHORT_STREAM
 from orthostream.result import Diagnostics, History, Prediction, Result
 from orthostream.spec import Spec
 from orthostream.stream import Code, Stream
@@ -35,7 +35,7 @@ class Estimator:
     def _attach(self, stream: Stream) -> None:
         self.spec = stream.spec
         self._stream = stream
-        self._reader = tables.Reader(stream.layout)
+        self._reader = readers.Reader(stream.layout)
         self._buffer: list[bytes] = []  # single events are checked at once, and stepped together
         self._buffer_size = 1  # the first goes at once, since it starts the experiment's clock
         self._labels: dict[float, str] = {}
@@ -82,7 +82,7 @@ class Estimator:
 
     def predict(self, rows: object) -> list[Prediction]:
         """The effects at each row of modifiers."""
-        return self._settled().predict(tables.read_modifiers(self._stream.layout, rows))
+        return self._settled().predict(readers.read_modifiers(self._stream.layout, rows))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._flush()
@@ -130,7 +130,7 @@ def fit_stream(
     progress: Callable[[int, int], object] | None = None,
 ) -> Stream:
     fields, code = separate_code(fields)
-    spec, batch = tables.load(table, fields)
+    spec, batch = readers.load(table, fields)
     if spec.schedule != "interleaved":
         raise SpecError("fit learns from its own table; use Estimator.teach for the other schedules")
     stream = Stream(spec, code, finished=True, history=history)

@@ -10,26 +10,27 @@ from functools import partial
 
 import numpy as np
 
-from orthostream import drift, storage
-from orthostream.arrays import Array
+from orthostream import storage
+from orthostream.data.layout import Batch, Layout
+from orthostream.data.observations import Rows, without_taught
+from orthostream.engine import drift
+from orthostream.engine.history import HistoryLog
+from orthostream.engine.refits.long import Standing, carry_on
+from orthostream.engine.refits.refit import Job, Refit
+from orthostream.engine.refits.short import cross_fit
+from orthostream.engine.refits.training import GivenNuisances, Trainer, cluster_folds
+from orthostream.engine.reservoir import SHORT_STREAM, joined, next_refit
+from orthostream.engine.state import PROVISIONAL_REACH, StreamState, leans_on_nuisances
 from orthostream.errors import FormatError, SpecError
-from orthostream.history import Trail
-from orthostream.intake import Intake
-from orthostream.layout import Batch, Layout
+from orthostream.ingest.admission import Admission
+from orthostream.learners.predictor import LEARNERS, scikit_learner
 from orthostream.models import model_for
 from orthostream.models.base import Nuisances
 from orthostream.models.custom import Loss
-from orthostream.nuisance.predictor import LEARNERS, scikit_learner
-from orthostream.refitting.long import Standing, carry_on
-from orthostream.refitting.refit import Job, Refit
-from orthostream.refitting.short import cross_fit
-from orthostream.refitting.training import GivenNuisances, Trainer, cluster_folds
+from orthostream.numerics.arrays import Array
 from orthostream.reporting import diagnostics, effects, paths, summary
-from orthostream.reservoir import SHORT_STREAM, joined, next_refit
 from orthostream.result import Diagnostics, History, Prediction, Result
-from orthostream.rows import Rows, without_lessons
 from orthostream.spec import Spec
-from orthostream.state import PROVISIONAL_REACH, State, leans_on_nuisances
 
 _STARTER_ROWS = 64
 _FIRST_REACH = 256
@@ -57,12 +58,12 @@ class Stream:
         self._trainer = Trainer(self.model, learner, code.nuisances)
         if code.nuisances and spec.model == "average_derivative":
             raise SpecError("average_derivative learns its own nuisances; pre-fit them with schedule 'fixed'")
-        intake = Intake.start(self.layout, finished)
-        self._state = State(spec.to_dict(), not finished, intake, Trail() if history else None)
+        admission = Admission.start(self.layout, finished)
+        self._state = StreamState(spec.to_dict(), not finished, admission, HistoryLog() if history else None)
         self._watch = drift.Watch(self._trainer)
 
     @property
-    def state(self) -> State:
+    def state(self) -> StreamState:
         """For reading only."""
         return self._state
 
@@ -72,7 +73,7 @@ class Stream:
     @classmethod
     def from_bytes(cls, data: bytes | memoryview, code: Code | None = None) -> "Stream":
         state = storage.loads(data)
-        if not isinstance(state, State):
+        if not isinstance(state, StreamState):
             raise FormatError("this is not a saved stream")
         stream = cls(Spec.parse(state.spec), code, finished=not state.ordered)
         stream._state = state
@@ -88,7 +89,7 @@ class Stream:
 
     @property
     def skipped(self) -> int:
-        return self._state.intake.skipped
+        return self._state.admission.skipped
 
     @property
     def backlog(self) -> int:
@@ -106,13 +107,13 @@ class Stream:
     @property
     def nbytes(self) -> int:
         state = self._state
-        tallies = state.progress.tallies if state.progress else []
-        points = state.trail.points if state.trail else []
+        tallies = state.estimation.tallies if state.estimation else []
+        points = state.history_log.points if state.history_log else []
         return (
             (400_000 if state.fit and not state.fit.starter else 20_000)
             + state.reservoir.nbytes
-            + state.intake.assignment.clusters.nbytes * 2
-            + sum(part.nbytes for part in state.intake.parts)
+            + state.admission.assignment.clusters.nbytes * 2
+            + sum(part.nbytes for part in state.admission.parts)
             + sum(
                 tally.cluster_sums.nbytes + tally.clusters.nbytes + 4 * tally.moments.nbytes
                 for tally in tallies
@@ -124,26 +125,26 @@ class Stream:
         state = self._state
         if now is not None and len(batch):
             state.arrivals = [state.arrivals[0] if state.arrivals else now, now]
-        self._enqueue(state.intake.admit(self.layout, batch), now)
+        self._enqueue(state.admission.admit(self.layout, batch), now)
 
     def teach(self, batch: Batch) -> None:
         if self.spec.schedule == "interleaved":
             raise SpecError("this stream learns from its own events; set schedule to 'separate' or 'fixed'")
-        self._state.reservoir.append(self._state.intake.lessons(self.layout, batch))
+        self._state.reservoir.append(self._state.admission.taught_rows(self.layout, batch))
         self._step(None)
 
     def set_allocation(self, allocation: object, now: float | None = None) -> None:
         if not self.spec.randomised:
             raise SpecError("this stream is observational; only one created with an allocation can change it")
         shares, state = self.spec.shares(allocation), self._state
-        state.intake.assignment.change(np.array(shares))
-        if state.trail:
-            state.trail.mark_allocation(state.n + state.pending, now, shares)
+        state.admission.assignment.change(np.array(shares))
+        if state.history_log:
+            state.history_log.mark_allocation(state.n + state.pending, now, shares)
 
     def close(self, now: float | None = None) -> None:
         if self.spec.unit is None:
             raise SpecError("only a stream with a unit has windows to close")
-        units = self._state.intake.close(self.layout)
+        units = self._state.admission.close(self.layout)
         self._enqueue(
             units if self._state.ordered else np.random.default_rng(self.spec.seed).permutation(units), now
         )
@@ -166,11 +167,11 @@ class Stream:
         state = self._state
         job = self._job(min(state.reservoir.end, self._boundary()))
         if not state.is_long:
-            unshown = PROVISIONAL_REACH * state.fitted if state.trail else None
-            return partial(cross_fit, job, dict(state.intake.labels), unshown=unshown)
+            unshown = PROVISIONAL_REACH * state.fitted if state.history_log else None
+            return partial(cross_fit, job, dict(state.admission.labels), unshown=unshown)
         assert state.fit
-        assert state.progress
-        return partial(carry_on, job, state.fit, Standing.of(state.progress))
+        assert state.estimation
+        return partial(carry_on, job, state.fit, Standing.of(state.estimation))
 
     def install(self, refit: Refit, now: float | None = None) -> None:
         """Put a refit in force, and step the rows that waited for it. A stale one is ignored."""
@@ -179,21 +180,21 @@ class Stream:
         if not fitted < rows <= min(self._boundary(), state.reservoir.end):
             return
         if refit.replayed is None:
-            assert state.progress
-            state.progress.doubt = self._watch.doubt(state)
-            state.progress.move_anchor(refit.anchor)
+            assert state.estimation
+            state.estimation.doubt = self._watch.doubt(state)
+            state.estimation.move_anchor(refit.anchor)
             if refit.restepped is not None:
-                state.progress.overall.tally = deepcopy(refit.restepped)
+                state.estimation.overall.tally = deepcopy(refit.restepped)
         else:
-            state.progress, state.stepped = deepcopy(refit.replayed), rows
+            state.estimation, state.stepped = deepcopy(refit.replayed), rows
         state.fit = refit.fit
         if state.is_long:
-            assert state.progress
+            assert state.estimation
             state.drifted = drift.shifted_treatment(state, self.model)
-            state.progress.start_block(self.model)
+            state.estimation.start_block(self.model)
             state.reservoir.forget_before(rows)
-        if state.trail:
-            state.trail.mark_refit(state.n, now)
+        if state.history_log:
+            state.history_log.mark_refit(state.n, now)
             paths.record(self._reportable(), self.model, now, refit.lead_up)
         self._step(now)
 
@@ -219,19 +220,19 @@ class Stream:
 
     def with_nuisances(self, values: Array) -> tuple[Rows, Nuisances]:
         """Stamped rows, and what the models in force predict for them."""
-        fit, progress, allocations = (
+        fit, estimation, allocations = (
             self._state.fit,
-            self._state.progress,
-            self._state.intake.assignment.allocations,
+            self._state.estimation,
+            self._state.admission.assignment.allocations,
         )
         assert fit
-        assert progress
-        rows = Rows(self.layout, values, progress.frame, fit.caps.limits, allocations)
+        assert estimation
+        rows = Rows(self.layout, values, estimation.coordinates, fit.caps.limits, allocations)
         return rows, self._trainer.predict_by_fold(
             fit.folds, cluster_folds(rows), rows, fit.encoder.encode(values)
         )
 
-    def _reportable(self) -> State:
+    def _reportable(self) -> StreamState:
         """The state, with what only an interval needs brought up to date."""
         self._state.doubt = self._watch.doubt(self._state)
         return self._state
@@ -247,7 +248,7 @@ class Stream:
     def _job(self, end: int) -> Job:
         state = self._state
         parts = state.reservoir.between(state.reservoir.start, end)
-        return Job(self._trainer, parts, end, state.intake.assignment.allocations, state.ordered)
+        return Job(self._trainer, parts, end, state.admission.assignment.allocations, state.ordered)
 
     def _enqueue(self, values: Array, now: float | None) -> None:
         state = self._state
@@ -260,27 +261,29 @@ class Stream:
         state, model = self._state, self.model
         first_rows = min(state.reservoir.end, _STARTER_ROWS)
         if first_rows and (state.fit is None or (state.fit.starter and first_rows >= 4 * state.fit.rows)):
-            refit = cross_fit(self._job(first_rows), state.intake.labels, starter=True)
-            state.fit, state.progress, state.stepped = refit.fit, refit.replayed, first_rows
-        fit, progress = state.fit, state.progress
-        if fit is None or progress is None:
+            refit = cross_fit(self._job(first_rows), state.admission.labels, starter=True)
+            state.fit, state.estimation, state.stepped = refit.fit, refit.replayed, first_rows
+        fit, estimation = state.fit, state.estimation
+        if fit is None or estimation is None:
             return
         end = min(state.reservoir.end, self._boundary())
         if not state.is_long and leans_on_nuisances(model):
             end = min(end, max(PROVISIONAL_REACH * fit.rows, _FIRST_REACH), SHORT_STREAM)
         while state.stepped < end:
-            size = model.piece_size(progress.frame)
-            if state.trail:
-                size = min(size, max(state.trail.next_n - state.n, 1))
+            size = model.piece_size(estimation.coordinates)
+            if state.history_log:
+                size = min(size, max(state.history_log.next_n - state.n, 1))
             stop = min(end, state.stepped + size)
-            values = without_lessons(self.layout, joined(state.reservoir.between(state.stepped, stop)))
+            values = without_taught(self.layout, joined(state.reservoir.between(state.stepped, stop)))
             state.stepped = stop
             if len(values):
                 with np.errstate(all="ignore"):
-                    progress.advance(model, *self.with_nuisances(values), replay=False, ordered=state.ordered)
+                    estimation.advance(
+                        model, *self.with_nuisances(values), replay=False, ordered=state.ordered
+                    )
                 if fit.encoder.familiar and not self.spec.randomised and not self._trainer.given:
-                    progress.novel += fit.encoder.count_novel(values)
-                if state.trail and state.trail.due(state.n, now):
+                    estimation.novel += fit.encoder.count_novel(values)
+                if state.history_log and state.history_log.due(state.n, now):
                     paths.record(self._reportable(), model, now)
 
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orthostream.data.readers import Reader
 from orthostream.result import Problem
 from orthostream.spec import Spec
 from orthostream.stream import Stream
-from orthostream.tables import Reader
 from orthostream_server.alerts.news import QUIET_PERIOD, compose, review
 from tests.alerts.results import MISMATCH, result
 

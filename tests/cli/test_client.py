@@ -11,9 +11,9 @@ import pytest
 from orthostream import Estimator, InputError, Result
 from orthostream.client import Refusal
 from orthostream.client.bodies import rows_body
-from orthostream.layout import Layout
+from orthostream.data.layout import Layout
+from orthostream.data.readers import Reader
 from orthostream.spec import Spec
-from orthostream.tables import Reader
 
 SPEC = {"outcomes": ["y"], "treatment": "d", "covariates": ["w0", "w1"]}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from orthostream import Estimator
-from orthostream.reservoir import Reservoir
+from orthostream.engine.reservoir import Reservoir
 from tests.core.samples import codes, errors_off, part
 
 SPEC = {"outcomes": ["y"], "treatment": "d", "covariates": ["a", "b", "c"]}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from orthostream.experiment.sample_ratio import SampleRatioTest
-from orthostream.inference.sequence import Boundary
+from orthostream.inference.confidence_sequence import Boundary
 from tests.core.samples import EXPERIMENT, codes, experiment, streamed
 
 

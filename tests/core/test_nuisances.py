@@ -11,12 +11,12 @@ import orthostream
 from benchmarks.designs import DESIGNS, spec_for
 from benchmarks.oracle import watching
 from orthostream import Estimator, InputError
-from orthostream.nuisance.design import Design
-from orthostream.nuisance.network import Network
-from orthostream.nuisance.passes import AVERAGE, BATCH, MOMENTUM, WEIGHTS, Hidden, forward
-from orthostream.nuisance.sample import Sample
-from orthostream.nuisance.terms import FALL, LINE, RISE, STEP, UNIT, Factor, as_array, as_products, evaluate
-from orthostream.refitting.neighbours import Neighbourhood
+from orthostream.engine.refits.neighbours import Neighbourhood
+from orthostream.learners.design import Design
+from orthostream.learners.network import Network
+from orthostream.learners.passes import AVERAGE, BATCH, MOMENTUM, WEIGHTS, Hidden, forward
+from orthostream.learners.sample import Sample
+from orthostream.learners.terms import FALL, LINE, RISE, STEP, UNIT, Factor, as_array, as_products, evaluate
 from tests.core.samples import OBSERVED, codes, confounded, errors_off, message, part, streamed
 
 

@@ -112,6 +112,6 @@ def test_a_rate_that_diverges_is_reported_and_leaves_no_nan():
     result = estimator.estimate()
     assert (result.status, result.theta, result.verdict) == ("unreliable", [None], None)
     assert "diverged" in codes(result)
-    tally = estimator._stream.state.progress.overall.tally
+    tally = estimator._stream.state.estimation.overall.tally
     assert np.isfinite(tally.walk).all()
     assert np.isfinite(tally.shift).all()

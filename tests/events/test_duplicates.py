@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from orthostream import storage
-from orthostream.events import Deduplicator, duplicates
-from orthostream.layout import Layout
+from orthostream.data.layout import Layout
+from orthostream.data.readers import Reader
+from orthostream.ingest import duplicates
+from orthostream.ingest.duplicates import Deduplicator
 from orthostream.spec import Spec
-from orthostream.tables import Reader
 
 PLAIN = Layout(Spec.parse({"outcomes": ["y"], "treatment": "d", "event_id": "id"}))
 WINDOWED = Layout(

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from orthostream import storage
+from orthostream.data.layout import Layout
+from orthostream.data.readers import Reader
 from orthostream.errors import SpecError
-from orthostream.events import UnitLedger, ledger
-from orthostream.layout import Layout
+from orthostream.ingest import units as ledger
+from orthostream.ingest.units import UnitLedger
 from orthostream.spec import Spec
-from orthostream.tables import Reader
 from tests.events.logs import LATENESS, SPEC, WINDOW, roll_up, simulate
 
 

@@ -10,10 +10,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orthostream.layout import Batch, Layout
+from orthostream.data.layout import Batch, Layout
+from orthostream.data.readers import Reader
+from orthostream.data.readers.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 from orthostream.spec import Spec
-from orthostream.tables import Reader
-from orthostream.tables.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 
 LIMIT = 1 << 24
 

@@ -8,11 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from orthostream.data.layout import Layout
+from orthostream.data.readers import Reader, infer_spec, load, open_file
+from orthostream.data.readers.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 from orthostream.errors import InputError
-from orthostream.layout import Layout
 from orthostream.spec import Spec
-from orthostream.tables import Reader, infer_spec, load, open_file
-from orthostream.tables.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 from tests.tables.routes import LIMIT, as_arrow, as_columns, as_csv, as_json, as_ndjson, as_parquet, reader
 
 FIELDS = {

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from benchmarks import fuzz
+from orthostream.data.readers.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 from orthostream.errors import LimitError
-from orthostream.tables.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 from tests.tables.routes import as_arrow, as_json, as_parquet, reader
 
 LIMIT = 1 << 20

@@ -14,11 +14,11 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from orthostream.data.layout import Layout
+from orthostream.data.readers import Reader, json_text, read_modifiers
+from orthostream.data.readers.formats import CSV, JSON, NDJSON
 from orthostream.errors import InputError, LimitError
-from orthostream.layout import Layout
 from orthostream.spec import Spec
-from orthostream.tables import Reader, json_text, read_modifiers
-from orthostream.tables.formats import CSV, JSON, NDJSON
 from tests.tables.routes import LIMIT, ROUTES, SINGLE_ROUTES, as_json, as_ndjson, reader
 
 EVERY_KIND = reader(
@@ -274,7 +274,7 @@ def test_predictions_need_the_modifiers_alone():
 def test_reading_a_csv_imports_neither_pandas_nor_numba(tmp_path):
     (tmp_path / "t.csv").write_text("y,d,c,u,t\n1,A,x,1,2024-01-01\nNA,B,,2,2024-01-02\n")
     script = (
-        "import sys; from orthostream.tables import load;"
+        "import sys; from orthostream.data.readers import load;"
         "load('t.csv', dict(outcomes='y', treatment='d', control='A', covariates='c', unit='u', time='t'));"
         "sys.exit('pandas' in sys.modules or 'numba' in sys.modules)"
     )

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from starlette.types import Receive
 
+from orthostream.data.readers import FORMAT_OF, MEDIA_TYPES
 from orthostream.errors import InputError, LimitError
-from orthostream.tables import FORMAT_OF, MEDIA_TYPES
 from orthostream_server.access import Headers
 from orthostream_server.errors import Overloaded, UnsupportedMedia
 

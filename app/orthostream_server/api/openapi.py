@@ -8,9 +8,9 @@ from fastapi import APIRouter, FastAPI, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.openapi.utils import get_openapi
 
+from orthostream.data.readers import MEDIA_TYPES
 from orthostream.result import Diagnostics, History, Result
 from orthostream.spec import Spec
-from orthostream.tables import MEDIA_TYPES
 from orthostream_server.api import shapes
 from orthostream_server.api.answers import Error
 from orthostream_server.api.bodies import JSON

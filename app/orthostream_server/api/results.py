@@ -11,10 +11,10 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from orthostream.data.readers import Reader
 from orthostream.errors import InputError, LimitError
 from orthostream.result import Diagnostics, History, Result
 from orthostream.spec import nearest
-from orthostream.tables import Reader
 from orthostream_server.api.answers import Json
 from orthostream_server.api.bodies import MAX_DOCUMENT_BYTES, Body, media_type
 from orthostream_server.api.openapi import TEXT, documented, json_of, tables

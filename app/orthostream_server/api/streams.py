@@ -9,9 +9,9 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from orthostream.data.readers import infer_spec
 from orthostream.errors import SpecError
 from orthostream.spec import Spec
-from orthostream.tables import infer_spec
 from orthostream_server.api.answers import Json
 from orthostream_server.api.bodies import JSON, Body, media_type, parse_json
 from orthostream_server.api.openapi import BINARY, EVENT_EXAMPLES, SPEC_EXAMPLE, documented, json_of, tables

@@ -74,9 +74,9 @@ def send(
 def _send_file(
     client: "Client", file: Path, stream: str, fields: dict[str, Any], from_row: int | None
 ) -> "Spec":
+    from orthostream.data.layout import Layout
+    from orthostream.data.readers import Reader, open_file
     from orthostream.errors import InputError
-    from orthostream.layout import Layout
-    from orthostream.tables import Reader, open_file
     from orthostream_server.cli.journal import Journal
     from orthostream_server.cli.upload import Upload
 

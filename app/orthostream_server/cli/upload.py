@@ -17,8 +17,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from orthostream.client import Client, Refusal
+from orthostream.data.readers.arrow_arrays import from_values
 from orthostream.errors import InputError
-from orthostream.tables.arrow_arrays import from_values
 from orthostream_server.cli.journal import Entry, Journal, fingerprint
 
 BATCH_ROWS = 20_000

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from orthostream.data.readers import Reader
 from orthostream.errors import FormatError
-from orthostream.tables import Reader
 from orthostream_server.errors import BrokenStream, NoSuchStream, StoreUnavailable
 from orthostream_server.store.base import Commit, Cursor, Entry, Head, Receipts, Store
 from orthostream_server.streams.sharing import Shared

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from orthostream import storage
+from orthostream.data.layout import Batch
 from orthostream.errors import FormatError
-from orthostream.layout import Batch
 from orthostream.stream import Stream
 from orthostream_server.store.base import CHUNK_BYTES, Chunks, Cursor, Entry
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import msgspec
 
 from orthostream import storage
-from orthostream.reservoir import SHORT_STREAM
+from orthostream.engine.reservoir import SHORT_STREAM
 from orthostream.result import Result
 from orthostream_server.errors import LeaseLost, NoSuchStream, ServiceError
 from orthostream_server.settings import MIB, Settings

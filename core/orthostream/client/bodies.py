@@ -49,7 +49,7 @@ def json_body(value: object) -> dict[str, Any]:
 def _holds_columns(rows: Mapping[Any, Any]) -> bool:
     if not rows or any(isinstance(value, _PLAIN) for value in rows.values()):
         return False
-    from orthostream.tables.frames import is_column  # a sender of plain dicts never loads NumPy
+    from orthostream.data.readers.frames import is_column  # a sender of plain dicts never loads NumPy
 
     return all(map(is_column, rows.values()))
 
@@ -58,8 +58,8 @@ def _arrow_column(column: Any) -> Any:
     """A column of mixed types goes as text, which the server reads cell by cell."""
     import pyarrow as pa
 
-    from orthostream.tables.cells import is_null
-    from orthostream.tables.frames import name_bins
+    from orthostream.data.readers.cells import is_null
+    from orthostream.data.readers.frames import name_bins
 
     column = name_bins(column)
     try:
@@ -70,7 +70,7 @@ def _arrow_column(column: Any) -> Any:
 
 def _plain_value(value: Any) -> Any:
     """NumPy's and pandas' values, as found in a table's rows."""
-    from orthostream.tables.cells import is_null, number
+    from orthostream.data.readers.cells import is_null, number
 
     if is_null(value):
         return None

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from orthostream.arrays import Array, kernel
+from orthostream.data.layout import Layout
+from orthostream.data.observations import LATER, PROBABILITY, VERSION
 from orthostream.experiment.sample_ratio import PropensityTest, SampleRatioTest
-from orthostream.keys import KeyIndex, with_room
-from orthostream.layout import Layout
-from orthostream.rows import LATER, PROBABILITY, VERSION
+from orthostream.numerics.arrays import Array, kernel, with_room
+from orthostream.numerics.keys import KeyIndex
 from orthostream.storage import stored
 
 _MIXED_SHARE = 0.02  # with more repeat rows than this in another arm, rows were randomised and not clusters
@@ -36,7 +36,7 @@ def _follow_clusters(clusters: Array, stamps: Array, first: Array, repeats: Arra
     return is_first
 
 
-@stored
+@stored("assignment")
 @dataclass
 class Assignment:
     allocations: Array  # versions × arms; even shares where none was given

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orthostream.arrays import Array
-from orthostream.layout import Layout
+from orthostream.data.layout import Layout
+from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
 
 _ENOUGH_BEYOND, _MOST_KEPT = 30, 30_000  # a percentile is fixed for good at either of these
 
 
-@stored
+@stored("caps")
 @dataclass
 class Caps:
     limits: Array  # per outcome; infinite while there is none

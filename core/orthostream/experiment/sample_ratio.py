@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orthostream.arrays import Array
+from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
 
 ALARM = math.log(1000)
@@ -13,7 +13,7 @@ _CONCENTRATION = 100.0
 _PRIOR_ROWS = 200.0
 
 
-@stored
+@stored("sample_ratio_test")
 @dataclass
 class SampleRatioTest:
     """Lindon and Malek's sequential multinomial test. When the split changes, counts restart and odds carry on."""
@@ -48,7 +48,7 @@ class SampleRatioTest:
         return self.earlier_log_odds + odds
 
 
-@stored
+@stored("propensity_test")
 @dataclass
 class PropensityTest:
     """Where each event brings its own probability p, 1[d = k]/p must average 1 for every running arm."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orthostream.arrays import Array
+from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
 
 _CLUSTERED_NOISE = 0.7  # in standard errors, since a row's neighbours may all be of one other cluster
@@ -23,7 +23,7 @@ NOVEL_BIAS = 0.25  # in the score of a row unlike any learned from, in the score
 CLEAR_MOVE = 2.5  # in multiples of its noise
 
 
-@stored
+@stored("doubt")
 @dataclass
 class Doubt:
     """The summed scores of rows that may hold confounding which the nuisances had not learned (drift.py)."""

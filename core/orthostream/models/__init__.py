@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from orthostream.data.layout import Layout
 from orthostream.errors import SpecError
-from orthostream.layout import Layout
 from orthostream.models.averages import AverageEffect, EffectOnTreated
 from orthostream.models.base import Model
 from orthostream.models.conditional import ConditionalEffect, RelativeRisk

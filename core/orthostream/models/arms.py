@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from orthostream.arrays import Array
+from orthostream.data.observations import Coordinates, Rows
+from orthostream.learners.encoder import Features
+from orthostream.learners.predictor import Predictor, Regress
+from orthostream.learners.sample import sigmoid
 from orthostream.models.base import EffectName, Model, Nuisances, Predicts, Tasks
-from orthostream.nuisance.encoder import Features
-from orthostream.nuisance.predictor import Predictor, Regress
-from orthostream.nuisance.sample import sigmoid
-from orthostream.rows import Frame, Rows
+from orthostream.numerics.arrays import Array
 
 UNBOUNDED = "unbounded propensity"
 
@@ -19,12 +19,12 @@ class ArmModel(Model):
     assignment_nuisance = "propensity"
     pools_arms = True
 
-    def names(self, frame: Frame, labels: Mapping[float, str]) -> list[EffectName]:
+    def names(self, coordinates: Coordinates, labels: Mapping[float, str]) -> list[EffectName]:
         arms = (self.spec.arms or [])[1:]
-        terms = self.terms(frame, labels)
+        terms = self.terms(coordinates, labels)
         return [EffectName(o.name, arm, term) for o in self.spec.outcomes for arm in arms for term in terms]
 
-    def terms(self, frame: Frame, labels: Mapping[float, str]) -> list[str | None]:
+    def terms(self, coordinates: Coordinates, labels: Mapping[float, str]) -> list[str | None]:
         return [None]
 
     def by_block(self, per_comparison: Array, combine: Callable[..., Array]) -> Array:

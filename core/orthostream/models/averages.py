@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from orthostream.arrays import Array
-from orthostream.layout import Layout
+from orthostream.data.layout import Layout
+from orthostream.data.observations import Coordinates, Rows
 from orthostream.models.arms import ArmModel, while_comparing
 from orthostream.models.base import Nuisances, Tasks
+from orthostream.numerics.arrays import Array
 from orthostream.optim.tally import Score
-from orthostream.rows import Frame, Rows
 
 
 class AverageEffect(ArmModel):
@@ -22,7 +22,7 @@ class AverageEffect(ArmModel):
         self._columns = layout.outcome_columns[:, None, [0, 0, 1, 1][:equations]]
         self._arms = np.arange(1, layout.arms)[:, None] * [0, 1, 0, 1][:equations]
 
-    def shape(self, frame: Frame) -> tuple[int, int, int]:
+    def shape(self, coordinates: Coordinates) -> tuple[int, int, int]:
         return len(self.spec.outcomes) * (self.layout.arms - 1), self._arms.shape[1], 1
 
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:

@@ -5,12 +5,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from orthostream.arrays import Array
-from orthostream.layout import Layout
-from orthostream.nuisance.encoder import Features
-from orthostream.nuisance.predictor import Regress
+from orthostream.data.layout import Layout
+from orthostream.data.observations import Coordinates, Rows
+from orthostream.learners.encoder import Features
+from orthostream.learners.predictor import Regress
+from orthostream.numerics.arrays import Array
 from orthostream.optim.tally import Score
-from orthostream.rows import Frame, Rows
 
 Nuisances = dict[str, Array]  # predictions by name; the last axis counts rows
 Tasks = dict[str, Regress | Array]  # an array is a nuisance that is the same for every row
@@ -46,19 +46,19 @@ class Model:
         self.layout = layout
         self.spec = layout.spec
 
-    def shape(self, frame: Frame) -> tuple[int, int, int]:
+    def shape(self, coordinates: Coordinates) -> tuple[int, int, int]:
         """θ's blocks, equations and coefficients. By default: a block per outcome, a coefficient per treatment."""
-        return len(self.spec.outcomes), 1, frame.treatments.shape[1]
+        return len(self.spec.outcomes), 1, coordinates.treatments.shape[1]
 
-    def names(self, frame: Frame, labels: Mapping[float, str]) -> list[EffectName]:
+    def names(self, coordinates: Coordinates, labels: Mapping[float, str]) -> list[EffectName]:
         if self.spec.arm_column == self.spec.treatments[0] and self.spec.arms:
             terms = [(arm, self.spec.treatments[0]) for arm in self.spec.arms[1:]]
             return [EffectName(o.name, *term) for o in self.spec.outcomes for term in terms]
         return [EffectName(o.name, None, term) for o in self.spec.outcomes for term in self.spec.treatments]
 
-    def to_effects(self, frame: Frame) -> Array:
+    def to_effects(self, coordinates: Coordinates) -> Array:
         """The matrix that takes a block's coefficients to its effects, in the user's units."""
-        return np.eye(self.shape(frame)[2])
+        return np.eye(self.shape(coordinates)[2])
 
     def by_block(self, per_comparison: Array, combine: Callable[..., Array]) -> Array:
         """Comparisons × outcome columns as blocks × 1 × 1. By default a block makes all the comparisons."""
@@ -66,7 +66,7 @@ class Model:
 
     def start(self, rows: Rows) -> Array:
         """The θ that the first round starts from."""
-        return np.zeros(self.shape(rows.frame))
+        return np.zeros(self.shape(rows.coordinates))
 
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
         """What to learn from `rows`, given the previous round's nuisances, if any, and θ."""
@@ -84,7 +84,7 @@ class Model:
 
     def pieces(self, rows: Rows, g: Nuisances) -> Iterator[tuple[Rows, Nuisances]]:
         """The rows in pieces whose scores are small enough to stay in cache."""
-        size = self.piece_size(rows.frame)
+        size = self.piece_size(rows.coordinates)
         if len(rows) <= size:
             yield rows, g
             return
@@ -92,8 +92,8 @@ class Model:
             piece = slice(start, start + size)
             yield rows.take(piece), at_rows(g, piece)
 
-    def piece_size(self, frame: Frame) -> int:
-        blocks, equations, coefficients = self.shape(frame)
+    def piece_size(self, coordinates: Coordinates) -> int:
+        blocks, equations, coefficients = self.shape(coordinates)
         return max(200, min(10_000, 400_000 // (blocks * equations * coefficients**2)))
 
 

@@ -4,35 +4,35 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from orthostream.arrays import Array
+from orthostream.data.observations import Coordinates, Rows
+from orthostream.learners.sample import sigmoid
 from orthostream.models.arms import ArmModel, while_comparing
 from orthostream.models.base import Nuisances, index, linear_score, per_block
-from orthostream.nuisance.sample import sigmoid
+from orthostream.numerics.arrays import Array
 from orthostream.optim.tally import Score
-from orthostream.rows import Frame, Rows
 
 
 class ModifiedEffect(ArmModel):
-    def shape(self, frame: Frame) -> tuple[int, int, int]:
-        coefficients = 1 + len(self.layout.numeric_modifiers) + len(frame.contrasts)
+    def shape(self, coordinates: Coordinates) -> tuple[int, int, int]:
+        coefficients = 1 + len(self.layout.numeric_modifiers) + len(coordinates.contrasts)
         return len(self.spec.outcomes) * (self.layout.arms - 1), 1, coefficients
 
-    def terms(self, frame: Frame, labels: Mapping[float, str]) -> list[str | None]:
+    def terms(self, coordinates: Coordinates, labels: Mapping[float, str]) -> list[str | None]:
         columns = self.layout.columns
         names = ["intercept", *(columns[column].name for column in self.layout.numeric_modifiers)]
-        names += [f"{columns[column].name}={labels[code]}" for column, code in frame.contrasts]
-        return [names[position] for position in self._in_spec_order(frame)]
+        names += [f"{columns[column].name}={labels[code]}" for column, code in coordinates.contrasts]
+        return [names[position] for position in self._in_spec_order(coordinates)]
 
-    def to_effects(self, frame: Frame) -> Array:
-        centre, scale = frame.modifiers
-        matrix = np.eye(self.shape(frame)[2])
+    def to_effects(self, coordinates: Coordinates) -> Array:
+        centre, scale = coordinates.modifiers
+        matrix = np.eye(self.shape(coordinates)[2])
         numeric = np.arange(1, 1 + len(scale))
         matrix[numeric, numeric] = 1 / scale
         matrix[0, numeric] = -centre / scale
-        return matrix[self._in_spec_order(frame)]
+        return matrix[self._in_spec_order(coordinates)]
 
-    def _in_spec_order(self, frame: Frame) -> list[int]:
-        columns = [*self.layout.numeric_modifiers, *(column for column, _ in frame.contrasts)]
+    def _in_spec_order(self, coordinates: Coordinates) -> list[int]:
+        columns = [*self.layout.numeric_modifiers, *(column for column, _ in coordinates.contrasts)]
         places = [-1, *map(self.layout.modifiers.index, columns)]
         return sorted(range(len(places)), key=places.__getitem__)
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from orthostream.arrays import Array
+from orthostream.data.layout import Layout
+from orthostream.data.observations import Coordinates, Rows
 from orthostream.errors import SpecError
-from orthostream.layout import Layout
 from orthostream.models.base import EffectName
 from orthostream.models.orthogonalized import Derivatives, Orthogonalized
-from orthostream.rows import Frame, Rows
+from orthostream.numerics.arrays import Array
 
 _BATCH_SIZES = (64, 4096)  # JAX compiles once per shape, so rows are padded to one of these
 
@@ -44,7 +44,7 @@ class Loss:
         if self.target is None:
             return ()
         return tuple(
-            np.shape(self.target(np.zeros(coefficients), Event(np.float64(0), np.zeros(treatments))))
+            np.shape(self.target(np.zeros(coefficients), Observation(np.float64(0), np.zeros(treatments))))
         )
 
     @cached_property
@@ -56,7 +56,7 @@ class Loss:
             raise SpecError("a user's loss needs JAX: install the 'autodiff' extra") from None
 
         def for_event(theta: Any, g: Any, y: Any, d: Any) -> tuple[Any, ...]:
-            z = Event(y, d)
+            z = Observation(y, d)
             shape = jax.numpy.shape(self.target(theta, z)) if self.target else ()
 
             def loss(theta: Any, g: Any) -> Any:
@@ -81,7 +81,7 @@ class Loss:
 
 
 @dataclass
-class Event:
+class Observation:
     y: Any
     d: Any
 
@@ -98,12 +98,12 @@ class CustomModel(Orthogonalized):
         self._coefficients = len(loss.terms) if loss.terms else treatments
         self.nuisance_count = int(np.prod(loss.target_shape(self._coefficients, treatments)))
 
-    def shape(self, frame: Frame) -> tuple[int, int, int]:
+    def shape(self, coordinates: Coordinates) -> tuple[int, int, int]:
         return len(self.spec.outcomes), 1, self._coefficients
 
-    def names(self, frame: Frame, labels: Mapping[float, str]) -> list[EffectName]:
+    def names(self, coordinates: Coordinates, labels: Mapping[float, str]) -> list[EffectName]:
         if not self.loss.terms:
-            return super().names(frame, labels)
+            return super().names(coordinates, labels)
         return [
             EffectName(outcome.name, None, term) for outcome in self.spec.outcomes for term in self.loss.terms
         ]

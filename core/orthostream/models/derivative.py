@@ -8,12 +8,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from orthostream.arrays import Array
+from orthostream.data.observations import Rows
+from orthostream.learners.encoder import Features
+from orthostream.learners.predictor import Regress
 from orthostream.models.base import Model, Nuisances, Predicts, Tasks
-from orthostream.nuisance.encoder import Features
-from orthostream.nuisance.predictor import Regress
+from orthostream.numerics.arrays import Array
 from orthostream.optim.tally import Score
-from orthostream.rows import Rows
 
 _NUDGE = 0.05  # the half-width of the central difference, in the treatment's standard deviations
 _WIDEST_DOSE = 12.0  # an absurd value would otherwise swamp the networks and the representer
@@ -55,12 +55,12 @@ class AverageDerivative(Model):
     def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
         standardised, spread = _standardised(_dose(rows), g)
         alpha = (_basis(standardised)[0] * g["riesz"]).sum(axis=0) / spread
-        derivative = (g["slope"] + alpha * (rows.y - g["outcome"])) / rows.frame.treatments[1, 0]
+        derivative = (g["slope"] + alpha * (rows.y - g["outcome"])) / rows.coordinates.treatments[1, 0]
         return Score(theta[..., None] - derivative[:, None, None], np.ones((1, 1, 1, 1, len(rows))))
 
 
 def _dose(rows: Rows) -> Array:
-    return np.clip(rows.centred_d / rows.frame.treatments[1, 0], -_WIDEST_DOSE, _WIDEST_DOSE)
+    return np.clip(rows.centred_d / rows.coordinates.treatments[1, 0], -_WIDEST_DOSE, _WIDEST_DOSE)
 
 
 def _standardised(dose: Array, g: Nuisances) -> tuple[Array, Array]:

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from orthostream.arrays import Array
+from orthostream.data.observations import Coordinates, Rows
+from orthostream.learners.predictor import Regress
 from orthostream.models.arms import ArmModel
 from orthostream.models.base import EffectName, Model, Nuisances, Tasks, linear_score
-from orthostream.nuisance.predictor import Regress
+from orthostream.numerics.arrays import Array
 from orthostream.optim.tally import Score
-from orthostream.rows import Frame, Rows
 
 
 class PartiallyLinearInstrument(Model):
@@ -29,7 +29,7 @@ class PartiallyLinearInstrument(Model):
 class LocalAverageEffect(ArmModel):
     """The instrument is the arm; the effect is its effect on the outcome over its effect on the treatment."""
 
-    def names(self, frame: Frame, labels: Mapping[float, str]) -> list[EffectName]:
+    def names(self, coordinates: Coordinates, labels: Mapping[float, str]) -> list[EffectName]:
         return [EffectName(outcome.name, None, None) for outcome in self.spec.outcomes]
 
     def targets(self, rows: Rows) -> Array:

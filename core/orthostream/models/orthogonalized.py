@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orthostream.arrays import Array
-from orthostream.layout import Layout
+from orthostream.data.layout import Layout
+from orthostream.data.observations import Rows
+from orthostream.learners.predictor import Regress
 from orthostream.models.base import Model, Nuisances, Tasks
-from orthostream.nuisance.predictor import Regress
+from orthostream.numerics.arrays import Array
 from orthostream.optim.tally import Score
-from orthostream.rows import Rows
 
 
 class Derivatives(NamedTuple):

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from orthostream.arrays import Array
-from orthostream.layout import Layout
+from orthostream.data.layout import Layout
+from orthostream.data.observations import Rows
+from orthostream.learners.predictor import Regress
+from orthostream.learners.sample import sigmoid
 from orthostream.models.base import Model, Nuisances, Tasks, index, linear_score
 from orthostream.models.orthogonalized import Derivatives, Orthogonalized
-from orthostream.nuisance.predictor import Regress
-from orthostream.nuisance.sample import sigmoid
+from orthostream.numerics.arrays import Array
 from orthostream.optim.tally import Score
-from orthostream.rows import Rows
 
 
 class PartialledOut(Model):

@@ -6,21 +6,23 @@ With ℓ = (⟨θ, x⟩ − y)²/2 the worst weights are q = max(0, 1 + (ℓ −
 
 import numpy as np
 
-from orthostream.arrays import Array
+from orthostream.data.observations import Coordinates, Rows
 from orthostream.models.base import Model, Nuisances, Tasks, index
+from orthostream.numerics.arrays import Array
 from orthostream.optim.tally import Score
-from orthostream.rows import Frame, Rows
 
 
 class RobustRegression(Model):
     linear = False
     rounds = 3
 
-    def shape(self, frame: Frame) -> tuple[int, int, int]:
-        return len(self.spec.outcomes), 1, 1 + frame.treatments.shape[1]
+    def shape(self, coordinates: Coordinates) -> tuple[int, int, int]:
+        return len(self.spec.outcomes), 1, 1 + coordinates.treatments.shape[1]
 
-    def to_effects(self, frame: Frame) -> Array:
-        return np.eye(self.shape(frame)[2])[1:] / frame.treatments[1, :, None]  # the intercept is no effect
+    def to_effects(self, coordinates: Coordinates) -> Array:
+        return (
+            np.eye(self.shape(coordinates)[2])[1:] / coordinates.treatments[1, :, None]
+        )  # the intercept is no effect
 
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
         x = _design(rows)
@@ -69,4 +71,4 @@ class RobustRegression(Model):
 
 
 def _design(rows: Rows) -> Array:
-    return np.vstack([np.ones(len(rows)), rows.centred_d / rows.frame.treatments[1, :, None]])
+    return np.vstack([np.ones(len(rows)), rows.centred_d / rows.coordinates.treatments[1, :, None]])

@@ -13,7 +13,7 @@ from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from orthostream.arrays import Array, kernel
+from orthostream.numerics.arrays import Array, kernel
 
 SGD, AVERAGED, MOMENTUM, ADAM = range(4)
 ITERATE, AVERAGE, _VELOCITY, _ENERGY, GAIN, UNIT = range(6)

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orthostream.arrays import Array
-from orthostream.keys import KeyIndex, with_room
-from orthostream.nuisance.sample import widened
+from orthostream.numerics.arrays import Array, widened, with_room
+from orthostream.numerics.keys import KeyIndex
 from orthostream.optim import step
 from orthostream.spec import Optimizer
 from orthostream.storage import stored
@@ -40,7 +39,7 @@ def times(matrices: Array, vectors: Array) -> Array:
     return (matrices @ vectors[..., None])[..., 0]
 
 
-@stored
+@stored("tally")
 @dataclass
 class Tally:
     """Newton's iterate always runs, since it supplies the sandwich. Another optimizer `walk`s beside it."""

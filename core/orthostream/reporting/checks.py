@@ -4,39 +4,39 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from orthostream.drift import shifted_treatment
-from orthostream.gaps import Gap, effective_size
+from orthostream.engine.drift import shifted_treatment
+from orthostream.engine.refits.refit import FEWEST_TAUGHT
+from orthostream.engine.state import StreamState, leans_on_nuisances
 from orthostream.inference.allowance import NOVEL_BIAS
-from orthostream.inference.census import EXTREMES
-from orthostream.labels import listed
+from orthostream.inference.outcome_counts import EXTREMES
+from orthostream.inference.support import Shortfall, effective_size
 from orthostream.models.arms import ArmModel
 from orthostream.models.averages import EffectOnTreated
 from orthostream.models.base import Model
-from orthostream.refitting.refit import FEWEST_LESSONS
-from orthostream.reporting.effects import REASONS, View
+from orthostream.reporting.effects import REASONS, Snapshot
 from orthostream.reporting.input_checks import input_problems
 from orthostream.result import Problem
-from orthostream.state import State, leans_on_nuisances
+from orthostream.spec.labels import listed
 
 _FEWEST_TO_JUDGE = 60  # rows; no interval comes sooner
 _FEWEST_FOR_TAILS = 1000
 _WEAK_FIRST_STAGE = 16.0  # the F statistic; higher than the usual 10, since it is looked at continuously
-_GAP_PROBLEMS = {
-    Gap.TOO_FEW_EVENTS: ("too_few_events", "Keep sending events.", False),
-    Gap.NO_VARIATION: ("no_variation", "Check that it is recorded, or keep sending events.", False),
-    Gap.TOO_FEW_CLUSTERS: (
+_SHORTFALL_PROBLEMS = {
+    Shortfall.TOO_FEW_EVENTS: ("too_few_events", "Keep sending events.", False),
+    Shortfall.NO_VARIATION: ("no_variation", "Check that it is recorded, or keep sending events.", False),
+    Shortfall.TOO_FEW_CLUSTERS: (
         "too_few_clusters",
         "Add clusters; more rows in the same ones do not help.",
         False,
     ),
-    Gap.ZERO_DENOMINATOR: ("zero_denominator", "Use the numerator as an outcome of its own.", False),
-    Gap.PLAIN_GRADIENT: ("plain_gradient", "Use gradient 'orthogonalized' for intervals.", False),
-    Gap.AWAITING_REFIT: (
+    Shortfall.ZERO_DENOMINATOR: ("zero_denominator", "Use the numerator as an outcome of its own.", False),
+    Shortfall.PLAIN_GRADIENT: ("plain_gradient", "Use gradient 'orthogonalized' for intervals.", False),
+    Shortfall.AWAITING_REFIT: (
         "awaiting_refit",
         "The next one mends that; if none comes, check the worker.",
         False,
     ),
-    Gap.DIVERGED: (
+    Shortfall.DIVERGED: (
         "diverged",
         "Lower learning_rate or use 'newton', and check that the effect is finite.",
         True,
@@ -44,12 +44,12 @@ _GAP_PROBLEMS = {
 }
 
 
-def problems(state: State, model: Model, view: View | None) -> list[Problem]:
+def problems(state: StreamState, model: Model, snapshot: Snapshot | None) -> list[Problem]:
     found = input_problems(state, model)
-    if view is None:
+    if snapshot is None:
         return [*found, Problem("too_few_events", "No observation has been counted yet. Send events.")]
     for check in (
-        _gaps,
+        _shortfalls,
         _collinearity,
         _overlap,
         _determined,
@@ -58,9 +58,9 @@ def problems(state: State, model: Model, view: View | None) -> list[Problem]:
         _leverage,
         _novelty,
         _changed_assignment,
-        _lessons,
+        _taught_rows,
     ):
-        found += check(view)
+        found += check(snapshot)
     if drifted := shifted_treatment(state, model):
         mend = (
             "Send events in the order in which they happened, or use fit, which takes a table in any order."
@@ -71,27 +71,29 @@ def problems(state: State, model: Model, view: View | None) -> list[Problem]:
     return sorted(found, key=lambda problem: not problem.serious)
 
 
-def _gaps(view: View) -> Iterator[Problem]:
-    gaps = view.gaps
-    if view.account.tally.left_out:
+def _shortfalls(snapshot: Snapshot) -> Iterator[Problem]:
+    shortfalls = snapshot.shortfalls
+    if snapshot.accumulator.tally.left_out:
         yield Problem(
             "diverged", "The loss overflowed on some events. Check it, and the columns' sizes.", True
         )
-    elif (view.account.tally.clock[:, 0] < 0).any():  # even during warm-up
-        gaps = np.where(np.isnan(view.effect.value), Gap.DIVERGED, gaps)
-    for gap in sorted(set(gaps.tolist()) & _GAP_PROBLEMS.keys()):
-        code, mend, serious = _GAP_PROBLEMS[gap]
-        outcomes = listed(view.names[at].outcome for at in np.flatnonzero(gaps == gap))
-        yield Problem(code, f"No interval for {outcomes}: {REASONS[gap]}. {mend}", serious)
+    elif (snapshot.accumulator.tally.clock[:, 0] < 0).any():  # even during warm-up
+        shortfalls = np.where(np.isnan(snapshot.effect.value), Shortfall.DIVERGED, shortfalls)
+    for shortfall in sorted(set(shortfalls.tolist()) & _SHORTFALL_PROBLEMS.keys()):
+        code, mend, serious = _SHORTFALL_PROBLEMS[shortfall]
+        outcomes = listed(snapshot.names[at].outcome for at in np.flatnonzero(shortfalls == shortfall))
+        yield Problem(code, f"No interval for {outcomes}: {REASONS[shortfall]}. {mend}", serious)
 
 
-def _collinearity(view: View) -> Iterator[Problem]:
-    model, fit = view.model, view.state.fit
-    correlation = fit.audit.means.get("treatment correlation") if fit and view.n >= _FEWEST_TO_JUDGE else None
-    unidentified = np.flatnonzero(view.gaps == Gap.NOT_IDENTIFIED)
+def _collinearity(snapshot: Snapshot) -> Iterator[Problem]:
+    model, fit = snapshot.model, snapshot.state.fit
+    correlation = (
+        fit.audit.means.get("treatment correlation") if fit and snapshot.n >= _FEWEST_TO_JUDGE else None
+    )
+    unidentified = np.flatnonzero(snapshot.shortfalls == Shortfall.NOT_IDENTIFIED)
     if len(unidentified):
-        block = unidentified[0] * len(view.progress.anchor) // len(view.gaps)
-        matrix = view.account.tally.jacobian[block, 0]
+        block = unidentified[0] * len(snapshot.estimation.anchor) // len(snapshot.shortfalls)
+        matrix = snapshot.accumulator.tally.jacobian[block, 0]
     elif correlation is not None and len(correlation) > 1 and np.linalg.eigvalsh(correlation)[0] < 0.003:
         matrix = correlation
     else:
@@ -99,15 +101,15 @@ def _collinearity(view: View) -> Iterator[Problem]:
     scale = np.abs(np.diag(matrix)) ** 0.5
     scale[scale == 0] = 1
     direction = np.linalg.svd(matrix / scale / scale[:, None])[2][-1]
-    involved = np.abs(model.to_effects(view.progress.frame)) @ (np.abs(direction) > 0.01)
-    terms = [view.names[at].term or model.spec.treatments[0] for at in np.flatnonzero(involved)]
+    involved = np.abs(model.to_effects(snapshot.estimation.coordinates)) @ (np.abs(direction) > 0.01)
+    terms = [snapshot.names[at].term or model.spec.treatments[0] for at in np.flatnonzero(involved)]
     named = listed([term for term in terms if term != "intercept"] or terms)
     seen = f"The data cannot separate the effects of {named}: one is constant, or follows from the others."
     yield Problem("collinear", f"{seen} Remove one, or send events in which they vary apart.", True)
 
 
-def _overlap(view: View) -> Iterator[Problem]:
-    model, fit = view.model, view.state.fit
+def _overlap(snapshot: Snapshot) -> Iterator[Problem]:
+    model, fit = snapshot.model, snapshot.state.fit
     if not isinstance(model, ArmModel) or fit is None or "clipped" not in fit.audit.means:
         return
     if fit.audit.rows < _FEWEST_TO_JUDGE:
@@ -121,7 +123,7 @@ def _overlap(view: View) -> Iterator[Problem]:
         clipped, att_share = fit.audit.means["histogram"][:, :3].sum(axis=1), 1.0
     shares, whom = ([att_share], "treated rows") if isinstance(model, EffectOnTreated) else (clipped, "rows")
     arms = model.spec.arms or []
-    thin = [arm for arm, share in enumerate(shares) if share > tolerated and view.account.sizes[arm]]
+    thin = [arm for arm, share in enumerate(shares) if share > tolerated and snapshot.accumulator.sizes[arm]]
     if thin:
         seen = " and ".join(
             f"{shares[k]:.0%} of {whom} have almost no chance of arm {arms[k]!r}" for k in thin[:3]
@@ -134,12 +136,12 @@ def _overlap(view: View) -> Iterator[Problem]:
         )
 
 
-def _determined(view: View) -> Iterator[Problem]:
-    model, fit = view.model, view.state.fit
+def _determined(snapshot: Snapshot) -> Iterator[Problem]:
+    model, fit = snapshot.model, snapshot.state.fit
     if fit is None or fit.audit.rows < _FEWEST_TO_JUDGE or "treatment correlation" not in fit.audit.means:
         return
     losses = fit.audit.losses[model.treatment_nuisance or ""]
-    terms = [name.term for name in view.names]
+    terms = [name.term for name in snapshot.names]
     for at in np.flatnonzero(losses[0] <= 0.01 * losses[1]):
         seen = f"The treatment {terms[at]!r} does not vary."
         if losses[1, at] > 0 and len(fit.encoder.sources):
@@ -151,12 +153,16 @@ def _determined(view: View) -> Iterator[Problem]:
         yield Problem("poor_overlap", f"{seen} {mend}", True)
 
 
-def _weak_instrument(view: View) -> Iterator[Problem]:
-    spec, tally = view.model.spec, view.account.tally
-    if spec.instrument is None or view.n < _FEWEST_TO_JUDGE or view.state.awaits_refit(view.model):
+def _weak_instrument(snapshot: Snapshot) -> Iterator[Problem]:
+    spec, tally = snapshot.model.spec, snapshot.accumulator.tally
+    if (
+        spec.instrument is None
+        or snapshot.n < _FEWEST_TO_JUDGE
+        or snapshot.state.awaits_refit(snapshot.model)
+    ):
         return
     # The Jacobian is the first stage, so this is its squared t statistic, robust to any clusters.
-    effective, count = tally.effective_sizes().min(), tally.clusters.size or view.n
+    effective, count = tally.effective_sizes().min(), tally.clusters.size or snapshot.n
     strength = effective / max(1 - effective / count, 1e-9)
     if strength < _WEAK_FIRST_STAGE:
         seen = f"The instrument {spec.instrument!r} barely moves {spec.treatments[0]!r} (F = {strength:.1f})"
@@ -164,23 +170,28 @@ def _weak_instrument(view: View) -> Iterator[Problem]:
         yield Problem("weak_instrument", f"{seen}, so the interval may mislead. {mend}", True)
 
 
-def _heavy_tails(view: View) -> Iterator[Problem]:
-    has_interval = (view.gaps == Gap.NONE).reshape(len(view.model.spec.outcomes), -1).any(axis=1)
-    shares = view.progress.extremes.shares()[view.model.layout.outcome_columns[:, 0]]
-    for at in np.flatnonzero((shares > 0.5) & has_interval & (view.n >= 200))[:5]:
-        seen = f"{EXTREMES} events carry {shares[at]:.0%} of the variance of {view.model.spec.outcomes[at].name!r}"
+def _heavy_tails(snapshot: Snapshot) -> Iterator[Problem]:
+    has_interval = (
+        (snapshot.shortfalls == Shortfall.NONE).reshape(len(snapshot.model.spec.outcomes), -1).any(axis=1)
+    )
+    shares = snapshot.estimation.extremes.shares()[snapshot.model.layout.outcome_columns[:, 0]]
+    for at in np.flatnonzero((shares > 0.5) & has_interval & (snapshot.n >= 200))[:5]:
+        seen = f"{EXTREMES} events carry {shares[at]:.0%} of the variance of {snapshot.model.spec.outcomes[at].name!r}"
         yield Problem("few_events_dominate", f"{seen}. Check them, and consider a cap on this outcome.")
 
 
-def _leverage(view: View) -> Iterator[Problem]:
-    if (view.gaps == Gap.FEW_DECIDE).any():
-        spec, least = view.model.spec, effective_size(view.model, view.progress.frame, view.account).min()
+def _leverage(snapshot: Snapshot) -> Iterator[Problem]:
+    if (snapshot.shortfalls == Shortfall.FEW_DECIDE).any():
+        spec, least = (
+            snapshot.model.spec,
+            effective_size(snapshot.model, snapshot.estimation.coordinates, snapshot.accumulator).min(),
+        )
         columns = listed(
             filter(None, [*spec.modifiers, spec.propensity])
-            if view.model.pools_arms or spec.propensity
+            if snapshot.model.pools_arms or spec.propensity
             else spec.treatments
         )
-        seen = f"The estimate rests on about {least:.0f} of {view.n:,} rows, so it has no interval"
+        seen = f"The estimate rests on about {least:.0f} of {snapshot.n:,} rows, so it has no interval"
         yield Problem(
             "few_events_dominate",
             f"{seen}. Look for absurd values in {columns or 'the data'}.",
@@ -188,30 +199,32 @@ def _leverage(view: View) -> Iterator[Problem]:
         )
 
 
-def _novelty(view: View) -> Iterator[Problem]:
-    if NOVEL_BIAS * view.progress.novel > view.n**0.5:
-        seen = f"{view.progress.novel:,} recent rows have covariate values that the nuisances have not met"
+def _novelty(snapshot: Snapshot) -> Iterator[Problem]:
+    if NOVEL_BIAS * snapshot.estimation.novel > snapshot.n**0.5:
+        seen = (
+            f"{snapshot.estimation.novel:,} recent rows have covariate values that the nuisances have not met"
+        )
         yield Problem("unlearned_values", f"{seen}. Intervals are wider until the next refit learns them.")
 
 
-def _changed_assignment(view: View) -> Iterator[Problem]:
-    spec = view.model.spec
-    if view.state.doubt and (view.effect.allowance > 2 * view.effect.sampling).any():
+def _changed_assignment(snapshot: Snapshot) -> Iterator[Problem]:
+    spec = snapshot.model.spec
+    if snapshot.state.doubt and (snapshot.effect.allowance > 2 * snapshot.effect.sampling).any():
         column = spec.instrument or spec.treatments[0]
         seen = f"The nuisances did not foresee how {column!r} came to be assigned, and the estimate moved"
         mend = "Intervals are wider by that move. For narrow ones, start a new stream at the change."
         yield Problem("assignment_changed", f"{seen}, which may be new confounding. {mend}")
 
 
-def _lessons(view: View) -> Iterator[Problem]:
-    state = view.state
-    if late := state.intake.notes.get("late_lessons"):
+def _taught_rows(snapshot: Snapshot) -> Iterator[Problem]:
+    state = snapshot.state
+    if late := state.admission.notes.get("late_lessons"):
         mend = "Use schedule 'separate' to keep learning."
         yield Problem(
             "fixed_nuisances",
             f"{late:,} nuisance events came after the first event, and were ignored. {mend}",
         )
-    taught = view.model.spec.schedule != "interleaved" and view.model.layout.covariates.stop
-    if taught and leans_on_nuisances(view.model) and state.fit and state.fit.untaught:
-        mend = f"Send at least {FEWEST_LESSONS} nuisance events first."
+    taught = snapshot.model.spec.schedule != "interleaved" and snapshot.model.layout.covariates.stop
+    if taught and leans_on_nuisances(snapshot.model) and state.fit and state.fit.untaught:
+        mend = f"Send at least {FEWEST_TAUGHT} nuisance events first."
         yield Problem("untrained_nuisances", f"Events were scored without trained nuisances. {mend}", True)

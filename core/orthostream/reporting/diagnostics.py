@@ -2,20 +2,20 @@
 
 import numpy as np
 
+from orthostream.engine.refits.refit import Fit
+from orthostream.engine.state import StreamState
+from orthostream.learners.predictor import Predictor
 from orthostream.models.base import Model
-from orthostream.nuisance.predictor import Predictor
-from orthostream.refitting.refit import Fit
 from orthostream.reporting.effects import known, names, overall
 from orthostream.reporting.input_checks import sample_ratio
 from orthostream.result import Balance, Diagnostics, EffectHealth, NuisanceFit, Overlap
-from orthostream.state import State
 
 
-def report(state: State, model: Model, learner: str) -> Diagnostics:
+def report(state: StreamState, model: Model, learner: str) -> Diagnostics:
     fit = state.fit if state.fitted else None
     return Diagnostics(
         n=state.n,
-        refits=state.trail.refit_count if state.trail else 0,
+        refits=state.history_log.refit_count if state.history_log else 0,
         overlap=_overlap(fit, model) if fit else [],
         balance=_balance(fit, model) if fit else [],
         nuisances=_nuisances(fit, learner, state.stepped - fit.rows) if fit else [],
@@ -59,18 +59,18 @@ def _nuisances(fit: Fit, learner: str, age: int) -> list[NuisanceFit]:
     return found
 
 
-def _effects(state: State, model: Model) -> list[EffectHealth]:
-    view = overall(state, model)
-    if view is None:
+def _effects(state: StreamState, model: Model) -> list[EffectHealth]:
+    snapshot = overall(state, model)
+    if snapshot is None:
         return [EffectHealth(*name, None, None, None, None) for name in names(state, model)]
-    unknown = 0 * view.effect.error
-    sampling = view.effect.sampling + unknown
+    unknown = 0 * snapshot.effect.error
+    sampling = snapshot.effect.sampling + unknown
     # Cinelli and Hazlett's (2020) robustness value: the share of the residual variance of both the treatment
     # and the outcome that a confounder must explain to bring the estimate to 0.
-    strength = (view.effect.value / sampling) ** 2 / view.n
+    strength = (snapshot.effect.value / sampling) ** 2 / snapshot.n
     robustness = (np.sqrt(strength**2 + 4 * strength) - strength) / 2 + (
         np.nan if model.spec.randomised else 0
     )
-    arrays = sampling, view.effect.correction + unknown, view.effect.allowance + unknown, robustness
-    columns = view.names, *map(known, arrays)
+    arrays = sampling, snapshot.effect.correction + unknown, snapshot.effect.allowance + unknown, robustness
+    columns = snapshot.names, *map(known, arrays)
     return [EffectHealth(*name, *figures) for name, *figures in zip(*columns, strict=True)]

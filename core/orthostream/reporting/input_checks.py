@@ -4,24 +4,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from orthostream.arrays import Array
+from orthostream.engine.state import StreamState
 from orthostream.experiment.sample_ratio import ALARM, SampleRatioTest
-from orthostream.intake import MAX_LEVELS
-from orthostream.labels import listed
+from orthostream.ingest.admission import MAX_LEVELS
 from orthostream.models.base import Model
+from orthostream.numerics.arrays import Array
 from orthostream.result import Problem, SampleRatio
-from orthostream.state import State
+from orthostream.spec.labels import listed
 
 
-def input_problems(state: State, model: Model) -> list[Problem]:
+def input_problems(state: StreamState, model: Model) -> list[Problem]:
     found = [*_sample_ratio(state, model), *_missingness(state, model), *_columns(state, model)]
-    for part in state.intake.parts:
+    for part in state.admission.parts:
         found += part.problems(model.layout)
     return found
 
 
-def sample_ratio(state: State, model: Model) -> SampleRatio | None:
-    assignment, arms = state.intake.assignment, model.spec.arms or []
+def sample_ratio(state: StreamState, model: Model) -> SampleRatio | None:
+    assignment, arms = state.admission.assignment, model.spec.arms or []
     if not assignment.tests:
         return None
     test, expected = assignment.test, None
@@ -36,11 +36,11 @@ def sample_ratio(state: State, model: Model) -> SampleRatio | None:
     return SampleRatio("units" if model.spec.unit else "rows", counts, expected, log_odds, log_odds >= ALARM)
 
 
-def _sample_ratio(state: State, model: Model) -> Iterator[Problem]:
+def _sample_ratio(state: StreamState, model: Model) -> Iterator[Problem]:
     found = sample_ratio(state, model)
     if found is None or not found.mismatch:
         return
-    test = state.intake.assignment.test
+    test = state.admission.assignment.test
     if found.expected is not None:
         expected = found.expected
         arm = max(
@@ -59,9 +59,9 @@ def _sample_ratio(state: State, model: Model) -> Iterator[Problem]:
     yield Problem("sample_ratio_mismatch", f"{seen}; chance alone would not do that. {mend}", True)
 
 
-def _missingness(state: State, model: Model) -> Iterator[Problem]:
+def _missingness(state: StreamState, model: Model) -> Iterator[Problem]:
     """Rows without an outcome must not differ in treatment from the rest."""
-    sums: Array = state.intake.by_outcome_presence
+    sums: Array = state.admission.by_outcome_presence
     if not sums.size or not sums[1, 0]:
         return
     counts, (totals, squares) = sums[:, :1], np.split(sums[:, 1:], 2, axis=1)
@@ -90,20 +90,20 @@ def _missingness(state: State, model: Model) -> Iterator[Problem]:
     )
 
 
-def _columns(state: State, model: Model) -> Iterator[Problem]:
-    intake = state.intake
-    if intake.unseen_covariates and intake.observations >= 5:
-        empty = listed(model.layout.columns[column].name for column in intake.unseen_covariates)
+def _columns(state: StreamState, model: Model) -> Iterator[Problem]:
+    admission = state.admission
+    if admission.unseen_covariates and admission.observations >= 5:
+        empty = listed(model.layout.columns[column].name for column in admission.unseen_covariates)
         message = f"No event has had a value for {empty}, so nothing is adjusted for it. Check the spelling."
         yield Problem("empty_covariate", message, serious=not model.spec.randomised)
-    stragglers = intake.skips.get("stopped_arm", 0)
-    if stragglers >= 30 and stragglers > 0.02 * intake.observations:
+    stragglers = admission.skips.get("stopped_arm", 0)
+    if stragglers >= 30 and stragglers > 0.02 * admission.observations:
         seen = f"{stragglers:,} events came in arms that have no allocation, and were skipped"
         yield Problem(
             "stopped_arm", f"{seen}. If those arms are still being served, set the allocation to match."
         )
     for column in [*model.spec.modifiers, *model.spec.segments]:
-        if rows := intake.notes.get(f"surplus_levels:{column}"):
+        if rows := admission.notes.get(f"surplus_levels:{column}"):
             is_modifier = column in model.spec.modifiers
             fate = "were skipped" if is_modifier else "count overall but in no segment"
             seen = (

@@ -2,30 +2,32 @@
 
 import numpy as np
 
-from orthostream.arrays import Array
-from orthostream.history import Point
+from orthostream.engine.history import Point
+from orthostream.engine.state import StreamState
 from orthostream.models.base import Model
-from orthostream.reporting.effects import View, known, overall
+from orthostream.numerics.arrays import Array
+from orthostream.reporting.effects import Snapshot, known, overall
 from orthostream.result import History, Mark, Path
-from orthostream.state import State
 
 
-def record(state: State, model: Model, now: float | None, lead_up: dict[int, Array] | None = None) -> None:
+def record(
+    state: StreamState, model: Model, now: float | None, lead_up: dict[int, Array] | None = None
+) -> None:
     """The present point, after any that `lead_up` to it."""
-    if state.trail and (view := overall(state, model)):
-        for n, values in ((lead_up or {}) | {state.n: _values(view)}).items():
-            state.trail.record(n, now, [list(name) for name in view.names], values)
+    if state.history_log and (snapshot := overall(state, model)):
+        for n, values in ((lead_up or {}) | {state.n: _values(snapshot)}).items():
+            state.history_log.record(n, now, [list(name) for name in snapshot.names], values)
 
 
-def report(state: State, model: Model) -> History:
-    trail, view = state.trail, overall(state, model)
-    if trail is None or view is None:
+def report(state: StreamState, model: Model) -> History:
+    history_log, snapshot = state.history_log, overall(state, model)
+    if history_log is None or snapshot is None:
         return History([], [], [], [])
     # The last point is always the present one.
-    points = [point for point in trail.points if point.n < state.n]
-    present = Point(state.n, state.arrivals[-1] if state.arrivals else None, _values(view), -1)
-    places = {tuple(name): at for at, name in enumerate(view.names)}
-    columns = [[places.get(tuple(name), -1) for name in names] for names in trail.names] + [
+    points = [point for point in history_log.points if point.n < state.n]
+    present = Point(state.n, state.arrivals[-1] if state.arrivals else None, _values(snapshot), -1)
+    places = {tuple(name): at for at, name in enumerate(snapshot.names)}
+    columns = [[places.get(tuple(name), -1) for name in names] for names in history_log.names] + [
         list(places.values())
     ]
     points.append(present)
@@ -36,17 +38,17 @@ def report(state: State, model: Model) -> History:
         table[:, columns[point.names], at] = point.values
     paths = [
         Path(name.outcome, name.arm, name.term, known(value), known(value - half), known(value + half))
-        for name, value, half in zip(view.names, *table, strict=False)
+        for name, value, half in zip(snapshot.names, *table, strict=False)
     ]
-    marks = [Mark("refit", n, time) for n, time in trail.refits]
+    marks = [Mark("refit", n, time) for n, time in history_log.refits]
     arms = model.spec.arms or []
     marks += [
         Mark("allocation", n, time, dict(zip(arms, shares, strict=True)))
-        for n, time, shares in trail.allocations
+        for n, time, shares in history_log.allocations
     ]
     marks.sort(key=lambda mark: mark.n)
     return History([point.n for point in points], [point.time for point in points], paths, marks)
 
 
-def _values(view: View) -> Array:
-    return np.array([view.effect.value, view.effect.error * view.boundary.sequence])
+def _values(snapshot: Snapshot) -> Array:
+    return np.array([snapshot.effect.value, snapshot.effect.error * snapshot.boundary.sequence])

@@ -2,37 +2,42 @@
 
 import numpy as np
 
+from orthostream.engine.state import StreamState
 from orthostream.experiment.verdict import decide
-from orthostream.gaps import Gap
+from orthostream.inference.delta_method import DeltaMethod
+from orthostream.inference.support import Shortfall
 from orthostream.models.base import Model
-from orthostream.reading import Reading
 from orthostream.reporting.checks import problems
-from orthostream.reporting.effects import REASONS, View, intervals, known, names, overall
+from orthostream.reporting.effects import REASONS, Snapshot, intervals, known, names, overall
 from orthostream.result import Arm, CapReport, Effect, Needed, Recent, Result, Segment, Status, Verdict
-from orthostream.state import State
 
 _MOST_NEEDED = 1e12
 
 
-def result(state: State, model: Model, settled: bool) -> Result:
-    view = overall(state, model)
-    if view is None:
-        effects = [Effect(*name, reason=REASONS[Gap.TOO_FEW_EVENTS]) for name in names(state, model)]
+def result(state: StreamState, model: Model, settled: bool) -> Result:
+    snapshot = overall(state, model)
+    if snapshot is None:
+        effects = [Effect(*name, reason=REASONS[Shortfall.TOO_FEW_EVENTS]) for name in names(state, model)]
     else:
-        effects = view.effects()
-        _add_unadjusted(view, effects)
-        _add_recent(view, effects)
-        _add_needed(view, effects)
-    found = problems(state, model, view)
+        effects = snapshot.effects()
+        _add_unadjusted(snapshot, effects)
+        _add_recent(snapshot, effects)
+        _add_needed(snapshot, effects)
+    found = problems(state, model, snapshot)
     status: Status = "warming_up"
     if any(problem.serious for problem in found):
         status = "unreliable"
-    elif view is not None and ((view.gaps == Gap.NONE) | (view.gaps == Gap.PLAIN_GRADIENT)).any():
+    elif (
+        snapshot is not None
+        and (
+            (snapshot.shortfalls == Shortfall.NONE) | (snapshot.shortfalls == Shortfall.PLAIN_GRADIENT)
+        ).any()
+    ):
         status = "ready"
     return Result(
         n=state.n,
         pending=state.pending,
-        skipped=state.intake.skipped,
+        skipped=state.admission.skipped,
         status=status,
         problems=found,
         theta=[effect.estimate for effect in effects],
@@ -47,55 +52,57 @@ def result(state: State, model: Model, settled: bool) -> Result:
     )
 
 
-def _add_unadjusted(view: View, effects: list[Effect]) -> None:
-    if view.progress.unadjusted is None:
+def _add_unadjusted(snapshot: Snapshot, effects: list[Effect]) -> None:
+    if snapshot.estimation.unadjusted is None:
         return
-    plain = Reading(view.model, view.progress, view.account, tally=view.progress.unadjusted).estimate(
-        "effect"
-    )
-    removed = 1 - (view.effect.error / np.where(plain.error > 0, plain.error, np.nan)) ** 2
+    plain = DeltaMethod(
+        snapshot.model, snapshot.estimation, snapshot.accumulator, tally=snapshot.estimation.unadjusted
+    ).estimate("effect")
+    removed = 1 - (snapshot.effect.error / np.where(plain.error > 0, plain.error, np.nan)) ** 2
     for effect, difference, share in zip(effects, known(plain.value), known(removed), strict=True):
         effect.unadjusted = None if effect.estimate is None else difference
-        effect.variance_removed = share if view.model.spec.randomised else None
+        effect.variance_removed = share if snapshot.model.spec.randomised else None
 
 
-def _add_recent(view: View, effects: list[Effect]) -> None:
-    if len(view.progress.windows) < 2:
+def _add_recent(snapshot: Snapshot, effects: list[Effect]) -> None:
+    if len(snapshot.estimation.windows) < 2:
         return
-    recent = View(view.state, view.model, view.progress.windows[0])
+    recent = Snapshot(snapshot.state, snapshot.model, snapshot.estimation.windows[0])
     columns = effects, known(recent.effect.value), intervals(recent.effect, recent.boundary.one_look)
     for effect, value, ci in zip(*columns, strict=True):
         effect.recent = Recent(recent.n, value, ci)
 
 
-def _add_needed(view: View, effects: list[Effect]) -> None:
-    spec = view.model.spec
-    if not view.model.headline or not spec.randomised:
+def _add_needed(snapshot: Snapshot, effects: list[Effect]) -> None:
+    spec = snapshot.model.spec
+    if not snapshot.model.headline or not spec.randomised:
         return
-    planned = np.repeat([o.detect or o.margin or np.nan for o in spec.outcomes], view.model.layout.arms - 1)
-    sizes = np.where(np.isnan(planned), np.abs(view.effect.value), planned)
+    planned = np.repeat(
+        [o.detect or o.margin or np.nan for o in spec.outcomes], snapshot.model.layout.arms - 1
+    )
+    sizes = np.where(np.isnan(planned), np.abs(snapshot.effect.value), planned)
     with np.errstate(all="ignore"):
-        totals = view.boundary.size_to_detect(sizes / view.effect.error)
-    duration = view.state.duration()
+        totals = snapshot.boundary.size_to_detect(sizes / snapshot.effect.error)
+    duration = snapshot.state.duration()
     for effect, size, total in zip(effects, sizes.tolist(), totals.tolist(), strict=True):
         if total < _MOST_NEEDED:
             found = effect.adjusted_p_value is not None and effect.adjusted_p_value < spec.alpha
-            events = 0 if found and size == abs(effect.estimate or 0) else max(round(total) - view.n, 0)
-            effect.needed = Needed(size, events, events * duration / view.n if duration else None)
+            events = 0 if found and size == abs(effect.estimate or 0) else max(round(total) - snapshot.n, 0)
+            effect.needed = Needed(size, events, events * duration / snapshot.n if duration else None)
 
 
-def _verdict(state: State, model: Model, effects: list[Effect]) -> Verdict | None:
+def _verdict(state: StreamState, model: Model, effects: list[Effect]) -> Verdict | None:
     spec = model.spec
     if not model.headline or not spec.randomised or spec.arms is None:
         return None
-    shares = state.intake.assignment.allocations[-1]
+    shares = state.admission.assignment.allocations[-1]
     running = [arm for arm, share in zip(spec.arms[1:], shares[1:], strict=True) if share > 0]
     return decide(spec, effects, running or spec.arms[1:], state.n, state.duration())
 
 
-def _arms(state: State, model: Model, effects: list[Effect]) -> list[Arm]:
-    labels, assignment = model.spec.arms or [], state.intake.assignment
-    sizes = state.progress.overall.sizes.tolist() if state.progress else [0] * len(labels)
+def _arms(state: StreamState, model: Model, effects: list[Effect]) -> list[Arm]:
+    labels, assignment = model.spec.arms or [], state.admission.assignment
+    sizes = state.estimation.overall.sizes.tolist() if state.estimation else [0] * len(labels)
     declared = model.spec.allocation is not None or len(assignment.allocations) > 1
     shares = assignment.allocations[-1].tolist() if declared else [None] * len(labels)
     arms = {
@@ -111,35 +118,35 @@ def _arms(state: State, model: Model, effects: list[Effect]) -> list[Arm]:
     return list(arms.values())
 
 
-def _segments(state: State, model: Model) -> list[Segment]:
-    by_column = state.progress.segments if state.progress else {}
-    count, labels = sum(map(len, by_column.values())), state.intake.labels
+def _segments(state: StreamState, model: Model) -> list[Segment]:
+    by_column = state.estimation.segments if state.estimation else {}
+    count, labels = sum(map(len, by_column.values())), state.admission.labels
     return [
         Segment(
             model.layout.columns[column].name,
             labels[code],
-            account.tally.count,
-            View(state, model, account, count).effects(),
+            accumulator.tally.count,
+            Snapshot(state, model, accumulator, count).effects(),
         )
-        for column, accounts in by_column.items()
-        for code, account in sorted(accounts.items(), key=lambda item: labels[item[0]].casefold())
+        for column, accumulators in by_column.items()
+        for code, accumulator in sorted(accumulators.items(), key=lambda item: labels[item[0]].casefold())
     ]
 
 
-def _caps(state: State, model: Model) -> list[CapReport]:
-    if state.fit is None or state.progress is None:
+def _caps(state: StreamState, model: Model) -> list[CapReport]:
+    if state.fit is None or state.estimation is None:
         return []
-    columns = model.spec.outcomes, known(state.fit.caps.limits), state.progress.capped.tolist()
+    columns = model.spec.outcomes, known(state.fit.caps.limits), state.estimation.capped.tolist()
     return [CapReport(o.name, limit, changed) for o, limit, changed in zip(*columns, strict=True) if o.cap]
 
 
-def _counts(state: State) -> dict[str, int]:
-    intake = state.intake
-    counts = dict(intake.skips)
-    for part in intake.parts:
+def _counts(state: StreamState) -> dict[str, int]:
+    admission = state.admission
+    counts = dict(admission.skips)
+    for part in admission.parts:
         counts |= part.counts()
-    if "lessons" in intake.notes:
-        counts["nuisance_events"] = intake.notes["lessons"]
-    if state.progress and (clusters := state.progress.overall.tally.clusters.size):
+    if "lessons" in admission.notes:
+        counts["nuisance_events"] = admission.notes["lessons"]
+    if state.estimation and (clusters := state.estimation.overall.tally.clusters.size):
         counts["clusters"] = clusters
     return counts

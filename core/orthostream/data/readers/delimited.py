@@ -1,0 +1,188 @@
+"""CSV as people save it: any common delimiter, a title above the header, blank rows, local numbers."""
+
+import codecs
+import csv
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from orthostream.data.readers.arrow_arrays import flat, is_text
+from orthostream.data.readers.cells import shown
+from orthostream.data.readers.frames import Frame
+from orthostream.data.readers.limits import MAX_TITLE_LINES, Budget, check_columns
+from orthostream.data.readers.local_dates import standardise_dates
+from orthostream.data.readers.local_numbers import standardise_numbers
+from orthostream.data.readers.names import find_columns, name_key
+from orthostream.data.readers.rules import Rules
+from orthostream.errors import InputError, LimitError
+
+_DELIMITERS = ",;\t|"
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
+_BLOCK_BYTES = 1 << 22  # also the longest row
+_HEAD_BYTES = 1 << 21
+_HEADER_LINES = 8  # a quoted name may hold line breaks
+_COMMON_NULLS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None"]
+
+
+@dataclass
+class Header:
+    names: list[str]
+    delimiter: str
+    end: int  # where the data starts, in bytes
+
+
+def read_delimited(body: bytes, rules: Rules, budget: Budget) -> Frame:
+    header = _find_header(body, rules.names)
+    found = find_columns(rules.names, header.names)
+    if not found:
+        return Frame({}, 0, header.names)
+    if len(body) > 2 * budget.rows:
+        budget.check_rows(max(body.count(b"\n"), body.count(b"\r")) - MAX_TITLE_LINES)
+    data = memoryview(body)[header.end :]
+    quoted = body.find(b'"', header.end) >= 0
+    unpaired = quoted and body.count(b'"', header.end) % 2
+    if unpaired:  # before parsing, which would blame the number of cells
+        _check_quotes(data, header)
+    columns = _read_tidy(data, header, found, set(rules.number_names), quoted)
+    if columns is None:
+        columns = _read_untidy(bytes(data), header, found, quoted)
+        numbers = {name: columns[name] for name in rules.number_names if name in found}
+        columns |= standardise_numbers(numbers, header.delimiter)
+    dated = [name for name in rules.date_names if name in found and is_text(columns[name].type)]
+    columns |= standardise_dates({name: columns[name] for name in dated})
+    rows = len(next(iter(columns.values())))
+    if quoted and not unpaired and rows < _count_lines(body, header.end):
+        _check_quotes(data, header)
+    budget.check_rows(rows)
+    return Frame(columns, rows, header.names)
+
+
+def _find_header(body: bytes, wanted: Collection[str]) -> Header:
+    """The first line, split by any delimiter, that has the most of the wanted names."""
+    keys = {name_key(name) for name in wanted}
+    start = len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0
+    best, best_score = None, (0, 0)
+    for line in islice(_LINE.finditer(body, start, _HEAD_BYTES), MAX_TITLE_LINES + 1):
+        if line.end() == _HEAD_BYTES:
+            break
+        for delimiter in _DELIMITERS:
+            if delimiter.encode() not in line[0] and (delimiter != "," or not line[0].strip()):
+                continue
+            header = _split_header(body, line.start(), delimiter)
+            matched = len(keys & {name_key(name) for name in header.names})
+            if matched == len(keys):
+                return header
+            if (matched, len(header.names)) > best_score:
+                best, best_score = header, (matched, len(header.names))
+    if best is None and len(body) >= _HEAD_BYTES:
+        raise LimitError(f"no header ends within {_HEAD_BYTES:,} bytes; remove unused columns")
+    if best is None:
+        raise InputError("there is no header; start the CSV with a line of column names")
+    if not best_score[0] and b"\0" in body[:_HEAD_BYTES]:
+        raise InputError("this is not UTF-8 text; save the file as CSV in UTF-8")
+    return best
+
+
+def _split_header(body: bytes, start: int, delimiter: str) -> Header:
+    end = start
+
+    def lines() -> Iterator[str]:
+        nonlocal end
+        for line in islice(_LINE.finditer(body, start, _HEAD_BYTES), _HEADER_LINES):
+            end = line.end()
+            yield line[0].decode(errors="replace")
+
+    try:
+        names = next(csv.reader(lines(), delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        names = []
+    check_columns(len(names))
+    return Header(names, delimiter, end)
+
+
+def _parse(data: Any, header: Header, types: dict[int, Any], quoted: bool, *, threads: bool) -> Any:
+    names = {str(position): kind for position, kind in types.items()}
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(data if len(data) else b"\n"),
+        pyarrow.csv.ReadOptions(
+            column_names=[str(position) for position in range(len(header.names))],
+            block_size=_BLOCK_BYTES,
+            use_threads=threads,  # with them, an error does not know its row
+        ),
+        pyarrow.csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=quoted),
+        pyarrow.csv.ConvertOptions(
+            column_types=names,
+            include_columns=list(names),
+            null_values=_COMMON_NULLS,
+            decimal_point="," if header.delimiter == ";" else ".",
+        ),
+    )
+
+
+def _read_tidy(
+    data: memoryview, header: Header, found: dict[str, int], numbers: Collection[str], quoted: bool
+) -> dict[str, Any] | None:
+    """One pass for what programs write; None for anything else."""
+    types = {at: pa.float64() if name in numbers else pa.string() for name, at in found.items()}
+    try:
+        table = _parse(data, header, types, quoted, threads=len(data) > 4 * _BLOCK_BYTES)
+    except pa.ArrowInvalid as error:
+        _refuse_long_row(error)
+        return None
+    filled = any(column.type == pa.float64() and not column.null_count for column in table.columns)
+    if not filled and _blank_rows(header).search(b"\n" + data + b"\n"):
+        return None
+    return {name: table.column(str(at)) for name, at in found.items()}
+
+
+def _refuse_long_row(error: Exception) -> None:
+    if str(error).startswith("straddling object"):
+        raise LimitError(f"a row is over {_BLOCK_BYTES:,} bytes; remove unused columns, or close its quotes")
+
+
+def _blank_rows(header: Header) -> re.Pattern[bytes]:
+    return re.compile(rb'\n(?:(?:[ \t\r%s]|"")*+\n)++' % header.delimiter.encode())
+
+
+def _read_untidy(data: bytes, header: Header, found: dict[str, int], quoted: bool) -> dict[str, Any]:
+    data = _blank_rows(header).sub(b"\n", b"\n" + data + b"\n")[1:]
+    try:
+        table = _parse(data, header, dict.fromkeys(found.values(), pa.large_string()), quoted, threads=False)
+    except pa.ArrowInvalid as error:
+        _refuse_long_row(error)
+        misfit = re.search(r"Row #(\d+): Expected \d+ columns, got (\d+): (.*)", str(error))
+        if misfit is None:
+            reason = str(error)[:200]
+            raise InputError(f"the CSV cannot be read ({reason}); save it as UTF-8") from None
+        raise InputError(
+            f"{shown(misfit[3])} has {misfit[2]} cells and the header has {len(header.names)}; "
+            f"complete or remove the row, and quote any cell that contains {header.delimiter!r}",
+            row=int(misfit[1]),
+        ) from None
+    return {name: flat(table.column(str(at))) for name, at in found.items()}
+
+
+def _count_lines(body: bytes, start: int) -> int:
+    breaks = body.count(b"\n", start)
+    if body.find(b"\r", start) >= 0:
+        breaks += body.count(b"\r", start) - body.count(b"\r\n", start)
+    return breaks + (not body.endswith((b"\n", b"\r")))
+
+
+def _check_quotes(data: memoryview, header: Header) -> None:
+    """Arrow would take all that follows a stray quote, up to the next one, as one cell.
+
+    So a quote that opens a cell must close on its line, or else at the very end of the cell.
+    """
+    text = rb"[^%s\r\n]" % header.delimiter.encode()
+    cell = rb'(?<!%s)"(?:(?:[^"\r\n]++|"")*+"|(?:[^"]++|"")*+"(?!%s))' % (text, text)
+    sound = re.match(rb'(?:[^"]++|%s|(?<=%s)")*+' % (cell, text), data)
+    if sound and sound.end() < len(data):
+        lines = re.sub(cell, b"cell", data[: sound.end() + 1]).splitlines()
+        row = sum(map(bool, lines))
+        raise InputError("a quote is not closed; close it, or send the whole file", row=row)

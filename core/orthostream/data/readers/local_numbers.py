@@ -1,0 +1,92 @@
+"""Numbers as spreadsheets write them: 1.234,5 or $1,234.50 or 12%."""
+
+import re
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orthostream.data.readers.arrow_arrays import cast_or_none, from_values, matches
+from orthostream.errors import InputError
+
+_CURRENCY = "[$€£¥₹]"
+_SPACE = "[ \u00a0\u202f\u2009'’]"
+_OTHER_MARK = {".": ",", ",": "."}
+# The mark to assume when no number settles it. It is not assumed against a 1.234 or 1,234 that shows `doubt`.
+_USUAL_MARK_AND_DOUBT = {",": (".", None), ";": (",", "."), "\t": (".", ","), "|": (".", ",")}
+
+
+def _number_pattern(point: str) -> str:
+    """Matches a cell that is a number when `point` is the decimal mark."""
+    point, group = re.escape(point), f"(?:{re.escape(_OTHER_MARK[point])}|{_SPACE})"
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}})"
+    digits = f"(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)"
+    amount = f"(?:{_CURRENCY}{_SPACE}?)?{digits}{_SPACE}?(?:{_CURRENCY}|%)?"
+    signed = f"[-+−]?{amount}|{_CURRENCY}{_SPACE}?[-−]{digits}|{_CURRENCY}?\\({amount}\\)"
+    return rf"^\s*(?:{signed}|[-+−]?{digits}[eE][+-]?[0-9]+)\s*$"
+
+
+_NUMBERS = {mark: _number_pattern(mark) for mark in _OTHER_MARK}
+
+
+def standardise_numbers(columns: dict[str, Any], delimiter: str) -> dict[str, Any]:
+    """Rewrite the cells of text columns that are numbers in a local style, and leave the others as they are.
+
+    A column's own numbers tell its decimal mark; failing those, the file's; failing those, the delimiter.
+    """
+    if delimiter != ";":
+        plain = {name: cast_or_none(column, pa.float64()) for name, column in columns.items()}
+        if all(column is not None for column in plain.values()):
+            return plain
+    fits = {name: {mark: matches(c, _NUMBERS[mark]) for mark in ".,"} for name, c in columns.items()}
+    fits = {name: fit for name, fit in fits.items() if _is_mostly_numbers(columns[name], fit)}
+    own = {name: _shown_mark(name, columns[name], fit) for name, fit in fits.items()}
+    shown = {mark for mark in own.values() if mark}
+    usual, doubt = _USUAL_MARK_AND_DOUBT[delimiter]
+    rewritten = {}
+    for name, fit in fits.items():
+        point = own[name] or (min(shown) if len(shown) == 1 else None)
+        if point is None and doubt:
+            _refuse_doubt(name, columns[name], fit[doubt] & matches(columns[name], re.escape(doubt)))
+        rewritten[name] = _rewrite(columns[name], point or usual, fit[point or usual])
+    return rewritten
+
+
+def _is_mostly_numbers(column: Any, fit: dict[str, Any]) -> bool:
+    numbers = int((fit["."] | fit[","]).sum())
+    return 2 * numbers > len(column) or 2 * numbers > matches(column, "[0-9]").sum()
+
+
+def _shown_mark(name: str, column: Any, fit: dict[str, Any]) -> str | None:
+    only = {mark: fit[mark] & ~fit[other] for mark, other in _OTHER_MARK.items()}
+    rare, common = sorted(only, key=lambda mark: only[mark].sum())
+    if only[rare].any():
+        index, example = int(only[rare].argmax()), column[int(only[common].argmax())].as_py()
+        message = f"{column[index].as_py()!r} and {example!r} have different decimal marks; use one"
+        raise InputError(message, row=index + 1, column=name)
+    return common if only[common].any() else None
+
+
+def _refuse_doubt(name: str, column: Any, doubtful: Any) -> None:
+    if doubtful.any():
+        index = int(doubtful.argmax())
+        raise InputError(
+            f"{column[index].as_py()!r} could have decimals or a thousands separator, and no other number "
+            "settles it; save the file with commas between cells, decimal points and no thousands separators",
+            row=index + 1,
+            column=name,
+        )
+
+
+def _rewrite(column: Any, point: str, is_number: Any) -> Any:
+    plain = column
+    edits = {
+        rf"[{_OTHER_MARK[point]})\s]|{_CURRENCY}|{_SPACE}": "",
+        ",": ".",
+        r"[−(]": "-",
+        "%": "e-2",
+    }
+    for pattern, replacement in edits.items():
+        if matches(plain, pattern).any():
+            plain = pc.replace_substring_regex(plain, pattern, replacement)
+    return plain if is_number.all() else pc.if_else(from_values(is_number), plain, column)

@@ -1,0 +1,83 @@
+"""What a refit reads and what it returns."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from orthostream.engine.refits.audit import Audit
+from orthostream.engine.refits.training import Predictors, Trainer
+from orthostream.experiment.caps import Caps
+from orthostream.inference.accumulators import Estimation
+from orthostream.learners.encoder import Encoder
+from orthostream.numerics.arrays import Array
+from orthostream.optim.tally import Tally
+from orthostream.storage import stored
+
+FEWEST_TO_LEARN = 20  # below this, nuisances are constants
+FEWEST_TAUGHT = 100
+
+
+@stored("fit")
+@dataclass
+class Fit:
+    """The nuisances in force, learned from the stream's first `rows` rows."""
+
+    rows: int
+    starter: bool  # constants, made on the spot so that the first events can step
+    encoder: Encoder
+    folds: list[Predictors]  # one, or with clusters one per fold
+    caps: Caps
+    untaught: bool  # events were scored before enough taught rows had come
+    converged: bool = True
+    audit: Audit = field(default_factory=Audit)
+
+
+@stored("refit")
+@dataclass
+class Refit:
+    fit: Fit
+    anchor: Array
+    replayed: Estimation | None = None  # for a short stream
+    restepped: Tally | None = None  # for a long one, if its nonlinear scores had to be taken again
+    lead_up: dict[int, Array] = field(default_factory=dict)  # history points within a backfill, by n
+
+
+@dataclass
+class Job:
+    """None of it changes while the stream goes on."""
+
+    trainer: Trainer
+    parts: list[Array]
+    end: int
+    allocations: Array
+    ordered: bool
+
+    @property
+    def measures_bias(self) -> bool:
+        """Known probabilities leave none, and nuisances that the user supplies are taken as they are."""
+        model = self.trainer.model
+        learns = model.layout.covariates.stop > 0 and not self.trainer.given
+        return learns and not model.spec.randomised and model.spec.gradient != "plain"
+
+    def extended(self, encoder: Encoder, values: Array) -> Encoder:
+        layout = self.trainer.model.layout
+        return encoder.extended(
+            values, [column.kind != "number" for column in layout.columns[layout.covariates]]
+        )
+
+
+@cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()
+
+
+@contextmanager
+def steady_arithmetic() -> Iterator[None]:
+    """One BLAS thread gives the same sums on any number of cores, and folds already keep those busy."""
+    with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        yield

@@ -1,0 +1,128 @@
+"""A short stream's refit: cross-fit every row from scratch and replay the steps, so early models leave no trace."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from orthostream.data.observations import TAUGHT, VERSION, Coordinates, Rows
+from orthostream.engine.history import FIRST_POINT, next_point
+from orthostream.engine.refits.audit import audit
+from orthostream.engine.refits.bias import measure_bias
+from orthostream.engine.refits.refit import FEWEST_TAUGHT, FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
+from orthostream.engine.refits.training import CLUSTER_FOLDS, Fold, cluster_folds
+from orthostream.engine.reservoir import joined
+from orthostream.experiment.caps import Caps
+from orthostream.inference.accumulators import Estimation
+from orthostream.inference.confidence_sequence import Boundary
+from orthostream.inference.delta_method import DeltaMethod
+from orthostream.learners.encoder import Encoder
+from orthostream.learners.predictor import LEARNERS
+from orthostream.models.base import Model, Nuisances, at_rows
+from orthostream.numerics.arrays import Array
+from orthostream.optim.tally import Score, Totals, solve
+
+_FOLDS = 5
+_WARM_START_ROWS = 200  # a first-order optimizer starts from the solution on these
+
+
+@steady_arithmetic()
+def cross_fit(
+    job: Job, labels: dict[float, str], *, starter: bool = False, unshown: int | None = None
+) -> Refit:
+    """Rows from `unshown` on came too fast to be shown with intervals, and get history points here."""
+    trainer, model = job.trainer, job.trainer.model
+    layout, spec = model.layout, model.spec
+    values = joined(job.parts)
+    is_taught = values[:, VERSION] == TAUGHT
+    teachable = values if spec.schedule == "interleaved" else values[is_taught]
+    learns = not starter and len(teachable) >= FEWEST_TO_LEARN
+    encoder = job.extended(Encoder(), teachable) if learns else Encoder()
+    caps = Caps.start(layout).updated(layout, job.parts)
+    rows = Rows(layout, values, Coordinates.measure(layout, values, labels), caps.limits, job.allocations)
+    rows.coordinates.centres_treatments = (
+        not trainer.given
+    )  # a user's functions are of the treatments as they are
+    features = encoder.encode(values)
+
+    # A row's draws do not depend on how many follow it, so successive refits keep it in one fold.
+    draws = np.random.default_rng(spec.seed).random((len(rows), 2))
+    order = np.argsort(draws[:, 0])
+    count, fold_of = _folds(model, rows, is_taught, draws[:, 1] if learns else None)
+    shuffled, folds = features.take(order), []
+    for fold in range(count):
+        others = np.flatnonzero(fold_of[order] != fold)
+        others = others if len(others) else np.arange(min(len(rows), FEWEST_TO_LEARN))
+        own = rows.take(order[others])
+        folds.append(Fold(own, shuffled, others, model.start(own), {}))
+    trainer.fit(folds, trainer.learner if learns else LEARNERS["linear"])
+    predictors, pilot = [fold.predictors for fold in folds], folds[0].theta
+    untaught = len(teachable) < FEWEST_TAUGHT and not trainer.given
+    fit = Fit(job.end, starter, encoder, predictors if spec.cluster else predictors[:1], caps, untaught)
+    if is_taught.all():
+        return Refit(fit, pilot, Estimation.start(model, rows, pilot))
+
+    if is_taught.any():
+        events = np.flatnonzero(~is_taught)
+        rows, features, order = rows.take(events), features.take(events), np.argsort(draws[events, 0])
+        shuffled = features.take(order)
+    g = trainer.predict_by_fold(predictors, fold_of, rows, features)
+    estimation, fit.converged = _replay(model, rows, g, pilot, job.ordered)
+    refit = Refit(fit, estimation.anchor, estimation)
+    if learns:
+        fit.audit = audit(model, rows, features, g, estimation.anchor, len(rows))
+        if job.measures_bias:
+            in_order = fold_of[order], rows.take(order), shuffled, at_rows(g, order)
+            fit.audit.means |= measure_bias(trainer, predictors, *in_order, estimation.anchor)
+    if unshown is not None and unshown < len(rows):
+        order = np.concatenate([np.arange(unshown), order[order >= unshown]])
+        refit.lead_up = _lead_up(model, rows.take(order), at_rows(g, order), refit, unshown)
+    return refit
+
+
+def _folds(model: Model, rows: Rows, is_taught: Array, draws: Array | None) -> tuple[int, Array]:
+    """How many models to fit, and for each row the one that must not learn from it."""
+    if is_taught.any() or not model.tasks(rows.take(slice(1)), None, model.start(rows)):
+        return 1, is_taught.astype(int)
+    if rows.clusters is not None:
+        return CLUSTER_FOLDS, cluster_folds(rows)
+    return (2, np.arange(len(rows)) % 2) if draws is None else (_FOLDS, (draws * _FOLDS).astype(int))
+
+
+def _replay(model: Model, rows: Rows, g: Nuisances, start: Array, ordered: bool) -> tuple[Estimation, bool]:
+    """Step through the rows afresh, with the variance taken at their solution rather than at early iterates."""
+
+    def scores(theta: Array, which: slice = slice(None)) -> Iterator[Score]:
+        return (model.score(*piece, theta) for piece in model.pieces(rows.take(which), at_rows(g, which)))
+
+    anchor, converged, _ = solve(scores, start, model.linear, model.bound)
+    estimation = Estimation.start(model, rows, anchor)
+    if model.spec.optimizer.name != "newton":
+        warm = solve(
+            lambda theta: scores(theta, slice(_WARM_START_ROWS)), anchor, model.linear, model.bound
+        ).theta
+        estimation.overall.tally.start_walk(
+            model.spec.optimizer, warm - anchor, Totals.of(scores(anchor), anchor.shape)
+        )
+    estimation.advance(model, rows, g, replay=True, ordered=ordered)
+    return estimation, converged
+
+
+def _lead_up(model: Model, rows: Rows, g: Nuisances, refit: Refit, start: int) -> dict[int, Array]:
+    """The estimates and half-widths along `rows`, which are shuffled from `start` on, as a file may be sorted."""
+    estimation, spec = Estimation.start(model, rows, refit.anchor), model.spec
+    points, n = {}, max(start, FIRST_POINT)
+    while n < len(rows):
+        piece = slice(estimation.n, n)
+        for own, nuisances in model.pieces(rows.take(piece), at_rows(g, piece)):
+            estimation.overall.step(
+                own, model.score(own, nuisances, refit.anchor), np.arange(len(own)), at_anchor=True
+            )
+        bias = refit.fit.audit.bias(len(rows), refit.anchor.shape)
+        effect, _ = DeltaMethod(
+            model, estimation, estimation.overall, bias and bias.share(n / len(rows))
+        ).effects()
+        points[n] = np.array(
+            [effect.value, effect.error * Boundary(spec.alpha, spec.planned_size, n).sequence]
+        )
+        n = next_point(n)
+    return points

@@ -1,0 +1,144 @@
+"""Learning a model's nuisances on folds of rows, and predicting each row by a fold that never saw it."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from orthostream.data.observations import Rows
+from orthostream.errors import SpecError
+from orthostream.learners.encoder import Features
+from orthostream.learners.predictor import LEARNERS, Constant, Learner, Predictor, Regress, learn
+from orthostream.models.arms import ArmModel
+from orthostream.models.base import Model, Nuisances
+from orthostream.numerics.arrays import Array
+from orthostream.optim.tally import Score, solve
+from orthostream.spec import nearest
+
+Predictors = dict[str, Predictor | Constant]
+GivenNuisances = Mapping[str, Callable[[dict[str, Array]], object]]
+Work = Callable[[], None]
+CLUSTER_FOLDS = 3  # each keeps a model for the stream's whole life, so there are fewer
+_WORTH_A_THREAD = 1500
+
+
+@dataclass
+class Fold:
+    """Shuffled rows to learn from, and what has been learned."""
+
+    rows: Rows
+    shared_features: Features
+    places: Array | None  # of its rows among those, unless it has them all
+    theta: Array
+    predictors: Predictors
+
+    @property
+    def features(self) -> Features:
+        """Copied at each use, so that only the folds being worked on take memory."""
+        return self.shared_features if self.places is None else self.shared_features.take(self.places)
+
+
+@dataclass
+class Trainer:
+    model: Model
+    learner: Learner
+    given: GivenNuisances
+
+    def predict(self, predictors: Predictors, rows: Rows, features: Features) -> Nuisances:
+        g = self.model.predict(predictors, rows, features)
+        layout = self.model.layout
+        for name, function in self.given.items():
+            columns = {
+                column.name: rows.values[:, at] for at, column in enumerate(layout.columns[layout.covariates])
+            }
+            by_arm = (layout.arms,) if name == "outcome" and isinstance(self.model, ArmModel) else ()
+            g[name] = np.asarray(function(columns), float).reshape(*by_arm, -1, len(rows))
+        return g
+
+    def predict_by_fold(
+        self, folds: list[Predictors], fold_of: Array, rows: Rows, features: Features
+    ) -> Nuisances:
+        if len(folds) == 1:
+            return self.predict(folds[0], rows, features)
+        g: Nuisances = {}
+        for fold, predictors in enumerate(folds):
+            own = np.flatnonzero(fold_of == fold)
+            if len(own):
+                for name, values in self.predict(predictors, rows.take(own), features.take(own)).items():
+                    g.setdefault(name, np.empty((*values.shape[:-1], len(rows))))[..., own] = values
+        return g
+
+    def fit(self, folds: list[Fold], learner: Learner) -> None:
+        """From scratch, in as many rounds as the model needs."""
+        model = self.model
+        learners = [LEARNERS["linear"]] * model.quick_rounds + [learner] * model.rounds
+        for turn, learner in enumerate(learners, start=1):
+            work = [job for at, fold in enumerate(folds) for job in self._jobs(fold, learner, {}, (0, at))]
+            in_parallel(work, threads=len(folds[0].rows) >= _WORTH_A_THREAD)
+            for fold in folds if turn < len(learners) else []:
+                pieces = list(
+                    model.pieces(fold.rows, self.predict(fold.predictors, fold.rows, fold.features))
+                )
+                fold.theta = solve(
+                    partial(_pilot_scores, model, pieces), fold.theta, model.linear, model.bound
+                ).theta
+
+    def continuing(self, folds: list[Fold], end: int) -> list[Work]:
+        """The work of training each fold's models on."""
+        return [
+            job for at, f in enumerate(folds) for job in self._jobs(f, self.learner, f.predictors, (end, at))
+        ]
+
+    def _jobs(self, fold: Fold, learner: Learner, earlier: Predictors, seed: tuple[int, int]) -> list[Work]:
+        """Each job puts one nuisance into `fold.predictors`."""
+        depends = fold.predictors and self.model.rounds > 1
+        g = self.predict(fold.predictors, fold.rows, fold.features) if depends else None
+        tasks = self.model.tasks(fold.rows, g, fold.theta)
+        regressions = {name: task for name, task in tasks.items() if isinstance(task, Regress)}
+        self._check_given([name for name, task in regressions.items() if task.inputs is None])
+        # Placeholders fix the order, whichever thread finishes first.
+        fold.predictors = {
+            name: Constant(np.zeros(0) if name in regressions else np.asarray(task))
+            for name, task in tasks.items()
+            if name not in self.given
+        }
+
+        def job(place: int, name: str) -> None:
+            previous = earlier.get(name)
+            assert not isinstance(previous, Constant)
+            rng = np.random.default_rng([self.model.spec.seed, *seed, place])
+            fold.predictors[name] = learn(regressions[name], fold.features, learner, previous, rng)
+
+        return [partial(job, place, name) for place, name in enumerate(regressions) if name not in self.given]
+
+    def _check_given(self, learnable: list[str]) -> None:
+        for name in self.given.keys() - set(learnable):
+            raise SpecError(f"nuisances: this model has no {name!r} to replace; {nearest(name, learnable)}")
+
+
+def _pilot_scores(model: Model, pieces: list[tuple[Rows, Nuisances]], theta: Array) -> Iterator[Score]:
+    return (model.pilot_score(rows, g, theta) for rows, g in pieces)
+
+
+def in_parallel(work: list[Work], threads: bool = True) -> None:
+    def quietly(job: Work) -> None:
+        with np.errstate(all="ignore"):  # the caller's setting does not reach other threads
+            job()
+
+    if not threads or len(work) < 2:
+        for job in work:
+            job()
+        return
+    with ThreadPoolExecutor(min(1 + (os.cpu_count() or 1), 8)) as pool:
+        list(pool.map(quietly, work))
+
+
+def cluster_folds(rows: Rows) -> Array:
+    """By a hash of the cluster, so that none is ever scored by a model that has seen it."""
+    if rows.clusters is None:
+        return np.zeros(len(rows), np.int64)
+    bits = np.ascontiguousarray(rows.clusters).view(np.uint64) + np.uint64(rows.layout.spec.seed)
+    return ((bits * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)).astype(np.int64) % CLUSTER_FOLDS

@@ -1,0 +1,187 @@
+"""Effects, lifts and ratios as functions of θ, with the sandwich covariance and the delta method."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from orthostream.inference.accumulators import Accumulator, Estimation
+from orthostream.inference.allowance import Bias, answer_bias
+from orthostream.inference.support import Shortfall, coefficient_shortfalls, inflation, lowest
+from orthostream.models.arms import ArmModel
+from orthostream.models.averages import AverageEffect
+from orthostream.models.base import Model
+from orthostream.numerics.arrays import Array
+from orthostream.optim.tally import Tally
+
+_FEWEST_FOR_A_SLOPE = 10
+_CLEAR_OF_ZERO = 3.0  # standard errors; a divisor nearer to 0 than this is not divided by
+# On a log scale: this far from its anchor a coefficient's linearised score is too rough for an interval,
+# and this far for an estimate.
+_ROUGH_SHIFT, _WILD_SHIFT = 0.3, 3.0
+
+
+@dataclass
+class Quantity:
+    """Functions of θ, as blocks × quantities, with their gradients in the block's θ."""
+
+    value: Array
+    gradient: Array
+
+    def __sub__(self, other: "Quantity") -> "Quantity":
+        return Quantity(self.value - other.value, self.gradient - other.gradient)
+
+    def __truediv__(self, other: "Quantity") -> "Quantity":
+        ratio = self.value / other.value
+        return Quantity(ratio, (self.gradient - ratio[..., None] * other.gradient) / other.value[..., None])
+
+    def __abs__(self) -> "Quantity":
+        return Quantity(np.abs(self.value), np.sign(self.value)[..., None] * self.gradient)
+
+
+@dataclass
+class Estimate:
+    """Flat arrays in the order of the model's names. NaN is unknown."""
+
+    value: Array
+    sampling: Array
+    correction: Array  # included in the value
+    allowance: Array
+    error: Array
+
+
+class DeltaMethod:
+    """An accumulator, solved. `tally` may be another one over the same rows."""
+
+    def __init__(
+        self,
+        model: Model,
+        estimation: Estimation,
+        accumulator: Accumulator,
+        bias: Bias | None = None,
+        tally: Tally | None = None,
+    ) -> None:
+        self.model, self._coordinates, self._accumulator, self._bias = (
+            model,
+            estimation.coordinates,
+            accumulator,
+            bias,
+        )
+        self._tally = tally or accumulator.tally
+        self._shift, self._inverse, self._identified = self._tally.solution()
+        self._known = self._identified & self._observed()
+        if model.bound < np.inf:
+            self._known &= np.abs(self._shift) < _WILD_SHIFT
+        walked = self._tally.walked()
+        self._solved = estimation.anchor + self._shift
+        self._shown = None if walked is None else estimation.anchor + walked
+
+    def values(self) -> Array:
+        """The effects, without the checks that their intervals need."""
+        return np.where(self.unclear_denominator, np.nan, self.estimate("effect").value)
+
+    def effects(self) -> tuple[Estimate, Array]:
+        """The effects, and for each the `Shortfall` that denies it an interval."""
+        effect = self.estimate("effect")
+        effect.value = np.where(self.unclear_denominator, np.nan, effect.value)
+        return self._checked(effect, self._quantities[0]["effect"], self.unclear_denominator)
+
+    def effects_at(self, design: Array) -> tuple[Estimate, Array]:
+        """The same, for each block at each column of `design`."""
+        gradient = np.broadcast_to(design.T, (len(self._solved), *design.T.shape))
+        solved = Quantity(self._solved[:, 0] @ design, gradient)
+        shown = solved.value if self._shown is None else self._shown[:, 0] @ design
+        return self._checked(self._estimate(solved, shown), solved, False)
+
+    def estimate(self, name: str) -> Estimate:
+        solved, shown = self._quantities
+        return self._estimate(solved[name], shown[name].value)
+
+    def clear_of_zero(self, name: str) -> Array:
+        estimate = self.estimate(name)
+        return np.abs(estimate.value) > _CLEAR_OF_ZERO * estimate.error
+
+    @cached_property
+    def unclear_denominator(self) -> Array | bool:
+        if not isinstance(self.model, AverageEffect) or not self.model.is_ratio.any():
+            return False
+        clear = self.clear_of_zero("control denominator") & self.clear_of_zero("arm denominator")
+        return ~clear & np.repeat(self.model.is_ratio, self.model.layout.arms - 1)
+
+    def _observed(self) -> Array:
+        """Whether the arms involved have any rows. The nuisances alone would give a number anyway."""
+        sizes = self._accumulator.outcome_counts.sizes
+        if not isinstance(self.model, ArmModel):
+            return self._accumulator.sizes.sum(keepdims=True) >= _FEWEST_FOR_A_SLOPE
+        blocks, r, _ = self._shift.shape
+        seen = np.tile(sizes > 0, r // 2) if self.model.compares_means else sizes.all(axis=1)
+        return np.resize(seen, (blocks, r, 1))
+
+    @cached_property
+    def _inflation(self) -> Array:
+        return inflation(self.model, self._coordinates, self._accumulator)
+
+    def _estimate(self, solved: Quantity, shown: Array) -> Estimate:
+        blocks, r, q = self._solved.shape
+        moments = self._tally.moments
+        with np.errstate(all="ignore"):
+            # How each event's score moves the quantity: its gradient times J⁻¹.
+            pull = solved.gradient.reshape(blocks, -1, r, 1, q) @ self._inverse[:, None]
+            pull = pull.reshape(blocks, -1, r * q)
+            variance = (pull @ moments * pull).sum(axis=-1)
+            rounding = 1e-11 * (pull**2 * np.diagonal(moments, 0, 1, 2)[:, None]).sum(axis=-1)
+            sampling = np.sqrt(np.where(variance > rounding, variance * self._inflation, 0))
+            correction = allowance = np.zeros_like(sampling)
+            if self._bias is not None:
+                correction, allowance = answer_bias(
+                    self._bias, pull, sampling, self.model.spec.cluster is not None
+                )
+            # An optimizer's distance from the solution is an error of its estimate like any other.
+            error = np.sqrt(sampling**2 + allowance**2 + (shown - solved.value) ** 2)
+        known = np.isfinite(shown) & ((solved.gradient == 0) | self._known.reshape(blocks, 1, -1)).all(
+            axis=-1
+        )
+        arrays = np.where(known, shown + correction, np.nan), sampling, correction, allowance, error
+        return Estimate(*(array.ravel() for array in arrays))
+
+    def _checked(self, estimate: Estimate, solved: Quantity, unclear: Array | bool) -> tuple[Estimate, Array]:
+        shortfalls = coefficient_shortfalls(
+            self.model, self._coordinates, self._accumulator, self._identified
+        )
+        if self.model.bound < np.inf:
+            shortfalls = lowest(shortfalls, {Shortfall.AWAITING_REFIT: np.abs(self._shift) > _ROUGH_SHIFT})
+        shortfalls = (
+            np.where(solved.gradient == 0, Shortfall.NONE, shortfalls.reshape(len(shortfalls), 1, -1))
+            .min(axis=-1)
+            .ravel()
+        )
+        failed = np.isnan(estimate.value) | ~np.isfinite(estimate.error)
+        shortfalls = lowest(shortfalls, {Shortfall.ZERO_DENOMINATOR: unclear, Shortfall.DIVERGED: failed})
+        shortfalls = np.where(
+            (shortfalls == Shortfall.NONE) & (estimate.sampling == 0), Shortfall.NO_VARIATION, shortfalls
+        )
+        estimate.error = np.where(shortfalls == Shortfall.NONE, estimate.error, np.nan)
+        return estimate, shortfalls
+
+    @cached_property
+    def _quantities(self) -> tuple[dict[str, Quantity], dict[str, Quantity]]:
+        """At the solution, and at the θ that is shown."""
+        with np.errstate(all="ignore"):
+            solved = self._at(self._solved)
+            return solved, solved if self._shown is None else self._at(self._shown)
+
+    def _at(self, theta: Array) -> dict[str, Quantity]:
+        blocks, r, _ = theta.shape
+        if not isinstance(self.model, AverageEffect):
+            matrix = self.model.to_effects(self._coordinates)
+            return {
+                "effect": Quantity(theta[:, 0] @ matrix.T, np.broadcast_to(matrix, (blocks, *matrix.shape)))
+            }
+        means = [Quantity(theta[:, e], np.eye(r)[[e] * blocks, None]) for e in range(r)]
+        quantities = {"control": means[0], "arm": means[1]}
+        for role, denominator in zip(("control", "arm"), means[2:], strict=False):
+            ratio = np.repeat(self.model.is_ratio, self.model.layout.arms - 1)[:, None]
+            divisor = Quantity(np.where(ratio, denominator.value, 1), denominator.gradient * ratio[..., None])
+            quantities |= {role: quantities[role] / divisor, f"{role} denominator": divisor}
+        effect = quantities["arm"] - quantities["control"]
+        return quantities | {"effect": effect, "lift": effect / abs(quantities["control"])}

@@ -1,0 +1,143 @@
+"""Covariates as features of about unit scale, whatever their units, origins, gaps and outliers."""
+
+from dataclasses import dataclass, field
+from statistics import NormalDist
+
+import numpy as np
+
+from orthostream.learners.sample import columns_of
+from orthostream.numerics.arrays import Array, kernel
+from orthostream.numerics.scaling import centre_and_scale, plausible_range
+from orthostream.storage import stored
+
+_SCALED, _GAP, _LEVEL = 0, 1, 2
+_OWN_FEATURE_LEVELS = 32  # a column's further levels get an additive effect each (levels.py)
+# Standardised values are rounded to this many steps a unit. Other units or origins then give the very same
+# numbers, where a difference in the last bits would send training down another path.
+GRID = 2.0**14
+_MOST_FAMILIAR = 1_000
+_TILE = 128  # rows, which stay in cache while each feature reads them
+_RANKS = np.array([0.002, 0.01, 0.03, 0.07, 0.15, 0.25, 0.37, 0.5, 0.63, 0.75, 0.85, 0.93, 0.97, 0.99, 0.998])
+_NORMAL_SCORES = np.array([NormalDist().inv_cdf(rank) for rank in _RANKS])
+
+
+def on_grid(standardised: Array) -> Array:
+    return np.rint(standardised * GRID) / GRID
+
+
+@kernel()
+def _encode(values: Array, places: Array, recipes: Array, features: Array) -> None:
+    column, tile = np.empty(_TILE), np.empty((_TILE, values.shape[1]))
+    for start in range(0, len(places), _TILE):
+        rows = tile[: len(places) - start]
+        for row in range(len(rows)):  # whole rows first, which memory delivers many at a time
+            source_row = values[places[start + row]]
+            for at in range(len(source_row)):
+                rows[row, at] = source_row[at]
+        for index in range(len(recipes)):
+            source, kind, centre = np.uint64(recipes[index, 0]), recipes[index, 1], recipes[index, 2]
+            gain, low, high = recipes[index, 3], recipes[index, 4], recipes[index, 5]
+            out = features[index, start : start + _TILE]
+            for row in range(len(rows)):  # gathered first, so that the arithmetic runs on vectors
+                column[row] = rows[row, source]
+            if kind == _SCALED:
+                for row in range(len(rows)):
+                    value = column[row]
+                    value = min(max((value - centre) * gain, low), high) if value == value else 0.0
+                    out[row] = np.rint(value * GRID) / GRID
+            else:
+                for row in range(len(rows)):
+                    value = column[row]
+                    out[row] = value == centre if kind == _LEVEL else value != value
+
+
+@dataclass
+class Features:
+    matrix: Array  # features × rows
+    codes: dict[int, Array]  # the categories that have too many levels for features of their own
+
+    def take(self, rows: slice | Array) -> "Features":
+        codes = {source: column[rows] for source, column in self.codes.items()}
+        return Features(columns_of(self.matrix, rows), codes)
+
+    def led_by(self, inputs: Array) -> "Features":
+        return Features(np.concatenate([on_grid(inputs), self.matrix], dtype=np.float32), self.codes)
+
+
+@stored("encoder")
+@dataclass
+class Encoder:
+    """Features are only ever appended, so that a model can train on when a column comes to life."""
+
+    # A row per feature: its source column, kind, centre (or level), 1/scale, and limits.
+    recipes: Array = field(default_factory=lambda: np.zeros((0, 6)))
+    ranked: dict[int, Array] = field(default_factory=dict)  # feature → quantiles, for skewed columns
+    crowded: list[int] = field(default_factory=list)
+    # For constants and for categories with few levels: the values that the features can tell apart.
+    familiar: dict[int, Array] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> Array:
+        return self.recipes[:, 0].astype(int)
+
+    def encode(self, values: Array, places: Array | None = None) -> Features:
+        """Of all the rows, or of those at `places`."""
+        places = np.arange(len(values)) if places is None else places
+        matrix = np.empty((len(self.recipes), len(places)), np.float32)
+        _encode(values, places, self.recipes, matrix)
+        for index, (quantiles, scores) in self.ranked.items():
+            column = values[places, int(self.recipes[index, 0])]
+            matrix[index] = on_grid(np.nan_to_num(np.interp(column, quantiles, scores)))
+        return Features(matrix, {source: values[places, source] for source in self.crowded})
+
+    def count_novel(self, values: Array) -> int:
+        """How many rows have a value that no feature shows yet."""
+        novel = np.zeros(len(values), bool)
+        for source, known in self.familiar.items():
+            novel |= ~(np.isin(values[:, source], known) | np.isnan(values[:, source]))
+        return int(novel.sum())
+
+    def extended(self, values: Array, categorical: list[bool]) -> "Encoder":
+        """With features for whatever `values` show that has none yet. Covariates are the first columns."""
+        grown = Encoder(self.recipes, dict(self.ranked), list(self.crowded))
+        recipes = self.recipes.tolist()
+        known = {(int(source), kind) for source, kind, *_ in recipes}
+        gaps = np.isnan(np.ones(len(values)) @ values)  # the quickest sum down the columns
+        for source, is_category in enumerate(categorical):
+            if gaps[source] and (source, _GAP) not in known and not np.isnan(values[:, source]).all():
+                recipes.append([source, _GAP, 0, 0, 0, 0])
+            if source in self.crowded or (source, _SCALED) in known:
+                continue
+            ordered = np.sort(values[:, source])
+            ordered = ordered[: np.searchsorted(ordered, np.nan)]
+            if len(ordered):
+                (grown._add_levels if is_category else grown._add_number)(recipes, source, ordered)
+            if is_category and source not in grown.crowded:
+                grown.familiar[source] = np.union1d(self.familiar.get(source, []), ordered)[:_MOST_FAMILIAR]
+            elif not is_category and (not recipes or recipes[-1][:2] != [source, _SCALED]):
+                grown.familiar[source] = ordered[:1]
+        grown.recipes = np.array(recipes, float).reshape(-1, 6)
+        return grown
+
+    def _add_number(self, recipes: list[list[float]], source: int, ordered: Array) -> None:
+        centre, scale = centre_and_scale(ordered)
+        if scale < 1e-150:
+            return
+        low, high = ((limit - centre) / scale for limit in plausible_range(ordered))
+        recipes.append([source, _SCALED, centre, 1 / scale, min(low, -5), max(high, 5)])
+        quantiles = ordered[(_RANKS * len(ordered)).astype(int)]
+        below, above = quantiles[7] - quantiles[2], quantiles[-3] - quantiles[7]
+        distinct, first = np.unique(quantiles, return_index=True)
+        if len(distinct) > 4 and max(below, above) > 2.3 * min(below, above):
+            self.ranked[len(recipes)] = np.array([distinct, _NORMAL_SCORES[first]])
+            recipes.append(recipes[-1])
+
+    def _add_levels(self, recipes: list[list[float]], source: int, ordered: Array) -> None:
+        known = [code for column, kind, code, *_ in recipes if (column, kind) == (source, _LEVEL)]
+        codes, counts = np.unique(ordered, return_counts=True)
+        new = np.flatnonzero(~np.isin(codes, known))
+        common = new[counts[new] >= max(2, len(ordered) // 500)]
+        chosen = common[np.argsort(-counts[common], kind="stable")][: _OWN_FEATURE_LEVELS - len(known)]
+        recipes += [[source, _LEVEL, code, 0, 0, 0] for code in codes[chosen]]
+        if counts[new].sum() - counts[chosen].sum() > len(ordered) // 200:
+            self.crowded.append(source)

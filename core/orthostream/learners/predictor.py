@@ -1,0 +1,169 @@
+"""From what a model asks to have learned to something that predicts it, in the user's units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from orthostream.learners.blend import Blend
+from orthostream.learners.encoder import Features, on_grid
+from orthostream.learners.fourier import Fourier
+from orthostream.learners.levels import LevelEffects
+from orthostream.learners.sample import MAX_LOGIT, Regressor, Sample, sigmoid
+from orthostream.learners.trees import Trees
+from orthostream.numerics.arrays import Array
+from orthostream.numerics.scaling import plausible_range
+from orthostream.storage import stored
+
+_LOGITS = np.linspace(-MAX_LOGIT, MAX_LOGIT, 151)
+_SLACK = 2.5  # log likelihood that a bound may cost on the training rows, which flatter the tails
+Learner = Callable[[Sample, np.random.Generator], Regressor]
+LEARNERS: dict[str, Learner] = {
+    "auto": partial(Blend.fit, searches=True, network=True),
+    "linear": partial(Blend.fit, searches=False, network=False),
+    "network": partial(Blend.fit, searches=False, network=True),
+    "rff": Fourier.fit,
+    "trees": Trees.fit,
+}
+
+
+@dataclass
+class Regress:
+    """Learn the mean of `targets` (targets × rows) given the covariates."""
+
+    targets: Array
+    logistic: bool = False  # the targets are 0 or 1
+    by: Array | None = None  # learn a mean within each of `groups` groups
+    groups: int = 1
+    weight: Array | None = None
+    inputs: Array | None = None  # standardised columns to condition on besides the covariates
+
+
+@stored("constant")
+@dataclass
+class Constant:
+    """A nuisance that does not depend on the covariates."""
+
+    value: Array
+
+    def predict(self, features: Features) -> Array:
+        return np.broadcast_to(self.value[..., None], (*self.value.shape, features.matrix.shape[1]))
+
+
+@stored("predictor")
+@dataclass
+class Predictor:
+    regressor: Regressor
+    levels: dict[int, LevelEffects]
+    centre: Array
+    scale: Array
+    grouped: bool
+    width: int  # the encoder may have gained features since
+    seen: int
+    bounds: Array | None = None  # on a logit, for whoever divides by its probability
+
+    def predict(self, features: Features) -> Array:
+        """Targets × rows, or groups × targets × rows if the task had groups."""
+        heads = self.regressor.predict(features.matrix[: self.width])
+        for source, effects in self.levels.items():
+            heads = heads + effects.predict(features.codes[source])
+        heads = heads if self.grouped else heads[0]
+        if self.bounds is None:
+            return heads * self.scale + self.centre
+        return sigmoid(heads.astype(float))
+
+    def without_network(self) -> "Predictor":
+        if not isinstance(self.regressor, Blend) or not self.regressor.searches:
+            return self
+        return replace(self, regressor=replace(self.regressor, network=None))
+
+
+def learn(
+    task: Regress, features: Features, learner: Learner, previous: Predictor | None, rng: np.random.Generator
+) -> Predictor:
+    """Fit from scratch, or train on from `previous`. The rows are in random order."""
+    if task.inputs is not None:
+        features = features.led_by(task.inputs)
+    targets, count = _tamed(task), task.targets.shape[1]
+    weight = np.ones(count) if task.weight is None else task.weight / (task.weight.mean() + 1e-300)
+    centre, scale = _standardisation(targets, weight, task.logistic)
+    if previous is not None and np.any(scale > 30 * previous.scale):
+        previous = None  # a target has come to life, or changed beyond recognition
+    if previous is not None:
+        centre, scale = previous.centre, previous.scale
+    levels = {source: LevelEffects.start(len(targets)) for source in features.codes}
+    levels |= previous.levels if previous else {}
+    offset = np.zeros(targets.shape, np.float32)
+    for source, effects in levels.items():
+        offset += effects.predict(features.codes[source])
+    y = on_grid((targets - centre) / scale).astype(np.float32, order="C")
+    group = np.zeros(count, np.int64) if task.by is None else task.by
+    sample = Sample(features.matrix, y, weight.astype(np.float32), offset, group, task.groups, task.logistic)
+    regressor = previous.regressor.continued(sample, previous.seen, rng) if previous else learner(sample, rng)
+    if levels:
+        fit = offset + sample.own(regressor.predict(sample.x))
+        for source, effects in levels.items():
+            codes = features.codes[source]
+            levels[source] = effects.continued(codes, *sample.working(fit))
+            fit += levels[source].predict(codes) - effects.predict(codes)
+    seen = count + (previous.seen if previous else 0)
+    bounds = None
+    if task.logistic:
+        some = sample.take(slice(20_000))
+        bounds = _logit_bounds(some.offset + regressor.predict(some.x)[0], some.y)
+    return Predictor(regressor, levels, centre, scale, task.by is not None, len(sample.x), seen, bounds)
+
+
+def _logit_bounds(logits: Array, y: Array) -> Array:
+    """Per target, the tightest limits that cost almost no likelihood, as 2 × targets × 1.
+
+    A fitted logit runs on in the tails where the true one levels off, and wild weights ruin the variance.
+    """
+    cells = np.rint((np.clip(logits, -MAX_LOGIT, MAX_LOGIT) + MAX_LOGIT) * 5).astype(int)
+    rows = np.array([np.bincount(own, minlength=len(_LOGITS)) for own in cells])
+    ones = np.array([np.bincount(own, hits, len(_LOGITS)) for own, hits in zip(cells, y, strict=True)])
+    losses = rows[:, :, None] * np.logaddexp(0, _LOGITS) - ones[:, :, None] * _LOGITS  # cells × logits
+    extra = losses - np.diagonal(losses, 0, 1, 2)[:, :, None]
+    raised, lowered = np.triu(extra).sum(axis=1), np.tril(extra).sum(axis=1)
+    low = np.where(raised <= raised.min(axis=1, keepdims=True) + _SLACK, _LOGITS, -np.inf).max(axis=1)
+    high = np.where(lowered <= lowered.min(axis=1, keepdims=True) + _SLACK, _LOGITS, np.inf).min(axis=1)
+    return np.sort([low, high], axis=0)[..., None]
+
+
+def residuals(task: Regress, predicted: Array) -> Array:
+    """Targets × rows: what `predicted` leaves of each row's own targets."""
+    if task.by is not None:
+        predicted = np.take_along_axis(predicted, task.by[None, None], axis=0)[0]
+    return _tamed(task) - predicted
+
+
+def held_out_losses(task: Regress, predicted: Array) -> Array:
+    """The squared error of `predicted` and that of the targets' own mean, as 2 × targets."""
+    targets = _tamed(task)
+    weight = np.ones(targets.shape[1]) if task.weight is None else task.weight + 1e-300
+    about_mean = targets - np.average(targets, axis=1, weights=weight)[:, None]
+    return np.average(np.square([residuals(task, predicted), about_mean]), axis=2, weights=weight)
+
+
+def _tamed(task: Regress) -> Array:
+    """The targets without absurd values, which would spoil the predictions for every other row."""
+    if task.logistic or task.weight is not None:  # a working response is large where its weight is small
+        return task.targets
+    limits = np.array([plausible_range(row) for row in np.sort(task.targets, axis=1)])
+    return np.clip(task.targets, limits[:, :1], limits[:, 1:])
+
+
+def _standardisation(targets: Array, weight: Array, logistic: bool) -> tuple[Array, Array]:
+    if logistic:
+        return np.zeros((len(targets), 1)), np.ones((len(targets), 1))
+    centre = (targets @ weight / len(weight))[:, None]
+    scale = np.sqrt((targets - centre) ** 2 @ weight / len(weight))[:, None]
+    return centre, np.maximum(scale, 1e-13 * np.abs(centre) + 1e-150)
+
+
+def scikit_learner(estimators: object) -> Learner:
+    from orthostream.learners.scikit import Scikit
+
+    listed = list(estimators) if isinstance(estimators, list | tuple) else [estimators]
+    return partial(Scikit.fit, estimators=listed)

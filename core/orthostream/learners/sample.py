@@ -1,0 +1,84 @@
+"""What a learner is given, and what it gives back."""
+
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+
+from orthostream.numerics.arrays import Array
+
+MAX_LOGIT = 15.0
+NO_PRODUCTS = np.zeros((0, 2, 5), np.float32)
+
+
+def sigmoid(logit: Array) -> Array:
+    return 1 / (1 + np.exp(-np.clip(logit, -MAX_LOGIT, MAX_LOGIT)))
+
+
+def columns_of(array: Array, rows: slice | Array) -> Array:
+    """A C-ordered selection along the last axis, by a slice or by positions."""
+    return np.ascontiguousarray(array[..., rows]) if isinstance(rows, slice) else array.take(rows, axis=-1)
+
+
+@dataclass
+class Sample:
+    """Shuffled training rows in single precision. The last axis of each array counts rows.
+
+    A learner has one head per group and target, and a row trains only its own group's heads.
+    A `fit` is the offset plus those heads, as logits if `logistic`.
+    """
+
+    x: Array
+    y: Array
+    weight: Array
+    offset: Array
+    group: Array
+    groups: int
+    logistic: bool
+    products: Array = field(default_factory=lambda: NO_PRODUCTS)  # inputs that a network makes from `x`
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def take(self, rows: slice | Array) -> "Sample":
+        arrays = self.x, self.y, self.weight, self.offset, self.group
+        x, y, weight, offset, group = (columns_of(array, rows) for array in arrays)
+        return Sample(x, y, weight, offset, group, self.groups, self.logistic, self.products)
+
+    def split(self) -> tuple[slice, slice]:
+        """Rows to train on, and rows held out to say when to stop."""
+        cut = len(self) - len(self) // 7
+        return slice(cut), slice(cut, None)
+
+    def starting_from(self, fit: Array) -> "Sample":
+        return replace(self, offset=fit.astype(np.float32, copy=False))
+
+    def own(self, heads: Array) -> Array:
+        """Each row's own group's values, from an array of groups × targets × rows."""
+        own = heads[0]
+        for group in range(1, self.groups):
+            own = np.where(self.group == group, heads[group], own)
+        return own
+
+    def working(self, fit: Array) -> tuple[Array, Array]:
+        """The loss's negative slope and its curvature, per target and row."""
+        if not self.logistic:
+            return self.weight * (self.y - fit), np.broadcast_to(self.weight, fit.shape)
+        chance = sigmoid(fit)
+        return self.weight * (self.y - chance), self.weight * np.maximum(chance * (1 - chance), 1e-4)
+
+    def loss(self, fit: Array) -> Array:
+        """The mean loss per target."""
+        if self.logistic:
+            losses = np.maximum(fit, 0) + np.log1p(np.exp(-np.abs(fit))) - self.y * fit
+        else:
+            losses = (self.y - fit) ** 2 / 2
+        return losses @ self.weight / max(len(self), 1)
+
+
+class Regressor(Protocol):
+    def predict(self, x: Array) -> Array:
+        """Groups × targets × rows, without the offset."""
+
+    def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Regressor":
+        """A copy that has also learned from `sample`, after `seen` earlier rows. `x` may have grown."""

@@ -1,0 +1,196 @@
+"""Find the few terms that explain a sample: propose many from histograms, keep those that hold up jointly."""
+
+from itertools import combinations
+
+import numpy as np
+
+from orthostream.learners.design import Design
+from orthostream.learners.ridge import stabilised
+from orthostream.learners.sample import Sample
+from orthostream.learners.terms import (
+    FALL,
+    LINE,
+    RISE,
+    STEP,
+    UNIT,
+    Factor,
+    Term,
+    as_array,
+    evaluate,
+    sharpened,
+)
+from orthostream.numerics.arrays import Array, kernel
+
+_BINS = 16
+_SHAPES = np.repeat([LINE, STEP, RISE, FALL], [1, _BINS - 1, _BINS - 1, _BINS - 1])
+_STEPS, _RISES = np.flatnonzero(_SHAPES == STEP), np.flatnonzero(_SHAPES == RISE)
+_PAIRED_FEATURES = 7
+_TARGETS_PER_ROUND = 3
+_PROMISING = 6.0  # the squared t statistic at which a proposal is worth an exact look
+
+
+@kernel()
+def _bin(x: Array, edges: Array, bins: Array, counts: Array, sums: Array) -> None:
+    for feature in range(len(x)):
+        values, positions = x[feature], bins[feature]
+        for edge in edges[feature]:
+            for row in range(len(values)):
+                positions[row] += values[row] > edge
+        for row in range(len(values)):
+            counts[feature, positions[row]] += 1
+            sums[feature, positions[row]] += values[row]
+
+
+@kernel()
+def _histograms(bins: Array, pairs: Array, residual: Array) -> Array:
+    sums = np.zeros((len(pairs), _BINS, _BINS))
+    for index in range(len(pairs)):
+        first, second, cells = bins[pairs[index, 0]], bins[pairs[index, 1]], sums[index]
+        for row in range(len(residual)):
+            cells[first[row], second[row]] += residual[row]
+    return sums
+
+
+class _Proposer:
+    """Scores every factor, and every product of factors of the likeliest features, on binned features."""
+
+    def __init__(self, x: Array) -> None:
+        self.x = x
+        ordered = np.sort(x[:, :2048], axis=1)
+        self.edges = ordered.take(np.arange(1, _BINS) * ordered.shape[1] // _BINS, axis=1)
+        self.bins = np.zeros(x.shape, np.uint8)
+        counts, sums = np.zeros((2, len(x), _BINS))
+        _bin(x, self.edges, self.bins, counts, sums)
+        shares = (counts / x.shape[1])[:, None]
+        centres = (sums / np.maximum(counts, 1))[:, None]
+        past = centres - self.edges[:, :, None]
+        shapes = np.concatenate([centres, past > 1e-6, np.maximum(past, 0), np.maximum(-past, 0)], axis=1)
+
+        def standardised(table: Array) -> Array:
+            table = table - (table * shares).sum(axis=2, keepdims=True)
+            variance = (table**2 * shares).sum(axis=2, keepdims=True)
+            return table * np.where(variance > 1e-6, (variance + 1e-12) ** -0.5, 0)
+
+        self.factors = standardised(shapes)  # features × factors × bins
+        line = self.factors[:, :1]
+        self.bends = standardised(self.factors - line * (self.factors * line * shares).sum(axis=2)[..., None])
+        self.bends[:, :1] = line
+        self.interacting: list[int] = []
+
+    def propose(self, residual: Array, terms: list[Term], pairs: bool) -> list[Term]:
+        residual = residual - residual.mean()
+        residual /= np.sqrt(residual @ residual) + 1e-12
+        alone = np.repeat(np.arange(len(self.x)), 2).reshape(-1, 2)
+        sums = _histograms(self.bins, alone, residual).sum(axis=2)
+        gains = np.einsum("fkb,fb->fk", self.bends, sums) ** 2
+        proposals = []
+        for family, most in ((np.zeros(1, int), 20), (_STEPS, 5), (_RISES, 5)):
+            best = family[gains[:, family].argmax(axis=1)]
+            for feature in _leaders(gains[np.arange(len(best)), best], most):
+                proposals.append((UNIT, self._factor(feature, best[feature], terms)))
+        return proposals + (self._products(residual, terms) if pairs and len(self.x) > 1 else [])
+
+    def _products(self, residual: Array, terms: list[Term]) -> list[Term]:
+        if not self.interacting:  # a pair may matter though neither of its features does alone
+            screened = self.x[:256]
+            strength = np.abs(np.triu((screened * residual) @ screened.T, 1))
+            self.interacting = [*np.unravel_index(strength.argmax(), strength.shape)]
+        used = [factor.feature for term in terms for factor in term if factor != UNIT]
+        features = [*dict.fromkeys([*self.interacting, *used, *range(len(self.x))])][:_PAIRED_FEATURES]
+        pairs = np.array([*combinations(sorted(features), 2)])
+        sums = _histograms(self.bins, pairs, residual)
+        gains = (self.factors[pairs[:, 0]] @ sums @ self.factors[pairs[:, 1]].transpose(0, 2, 1)) ** 2
+        proposals = []
+        for pair in _leaders(gains.max(axis=(1, 2)) / 2, 3):
+            for family in (np.zeros(1, int), _STEPS, np.arange(len(_SHAPES))):
+                table = gains[pair][np.ix_(family, family)]
+                best = family[list(np.unravel_index(table.argmax(), table.shape))]
+                first, second = (self._factor(f, k, terms) for f, k in zip(pairs[pair], best, strict=True))
+                proposals += [(first, second), (UNIT, first), (UNIT, second)]
+        return proposals
+
+    def _factor(self, feature: int, index: int, terms: list[Term]) -> Factor:
+        if index == 0:
+            return Factor(int(feature), LINE)
+        edges, position = self.edges[feature], (index - 1) % (_BINS - 1)
+        if _SHAPES[index] == STEP:  # a step already placed in a neighbouring bin is the same step
+            low, high = edges[max(position - 1, 0)], edges[min(position + 1, _BINS - 2)]
+            for known in (factor for term in terms for factor in term):
+                if known[:2] == (feature, STEP) and low < known.knot < high:
+                    return known
+        return Factor(int(feature), int(_SHAPES[index]), float(edges[position]))
+
+
+def _leaders(gains: Array, most: int) -> list[int]:
+    return [int(index) for index in np.argsort(-gains, kind="stable")[:most] if gains[index] > _PROMISING]
+
+
+def find_terms(sample: Sample, known: list[Term], most: int, rounds: int) -> tuple[list[Term], Array]:
+    """Up to `most` terms to add to the offset, and the fit with them. `known` ones are refitted alongside."""
+    proposer = _Proposer(sample.x)
+    targets = len(sample.y)
+    terms: list[Term] = []
+    fit = _select(sample, known, [], 0, sample.offset)[2]
+    for turn in range(rounds):
+        slope = sample.working(fit)[0]
+        candidates = list(terms)
+        for target in range(min(targets, _TARGETS_PER_ROUND)):
+            residual = slope[(turn * _TARGETS_PER_ROUND + target) % targets]
+            candidates += proposer.propose(residual, terms + known, pairs=bool(turn or known))
+        candidates = [term for term in dict.fromkeys(candidates) if term not in known]
+        kept, coefficients, fit = _select(sample, known, candidates, most, fit)
+        if set(kept) == set(terms) and (turn or known) and (turn + 1) * _TARGETS_PER_ROUND >= targets:
+            break
+        terms = sharpened(
+            kept, np.broadcast_to(coefficients, (sample.groups, *coefficients.shape)), sample, fit, 1
+        )
+        if terms != kept:
+            change = evaluate(as_array(terms), sample.x) - evaluate(as_array(kept), sample.x)
+            fit = fit + coefficients @ change
+    return terms, fit
+
+
+def _select(
+    sample: Sample, known: list[Term], candidates: list[Term], most: int, fit: Array
+) -> tuple[list[Term], Array, Array]:
+    """Take a Newton step with all candidates, and drop the weakest until each one left is significant.
+
+    Returns those, strongest first, with their coefficients and the new fit.
+    """
+    fixed = sample.groups + len(known)
+    design = Design(sample, as_array(known + candidates), with_features=False, centred=True)
+    slope, curvature = sample.working(fit)
+    weight = curvature.mean(axis=0)
+    gram, moments = design.sums(weight, slope + weight * (fit - sample.offset))
+    inverse = np.linalg.inv(stabilised(gram, sample.logistic))
+    coefficients = inverse @ moments
+    if not candidates:
+        return [], coefficients[fixed:].T.astype(np.float32), sample.offset + design.fit(coefficients.T)
+    # Noise is measured where each term is large, or a few wild rows would earn a term of their own.
+    squares = (slope + weight * (fit - sample.offset - design.fit(coefficients.T))) ** 2
+    sizes = design.squares_times(np.vstack([weight, squares]))
+    local = sizes[:, 1:] / (sizes[:, :1] + 1e-12)
+    noise = np.maximum(np.maximum(local, local[0]), 1e-6) * len(sample) / max(len(sample) - len(gram), 1)
+    chance_level = 2 * np.log(len(sample.x) * len(sample.y))
+    hurdle = np.array([0.0] * fixed + [chance_level + _complexity(term) for term in candidates])
+    alive = np.arange(fixed, len(gram))
+    while len(alive):
+        evidence = (coefficients[alive] ** 2 / noise[alive]).max(axis=1) / np.diag(inverse)[alive]
+        margin = evidence - hurdle[alive]
+        if margin.min() > 0 and len(alive) <= most:
+            alive = alive[np.argsort(-margin, kind="stable")]
+            break
+        weakest = alive[margin.argmin()]
+        column = inverse[:, weakest] / inverse[weakest, weakest]
+        coefficients -= np.outer(column, coefficients[weakest])
+        inverse -= np.outer(column, inverse[weakest])
+        alive = alive[alive != weakest]
+    kept = [candidates[index - fixed] for index in alive]
+    coefficients[np.setdiff1d(np.arange(fixed, len(gram)), alive, assume_unique=True)] = 0
+    return kept, coefficients[alive].T.astype(np.float32), sample.offset + design.fit(coefficients.T)
+
+
+def _complexity(term: Term) -> float:
+    """The further evidence that a term needs, for the choices that went into it."""
+    knots = sum({STEP: 8, RISE: 4, FALL: 4}.get(factor.shape, 0) for factor in term)
+    return 2 + knots + (0 if UNIT in term else 4)

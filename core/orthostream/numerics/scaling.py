@@ -1,0 +1,24 @@
+"""Centres, scales and limits that a few absurd values do not move."""
+
+import numpy as np
+
+from orthostream.numerics.arrays import Array
+
+
+def plausible_range(ordered: Array) -> tuple[float, float]:
+    """Limits that a long tail stays within and an absurd value does not. `ordered` is sorted."""
+    skip = min(max(2, len(ordered) // 500), (len(ordered) - 1) // 2)
+    low, high = float(ordered[skip]), float(ordered[-1 - skip])
+    width = high - low
+    if not width and ordered[0] < ordered[-1]:  # nearly constant: the rare values are the whole signal
+        width = 5 * float(np.median(np.abs(ordered[ordered != low] - low)))
+    return low - 2 * width, high + 2 * width
+
+
+def centre_and_scale(ordered: Array) -> tuple[float, float]:
+    """A mean and a standard deviation that ignore absurd values; the scale is 0 for a constant."""
+    low, high = plausible_range(ordered)
+    usual = ordered[np.searchsorted(ordered, low) : np.searchsorted(ordered, high, "right")]
+    if usual[0] == usual[-1]:
+        return float(usual[0]), 0.0
+    return float(usual.mean()), max(float(usual.std()), (high - low) / 100)

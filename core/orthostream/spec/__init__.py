@@ -1,0 +1,315 @@
+"""The spec: what to estimate, from which columns. One shape serves the library, the command line and HTTP."""
+
+import difflib
+import math
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from orthostream.errors import SpecError
+from orthostream.spec.labels import label_key, label_text
+
+MAX_ARMS = 20
+MAX_OUTCOMES = 50
+MAX_COVARIATES = 2_000
+MAX_LABEL_LENGTH = 256
+
+_EXPERIMENT = {"allocation", "propensity"}
+_VERDICT = {"segments", "min_size", "min_duration", "correction"}
+# The fields that only some models use. Any other model refuses them.
+MODEL_FIELDS: dict[str, set[str]] = {
+    "ate": _EXPERIMENT | _VERDICT,
+    "att": {"allocation"},
+    "cate": _EXPERIMENT | {"modifiers", "loss"},
+    "relative_risk": _EXPERIMENT | {"modifiers"},
+    "plm": {"gradient"},
+    "logistic_plm": {"gradient"},
+    "iv": {"instrument"},
+    "late": _EXPERIMENT | {"instrument"},
+    "average_derivative": set(),
+    "robust_regression": {"gradient", "nu"},
+}
+_ARM_MODELS = {"ate", "att", "cate", "relative_risk", "late"}
+_ONE_TREATMENT_MODELS = _ARM_MODELS | {"iv", "average_derivative"}
+_OPTIMIZER_FIELDS = {
+    "newton": set(),
+    "sgd": {"learning_rate", "decay"},
+    "averaged": {"learning_rate", "decay"},
+    "momentum": {"learning_rate", "decay", "momentum"},
+    "adam": {"learning_rate", "decay", "beta1", "beta2"},
+}
+
+
+def _as_label(value: Any) -> Any:
+    return value if value is None or isinstance(value, list | dict) else label_text(value)
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_LABEL_LENGTH)]
+Label = Annotated[Name, BeforeValidator(_as_label)]
+Names = Annotated[list[Name], BeforeValidator(_as_list)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The closing words of a message about a name that is not among `known`."""
+    known = list(known)
+    close = difflib.get_close_matches(name, known, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_field(cls, fields: Any) -> Any:
+        if not isinstance(fields, Mapping):
+            return fields
+        for name in fields:
+            if name not in cls.model_fields:
+                raise ValueError(f"unknown field {name!r}; {nearest(str(name), cls.model_fields)}")
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def given(self, name: str) -> bool:
+        return getattr(self, name) != type(self).model_fields[name].get_default(call_default_factory=True)
+
+
+class Cap(_Strict):
+    """A limit on an outcome's size: a fixed `value`, or a `percentile` of its non-zero values."""
+
+    value: float | None = Field(None, gt=0)
+    percentile: float | None = Field(None, ge=50, lt=100)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.value is None) == (self.percentile is None):
+            raise ValueError("give either value or percentile")
+        return self
+
+
+def _as_cap(cap: Any) -> Any:
+    if not isinstance(cap, int | float):
+        return cap
+    if 0 < cap < 1:
+        raise ValueError(f'{cap} is ambiguous; write {{"percentile": {100 * cap:g}}} or {{"value": {cap}}}')
+    return {"value": cap}
+
+
+class Outcome(_Strict):
+    name: Name
+    column: Name | None = None
+    numerator: Name | None = None
+    denominator: Name | None = None
+    role: Literal["goal", "guardrail"] = "goal"
+    direction: Literal["up", "down"] = Field("up", description="Which way is better")
+    margin: float | None = Field(None, ge=0, description="The largest effect that does not matter")
+    detect: float | None = Field(None, gt=0, description="The effect to plan for; the margin by default")
+    cap: Annotated[Cap | None, BeforeValidator(_as_cap)] = None
+    aggregate: Literal["sum", "count", "max", "mean", "any"] = "sum"
+
+    @model_validator(mode="after")
+    def _column_or_ratio(self) -> Self:
+        if (self.numerator is None) != (self.denominator is None) or (self.numerator and self.column):
+            raise ValueError("give either column, or both numerator and denominator")
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        if self.numerator and self.denominator:
+            return [self.numerator, self.denominator]
+        return [self.column or self.name]
+
+
+class Optimizer(_Strict):
+    name: Literal["newton", "sgd", "averaged", "momentum", "adam"] = "newton"
+    learning_rate: float | None = Field(None, gt=0)
+    decay: float = Field(0, ge=0, le=1, description="The rate at step t is η·(1 + η·t)^−decay")
+    momentum: Share = 0.9
+    beta1: Share = 0.9
+    beta2: Share = 0.999
+
+    @model_validator(mode="after")
+    def _no_unused_settings(self) -> Self:
+        for name in type(self).model_fields.keys() - {"name"} - _OPTIMIZER_FIELDS[self.name]:
+            if self.given(name):
+                raise ValueError(f"{self.name} does not use {name}; remove it or name another optimizer")
+        return self
+
+
+def _as_named(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
+
+
+class Spec(_Strict):
+    """Build one with `Spec.parse`. Afterwards `arms`, if there are any, starts with the control."""
+
+    model: Name = "ate"
+    outcomes: Annotated[list[Annotated[Outcome, BeforeValidator(_as_named)]], BeforeValidator(_as_list)] = (
+        Field(min_length=1, max_length=MAX_OUTCOMES)
+    )
+    treatment: Name | Annotated[list[Name], Field(min_length=1, max_length=50)]
+    control: Label | None = None
+    arms: list[Label] | None = Field(None, min_length=2, max_length=MAX_ARMS)
+    allocation: dict[Label, float] | None = Field(None, max_length=MAX_ARMS)
+    propensity: Name | None = None
+    covariates: Names = Field([], max_length=MAX_COVARIATES)
+    categorical: Names = Field([], max_length=MAX_COVARIATES)
+    modifiers: Names = Field([], max_length=50)
+    segments: Names = Field([], max_length=10)
+    instrument: Name | None = None
+    gradient: Literal["orthogonal", "orthogonalized", "plain"] | None = None
+    loss: Literal["doubly_robust", "r"] = "doubly_robust"
+    nu: float = Field(1, ge=0.01, le=1e6, description="ν, as a multiple of the residual variance")
+    optimizer: Annotated[Optimizer, BeforeValidator(_as_named)] = Field(
+        default_factory=lambda: Optimizer.model_validate({})
+    )
+    learner: Literal["auto", "linear", "trees", "network", "rff"] = "auto"
+    schedule: Literal["interleaved", "fixed", "separate"] = "interleaved"
+    cluster: Name | None = None
+    unit: Name | None = None
+    time: Name | None = None
+    window: float | None = Field(None, gt=0, description="Seconds after exposure in which outcomes count")
+    lateness: float | None = Field(None, ge=0, description="Seconds by which events may arrive out of order")
+    retention: float | None = Field(None, gt=0, description="Seconds for which closed units are remembered")
+    event_id: Name | None = None
+    alpha: float = Field(0.05, ge=1e-9, le=0.5)
+    seed: int = Field(0, ge=0, lt=2**63)
+    planned_size: int = Field(5_000, ge=1, le=10**12)
+    min_size: int = Field(0, ge=0, le=10**12, description="No verdict before this many observations")
+    min_duration: float = Field(0, ge=0, description="No verdict before this many seconds")
+    correction: Literal["bonferroni", "none"] = "bonferroni"
+
+    @classmethod
+    def parse(cls, fields: object) -> "Spec":
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(str(part) for part in first["loc"])
+            reason = first["msg"].removeprefix("Value error, ")
+            raise SpecError(f"spec: {place}: {reason}" if place else f"spec: {reason}") from None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, so that a stored spec does not change its meaning when a default does."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+    @property
+    def randomised(self) -> bool:
+        return self.allocation is not None or self.propensity is not None
+
+    @property
+    def treatments(self) -> list[str]:
+        return [self.treatment] if isinstance(self.treatment, str) else self.treatment
+
+    @property
+    def arm_column(self) -> str | None:
+        """The column that `arms` describes, if any."""
+        if self.arms is None:
+            return None
+        return self.instrument if self.model == "late" else self.treatments[0]
+
+    def shares(self, allocation: object) -> list[float]:
+        """An allocation as one share per arm. An arm that it leaves out is stopped."""
+        if not isinstance(allocation, Mapping) or self.arms is None:
+            raise SpecError('an allocation maps arms to shares, as in {"A": 0.5, "B": 0.5}')
+        shares = dict.fromkeys(map(label_key, self.arms), 0.0)
+        for arm, share in allocation.items():
+            if label_key(arm) not in shares:
+                raise SpecError(f"allocation: unknown arm {arm!r}; the arms are {', '.join(self.arms)}")
+            if isinstance(share, bool) or not isinstance(share, int | float) or not 0 <= share <= 1:
+                raise SpecError(f"allocation: the share of {arm!r} must be a number from 0 to 1")
+            shares[label_key(arm)] = float(share)
+        total = sum(shares.values())
+        if not math.isclose(total, 1, abs_tol=0.011):  # lets thirds be written as 0.33
+            raise SpecError(f"allocation: the shares add up to {total:g}; make them add up to 1")
+        return [share / total for share in shares.values()]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_model()
+        self._settle_arms()
+        self._check_columns()
+        self._check_units()
+        return self
+
+    def _check_model(self) -> None:
+        used = MODEL_FIELDS.get(self.model, {"gradient"})  # any other name is a user's loss
+        unused = set().union(*MODEL_FIELDS.values()) - used
+        if self.model == "robust_regression":
+            unused |= {"covariates", "learner"}
+        for name in sorted(unused):
+            if self.given(name):
+                raise ValueError(f"model {self.model!r} does not use {name}; remove it or change the model")
+        if "instrument" in used and self.instrument is None:
+            raise ValueError(f"model {self.model!r} needs instrument, the name of a column")
+        if self.gradient == "orthogonal" and self.model != "plm":
+            raise ValueError(f"the loss of {self.model!r} is not orthogonal; use gradient 'orthogonalized'")
+        if self.model in _ONE_TREATMENT_MODELS and len(self.treatments) > 1:
+            raise ValueError(f"model {self.model!r} takes one treatment column; plm takes several")
+        if self.model != "ate":
+            for outcome in self.outcomes:
+                for name in ("numerator", "role", "direction", "margin", "detect"):
+                    if outcome.given(name):
+                        raise ValueError(f"outcome {outcome.name!r}: only model 'ate' uses {name}")
+
+    def _settle_arms(self) -> None:
+        labelled = self.control is not None or self.arms is not None
+        if self.model not in _ARM_MODELS and not labelled:
+            return
+        if len(self.treatments) > 1 or self.model == "average_derivative":
+            raise ValueError("control and arms do not apply to numeric treatments; remove them")
+        arms = self.arms or list(self.allocation or ["0", "1"])
+        keys = [label_key(arm) for arm in arms]
+        listed = ", ".join(map(repr, arms))
+        if len(set(keys)) < max(len(keys), 2):
+            raise ValueError(f"there must be two or more different arms, not {listed}")
+        if self.control is None and set(keys) != {"0", "1"}:
+            raise ValueError(f"say which arm is the control: set control to one of {listed}")
+        control = label_key(self.control or "0")
+        if control not in keys:
+            mend = f"one of {listed}" if self.arms or self.allocation else "listed: give arms or allocation"
+            raise ValueError(f"control {self.control!r} must be {mend}")
+        if self.model in ("late", "iv") and len(arms) > 2:
+            raise ValueError(f"model {self.model!r} takes two arms, not {listed}")
+        self.control = arms[keys.index(control)]
+        self.arms = [self.control, *(arm for arm in arms if arm != self.control)]
+        if self.allocation is not None and max(self.shares(self.allocation)) == 1:
+            raise ValueError("allocation: give at least two arms a share above 0")
+
+    def _check_columns(self) -> None:
+        names = [outcome.name for outcome in self.outcomes]
+        for field in ("treatments", "covariates", "modifiers", "segments"):
+            _refuse_repeats(field, getattr(self, field))
+        _refuse_repeats("outcomes", names)
+        roles = {
+            "an outcome": {column for outcome in self.outcomes for column in outcome.columns},
+            "the treatment": set(self.treatments),
+            "the instrument": {self.instrument or ""} - {""},
+            "a covariate, modifier or segment": {*self.covariates, *self.modifiers, *self.segments},
+        }
+        seen: dict[str, str] = {}
+        for role, columns in roles.items():
+            for column in sorted(columns):
+                if seen.setdefault(column, role) != role:
+                    raise ValueError(f"column {column!r} is both {seen[column]} and {role}; keep one")
+        for column in self.categorical:
+            if column not in roles["a covariate, modifier or segment"]:
+                raise ValueError(f"categorical names {column!r}; add it to covariates or modifiers too")
+
+    def _check_units(self) -> None:
+        for name in ("window", "lateness", "retention"):
+            if self.given(name) and not (self.unit and self.time):
+                raise ValueError(f"{name} needs both unit and time; name those columns")
+        if self.unit is None and any(outcome.given("aggregate") for outcome in self.outcomes):
+            raise ValueError("aggregate needs unit, the column to aggregate by")
+
+
+def _refuse_repeats(field: str, names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"{field} lists {repeated!r} twice; remove one")
