@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from orthostream.storage.migrations import v3_tags
+from orthostream.storage.migrations import v2_doubt, v3_tags
 from orthostream.storage.record import Record
 
 # The steps that lead to each format from the one before it, in order.
 STEPS: dict[int, list[Callable[[Record], None]]] = {
-    2: [],  # format 1 only pads a network's heads with unused ones, which do no harm
+    2: [v2_doubt.upgrade],
     3: [
         v3_tags.upgrade,
     ],
