@@ -195,9 +195,13 @@ class Server(_Orthostream):
     def __init__(self, folder, port=None, **settings):
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        headers = {"Authorization": f"Bearer {settings['api_key']}"} if settings.get("api_key") else {}
-        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=START_SECONDS, trust_env=False)
+        self._headers = {"Authorization": f"Bearer {settings['api_key']}"} if settings.get("api_key") else {}
+        self.http = self.new_client()
         super().__init__("serve", folder, self.port, settings | {"port": self.port})
+
+    def new_client(self):
+        plain = {"trust_env": False, "verify": False}  # there is no TLS, and loading certificates is slow
+        return httpx.Client(base_url=self.url, headers=self._headers, timeout=START_SECONDS, **plain)
 
     def __exit__(self, *_):
         self.stop()

@@ -52,9 +52,15 @@ def test_mixed_batches_and_racing_senders_are_exact_across_a_kill(start_server, 
 
     racing = create(server, "racing", EXPERIMENT | {"event_id": "id"})
     singles = [row | {"id": number} for number, row in enumerate(rows(64 * 10))]
+
+    def send(share):
+        with (
+            server.new_client() as http
+        ):  # a shared one can close a connection that another thread is reading
+            return {http.post(f"{racing}/events", json=row).json()["accepted"] for row in singles[share::64]}
+
     with ThreadPoolExecutor(64) as senders:
-        answers = list(senders.map(lambda row: server.http.post(f"{racing}/events", json=row), singles))
-    assert {answer.json()["accepted"] for answer in answers} == {1}
+        assert set().union(*senders.map(send, range(64))) == {1}
 
     worker = server.worker_pid
     server.kill()

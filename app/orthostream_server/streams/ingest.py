@@ -5,9 +5,9 @@ import hashlib
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from xxhash import xxh3_128_digest
+from xxhash import xxh3_128
 
 from orthostream.errors import InputError, LimitError
 from orthostream_server.errors import Conflict, NoSuchStream
@@ -25,6 +25,7 @@ _CONCURRENT_DECODES = 2
 _WATCHED_SECONDS = 2
 _BULK_SECONDS = 1
 _PLAIN_JSON = (b"{", b"[")
+_HASHES: dict[str, Callable[[bytes], Any]] = {"xxh3": xxh3_128, "sha256": hashlib.sha256}
 
 
 class Write(NamedTuple):
@@ -94,14 +95,8 @@ def _key_digest(key: bytes) -> bytes:
     return hashlib.sha256(key).digest()[:16]
 
 
-def _request_digest(kind: Kind, body: bytes) -> bytes:
-    """It only tells a retry from a sender's slip, so the hash is a quick one."""
-    return bytes([kind]) + xxh3_128_digest(body)[:11]
-
-
-def _format_1_digest(kind: Kind, body: bytes) -> bytes:
-    """What receipts hold in stores and exports of format 1. Their bodies are gone, so they cannot be migrated."""
-    return bytes([kind]) + hashlib.sha256(body).digest()[:11]
+def _request_digest(replica: Replica, kind: Kind, body: bytes) -> bytes:
+    return bytes([kind]) + _HASHES[replica.progress.activity.request_hash](body).digest()[:11]
 
 
 class Ingest:
@@ -148,8 +143,7 @@ class Ingest:
             await replica.refresh()
             return 0, Written(replica.progress, None)
         written = await committer(replica).submit(write, len(write.record[1]))
-        differs = written.earlier not in (None, write.digest)
-        if differs and written.earlier != await asyncio.to_thread(_format_1_digest, kind, body):
+        if written.earlier not in (None, write.digest):
             raise Conflict(
                 "this Idempotency-Key was used with another body, whose events are stored; a retry must send"
                 " the same bytes, and only new events take a new key"
@@ -169,4 +163,4 @@ class Ingest:
             raise LimitError(f"these {count:,} events take more than {limit:,} bytes; send fewer at a time")
         if key is None:
             return count, Write((kind, packed))
-        return count, Write((kind, packed), _key_digest(key), _request_digest(kind, body))
+        return count, Write((kind, packed), _key_digest(key), _request_digest(replica, kind, body))

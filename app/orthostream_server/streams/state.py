@@ -12,6 +12,7 @@ from orthostream.data.layout import Batch
 from orthostream.errors import FormatError
 from orthostream.stream import Stream
 from orthostream_server.store.base import CHUNK_BYTES, Chunks, Cursor, Entry
+from orthostream_server.streams.migrations import upgrade_activity
 
 PAUSE_SECONDS = 1.5  # a stream that has been quiet this long is due its settling refit
 # Until then, adding events may fit a starting model: slow, and dependent on how they are grouped.
@@ -50,6 +51,9 @@ class Activity(msgspec.Struct):
     rate: float = 0  # as of the last event
     due_since: float | None = None  # when the next refit became due, if it has
     awaited: bool = False
+    request_hash: str = (
+        "xxh3"  # for receipts. It only tells a retry from a sender's slip, so it is a quick one
+    )
     # For each import, the time of its export's last event and its own.
     gaps: tuple[tuple[float, float], ...] = ()
 
@@ -94,9 +98,10 @@ class State:
 
     @classmethod
     def from_chunks(cls, chunks: Chunks, cursor: Cursor) -> "State":
-        stream = Stream.from_bytes(b"".join(chunks[1:]))
+        stream = Stream.from_bytes(saved := b"".join(chunks[1:]))
         try:
-            return cls(stream, msgspec.json.decode(chunks[0], type=Activity), cursor)
+            activity = upgrade_activity(msgspec.json.decode(chunks[0], type=dict), saved)
+            return cls(stream, msgspec.convert(activity, Activity), cursor)
         except msgspec.DecodeError as error:
             raise FormatError("the saved data is damaged; restore it from a backup") from error
 
