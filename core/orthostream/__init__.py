@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from orthostream.result import Result
     from orthostream.spec import Spec
 
+__version__ = "0.1.0"
 __all__ = ["Client", "Estimator", "InputError", "Loss", "Result", "Spec", "check_model", "fit"]
 
 # Imported on first use, so that a program which only sends events does not pay for numba.

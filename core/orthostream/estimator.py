@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from orthostream.data.layout import Batch
 from orthostream.engine.reservoir import SHORT_STREAM
 from orthostream.errors import InputError, SpecError
 from orthostream.models.custom import Loss
-from orthostream.result import Diagnostics, History, Prediction, Result
+from orthostream.result import Diagnostics, History, Prediction, Result, page
 from orthostream.spec import Spec
+from orthostream.spec.keywords import SpecKeywords
 from orthostream.stream import Code, Stream
 
 _PIECE = 20_000  # rows handed to the stream at once, which bounds what waits for a refit
@@ -28,7 +29,7 @@ class Estimator:
     pair, and `nuisances` a dict of already fitted functions of the covariates.
     """
 
-    def __init__(self, **spec: Any) -> None:
+    def __init__(self, **spec: Unpack[SpecKeywords]) -> None:
         fields, code = separate_code(spec)
         self._attach(Stream(Spec.parse(fields), code))
 
@@ -72,7 +73,7 @@ class Estimator:
         self._stream.close(time.time())
 
     def estimate(self) -> Result:
-        return self._settled().result()
+        return page.keep_for_notebook(self._settled().result(), self.spec)
 
     def diagnostics(self) -> Diagnostics:
         return self._settled().diagnostics()
@@ -101,6 +102,12 @@ class Estimator:
         estimator._attach(Stream.from_bytes(Path(path).read_bytes(), separate_code(code)[1]))
         return estimator
 
+    def _repr_html_(self) -> str:
+        """A notebook shows the whole report, history included."""
+        return page.framed(
+            page.render("Stream", self.spec, self.estimate(), self.diagnostics(), self.history())
+        )
+
     def _flush(self) -> None:
         if self._buffer:
             values = np.frombuffer(b"".join(self._buffer)).reshape(len(self._buffer), -1)
@@ -117,9 +124,10 @@ class Estimator:
         return self._stream
 
 
-def fit(table: object, **spec: Any) -> Result:
+def fit(table: object, **spec: Unpack[SpecKeywords]) -> Result:
     """The estimate for a finished table, or a file's path, in any row order."""
-    return fit_stream(table, spec).result()
+    stream = fit_stream(table, spec)
+    return page.keep_for_notebook(stream.result(), stream.spec, stream.diagnostics())
 
 
 def fit_stream(

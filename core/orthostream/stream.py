@@ -56,8 +56,8 @@ class Stream:
         self.model = code.loss(self.layout) if code.loss else model_for(self.layout)
         learner = LEARNERS[spec.learner] if code.learner is None else scikit_learner(code.learner)
         self._trainer = Trainer(self.model, learner, code.nuisances)
-        if code.nuisances and spec.model == "average_derivative":
-            raise SpecError("average_derivative learns its own nuisances; pre-fit them with schedule 'fixed'")
+        if code.nuisances and not self.model.takes_nuisances:
+            raise SpecError(f"{spec.model} learns its own nuisances; pre-fit them with schedule 'fixed'")
         admission = Admission.start(self.layout, finished)
         self._state = StreamState(spec.to_dict(), not finished, admission, HistoryLog() if history else None)
         self._watch = drift.Watch(self._trainer)

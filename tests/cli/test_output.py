@@ -1,16 +1,15 @@
-import click
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orthostream.result import Effect, Lift, Problem, Result, Verdict
-from orthostream_server.cli.output import describe
-from orthostream_server.cli.text import aligned, printable
+from orthostream.result.terminal import aligned, printable
+from orthostream.result.text import describe
 
 
 def shown(effect, interval="cs", status="ready", problems=(), verdict=None):
     result = Result(64_000, 0, 3, status, list(problems), [effect.estimate], [effect], "ate", True, verdict)
-    return describe(result, 0.05, interval)
+    return describe(result, interval)
 
 
 SPEND = Effect(
@@ -19,7 +18,7 @@ SPEND = Effect(
 
 
 def test_the_verdict_leads_and_the_confidence_sequence_is_the_default_interval():
-    text = click.unstyle(shown(SPEND, verdict=Verdict("ship", "B", "Ship B.", "It raises spend.")))
+    text = shown(SPEND, verdict=Verdict("ship", "B", "Ship B.", "It raises spend."))
     assert text.startswith("Ship B.\nIt raises spend.\n")
     assert "spend B +0.770 +0.290 to +1.250 <0.0001 +117% +9% to +226%" in " ".join(text.split())
     assert "64,000 observations, 3 skipped" in text
@@ -28,7 +27,7 @@ def test_the_verdict_leads_and_the_confidence_sequence_is_the_default_interval()
 
 def test_an_unreliable_result_says_so_first_and_shows_no_made_up_figure():
     problem = Problem("poor_overlap", "Try att.", serious=True)
-    text = click.unstyle(shown(Effect("y", "1", None, reason="no overlap"), "cs", "unreliable", [problem]))
+    text = shown(Effect("y", "1", None, reason="no overlap"), "cs", "unreliable", [problem])
     assert text.startswith("Unreliable")
     assert "y 1 - poor_overlap: Try att." in " ".join(text.split())
     assert "no overlap" in text
@@ -50,7 +49,7 @@ def test_figures_keep_the_places_that_the_interval_supports(estimate, bounds, ex
 def test_labels_cannot_steer_the_terminal():
     label = "[red]B\x1b]0;title\x07\r\n\u202e"
     text = shown(Effect(label, label, None, 1.0), verdict=Verdict("ship", label, f"Ship {label}", label))
-    assert click.unstyle(text).count(r"[red]B\x1b]0;title\x07\r\n\u202e") == 4
+    assert text.count(r"[red]B\x1b]0;title\x07\r\n\u202e") == 4
 
 
 @settings(derandomize=True, max_examples=50)

@@ -4,8 +4,8 @@ import math
 import random
 
 from orthostream.result import Diagnostics, Effect, History, Lift, Mark, Path, Result
+from orthostream.result.page import render
 from orthostream.spec import Spec
-from orthostream_server.dashboard.report import render
 
 
 def effect_at(n, outcome, arm, term, estimate):

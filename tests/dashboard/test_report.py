@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from orthostream.estimator import fit_stream
-from orthostream_server.dashboard.report import render
+from orthostream.estimator import Estimator, fit, fit_stream
+from orthostream.result.page import render
 from tests.dashboard.browser import fits_the_screen
 from tests.dashboard.samples import made_up_report
 
@@ -130,5 +130,16 @@ def test_labels_stay_text(page, show):
 
 
 def test_writing_a_report_does_not_import_the_web_framework():
-    check = "import sys, orthostream_server.dashboard.report; sys.exit('fastapi' in sys.modules)"
+    check = "import sys, orthostream.result.page; sys.exit('fastapi' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_a_notebook_shows_the_report_of_a_result_and_of_a_stream(page):
+    spec = {"outcomes": ["y"], "treatment": "d", "covariates": ["w"]}
+    estimator = Estimator(**spec)
+    estimator.update(confounded_table())
+    for shown, charts in ((fit(confounded_table(), **spec), 0), (estimator, 1)):
+        page.set_content(shown._repr_html_())
+        report = page.frame_locator("iframe")
+        expect(report.locator("main")).to_contain_text("d = 1 raises y by")
+        expect(report.locator(".plot canvas")).to_have_count(charts)

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from orthostream.errors import InputError
+from orthostream.result.terminal import printable
 from orthostream_server.cli import fit, remote, servers
-from orthostream_server.cli.text import printable
 
 
 class _Commands(click.Group):

@@ -37,8 +37,8 @@ def fit(file: Path, as_json: bool, interval: str, report: Path | None, **flags: 
         stream = fit_stream(file, fields, history=report is not None, progress=progress)
     result = stream.result()
     if report:
-        from orthostream_server.dashboard.report import render
+        from orthostream.result.page import render
 
         page = render(file.name, stream.spec, result, stream.diagnostics(), stream.history())
         report.write_text(page, encoding="utf-8")
-    show_result(result, stream.spec.alpha, as_json, interval)
+    show_result(result, as_json, interval)

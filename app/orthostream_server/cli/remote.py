@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orthostream.errors import SpecError
+from orthostream.result.terminal import printable
 from orthostream_server.cli.output import result_flags, show_result
 from orthostream_server.cli.progress import progress_bar
 from orthostream_server.cli.spec_flags import FILE, require_essentials, spec_fields, spec_flags
-from orthostream_server.cli.text import printable
 
 if TYPE_CHECKING:
     from orthostream.client import Client
@@ -59,7 +59,7 @@ def send(
     from orthostream.client import Client, Refusal
 
     with Client(url) as client:
-        spec = _send_file(client, file, stream, spec_fields(flags), from_row)
+        _send_file(client, file, stream, spec_fields(flags), from_row)
         try:
             with progress_bar("Settling"):
                 result = client.estimate(stream, wait=wait)
@@ -68,7 +68,7 @@ def send(
                 raise
             _say("This key may send events but not read the estimate.")
         else:
-            show_result(result, spec.alpha, as_json, interval)
+            show_result(result, as_json, interval)
 
 
 def _send_file(

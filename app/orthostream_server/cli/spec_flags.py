@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from orthostream.errors import SpecError
+from orthostream.spec.models import MODELS, models_with
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -57,19 +58,18 @@ _FLAGS = [
     click.option(
         "--model",
         metavar="NAME",
-        help="ate (the default), att, cate, relative_risk, plm, logistic_plm, iv, late, average_derivative, "
-        "robust_regression, or an installed loss.",
+        help=f"{', '.join(MODELS)}, or an installed loss; ate by default.",
     ),
     _names("--arms", help="Every arm, if the file lacks some."),
     _names("--categorical", help="Covariates that are categories although they look like numbers."),
-    _names("--modifiers", help="What the effect varies with (cate, relative_risk)."),
+    _names("--modifiers", help=f"What the effect varies with ({', '.join(models_with('modifiers'))})."),
     _names("--segments", help="Columns to break the effect down by."),
-    _column("--instrument", "The instrument (iv, late)."),
+    _column("--instrument", f"The instrument ({', '.join(models_with('instrument'))})."),
     _column("--cluster", "Rows that share it are correlated."),
     _column("--unit", "Rows that share it are events of one randomised unit."),
     _column("--time", "Each event's time."),
-    click.option("--window", type=float, metavar="SECONDS", help="How long after exposure outcomes count."),
-    click.option("--lateness", type=float, metavar="SECONDS", help="How far out of order events may be."),
+    click.option("--window", metavar="14d", help="How long after exposure outcomes count."),
+    click.option("--lateness", metavar="1h", help="How far out of order events may be."),
     _column("--event-id", "Repeats of it count once."),
     click.option("--learner", metavar="NAME", help="auto (the default), linear, trees, network or rff."),
     click.option(

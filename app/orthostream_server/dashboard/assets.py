@@ -1,13 +1,12 @@
-"""The files under static/, read once."""
+"""The dashboard's own files and those of the view that it shares with the report, read once."""
 
 from functools import cache
 from pathlib import Path
 
-_FOLDER = Path(__file__).parent / "static"
+from orthostream.result.assets import files_under, view_assets
 
 
 @cache
 def assets() -> dict[str, bytes]:
-    """Each file's content by its path under static/. A request can only ever name one of these keys."""
-    files = (path for path in sorted(_FOLDER.rglob("*")) if path.is_file())
-    return {path.relative_to(_FOLDER).as_posix(): path.read_bytes() for path in files}
+    """Each file's content by its path under /static/. A request can only ever name one of these keys."""
+    return view_assets() | files_under(Path(__file__).parent / "static")

@@ -23,7 +23,6 @@ from orthostream.spec import Spec
 Kind = Literal[
     "number", "nonnegative", "fraction", "probability", "arm", "category", "level", "identifier", "time"
 ]
-_OUTCOME_KINDS: dict[str, Kind] = {"relative_risk": "nonnegative", "logistic_plm": "fraction"}
 
 
 @dataclass(frozen=True)
@@ -45,10 +44,12 @@ class Layout:
         adjusted = dict.fromkeys([*spec.covariates, *spec.modifiers])
         self.covariates = self._span([Column(name, self._covariate_kind(name)) for name in adjusted])
         self.modifiers = [list(adjusted).index(name) for name in spec.modifiers]
-        outcome_kind = "number" if spec.unit else _OUTCOME_KINDS.get(spec.model, "number")
+        outcome_kind: Kind = "number" if spec.unit else spec.declaration.outcome
         self.outcomes = self._span([Column(name, outcome_kind) for o in spec.outcomes for name in o.columns])
         self.treatments = self._span([Column(t, "number") for t in spec.treatments if t != spec.arm_column])
-        self.instrument = self._slot(spec.instrument if spec.model == "iv" else None, "number")
+        self.instrument = self._slot(
+            spec.instrument if spec.instrument != spec.arm_column else None, "number"
+        )
         self.arm = self._slot(spec.arm_column, "arm")
         self.propensity = self._slot(spec.propensity, "probability")
         self.segments = self._span([Column(name, "level") for name in spec.segments])

@@ -22,7 +22,6 @@ DEFAULT_RETENTION = 90 * 86_400.0
 _RUN_EVENTS = 1 << 14  # the most events in one call of the loop, and the fewest between sweeps
 _BOOKS = attrgetter(*windows.Books._fields)
 # What a model needs of a rolled-up outcome; single events are free to be refunds.
-_OUTCOME_RANGES = {"relative_risk": (0, math.inf), "logistic_plm": (0, 1)}
 
 
 def lateness_of(spec: Spec) -> float:
@@ -148,8 +147,8 @@ class UnitLedger:
         count = windows.advance(books, np.ascontiguousarray(events), units, exposed, closing)
         self.closed_units += count
         closed = self.rows[self.row_of[closing[:count]]]
-        if layout.spec.model in _OUTCOME_RANGES:
-            low, high = _OUTCOME_RANGES[layout.spec.model]
+        if layout.spec.declaration.outcome != "number":
+            low, high = layout.spec.declaration.outcome_range
             outcomes = closed[:, layout.outcomes]
             outside = (outcomes < low) | (outcomes > high)
             outcomes[outside] = np.nan

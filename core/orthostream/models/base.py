@@ -39,6 +39,7 @@ class Model:
     treatment_nuisance: str | None = None  # the one that is the numeric treatments' mean, for diagnostics
     # A score's bias is a product of errors in what explains the outcome and in what explains the assignment.
     outcome_nuisance, assignment_nuisance = "outcome", "treatment"
+    takes_nuisances = True  # a user's fitted functions of the covariates may stand in for its own
     headline = False  # its effects get a recent window and, in an experiment, a verdict
     compares_means = False  # a block is a control's mean and an arm's, rather than effects
 

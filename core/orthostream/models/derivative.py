@@ -23,6 +23,7 @@ _KNOTS = np.linspace(-2, 2, 5)[:, None]
 class AverageDerivative(Model):
     quick_rounds = 1
     rounds = 2
+    takes_nuisances = False
     bias_factor = "outcome"
     treatment_nuisance = "treatment"
 

@@ -19,6 +19,7 @@ from orthostream.models.base import EffectName, Model
 from orthostream.models.conditional import ModifiedEffect
 from orthostream.numerics.arrays import Array
 from orthostream.result import Effect, Interval, Lift, Prediction
+from orthostream.spec.models import models_with
 
 REASONS = {
     Shortfall.TOO_FEW_EVENTS: f"it needs about {INFORMATIVE} values other than the commonest one, in each arm",
@@ -44,10 +45,21 @@ def intervals(estimate: Estimate, multiplier: float) -> list[Interval | None]:
     return [pair if pair[0] < pair[1] else None for pair in pairs]
 
 
+def fixed_p_value(value: float | None, error: float | None) -> float | None:
+    if value is None or not error:
+        return None
+    return max(math.erfc(abs(value) / error / math.sqrt(2)), 1e-300)
+
+
 def names(state: StreamState, model: Model) -> list[EffectName]:
     if state.estimation is not None:
         return model.names(state.estimation.coordinates, state.admission.labels)
     return model.names(Coordinates.measure(model.layout, np.zeros((0, model.layout.width)), {}), {})
+
+
+def unknown(model: Model, name: EffectName) -> Effect:
+    """An effect before any observation."""
+    return Effect(*name, reason=REASONS[Shortfall.TOO_FEW_EVENTS], scale=model.spec.declaration.scale)
 
 
 def theta(state: StreamState, model: Model) -> list[float | None]:
@@ -137,6 +149,8 @@ class Snapshot:
                 REASONS.get(shortfall),
                 adjusted_cs=joint,
                 adjusted_p_value=joint_p,
+                fixed_p_value=fixed_p_value(value, error),
+                scale=self.model.spec.declaration.scale,
             )
             for name, value, error, ci, cs, joint, p, joint_p, shortfall in columns
         ]
@@ -177,14 +191,12 @@ def overall(state: StreamState, model: Model) -> Snapshot | None:
 def predict(state: StreamState, model: Model, batch: Batch) -> list[Prediction]:
     if not isinstance(model, ModifiedEffect):
         raise InputError(
-            f"model {model.spec.model!r} has no modifiers to predict at; use cate or relative_risk"
+            f"model {model.spec.model!r} has no modifiers to predict at; use {' or '.join(models_with('modifiers'))}"
         )
     snapshot = overall(state, model)
     if snapshot is None:
-        blocks = dict.fromkeys(name[:2] for name in names(state, model))
-        return [
-            Prediction([Effect(*b, None, reason=REASONS[Shortfall.TOO_FEW_EVENTS]) for b in blocks])
-        ] * len(batch)
+        blocks = dict.fromkeys(name._replace(term=None) for name in names(state, model))
+        return [Prediction([unknown(model, name) for name in blocks])] * len(batch)
     coordinates = snapshot.estimation.coordinates
     for column in model.layout.level_modifiers:
         levels = [code for source, code in coordinates.levels if source == column]

@@ -8,7 +8,7 @@ from orthostream.inference.delta_method import DeltaMethod
 from orthostream.inference.support import Shortfall
 from orthostream.models.base import Model
 from orthostream.reporting.checks import problems
-from orthostream.reporting.effects import REASONS, Snapshot, intervals, known, names, overall
+from orthostream.reporting.effects import Snapshot, intervals, known, names, overall, unknown
 from orthostream.result import Arm, CapReport, Effect, Needed, Recent, Result, Segment, Status, Verdict
 
 _MOST_NEEDED = 1e12
@@ -17,7 +17,7 @@ _MOST_NEEDED = 1e12
 def result(state: StreamState, model: Model, settled: bool) -> Result:
     snapshot = overall(state, model)
     if snapshot is None:
-        effects = [Effect(*name, reason=REASONS[Shortfall.TOO_FEW_EVENTS]) for name in names(state, model)]
+        effects = [unknown(model, name) for name in names(state, model)]
     else:
         effects = snapshot.effects()
         _add_unadjusted(snapshot, effects)
@@ -49,6 +49,7 @@ def result(state: StreamState, model: Model, settled: bool) -> Result:
         segments=_segments(state, model),
         caps=_caps(state, model),
         counts=_counts(state),
+        alpha=model.spec.alpha,
     )
 
 

@@ -8,30 +8,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from orthostream.errors import SpecError
+from orthostream.spec.durations import Seconds
 from orthostream.spec.labels import label_key, label_text
+from orthostream.spec.models import MODELS, Declaration, declaration_of, models_with
 
 MAX_ARMS = 20
 MAX_OUTCOMES = 50
 MAX_COVARIATES = 2_000
 MAX_LABEL_LENGTH = 256
 
-_EXPERIMENT = {"allocation", "propensity"}
-_VERDICT = {"segments", "min_size", "min_duration", "correction"}
-# The fields that only some models use. Any other model refuses them.
-MODEL_FIELDS: dict[str, set[str]] = {
-    "ate": _EXPERIMENT | _VERDICT,
-    "att": {"allocation"},
-    "cate": _EXPERIMENT | {"modifiers", "loss"},
-    "relative_risk": _EXPERIMENT | {"modifiers"},
-    "plm": {"gradient"},
-    "logistic_plm": {"gradient"},
-    "iv": {"instrument"},
-    "late": _EXPERIMENT | {"instrument"},
-    "average_derivative": set(),
-    "robust_regression": {"gradient", "nu"},
-}
-_ARM_MODELS = {"ate", "att", "cate", "relative_risk", "late"}
-_ONE_TREATMENT_MODELS = _ARM_MODELS | {"iv", "average_derivative"}
 _OPTIMIZER_FIELDS = {
     "newton": set(),
     "sgd": {"learning_rate", "decay"},
@@ -161,7 +146,7 @@ class Spec(_Strict):
     categorical: Names = Field([], max_length=MAX_COVARIATES)
     modifiers: Names = Field([], max_length=50)
     segments: Names = Field([], max_length=10)
-    instrument: Name | None = None
+    instrument: Name | None = Field(None, description="the name of a column")
     gradient: Literal["orthogonal", "orthogonalized", "plain"] | None = None
     loss: Literal["doubly_robust", "r"] = "doubly_robust"
     nu: float = Field(1, ge=0.01, le=1e6, description="ν, as a multiple of the residual variance")
@@ -173,15 +158,17 @@ class Spec(_Strict):
     cluster: Name | None = None
     unit: Name | None = None
     time: Name | None = None
-    window: float | None = Field(None, gt=0, description="Seconds after exposure in which outcomes count")
-    lateness: float | None = Field(None, ge=0, description="Seconds by which events may arrive out of order")
-    retention: float | None = Field(None, gt=0, description="Seconds for which closed units are remembered")
+    window: Seconds | None = Field(None, gt=0, description="Seconds after exposure in which outcomes count")
+    lateness: Seconds | None = Field(
+        None, ge=0, description="Seconds by which events may arrive out of order"
+    )
+    retention: Seconds | None = Field(None, gt=0, description="Seconds for which closed units are remembered")
     event_id: Name | None = None
     alpha: float = Field(0.05, ge=1e-9, le=0.5)
     seed: int = Field(0, ge=0, lt=2**63)
     planned_size: int = Field(5_000, ge=1, le=10**12)
     min_size: int = Field(0, ge=0, le=10**12, description="No verdict before this many observations")
-    min_duration: float = Field(0, ge=0, description="No verdict before this many seconds")
+    min_duration: Seconds = Field(0, ge=0, description="No verdict before this many seconds")
     correction: Literal["bonferroni", "none"] = "bonferroni"
 
     @classmethod
@@ -199,6 +186,10 @@ class Spec(_Strict):
         return self.model_dump(mode="json", exclude_none=True)
 
     @property
+    def declaration(self) -> Declaration:
+        return declaration_of(self.model)
+
+    @property
     def randomised(self) -> bool:
         return self.allocation is not None or self.propensity is not None
 
@@ -211,7 +202,7 @@ class Spec(_Strict):
         """The column that `arms` describes, if any."""
         if self.arms is None:
             return None
-        return self.instrument if self.model == "late" else self.treatments[0]
+        return self.instrument if self.declaration.arms_in == "instrument" else self.treatments[0]
 
     def shares(self, allocation: object) -> list[float]:
         """An allocation as one share per arm. An arm that it leaves out is stopped."""
@@ -238,30 +229,29 @@ class Spec(_Strict):
         return self
 
     def _check_model(self) -> None:
-        used = MODEL_FIELDS.get(self.model, {"gradient"})  # any other name is a user's loss
-        unused = set().union(*MODEL_FIELDS.values()) - used
-        if self.model == "robust_regression":
-            unused |= {"covariates", "learner"}
-        for name in sorted(unused):
-            if self.given(name):
-                raise ValueError(f"model {self.model!r} does not use {name}; remove it or change the model")
-        if "instrument" in used and self.instrument is None:
-            raise ValueError(f"model {self.model!r} needs instrument, the name of a column")
-        if self.gradient == "orthogonal" and self.model != "plm":
-            raise ValueError(f"the loss of {self.model!r} is not orthogonal; use gradient 'orthogonalized'")
-        if self.model in _ONE_TREATMENT_MODELS and len(self.treatments) > 1:
-            raise ValueError(f"model {self.model!r} takes one treatment column; plm takes several")
-        if self.model != "ate":
-            for outcome in self.outcomes:
-                for name in ("numerator", "role", "direction", "margin", "detect"):
-                    if outcome.given(name):
-                        raise ValueError(f"outcome {outcome.name!r}: only model 'ate' uses {name}")
+        declared, model = self.declaration, f"model {self.model!r}"
+        for name in sorted({name for other in MODELS.values() for name in other.fields} - declared.fields):
+            if name in Spec.model_fields and self.given(name):
+                raise ValueError(f"{model} does not use {name}; remove it or change the model")
+            for outcome in self.outcomes if name in Outcome.model_fields else []:
+                if outcome.given(name):
+                    users = " or ".join(map(repr, models_with(name)))
+                    raise ValueError(f"outcome {outcome.name!r}: only model {users} uses {name}")
+        for name in declared.required:
+            if not self.given(name):
+                raise ValueError(f"{model} needs {name}, {Spec.model_fields[name].description}")
+        if self.gradient not in (None, *declared.gradients):
+            raise ValueError(
+                f"the loss of {self.model!r} is not {self.gradient}; use gradient 'orthogonalized'"
+            )
+        if len(self.treatments) > 1 and not declared.several_treatments:
+            raise ValueError(f"{model} takes one treatment column; plm takes several")
 
     def _settle_arms(self) -> None:
         labelled = self.control is not None or self.arms is not None
-        if self.model not in _ARM_MODELS and not labelled:
+        if self.declaration.arms_in is None and not labelled:
             return
-        if len(self.treatments) > 1 or self.model == "average_derivative":
+        if len(self.treatments) > 1 or not self.declaration.labels:
             raise ValueError("control and arms do not apply to numeric treatments; remove them")
         arms = self.arms or list(self.allocation or ["0", "1"])
         keys = [label_key(arm) for arm in arms]
@@ -274,7 +264,7 @@ class Spec(_Strict):
         if control not in keys:
             mend = f"one of {listed}" if self.arms or self.allocation else "listed: give arms or allocation"
             raise ValueError(f"control {self.control!r} must be {mend}")
-        if self.model in ("late", "iv") and len(arms) > 2:
+        if self.declaration.two_arms and len(arms) > 2:
             raise ValueError(f"model {self.model!r} takes two arms, not {listed}")
         self.control = arms[keys.index(control)]
         self.arms = [self.control, *(arm for arm in arms if arm != self.control)]

@@ -36,7 +36,7 @@ def complete(fields: Mapping[str, Any], draft: Rules, frame: Frame) -> Spec:
     completed["categorical"] = spec.categorical + [n for n in undecided if _is_text(frame.columns[n])]
     if not (fields.get("arms") or fields.get("allocation")):
         name = spec.arm_column
-        if name is None and len(spec.treatments) == 1 and spec.model != "average_derivative":
+        if name is None and len(spec.treatments) == 1 and spec.declaration.labels:
             name = spec.treatments[0] if _is_text(frame.columns[spec.treatments[0]]) else None
         if name is not None:
             completed["arms"] = _find_arms(name, frame.columns[name], fields.get("control"))

@@ -1,13 +1,13 @@
 // The form that creates a stream, with or without a file to start from.
 
 import { clipped, h, patch } from "../view/dom.js";
-import { MODELS } from "../view/effects.js";
+import { MODELS } from "../view/models.js";
 import { compact } from "../view/format.js";
 import { explain, request, streamPath } from "./api.js";
 import {
   DraftError,
   equalShares,
-  FIELD_MODELS,
+  uses,
   joinNames,
   readDraft,
   splitNames,
@@ -47,8 +47,8 @@ function assignment() {
 }
 
 function fields() {
-  const models = Object.entries(MODELS).map(([value, label]) =>
-    h("option", { value }, `${label} (${value})`),
+  const models = Object.entries(MODELS).map(([value, { title }]) =>
+    h("option", { value }, `${title} (${value})`),
   );
   const more = h("textarea", { rows: 3, placeholder: '{"segments": ["country"], "min_size": 1000}' });
   return [
@@ -120,8 +120,7 @@ export function createPage(main, signal, open) {
     const model = form.elements.model.value;
     if (name === "split") return applies("assignment") && form.elements.assignment.value === "randomised";
     if (file && ["arms", "categorical"].includes(name)) return false;
-    if (["covariates", "categorical"].includes(name)) return model !== "robust_regression";
-    return FIELD_MODELS[name]?.includes(model) ?? true;
+    return uses(model, name);
   }
 
   function refresh() {

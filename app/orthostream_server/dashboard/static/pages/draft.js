@@ -1,15 +1,14 @@
 // From what was typed into the form to a spec.
 
-const ARM_MODELS = ["ate", "att", "cate", "relative_risk", "late"];
+import { declared } from "../view/effects.js";
 
-/** The form's fields that only some models use. */
-export const FIELD_MODELS = {
-  control: ARM_MODELS,
-  arms: ARM_MODELS,
-  assignment: ARM_MODELS,
-  modifiers: ["cate", "relative_risk"],
-  instrument: ["iv", "late"],
-};
+/** Whether a model uses one of the form's fields. */
+export function uses(model, field) {
+  const { arms_in: armsIn, fields } = declared(model);
+  if (["control", "arms", "assignment"].includes(field)) return armsIn != null;
+  if (field === "categorical") return fields.includes("covariates");
+  return fields.includes(field) || !["covariates", "modifiers", "instrument"].includes(field);
+}
 
 /** A mistake that the form can see for itself. */
 export class DraftError extends Error {}

@@ -1,7 +1,7 @@
 // The list of streams, from one request every two seconds however many there are.
 
 import { badge, clipped, h, pager, patch } from "../view/dom.js";
-import { MODELS, side, writer } from "../view/effects.js";
+import { modelTitle, side, writer } from "../view/effects.js";
 import { ago, count, counted, liftText, rate, UNKNOWN } from "../view/format.js";
 import { effectValue, intervalPlot } from "../view/intervals.js";
 import { standing } from "../view/summary.js";
@@ -73,7 +73,7 @@ function row(stream) {
       "th",
       { scope: "row" },
       h("a", { href: streamLink(name) }, clipped(name)),
-      h("div.note", clipped(MODELS[model] ?? model ?? "See the server's log")),
+      h("div.note", clipped(modelTitle(model) ?? "See the server's log")),
     ),
     h("td.standing", badge(...standing(stream))),
     h("td.leading", known ? leadingText(model, leading, colour) : h("span.note", UNKNOWN)),

@@ -2,6 +2,7 @@
 
 import { badge, h, patch, sectionHead } from "../view/dom.js";
 import { counted } from "../view/format.js";
+import { armColumn } from "../view/effects.js";
 import { explain, savedKey, streamPath } from "./api.js";
 import { dropZone, upload } from "./files.js";
 
@@ -13,7 +14,7 @@ function exampleEvent(spec) {
   give([spec.unit, spec.cluster, spec.event_id], "id-1");
   give([spec.time], new Date().toISOString().replace(/\.\d+/, ""));
   give([spec.treatment, spec.instrument].flat(), 1);
-  if (spec.arms) give([spec.model === "late" ? spec.instrument : spec.treatment].flat(), spec.arms[1]);
+  if (spec.arms) give([armColumn(spec)], spec.arms[1]);
   give([spec.propensity], 0.5);
   give(
     spec.outcomes.flatMap((one) =>

@@ -7,7 +7,8 @@ import {
   effectName,
   liftRange,
   outcomeOf,
-  RATIOS,
+  armsAreInstrument,
+  declared,
   side,
   tone,
   writer,
@@ -56,7 +57,7 @@ const stacked = (top, bottom) => [h("div", top), bottom && h("div.note", bottom)
 /** The optional columns that at least one of the rows can fill. */
 function columnsFor(spec, effects) {
   const write = (effect) => writer(spec.model, effect);
-  const inRatios = Object.hasOwn(RATIOS, spec.model);
+  const inRatios = declared(spec.model).ratio != null;
   const columns = [
     {
       title: "Lift",
@@ -66,7 +67,7 @@ function columnsFor(spec, effects) {
     {
       title: "Logarithm",
       has: (effect) => inRatios && effect.estimate != null,
-      cell: (effect) => writer("ate", effect).value(effect.estimate),
+      cell: (effect) => writer(null, effect).value(effect.estimate),
     },
     {
       title: "Mean",
@@ -79,7 +80,7 @@ function columnsFor(spec, effects) {
       title: "Unadjusted",
       minor: true,
       has: (effect) => effect.unadjusted != null && spec.covariates.length > 0,
-      cell: (effect) => writer("ate", effect).value(effect.unadjusted),
+      cell: (effect) => writer(null, effect).value(effect.unadjusted),
     },
     {
       title: "Recent",
@@ -144,7 +145,7 @@ function table({ spec, result }, firstTitle, rows, pages) {
   const head = h(
     "tr",
     h("th", firstTitle),
-    h("th.number", Object.hasOwn(RATIOS, spec.model) ? RATIOS[spec.model] : "Effect"),
+    h("th.number", declared(spec.model).ratio ?? "Effect"),
     h("th.drawn", rows.some(({ effect }) => effect.cs) && "No effect"),
     columns.map((column) => h("th", cellClass(column), column.title)),
   );
@@ -170,7 +171,7 @@ export function effectsSection(state, pages) {
       note: note(effect),
       effect,
     }));
-  const byArm = spec.model !== "late" && result.effects.some((effect) => effect.arm != null);
+  const byArm = !armsAreInstrument(spec) && result.effects.some((effect) => effect.arm != null);
   const explanation = [
     byArm && `Compared with ${armName(spec, spec.control)}.`,
     result.effects.some(({ cs }) => cs) && `Bars are ${confidence(spec)} confidence sequences.`,

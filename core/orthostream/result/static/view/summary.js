@@ -1,7 +1,7 @@
 // The top of a stream's view: what to conclude, then the figures that say how far along it is.
 
 import { badge, h, named } from "./dom.js";
-import { armName, effectName, isRandomised, MODELS, tone, writer } from "./effects.js";
+import { armName, declared, effectName, isRandomised, modelTitle, tone, writer } from "./effects.js";
 import { ago, confidence, count, counted, inWords, percent, rate } from "./format.js";
 import { describe, evidence, leadingEffect, stillNeeded } from "./sentences.js";
 
@@ -25,7 +25,7 @@ export function standing({ status, verdict, n, pending, skipped }) {
 
 export function subtitle(spec) {
   const design = isRandomised(spec) ? "Randomised" : "Observational";
-  const parts = [design, MODELS[spec.model] ?? spec.model, spec.arms && counted(spec.arms.length, "arm")];
+  const parts = [design, modelTitle(spec.model), spec.arms && counted(spec.arms.length, "arm")];
   return [...parts, spec.covariates.length && counted(spec.covariates.length, "covariate")]
     .filter(Boolean)
     .join(" · ");
@@ -96,11 +96,11 @@ function whyTooEarly(result) {
 }
 
 function assumption(spec) {
-  if (spec.instrument)
-    return "This is causal if the instrument acts on the outcome through the treatment alone.";
-  if (isRandomised(spec) || spec.model === "robust_regression") return null;
+  const { assumption: stated } = declared(spec.model);
+  if (spec.instrument || !stated) return stated;
+  if (isRandomised(spec)) return null;
   return spec.covariates.length || spec.modifiers.length
-    ? "This is causal if the covariates hold every common cause of treatment and outcome."
+    ? stated
     : "Nothing is adjusted for, so this is causal only if the treatment was assigned at random.";
 }
 
@@ -136,7 +136,7 @@ function adjustmentFigure(spec, result, effect) {
   return h(
     "div.figures",
     bigFigure(tone(spec, result, effect), "Adjusted", value(effect.estimate), interval),
-    bigFigure("faint", "Unadjusted", writer("ate", effect).value(effect.unadjusted), "difference in means"),
+    bigFigure("faint", "Unadjusted", writer(null, effect).value(effect.unadjusted), "difference in means"),
   );
 }
 

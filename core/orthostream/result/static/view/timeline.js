@@ -2,7 +2,7 @@
 
 import { createChart } from "./chart.js";
 import { chooser, h, pager, patch, sectionHead } from "./dom.js";
-import { effectKey, effectTitle, isRandomised, RATIOS, splitText, tone } from "./effects.js";
+import { declared, effectKey, effectTitle, isRandomised, splitText, tone } from "./effects.js";
 import { confidence, count } from "./format.js";
 import { verticalRange } from "./scales.js";
 
@@ -34,7 +34,8 @@ export function createTimeline(redraw) {
     const everyOutcome = chartsEveryOutcome(result);
     const effects = result.effects.filter((effect) => everyOutcome || effect.outcome === outcome);
     const timed = history.time.every((time) => time != null) && history.time.at(-1) - history.time[0] >= 2;
-    const scale = Object.hasOwn(RATIOS, spec.model) ? `${RATIOS[spec.model]}s, on a log scale.` : "";
+    const { ratio } = declared(spec.model);
+    const scale = ratio ? `${ratio}s, on a log scale.` : "";
     const holds = result.status === "ready" && effects.some(({ cs }) => cs);
     const promise = holds ? `The ${confidence(spec)} band holds however often you look. ` : "";
     const decided = (effect) => effects.length > FIRST_CHARTS && effect.arm === result.verdict?.arm;
@@ -67,7 +68,7 @@ export function createTimeline(redraw) {
     }
     const ranges = new Map(); // arms share an axis, so that they can be compared by eye
     effects.forEach((effect, index) => {
-      const confounded = !isRandomised(spec) && spec.covariates.length && ["ate", "att"].includes(spec.model);
+      const confounded = !isRandomised(spec) && spec.covariates.length;
       const peers = effects.filter(({ outcome, term }) => outcome === effect.outcome && term === effect.term);
       const reference = confounded && peers.length === 1 ? effect.unadjusted : null;
       if (!ranges.has(peers[0])) ranges.set(peers[0], verticalRange(peers.map(pathOf), history.n, reference));

@@ -5,11 +5,10 @@ import {
   armName,
   causeAndTerm,
   crossesGuardrail,
+  declared,
   firstGoal,
   liftRange,
-  MODELS,
   outcomeOf,
-  RATIOS,
   side,
   tone,
   writer,
@@ -74,23 +73,21 @@ export function stillNeeded({ needed, outcome }) {
 const cause = (spec, effect) => named(causeAndTerm(spec, effect)[0]);
 
 function claim(spec, effect) {
-  const { model } = spec;
-  const write = writer(model, effect);
-  const [who, outcome, size] = [cause(spec, effect), named(effect.outcome), write.size(effect.estimate)];
+  const write = writer(spec.model, effect);
   const rises = effect.estimate > 0;
-  if (!Object.hasOwn(MODELS, model)) {
-    return ["The coefficient of ", who, " for ", outcome, ` is ${write.value(effect.estimate)}.`];
-  }
-  if (model === "robust_regression") {
-    return ["One more unit of ", who, ` goes with ${size} ${rises ? "more" : "less"} `, outcome, "."];
-  }
-  const change = Object.hasOwn(RATIOS, model)
-    ? [model === "logistic_plm" ? "multiplies the odds of " : "multiplies ", outcome, ` by ${size}`]
-    : [rises ? "raises " : "lowers ", outcome, ` by ${size}`];
-  if (model === "late") return ["Among those moved by ", named(spec.instrument), ", ", who, " ", change, "."];
-  if (effect.arm == null) return ["One more unit of ", who, " ", change, "."];
-  if (model === "att") return ["Among those who got ", who, ", it ", change, "."];
-  return [who, " ", change, ", compared with ", named(armName(spec, spec.control)), "."];
+  const words = {
+    cause: cause(spec, effect),
+    subject: [effect.arm == null && "One more unit of ", cause(spec, effect)],
+    outcome: named(effect.outcome),
+    instrument: spec.instrument && named(spec.instrument),
+    size: write.size(effect.estimate),
+    value: write.value(effect.estimate),
+    raises: rises ? "raises" : "lowers",
+    more: rises ? "more" : "less",
+    versus: effect.arm != null && [", compared with ", named(armName(spec, spec.control))],
+  };
+  const parts = declared(spec.model).claim.split(/\{(\w+)\}/);
+  return parts.map((part, index) => (index % 2 ? words[part] : part));
 }
 
 function plausible(spec, effect) {

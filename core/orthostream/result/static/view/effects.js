@@ -1,22 +1,16 @@
 // What an effect is called and how its numbers read, for every model.
 
 import { liftText, number, signed, UNKNOWN } from "./format.js";
+import { MODELS, OWN_LOSS } from "./models.js";
 
-export const MODELS = {
-  ate: "Average effect",
-  att: "Effect on the treated",
-  cate: "Effect that varies",
-  relative_risk: "Relative risk",
-  plm: "Partially linear",
-  logistic_plm: "Logistic partially linear",
-  iv: "Instrumental variable",
-  late: "Effect on compliers",
-  average_derivative: "Average derivative",
-  robust_regression: "Robust regression",
-};
+/** What the model declares about itself. One with a `ratio` estimates its logarithm, labelled as the ratio. */
+export const declared = (model) => (Object.hasOwn(MODELS, model) ? MODELS[model] : OWN_LOSS);
 
-/** These models estimate the logarithm of a ratio. It is plotted as it is, and labelled as the ratio. */
-export const RATIOS = { relative_risk: "Risk ratio", logistic_plm: "Odds ratio" };
+export const modelTitle = (model) => (Object.hasOwn(MODELS, model) ? MODELS[model].title : model);
+
+export const armsAreInstrument = (spec) => declared(spec.model).arms_in === "instrument";
+
+export const armColumn = (spec) => (armsAreInstrument(spec) ? spec.instrument : [spec.treatment].flat()[0]);
 
 export const isRandomised = (spec) => spec.allocation != null || spec.propensity != null;
 
@@ -24,13 +18,12 @@ export const effectKey = (effect) => JSON.stringify([effect.outcome, effect.arm,
 
 /** A bare 0, 1, true or false says nothing without its column. */
 export function armName(spec, arm) {
-  const column = spec.model === "late" ? spec.instrument : [spec.treatment].flat()[0];
-  return /^(-?[\d.]+|true|false|yes|no)$/i.test(arm) ? `${column} = ${arm}` : arm;
+  return /^(-?[\d.]+|true|false|yes|no)$/i.test(arm) ? `${armColumn(spec)} = ${arm}` : arm;
 }
 
 /** What has the effect, then, if the effect varies, which of its terms this is. */
 export function causeAndTerm(spec, { arm, term }) {
-  if (arm == null || spec.model === "late") return [term ?? [spec.treatment].flat()[0]];
+  if (arm == null || armsAreInstrument(spec)) return [term ?? [spec.treatment].flat()[0]];
   return spec.modifiers.length && term != null ? [armName(spec, arm), term] : [armName(spec, arm)];
 }
 
@@ -67,7 +60,7 @@ export function tone(spec, result, effect) {
 export function writer(model, { estimate, cs }) {
   const resolution = cs ? (cs[1] - cs[0]) / 2 : Math.abs(estimate ?? 0) / 10;
   const ratio = (value) => number(Math.exp(value), Math.min(1, resolution || 1) * Math.exp(value));
-  const inRatios = Object.hasOwn(RATIOS, model);
+  const inRatios = declared(model).ratio;
   const value = (x) => (x == null ? UNKNOWN : inRatios ? `×${ratio(x)}` : signed(x, resolution));
   return {
     value,

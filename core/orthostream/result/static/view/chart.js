@@ -1,7 +1,7 @@
 // One effect's path inside its confidence sequence, drawn by uPlot (a global, from vendor/).
 
 import { clipped, h, patch } from "./dom.js";
-import { RATIOS, writer } from "./effects.js";
+import { declared, writer } from "./effects.js";
 import { compact, count, moment } from "./format.js";
 import { ratioTicks, tickLabels } from "./scales.js";
 
@@ -81,7 +81,7 @@ export function createChart() {
   function options() {
     const axis = { font: FONT, stroke: () => colours.muted, ticks: { show: false }, gap: 6 };
     const edge = { stroke: () => colours.edge, width: 1, points: { show: false } };
-    const inRatios = Object.hasOwn(RATIOS, shown.model);
+    const inRatios = declared(shown.model).ratio != null;
     return {
       ...size(),
       padding: [8, 14, 0, 0],

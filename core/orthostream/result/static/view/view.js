@@ -45,8 +45,8 @@ export function createView(onOutcome = () => {}) {
     };
     element.classList.toggle("doubtful", result.status === "unreliable");
     patch(top, summary(state));
-    timeline.element.hidden = !estimated;
-    if (estimated) timeline.show(state);
+    timeline.element.hidden = !estimated || !data.history.n.length;
+    if (!timeline.element.hidden) timeline.show(state);
     fill(effects, estimated && effectsSection(state, effectPages));
     fill(segments, estimated && result.segments.length > 0 && segmentsSection(state, segmentPages));
     fill(health, diagnostics && result.n + result.pending + result.skipped > 0 && healthSection(state));

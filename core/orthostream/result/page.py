@@ -8,13 +8,13 @@ import json
 import msgspec
 
 from orthostream.result import Diagnostics, History, Result
+from orthostream.result.assets import view_assets
 from orthostream.spec import Spec
-from orthostream_server.dashboard.assets import assets
 
 _STYLES = ["vendor/uPlot.min.css", "view/base.css", "view/view.css"]
 
 
-def render(name: str, spec: Spec, result: Result, diagnostics: Diagnostics, history: History) -> str:
+def render(name: str, spec: Spec, result: Result, diagnostics: Diagnostics | None, history: History) -> str:
     contents = {"spec": spec.to_dict(), "result": result, "diagnostics": diagnostics, "history": history}
     # With every "<" escaped, no label can end the element that holds the data.
     data = msgspec.json.encode({"name": name, **contents}).decode().replace("<", "\\u003c")
@@ -42,17 +42,38 @@ def render(name: str, spec: Spec, result: Result, diagnostics: Diagnostics, hist
 """
 
 
+def keep_for_notebook(result: Result, spec: Spec, diagnostics: Diagnostics | None = None) -> Result:
+    """Attach what the report needs, outside the result's fields: it is neither compared nor sent."""
+    vars(result)["_report"] = spec, diagnostics
+    return result
+
+
+def in_notebook(result: Result) -> str | None:
+    if "_report" not in vars(result):
+        return None
+    spec, diagnostics = vars(result)["_report"]
+    return framed(render("Result", spec, result, diagnostics, History([], [], [], [])))
+
+
+def framed(page: str) -> str:
+    """The page in a frame, which keeps its styles and scripts apart from the notebook's."""
+    attributes = (
+        'title="Orthostream report" sandbox="allow-scripts" style="width:100%; height:720px; border:0"'
+    )
+    return f'<iframe {attributes} srcdoc="{html.escape(page)}"></iframe>'
+
+
 def _modules() -> dict[str, str]:
     """The view's modules as data URLs. These have no folder, so they import each other by mapped names."""
     return {
         path: _data_url("text/javascript", _text(path).replace('from "./', 'from "view/'))
-        for path in assets()
+        for path in view_assets()
         if path.startswith("view/") and path.endswith(".js")
     }
 
 
 def _text(path: str) -> str:
-    return assets()[path].decode()
+    return view_assets()[path].decode()
 
 
 def _data_url(media_type: str, text: str) -> str:

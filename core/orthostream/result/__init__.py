@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from orthostream.spec.models import Scale
+
 Interval = list[float]
 Status = Literal["warming_up", "ready", "unreliable"]
 
@@ -70,6 +72,8 @@ class Effect:
     variance_removed: float | None = None
     recent: Recent | None = None
     needed: Needed | None = None
+    fixed_p_value: float | None = None  # the classical one, which goes with `ci`
+    scale: Scale = "difference"
 
 
 @dataclass
@@ -126,6 +130,28 @@ class Result(_Report):
     segments: list[Segment] = field(default_factory=list)
     caps: list[CapReport] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)  # skips by cause, duplicates, units, clusters
+    alpha: float = 0.05
+
+    def __str__(self) -> str:
+        """The summary that the command line prints."""
+        from orthostream.result.text import describe
+
+        return describe(self)
+
+    def to_frame(self, library: str | None = None) -> Any:
+        """The effects, a row each, as a "pandas" or "polars" data frame or a "pyarrow" table.
+
+        The default is the first of these that is installed.
+        """
+        from orthostream.result.table import to_frame
+
+        return to_frame(self, library)
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows the report, for a result that came with what the report needs."""
+        from orthostream.result.page import in_notebook
+
+        return in_notebook(self)
 
 
 @dataclass

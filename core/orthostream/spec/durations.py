@@ -1,0 +1,22 @@
+"""Spans of time, as seconds or as text such as "14d"."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+_DURATION = re.compile(r"\s*(-?\d*\.?\d+(?:e[+-]?\d+)?)\s*([smhdw]?)\s*", re.ASCII)
+
+
+def seconds(duration: Any) -> Any:
+    if not isinstance(duration, str):
+        return duration
+    # A capital M is left out, since it could be a month.
+    match = _DURATION.fullmatch(duration if "M" in duration else duration.lower())
+    if not match:
+        raise ValueError(f'{duration!r} is not a duration; give seconds, or "90s", "30m", "6h" or "14d"')
+    return float(match[1]) * _SECONDS_IN[match[2]]
+
+
+Seconds = Annotated[float, BeforeValidator(seconds, json_schema_input_type=float | str)]

@@ -1,0 +1,43 @@
+"""The spec's fields as keywords of `fit` and `Estimator`, typed so that an editor can offer and check them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+Names = str | Sequence[str]
+Duration = float | str
+Label = str | int | bool
+
+
+class SpecKeywords(TypedDict, total=False):
+    model: str | Callable[..., Any]
+    outcomes: str | Sequence[str | Mapping[str, Any]]
+    treatment: Names
+    control: Label | None
+    arms: Sequence[Label] | None
+    allocation: Mapping[Any, float] | None
+    propensity: str | None
+    covariates: Names
+    categorical: Names
+    modifiers: Names
+    segments: Names
+    instrument: str | None
+    gradient: Literal["orthogonal", "orthogonalized", "plain"] | None
+    loss: Literal["doubly_robust", "r"]
+    nu: float
+    optimizer: Literal["newton", "sgd", "averaged", "momentum", "adam"] | Mapping[str, Any]
+    learner: Literal["auto", "linear", "trees", "network", "rff"] | Any  # or scikit-learn estimators
+    nuisances: Mapping[str, Callable[..., Any]]
+    schedule: Literal["interleaved", "fixed", "separate"]
+    cluster: str | None
+    unit: str | None
+    time: str | None
+    window: Duration | None
+    lateness: Duration | None
+    retention: Duration | None
+    event_id: str | None
+    alpha: float
+    seed: int
+    planned_size: int
+    min_size: int
+    min_duration: Duration
+    correction: Literal["bonferroni", "none"]
