@@ -110,7 +110,7 @@ def _unpack(exported: bytes) -> tuple[float, Chunks, Receipts]:
         state = State.from_chunks(as_chunks(activity, body[size:]), _NOWHERE)
         state.stream.result()  # only a stream that works is stored
         state.activity.note_import(time.time())
-        return created, as_chunks(msgspec.json.encode(state.activity), body[size:]), receipts
+        return created, as_chunks(state.header(), body[size:]), receipts
     except FormatError:
         raise
     except Exception as error:  # whatever else is wrong with the contents, it is the file's fault

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -13,10 +13,11 @@ from orthostream.errors import InputError, LimitError
 from orthostream_server.errors import Conflict, NoSuchStream
 from orthostream_server.settings import Settings
 from orthostream_server.streams.backpressure import await_room, is_crowded
+from orthostream_server.streams.positions import Span, advanced, reached
 from orthostream_server.streams.replica import SMALL_BYTES, Replica
 from orthostream_server.streams.replicas import Replicas
 from orthostream_server.streams.sharing import Batcher
-from orthostream_server.streams.state import Kind, Progress, Record
+from orthostream_server.streams.state import Kind, Progress, Record, positioned
 from orthostream_server.streams.views import result_view
 
 _COMMIT_BYTES = 16 * 2**20  # a larger request has a commit to itself
@@ -47,6 +48,23 @@ class Committer:
         self._replica = replica
         self._bulk_until = 0.0
         self._acknowledged = 0
+        self._advancing = asyncio.Lock()
+
+    async def advance(self, spans: Sequence[Span], records: Sequence[Record]) -> bool:
+        """Commit records that cover the spans. False, with nothing changed, if the stream is somewhere else.
+
+        Of two processes that commit one span at one moment, both may hear True. It applies once.
+        """
+        replica = self._replica
+        async with self._advancing:
+            await replica.refresh()
+            if advanced(replica.progress.positions, spans) is None:
+                return False
+            record = positioned(spans, records)
+            await self.submit(Write(record), len(record[1]))
+            if replica.progress.cursor.position < replica.appended:
+                await replica.refresh()
+            return all(reached(replica.progress.positions, span.input) >= span.end for span in spans)
 
     def recent_result(self) -> bytes | None:
         """During a backfill, a result that holds every write acknowledged here, with no need to wait."""

@@ -9,4 +9,5 @@ def upgrade_activity(fields: dict[str, Any], stream: bytes) -> dict[str, Any]:
     """`stream` is the library's part of the same checkpoint."""
     # Receipts outlive the bodies that they were made from, so a stream keeps the hash that it began with.
     fields.setdefault("request_hash", "sha256" if stream.startswith(_FORMAT_1) else "xxh3")
+    fields.setdefault("positions", {})
     return fields

@@ -1,7 +1,7 @@
 """What the log's entries and a checkpoint mean. Folding the same entries gives every process one state."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from orthostream.errors import FormatError
 from orthostream.stream import Stream
 from orthostream_server.store.base import CHUNK_BYTES, Chunks, Cursor, Entry
 from orthostream_server.streams.migrations import upgrade_activity
+from orthostream_server.streams.positions import Position, Positions, Span, advanced
 
 PAUSE_SECONDS = 1.5  # a stream that has been quiet this long is due its settling refit
 # Until then, adding events may fit a starting model: slow, and dependent on how they are grouped.
@@ -29,18 +30,25 @@ class Kind(IntEnum):
     CLOSE = 3
     REFIT = 4
     WAITING = 5  # someone is waiting for the stream to settle
+    POSITIONED = 6  # records that apply only if their spans start where the stream has got to
 
 
 Record = tuple[Kind, bytes]
 _decode_entry = msgspec.msgpack.Decoder(tuple[float, list[tuple[Kind, memoryview]]]).decode
+_decode_positioned = msgspec.msgpack.Decoder(tuple[list[Span], list[tuple[Kind, memoryview]]]).decode
 
 
 def encode_entry(time: float, records: Sequence[Record]) -> bytes:
     return msgspec.msgpack.encode((time, records))
 
 
-def as_chunks(activity: bytes, stream: memoryview) -> Chunks:
-    return [activity, *(stream[start : start + CHUNK_BYTES] for start in range(0, len(stream), CHUNK_BYTES))]
+def positioned(spans: Sequence[Span], records: Sequence[Record]) -> Record:
+    """One record that applies all of these and moves the positions, or else does nothing."""
+    return Kind.POSITIONED, msgspec.msgpack.encode((spans, records))
+
+
+def as_chunks(header: bytes, stream: memoryview) -> Chunks:
+    return [header, *(stream[start : start + CHUNK_BYTES] for start in range(0, len(stream), CHUNK_BYTES))]
 
 
 class Activity(msgspec.Struct):
@@ -83,6 +91,7 @@ class Progress(NamedTuple):
     settled: bool
     nbytes: int
     activity: Activity
+    positions: Positions
 
 
 class State:
@@ -92,16 +101,23 @@ class State:
         self.stream = stream
         self.activity = activity
         self.cursor = cursor
+        self.positions: Positions = {}
+
+    def header(self) -> bytes:
+        """The service's own part of a checkpoint."""
+        return msgspec.json.encode(msgspec.structs.asdict(self.activity) | {"positions": self.positions})
 
     def to_chunks(self) -> Chunks:
-        return as_chunks(msgspec.json.encode(self.activity), memoryview(self.stream.to_bytes()))
+        return as_chunks(self.header(), memoryview(self.stream.to_bytes()))
 
     @classmethod
     def from_chunks(cls, chunks: Chunks, cursor: Cursor) -> "State":
         stream = Stream.from_bytes(saved := b"".join(chunks[1:]))
         try:
-            activity = upgrade_activity(msgspec.json.decode(chunks[0], type=dict), saved)
-            return cls(stream, msgspec.convert(activity, Activity), cursor)
+            header = upgrade_activity(msgspec.json.decode(chunks[0], type=dict), saved)
+            state = cls(stream, msgspec.convert(header, Activity), cursor)
+            state.positions = msgspec.convert(header["positions"], dict[str, Position])
+            return state
         except msgspec.DecodeError as error:
             raise FormatError("the saved data is damaged; restore it from a backup") from error
 
@@ -109,16 +125,15 @@ class State:
         stream = self.stream
         counts = (stream.n, stream.pending, stream.theta, stream.backlog)
         activity = msgspec.structs.replace(self.activity)
-        return Progress(
-            self.cursor, *counts, stream.refit_due(False), stream.settled, stream.nbytes, activity
-        )
+        facts = (stream.refit_due(False), stream.settled, stream.nbytes)
+        return Progress(self.cursor, *counts, *facts, activity, self.positions)
 
     def fold(self, entries: Sequence[Entry]) -> None:
         events: list[memoryview] = []
         first = latest = 0.0
         for entry in entries:
             time, records = _decode_entry(entry.data)
-            for kind, payload in records:
+            for kind, payload in self._in_force(records):
                 if events and (kind is not Kind.EVENTS or time - first > _JOIN_SECONDS):
                     self._add(events, latest)
                     events = []
@@ -133,6 +148,16 @@ class State:
         if events:
             self._add(events, latest)
         self.cursor = entries[-1].end
+
+    def _in_force(self, records: list[tuple[Kind, memoryview]]) -> Iterator[tuple[Kind, memoryview]]:
+        for record in records:
+            if record[0] is not Kind.POSITIONED:
+                yield record
+                continue
+            spans, held = _decode_positioned(record[1])
+            if (moved := advanced(self.positions, spans)) is not None:
+                self.positions = moved
+                yield from held
 
     def _add(self, parts: list[memoryview], time: float) -> None:
         batch = Batch.from_bytes(parts, self.stream.layout.width)
