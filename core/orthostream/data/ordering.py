@@ -1,0 +1,47 @@
+"""The order in which a whole table's rows enter a stream. `fit`, `send` and uploads all use it.
+
+A stream learns from earlier rows for later ones and closes windows by its clock, while a file is often
+sorted by arm, by user or newest first.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orthostream.data.layout import Layout
+
+_ALWAYS_SHUFFLED = 20_000  # in a longer table, even an order too subtle to detect would matter
+_SAMPLED_ROWS, _BLOCKS = 4_096, 8
+_UNEVEN = 50  # a chi-square of 7 degrees of freedom passes this once in 70 million
+_FEW_TIES = 16
+
+
+def table_order(layout: Layout, values: NDArray[np.float64]) -> NDArray[np.intp]:
+    """The rows by their `time`, if there is one. Whatever that leaves open is settled at random, by `seed`."""
+    rows, rng = len(values), np.random.default_rng(layout.spec.seed)
+    if layout.time is None:
+        return rng.permutation(rows) if rows > _ALWAYS_SHUFFLED or is_sorted(values) else np.arange(rows)
+    times = values[:, layout.time]
+    order = times.argsort(kind="stable")
+    in_order = times[order]
+    if (in_order[_FEW_TIES:] > in_order[:-_FEW_TIES]).all():
+        return order
+    # Times as coarse as days leave long runs in the file's order. In each, exposures go before outcomes.
+    order = rng.permutation(rows)
+    if layout.unit is not None:
+        treatment = layout.treatments.start if layout.arm is None else layout.arm
+        order = order[np.isnan(values[order, treatment]).argsort(kind="stable")]
+    return order[times[order].argsort(kind="stable")]
+
+
+def is_sorted(values: NDArray[np.float64]) -> bool:
+    """Whether some column differs between stretches of the table by far more than chance allows."""
+    size = min(len(values), _SAMPLED_ROWS) // _BLOCKS
+    if not size:
+        return False
+    sample = values[np.linspace(0, len(values) - 1, size * _BLOCKS).astype(int)]
+    middle = np.sort(sample, axis=0)[len(sample) // 2]
+    for side in (sample > middle, sample < middle, np.isnan(sample)):
+        shares = side.reshape(_BLOCKS, size, -1).mean(axis=1)
+        if (len(sample) * shares.var(axis=0) > _UNEVEN * side.var(axis=0)).any():
+            return True
+    return False
