@@ -65,15 +65,6 @@ async def test_a_commit_that_redis_gets_twice_or_late_is_applied_once(open_store
     assert await log_of(store) == [data, b"second"]
 
 
-@pytest.mark.parametrize("denied", [[], ["-@transaction"]])
-async def test_a_large_commit_skips_lua_where_transactions_are_allowed(open_store, redis_server, denied):
-    store, client = await with_stream(await open_store(redis_url=redis_server.url)), redis_server.client
-    client.execute_command("ACL SETUSER default", *denied)
-    await store.append(REF, commit(1, LARGE))
-    assert await log_of(store) == [LARGE]
-    assert client.info("commandstats").get("cmdstat_exec", {}).get("calls", 0) == (not denied)
-
-
 @pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-ttl"])
 async def test_a_redis_that_can_evict_is_refused(open_store, redis_server, policy):
     redis_server.client.config_set("maxmemory-policy", policy)

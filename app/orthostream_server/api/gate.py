@@ -1,19 +1,26 @@
-"""Every request passes here first, for access and metrics. The two busiest then skip FastAPI's routing."""
+"""Every request passes here first, for access and metrics."""
 
 import logging
 import time
+from collections.abc import Awaitable, Callable
 
+from fastapi import Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from orthostream_server.access import Access
-from orthostream_server.api.answers import EXPECTED_ERRORS, Json, refusal
-from orthostream_server.api.events import take_events
+from orthostream_server.api.answers import EXPECTED_ERRORS, refusal
+from orthostream_server.api.events import post_events
+from orthostream_server.api.results import get_estimate
 from orthostream_server.api.service import Service
 from orthostream_server.errors import StoreUnavailable
-from orthostream_server.streams.state import Kind
 
 _STREAMS = "/v1/streams/"
 _COMPLAINT_SECONDS = 5
+# Going through FastAPI triples the processor time of these two, so their declared endpoints are called from here.
+_BUSIEST: dict[tuple[str, str | None], Callable[[str, Request, Service], Awaitable[Response]]] = {
+    ("POST", "events"): post_events,
+    ("GET", "estimate"): get_estimate,
+}
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +40,9 @@ class Gate:
         route, response = "other", None
         try:
             self._access.check(method, path, action, headers)
-            if action == "events" and method == "POST":
-                route = "post_events"
-                response = await take_events(self._service, name, Kind.EVENTS, headers, receive)
-            elif action == "estimate" and method == "GET" and not scope["query_string"]:
-                route = "get_estimate"
-                response = Json(await self._service.watching.result(name))
+            if (endpoint := _BUSIEST.get((method, action))) and not scope["query_string"]:
+                route = endpoint.__name__
+                response = await endpoint(name, Request(scope, receive), self._service)
         except Exception as error:
             response = refusal(error)
             self._log(error)
@@ -47,8 +51,7 @@ class Gate:
             route = getattr(scope.get("route"), "name", route)
         else:
             status = response.status_code
-            await send({"type": "http.response.start", "status": status, "headers": response.raw_headers})
-            await send({"type": "http.response.body", "body": response.body})
+            await response(scope, receive, send)
         seconds = time.perf_counter() - start
         self._service.metrics.count_request(route, status, seconds)
         if self._verbose:

@@ -34,9 +34,11 @@ async def get_estimate(
     name: Name,
     request: Request,
     service: Serving,
-    wait: Annotated[float, Query(ge=0, le=300, description="Seconds to wait for due refits")] = 0,
+    wait: Annotated[float | None, Query(ge=0, le=300, description="Seconds to wait for due refits")] = None,
 ) -> Response:
     """The result. With `wait`, the answer comes once the stream is settled or the time is up."""
+    if wait is None:
+        return Json(await service.watching.result(name))
     return Json(await service.watching.settled_result(name, wait, request.is_disconnected))
 
 

@@ -1,15 +1,12 @@
 """The Redis store. A stream's keys share one hash tag, so a cluster keeps them together."""
 
-import hashlib
 import secrets
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from functools import cache, partial
+from functools import partial
 from itertools import chain
 from typing import Any
-
-from redis.exceptions import NoScriptError
 
 from orthostream.errors import InputError
 from orthostream_server.errors import LeaseLost, NoSuchStream, StoreUnavailable
@@ -17,7 +14,7 @@ from orthostream_server.settings import Settings
 from orthostream_server.store import base
 from orthostream_server.store import redis_scripts as scripts
 from orthostream_server.store.base import Chunks, Commit, Cursor, Entry, Head, Receipts, Ref
-from orthostream_server.store.redis_link import Command, Link, StoreFull
+from orthostream_server.store.redis_link import Link, StoreFull
 
 _FORMAT_KEY = "orthostream:format"
 _INDEX_KEY = "orthostream:streams"  # "name/incarnation" for every stream: KEYS would see only one node
@@ -25,8 +22,6 @@ _HEAD_FIELDS = ("incarnation", "created", "position", "token", "saved", "trimmed
 _ABANDONED_SECONDS = 3600
 _PAGE = 1000
 _COPIED_BYTES = 64 * 1024
-# Lua copies and hashes each argument, which more than doubles the cost of a large one.
-_SCRIPTED_BYTES = 256 * 1024
 
 
 def _key(name: str, part: str) -> str:
@@ -53,11 +48,6 @@ def _head(name: str, fields: list[Any]) -> Head:
     return Head(Ref(name, incarnation.decode()), float(created), end, int(saved), int(trimmed))
 
 
-@cache
-def _sha(script: str) -> str:
-    return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
-
-
 class RedisStore(base.Store):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -68,13 +58,7 @@ class RedisStore(base.Store):
         return await self._link.call(partial(getattr(self._link.client, method), *args, **options), size)
 
     async def _evaluate(self, script: str, keys: Sequence[str], *args: Any, size: int = 0) -> Any:
-        async def evaluate() -> Any:
-            try:
-                return await self._link.client.evalsha(_sha(script), len(keys), *keys, *args)
-            except NoScriptError:
-                return await self._link.client.eval(script, len(keys), *keys, *args)
-
-        return await self._link.call(evaluate, size)
+        return await self._command("eval", script, len(keys), *keys, *args, size=size)
 
     async def _run(
         self, script: str, ref: Ref, holder: str, *args: Any, extra: Sequence[str] = (), size: int = 0
@@ -203,19 +187,7 @@ class RedisStore(base.Store):
         receipts = [*chain.from_iterable(commit.receipts.items())]
         # redis-py sends a view as it is, where it would copy bytes twice.
         data = memoryview(commit.data) if commit.size > _COPIED_BYTES else commit.data
-        reply = None
-        if commit.size > _SCRIPTED_BYTES:
-            arguments = len(keys), *keys, *fields, b"", *receipts
-
-            def writes(checked: Any) -> list[Command]:
-                if not isinstance(checked, list) or checked[0] != scripts.ALLOWED:
-                    return []
-                return [("XADD", *checked[1:], data), ("EVAL", scripts.AFTER_APPEND, *arguments)]
-
-            check = "EVAL", scripts.BEFORE_APPEND, *arguments
-            reply = await self._link.transact(_key(ref.name, "head"), check, writes, commit.size)
-        if reply is None:  # the script never conflicts, so a large commit cannot starve
-            reply = await self._evaluate(scripts.APPEND, keys, *fields, data, *receipts, size=commit.size)
+        reply = await self._evaluate(scripts.APPEND, keys, *fields, data, *receipts, size=commit.size)
         outcome, *answer = _unless_refused(ref, reply)
         await self._replicate(ref)  # also for a used key: its first attempt may not have been confirmed
         if outcome == scripts.KEY_USED:

@@ -17,7 +17,6 @@ from orthostream.errors import InputError
 from orthostream_server.errors import StoreUnavailable
 
 T = TypeVar("T")
-Command = tuple[Any, ...]
 
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _SLOWEST_TRANSFER = 20e6  # bytes a second
@@ -108,41 +107,6 @@ class Link:
             if isinstance(error, TimeoutError) and self.clustered and self._remapping is None:
                 self._remapping = asyncio.create_task(self._remap())
             raise _unavailable(error) from None
-
-    async def transact(
-        self, key: str, check: Command, writes: Callable[[Any], list[Command]], size: int
-    ) -> Any:
-        """Run `check`, and then at once all the `writes` that its answer calls for, if `key` has not changed.
-
-        Returns the last write's answer. None means that the caller must take another way: there was nothing to
-        write, the key changed, Redis refused, or it is a cluster, where redis-py's transactions block the loop.
-        """
-
-        async def attempt() -> Any:
-            # A bare connection: on leaving a pipeline, redis-py would wait without limit for a server that hangs.
-            pool = self.client.connection_pool
-            connection = await pool.get_connection()
-
-            async def last_answer(*commands: Command) -> Any:
-                await connection.send_packed_command(connection.pack_commands(commands))
-                return [await connection.read_response() for _ in commands][-1]
-
-            try:
-                commands = writes(await last_answer(("WATCH", key), check))
-                answers = await last_answer(("MULTI",), *commands, ("EXEC",))
-            except BaseException as error:
-                await connection.disconnect(nowait=True)
-                if isinstance(error, exceptions.ResponseError):
-                    return None
-                raise
-            finally:
-                await pool.release(connection)
-            for answer in answers or ():
-                if isinstance(answer, exceptions.ResponseError):
-                    raise answer
-            return answers[-1] if answers else None
-
-        return None if self.clustered else await self.call(attempt, size)
 
     async def _remap(self) -> None:
         """A node that hangs gives the client no reason to look for the replica that replaced it."""

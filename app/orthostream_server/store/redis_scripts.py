@@ -6,7 +6,7 @@ A `#!lua` script is refused whole when memory is full; `allow-oom` marks those t
 
 CHANNEL = "orthostream:changes"
 GONE, FENCED, INCOMPLETE, SUPERSEDED = -1, -2, -3, -4
-KEY_USED, APPENDED, ALLOWED = range(3)  # how an answer to a commit starts
+KEY_USED, APPENDED = range(2)  # how an answer to a commit starts
 
 # The order in which a stream's keys are passed. `extra` is the writer's key or an upload.
 KEY_NAMES = ("head", "log", "checkpoint", "receipts", "old_receipts")
@@ -61,7 +61,8 @@ return 1
 
 DELETE = _script("return redis.call('UNLINK', unpack(KEYS))", when_full=True)
 
-_CHECK_COMMIT = f"""
+# Receipts fill one hash for a retention period, then a second, so that none needs an expiry of its own.
+APPEND = _script(f"""
 local name, sequence, token, size, receipts_ms, data = unpack(ARGV, 3, 8)
 local last = redis.call('HMGET', extra, 'sequence', 'position', 'previous')
 if last[1] == sequence then return {{{APPENDED}, last[2], last[3]}} end
@@ -76,10 +77,7 @@ if #used > 1 then return used end
 
 local before = redis.call('HMGET', head, 'position', 'token')
 local position = whole(before[1] + size)
-local entry = {{log, position .. '-0', 'previous', before[2], 'token', token, 'data', data}}
-"""
-# Receipts fill one hash for a retention period, then a second, so that none needs an expiry of its own.
-_RECORD_COMMIT = f"""
+redis.call('XADD', log, position .. '-0', 'previous', before[2], 'token', token, 'data', data)
 redis.call('HSET', head, 'position', position, 'token', token)
 redis.call('HSET', extra, 'sequence', sequence, 'position', position, 'previous', before[2])
 redis.call('EXPIRE', extra, 600)
@@ -94,11 +92,7 @@ if #ARGV > 8 then
 end
 redis.pcall('PUBLISH', '{CHANNEL}', name)
 return {{{APPENDED}, position, before[2]}}
-"""
-APPEND = _script(_CHECK_COMMIT + "redis.call('XADD', unpack(entry))" + _RECORD_COMMIT)
-# The same in two halves that never see the data, for a transaction to put the XADD between.
-BEFORE_APPEND = _script(_CHECK_COMMIT + f"return {{{ALLOWED}, unpack(entry, 1, #entry - 1)}}")
-AFTER_APPEND = _script(_CHECK_COMMIT + _RECORD_COMMIT, when_full=True)
+""")
 
 LEASE = _script(
     """
