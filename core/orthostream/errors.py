@@ -22,3 +22,7 @@ class LimitError(InputError):
 
 class FormatError(InputError):
     """Stored data that is damaged, or was written by a newer release."""
+
+
+class FixedError(InputError):
+    """A change that the stream can no longer take: it is closed, or has counted its events another way."""

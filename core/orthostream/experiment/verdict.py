@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from orthostream.result import Breach, Effect, Verdict
-from orthostream.spec import Outcome, Spec
+from orthostream.spec import Outcome, Spec, absolute
 
 
 @dataclass
@@ -20,7 +20,7 @@ class _Standing:
     crossed: dict[str, str] = field(default_factory=dict)
 
     def enter(self, outcome: Outcome, effect: Effect) -> None:
-        sign, margin = 1 if outcome.direction == "up" else -1, outcome.margin
+        sign, margin = 1 if outcome.direction == "up" else -1, absolute(outcome.margin, effect.control_mean)
         low, high = sorted(sign * end for end in effect.adjusted_cs or (-float("inf"), float("inf")))
         if outcome.role == "guardrail":
             if high < -(margin or 0):

@@ -53,6 +53,18 @@ class Needed:
 
 
 @dataclass
+class Early:
+    """The effect over the first `horizon` seconds after exposure, among the `n` units that are past it."""
+
+    horizon: float
+    n: int
+    estimate: float | None
+    cs: Interval | None
+    adjusted_cs: Interval | None = None  # holds for all arms, outcomes and horizons at once
+    control_mean: float | None = None
+
+
+@dataclass
 class Effect:
     outcome: str
     arm: str | None
@@ -74,6 +86,8 @@ class Effect:
     needed: Needed | None = None
     fixed_p_value: float | None = None  # the classical one, which goes with `ci`
     scale: Scale = "difference"
+    n: int = 0  # the observations in this effect
+    early: Early | None = None  # while some of the outcome's windows have not ended
 
 
 @dataclass
@@ -131,6 +145,8 @@ class Result(_Report):
     caps: list[CapReport] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)  # skips by cause, duplicates, units, clusters
     alpha: float = 0.05
+    closed: bool = False
+    revision: int = 0  # how many times the spec or the events have been revised
 
     def __str__(self) -> str:
         """The summary that the command line prints."""

@@ -3,12 +3,14 @@
 import difflib
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from orthostream.errors import SpecError
-from orthostream.spec.durations import Seconds
+from orthostream.spec.durations import Seconds, seconds
 from orthostream.spec.labels import label_key, label_text
 from orthostream.spec.models import MODELS, Declaration, declaration_of, models_with
 
@@ -85,22 +87,58 @@ def _as_cap(cap: Any) -> Any:
     return {"value": cap}
 
 
+def _as_window(window: Any) -> Any:
+    ends = [seconds(end) for end in (window if isinstance(window, list | tuple) else [0, window])]
+    if len(ends) != 2 or not all(map(_is_size, ends)) or ends[0] >= ends[1]:
+        raise ValueError('give a duration such as "14d", or a start and a later end such as ["7d", "8d"]')
+    return ends if ends[0] else ends[1]
+
+
+def _as_size(size: Any) -> Any:
+    is_relative = isinstance(size, str) and size.rstrip().endswith("%")
+    with suppress(ValueError):
+        size = float(size.rstrip().removesuffix("%")) if isinstance(size, str) else size
+    if not _is_size(size):
+        raise ValueError('give a number that is 0 or more, or a share of the control\'s mean such as "2%"')
+    return f"{size:.12g}%" if is_relative else size
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0.0 <= float(value) < math.inf
+
+
+Window = Annotated[
+    float | list[float], BeforeValidator(_as_window, json_schema_input_type=float | str | list[float | str])
+]
+Size = Annotated[float | str, BeforeValidator(_as_size)]  # of an effect: in the outcome's units, or "2%"
+
+
+def absolute(size: float | str | None, control_mean: float | None) -> float | None:
+    """A size in the outcome's units, if that is known."""
+    if not isinstance(size, str):
+        return size
+    return None if control_mean is None else float(size.removesuffix("%")) / 100 * abs(control_mean)
+
+
 class Outcome(_Strict):
     name: Name
     column: Name | None = None
     numerator: Name | None = None
     denominator: Name | None = None
-    role: Literal["goal", "guardrail"] = "goal"
+    role: Literal["goal", "guardrail", "secondary"] = "goal"
     direction: Literal["up", "down"] = Field("up", description="Which way is better")
-    margin: float | None = Field(None, ge=0, description="The largest effect that does not matter")
-    detect: float | None = Field(None, gt=0, description="The effect to plan for; the margin by default")
+    margin: Size | None = Field(None, description="The largest effect that does not matter")
+    detect: Size | None = Field(None, description="The effect to plan for; the margin by default")
     cap: Annotated[Cap | None, BeforeValidator(_as_cap)] = None
-    aggregate: Literal["sum", "count", "max", "mean", "any"] = "sum"
+    aggregate: Literal["sum", "count", "max", "mean", "any", "min"] = "sum"
+    window: Window | None = Field(None, description="Its own: a duration, or [from, to] after exposure")
 
     @model_validator(mode="after")
     def _column_or_ratio(self) -> Self:
         if (self.numerator is None) != (self.denominator is None) or (self.numerator and self.column):
             raise ValueError("give either column, or both numerator and denominator")
+        if absolute(self.detect, 1) == 0:
+            raise ValueError("detect must be above 0")
         return self
 
     @property
@@ -204,6 +242,12 @@ class Spec(_Strict):
             return None
         return self.instrument if self.declaration.arms_in == "instrument" else self.treatments[0]
 
+    def window_of(self, outcome: Outcome) -> tuple[float, float]:
+        """The seconds after exposure from which and to which the outcome's events count."""
+        if isinstance(outcome.window, list):
+            return outcome.window[0], outcome.window[1]
+        return 0.0, outcome.window or self.window or math.inf
+
     def shares(self, allocation: object) -> list[float]:
         """An allocation as one share per arm. An arm that it leaves out is stopped."""
         if not isinstance(allocation, Mapping) or self.arms is None:
@@ -268,8 +312,8 @@ class Spec(_Strict):
             raise ValueError(f"model {self.model!r} takes two arms, not {listed}")
         self.control = arms[keys.index(control)]
         self.arms = [self.control, *(arm for arm in arms if arm != self.control)]
-        if self.allocation is not None and max(self.shares(self.allocation)) == 1:
-            raise ValueError("allocation: give at least two arms a share above 0")
+        if self.allocation is not None:
+            self.shares(self.allocation)
 
     def _check_columns(self) -> None:
         names = [outcome.name for outcome in self.outcomes]
@@ -295,6 +339,8 @@ class Spec(_Strict):
         for name in ("window", "lateness", "retention"):
             if self.given(name) and not (self.unit and self.time):
                 raise ValueError(f"{name} needs both unit and time; name those columns")
+        if any(outcome.window for outcome in self.outcomes) and not (self.unit and self.time):
+            raise ValueError("an outcome's window needs both unit and time; name those columns")
         if self.unit is None and any(outcome.given("aggregate") for outcome in self.outcomes):
             raise ValueError("aggregate needs unit, the column to aggregate by")
 
