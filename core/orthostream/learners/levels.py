@@ -51,12 +51,15 @@ class LevelEffects:
         within = (weighted**2 / (curvature + 1e-12)).sum(axis=1) - (new_sums**2 / (new_weights + 1e-12)).sum(
             axis=1
         )
-        repeats = len(codes) - np.count_nonzero(new_weights[0])
-        total = (slope**2 / (curvature + 1e-12)).mean(axis=1)
+        repeats = np.count_nonzero(curvature, axis=1) - np.count_nonzero(new_weights, axis=1)
+        total = (slope**2 / (curvature + 1e-12)).sum(axis=1) / np.maximum(
+            np.count_nonzero(curvature, axis=1), 1
+        )
         noise = np.maximum((within + 30 * total) / (repeats + 30), 1e-6)
         # Each level counts alike once it is well measured, or a few large ones would speak for all.
         credit = (
-            weights / (weights + 4 * weights.sum(axis=1, keepdims=True) / max(self.rows + len(codes), 1))
+            weights
+            / (weights + 4 * weights.sum(axis=1, keepdims=True) / max(self.rows + len(codes), 1) + 1e-30)
         ) ** 2
         excess = (sums**2 - noise[:, None] * weights) / (weights**2 + 1e-30)
         between = (credit * excess).sum(axis=1) / (credit.sum(axis=1) + 1e-30)

@@ -309,7 +309,8 @@ def _train(
                 fit = offset[target, start + row] + bent[head, row] + straight[head, row]
                 if logistic:
                     fit = np.float32(1) / (np.float32(1) + np.exp(min(-fit, np.float32(30))))
-                error[head, row] = (fit - y[target, start + row]) * weight[start + row]
+                if not np.isnan(y[target, start + row]):
+                    error[head, row] = (fit - y[target, start + row]) * weight[start + row]
         _pass_back(error, last[WEIGHTS], top, top_error)
         _pass_back(top_error, second[WEIGHTS], hidden, hidden_error)
         _multiply_across(slopes[0], hidden_error, inputs)

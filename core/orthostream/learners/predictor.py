@@ -30,7 +30,10 @@ LEARNERS: dict[str, Learner] = {
 
 @dataclass
 class Regress:
-    """Learn the mean of `targets` (targets × rows) given the covariates."""
+    """Learn the mean of `targets` (targets × rows) given the covariates.
+
+    A NaN target is missing: that row teaches nothing about it, and has a residual of 0.
+    """
 
     targets: Array
     logistic: bool = False  # the targets are 0 or 1
@@ -121,8 +124,10 @@ def _logit_bounds(logits: Array, y: Array) -> Array:
     A fitted logit runs on in the tails where the true one levels off, and wild weights ruin the variance.
     """
     cells = np.rint((np.clip(logits, -MAX_LOGIT, MAX_LOGIT) + MAX_LOGIT) * 5).astype(int)
-    rows = np.array([np.bincount(own, minlength=len(_LOGITS)) for own in cells])
-    ones = np.array([np.bincount(own, hits, len(_LOGITS)) for own, hits in zip(cells, y, strict=True)])
+    rows, ones = (
+        np.array([np.bincount(own, each, len(_LOGITS)) for own, each in zip(cells, counted, strict=True)])
+        for counted in (~np.isnan(y), np.nan_to_num(y))
+    )
     losses = rows[:, :, None] * np.logaddexp(0, _LOGITS) - ones[:, :, None] * _LOGITS  # cells × logits
     extra = losses - np.diagonal(losses, 0, 1, 2)[:, :, None]
     raised, lowered = np.triu(extra).sum(axis=1), np.tril(extra).sum(axis=1)
@@ -135,30 +140,41 @@ def residuals(task: Regress, predicted: Array) -> Array:
     """Targets × rows: what `predicted` leaves of each row's own targets."""
     if task.by is not None:
         predicted = np.take_along_axis(predicted, task.by[None, None], axis=0)[0]
-    return _tamed(task) - predicted
+    return np.where(np.isnan(task.targets), 0, _tamed(task) - predicted)
 
 
 def held_out_losses(task: Regress, predicted: Array) -> Array:
     """The squared error of `predicted` and that of the targets' own mean, as 2 × targets."""
     targets = _tamed(task)
     weight = np.ones(targets.shape[1]) if task.weight is None else task.weight + 1e-300
-    about_mean = targets - np.average(targets, axis=1, weights=weight)[:, None]
-    return np.average(np.square([residuals(task, predicted), about_mean]), axis=2, weights=weight)
+    left = np.where(np.isnan(targets), np.nan, residuals(task, predicted))
+    about_mean = targets - _means(targets, weight)
+    return np.array([_means(left**2, weight)[:, 0], _means(about_mean**2, weight)[:, 0]])
+
+
+def _means(values: Array, weight: Array) -> Array:
+    """Each target's weighted mean over the rows that have it, as a column. With no such row it is 0."""
+    means = values @ weight / (weight.sum() + 1e-300)
+    for target in np.flatnonzero(np.isnan(means)):
+        known = ~np.isnan(values[target])
+        means[target] = values[target, known] @ weight[known] / (weight[known].sum() + 1e-300)
+    return means[:, None]
 
 
 def _tamed(task: Regress) -> Array:
     """The targets without absurd values, which would spoil the predictions for every other row."""
     if task.logistic or task.weight is not None:  # a working response is large where its weight is small
         return task.targets
-    limits = np.array([plausible_range(row) for row in np.sort(task.targets, axis=1)])
+    known = [row[: np.searchsorted(row, np.nan)] for row in np.sort(task.targets, axis=1)]
+    limits = np.array([plausible_range(row) if len(row) else (0, 0) for row in known])
     return np.clip(task.targets, limits[:, :1], limits[:, 1:])
 
 
 def _standardisation(targets: Array, weight: Array, logistic: bool) -> tuple[Array, Array]:
     if logistic:
         return np.zeros((len(targets), 1)), np.ones((len(targets), 1))
-    centre = (targets @ weight / len(weight))[:, None]
-    scale = np.sqrt((targets - centre) ** 2 @ weight / len(weight))[:, None]
+    centre = _means(targets, weight)
+    scale = np.sqrt(_means((targets - centre) ** 2, weight))
     return centre, np.maximum(scale, 1e-13 * np.abs(centre) + 1e-150)
 
 

@@ -41,14 +41,12 @@ def _newton(design: Design, free: int, sample: Sample, fit: Array) -> Array:
         slope, curvature = sample.working(fit)
         weighted = slope + curvature * (fit - sample.offset)
         squares = (weighted**2 / np.maximum(curvature, 1e-20)).sum(axis=1, dtype=float)
-        # Linear targets have the same curvature, and so share one Gram matrix.
-        parts = [slice(t, t + 1) for t in range(len(fit))] if sample.logistic else [slice(None)]
-        coefficients = np.concatenate(
-            [
-                _solve(*design.sums(curvature[part][0], weighted[part]), squares[part], free, sample)
-                for part in parts
-            ]
-        )
+        coefficients = np.zeros((len(fit), len(design.centre)))
+        for part in _alike_in_curvature(sample):
+            weight = curvature[part[0]]
+            if count := np.count_nonzero(weight):
+                gram, moments = design.sums(weight, weighted[part])
+                coefficients[part] = _solve(gram, moments, squares[part], free, count, sample.logistic)
         if sample.logistic:
             previous, fit = fit, sample.offset + design.fit(coefficients)
             if np.mean(curvature * (fit - previous) ** 2) < 2e-3 * np.mean(curvature):
@@ -56,10 +54,19 @@ def _newton(design: Design, free: int, sample: Sample, fit: Array) -> Array:
     return coefficients
 
 
-def _solve(gram: Array, moments: Array, squares: Array, free: int, sample: Sample) -> Array:
+def _alike_in_curvature(sample: Sample) -> list[list[int]]:
+    """Linear targets that are known on the same rows share one Gram matrix."""
+    parts: dict[object, list[int]] = {}
+    for target in range(len(sample.y)):
+        rows = None if sample.missing is None else sample.missing[target].tobytes()
+        parts.setdefault(target if sample.logistic else rows, []).append(target)
+    return list(parts.values())
+
+
+def _solve(gram: Array, moments: Array, squares: Array, free: int, count: int, logistic: bool) -> Array:
     """Fit the free columns exactly, and shrink the rest after partialling those out."""
-    count, cross = len(sample), gram[:free, free:]
-    inverse = np.linalg.inv(stabilised(gram[:free, :free], sample.logistic))
+    cross = gram[:free, free:]
+    inverse = np.linalg.inv(stabilised(gram[:free, :free], logistic))
     projection, explained = inverse @ cross, inverse @ moments[:free]
     sizes, directions = np.linalg.eigh(gram[free:, free:] - cross.T @ projection)
     sizes = np.maximum(sizes, 0)

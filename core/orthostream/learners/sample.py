@@ -1,6 +1,7 @@
 """What a learner is given, and what it gives back."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -25,7 +26,8 @@ class Sample:
     """Shuffled training rows in single precision. The last axis of each array counts rows.
 
     A learner has one head per group and target, and a row trains only its own group's heads.
-    A `fit` is the offset plus those heads, as logits if `logistic`.
+    A `fit` is the offset plus those heads, as logits if `logistic`. A row teaches nothing about a target
+    for which its `y` is NaN.
     """
 
     x: Array
@@ -40,10 +42,20 @@ class Sample:
     def __len__(self) -> int:
         return len(self.weight)
 
+    @cached_property
+    def missing(self) -> Array | None:
+        """Targets × rows, or None if every row has every target."""
+        missing = np.isnan(self.y)
+        return missing if missing.any() else None
+
     def take(self, rows: slice | Array) -> "Sample":
         arrays = self.x, self.y, self.weight, self.offset, self.group
         x, y, weight, offset, group = (columns_of(array, rows) for array in arrays)
         return Sample(x, y, weight, offset, group, self.groups, self.logistic, self.products)
+
+    def knowing(self, target: int) -> "Sample":
+        """The rows that have this target."""
+        return self if self.missing is None else self.take(np.flatnonzero(~self.missing[target]))
 
     def split(self) -> tuple[slice, slice]:
         """Rows to train on, and rows held out to say when to stop."""
@@ -62,10 +74,15 @@ class Sample:
 
     def working(self, fit: Array) -> tuple[Array, Array]:
         """The loss's negative slope and its curvature, per target and row."""
-        if not self.logistic:
-            return self.weight * (self.y - fit), np.broadcast_to(self.weight, fit.shape)
-        chance = sigmoid(fit)
-        return self.weight * (self.y - chance), self.weight * np.maximum(chance * (1 - chance), 1e-4)
+        if self.logistic:
+            chance = sigmoid(fit)
+            slope = self.weight * (self.y - chance)
+            curvature = self.weight * np.maximum(chance * (1 - chance), 1e-4)
+        else:
+            slope, curvature = self.weight * (self.y - fit), np.broadcast_to(self.weight, fit.shape)
+        if self.missing is None:
+            return slope, curvature
+        return np.where(self.missing, 0, slope), curvature * ~self.missing
 
     def loss(self, fit: Array) -> Array:
         """The mean loss per target."""
@@ -73,7 +90,9 @@ class Sample:
             losses = np.maximum(fit, 0) + np.log1p(np.exp(-np.abs(fit))) - self.y * fit
         else:
             losses = (self.y - fit) ** 2 / 2
-        return losses @ self.weight / max(len(self), 1)
+        if self.missing is None:
+            return losses @ self.weight / max(len(self), 1)
+        return np.where(self.missing, 0, losses) @ self.weight / np.maximum((~self.missing).sum(axis=1), 1)
 
 
 class Regressor(Protocol):

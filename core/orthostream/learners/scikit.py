@@ -43,8 +43,10 @@ class Scikit:
     def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Scikit":
         heads = dict(self.heads)
         for group in range(sample.groups):
-            own = sample.take(np.flatnonzero(sample.group == group))
-            for target, y in enumerate(own.y if sample.logistic else own.y - own.offset):
+            in_group = sample.take(np.flatnonzero(sample.group == group))
+            for target in range(len(sample.y)):
+                own = in_group.knowing(target)
+                y = own.y[target] if sample.logistic else own.y[target] - own.offset[target]
                 if len(own) >= _FEWEST_ROWS and len(own.x) and y.min() < y.max():
                     heads[group, target] = self._improved(heads.get((group, target), []), own, y, rng)
         return Scikit(self.estimators, self.constants, heads, self.logistic)

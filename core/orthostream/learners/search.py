@@ -160,7 +160,8 @@ def _select(
     fixed = sample.groups + len(known)
     design = Design(sample, as_array(known + candidates), with_features=False, centred=True)
     slope, curvature = sample.working(fit)
-    weight = curvature.mean(axis=0)
+    # The targets share one weight. Where some are missing it is the largest, so that no step overshoots.
+    weight = curvature.mean(axis=0) if sample.missing is None else curvature.max(axis=0)
     gram, moments = design.sums(weight, slope + weight * (fit - sample.offset))
     inverse = np.linalg.inv(stabilised(gram, sample.logistic))
     coefficients = inverse @ moments

@@ -70,7 +70,7 @@ def sharpened(terms: list[Term], coefficients: Array, sample: Sample, fit: Array
     `coefficients` are groups × targets × terms, and `fit` includes them.
     """
     slope, curvature = sample.working(fit)
-    noise = np.sum(slope**2, axis=1, keepdims=True) / np.sum(curvature, axis=1, keepdims=True) + 1e-12
+    noise = (np.sum(slope**2, axis=1) / (np.sum(curvature, axis=1) + 1e-30))[:, None] + 1e-12
     moved = {}
     for step in dict.fromkeys(factor for term in terms for factor in term if factor.shape == STEP):
         values = sample.x[step.feature]

@@ -66,8 +66,6 @@ class Trees:
 
     def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Trees":
         linear = replace(self.linear, ridge=widened(self.linear.ridge, 1 + len(sample.x)))
-        if len(sample) < _FEWEST_ROWS:
-            return Trees(linear, self.stages, self.refits)
         left = sample.starting_from(sample.offset + sample.own(linear.predict(sample.x)))
         stages = [self._improved(target, left) for target in range(len(sample.y))]
         return Trees(linear, stages, self.refits + 1)
@@ -75,7 +73,10 @@ class Trees:
     def _improved(self, target: int, sample: Sample) -> list[str]:
         import lightgbm
 
+        sample = sample.knowing(target)
         stages, inputs = list(self.stages[target]), _inputs(sample.group, sample.x)
+        if len(sample) < _FEWEST_ROWS:
+            return stages
         start = sample.offset[target] + _boost(stages, inputs)
         room = _MOST_TREES - sum(_booster(stage).num_trees() for stage in stages)
         if room <= 0:
