@@ -46,12 +46,12 @@ def watching(design: Design) -> Iterator[Oracle]:
     """Follow the nuisances with which an observational `ate` stream scores its rows."""
     oracle, advance = Oracle(design), Estimation.advance
 
-    def watched(estimation, model, rows, g, *, replay, ordered):
-        if replay:
+    def watched(estimation, model, rows, g, *, ordered):
+        if not estimation.n:  # a short stream's refit starts afresh
             oracle.rows = oracle.bias_sum = oracle.variance_sum = 0
         chances = np.maximum(model.propensities(g), g["floor"])
         oracle.add(rows.values[:, model.layout.covariates].T, g["outcome"][:, 0], chances)
-        advance(estimation, model, rows, g, replay=replay, ordered=ordered)
+        advance(estimation, model, rows, g, ordered=ordered)
 
     with patch.object(Estimation, "advance", watched):
         yield oracle

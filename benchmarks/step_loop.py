@@ -4,7 +4,8 @@ import time
 
 import numpy as np
 
-from orthostream.optim.tally import Score, Tally
+from orthostream.optim.score import Score
+from orthostream.optim.sums import ScoreSums
 
 
 def measure(events: int = 10_000, repeats: int = 500) -> float:
@@ -12,11 +13,11 @@ def measure(events: int = 10_000, repeats: int = 500) -> float:
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4, events))
     score = Score((-x * (x.sum(axis=0) + rng.normal(size=events)))[None, None], (x[:, None] * x)[None, None])
-    tally, rows = Tally.start((1, 1, 4)), np.arange(events)
-    tally.step(score, rows)
+    sums, rows = ScoreSums.start((1, 1, 4)), np.arange(events)
+    sums.add(score, rows)
     start = time.perf_counter()
     for _ in range(repeats):
-        tally.step(score, rows)
+        sums.add(score, rows)
     return events * repeats / (time.perf_counter() - start)
 
 

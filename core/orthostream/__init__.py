@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from orthostream.conformance import check_model
     from orthostream.errors import InputError
     from orthostream.estimator import Estimator, fit
-    from orthostream.models.custom import Loss
+    from orthostream.models.loss import Loss
     from orthostream.result import Result
     from orthostream.spec import Spec
 
@@ -20,7 +20,7 @@ _HOMES = {
     "Client": "client",
     "Estimator": "estimator",
     "InputError": "errors",
-    "Loss": "models.custom",
+    "Loss": "models.loss",
     "Result": "result",
     "Spec": "spec",
     "check_model": "conformance",

@@ -12,7 +12,7 @@ from orthostream.data import readers
 from orthostream.data.layout import Batch
 from orthostream.engine.reservoir import SHORT_STREAM
 from orthostream.errors import InputError, SpecError
-from orthostream.models.custom import Loss
+from orthostream.models.loss import Loss
 from orthostream.result import Diagnostics, History, Prediction, Result, page
 from orthostream.spec import Spec
 from orthostream.spec.keywords import SpecKeywords

@@ -4,8 +4,8 @@ It refits only when told to: its holder asks what is due, runs that anywhere, an
 """
 
 from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import dataclass, field
+from copy import copy, deepcopy
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -14,9 +14,10 @@ from orthostream import storage
 from orthostream.data.layout import Batch, Layout
 from orthostream.data.observations import Rows, without_taught
 from orthostream.engine import drift
+from orthostream.engine.anchoring import Anchored, has_strayed, reanchor
 from orthostream.engine.history import HistoryLog
 from orthostream.engine.refits.long import Standing, carry_on
-from orthostream.engine.refits.refit import Job, Refit
+from orthostream.engine.refits.refit import Job, Refit, steady_arithmetic
 from orthostream.engine.refits.short import cross_fit
 from orthostream.engine.refits.training import GivenNuisances, Trainer, cluster_folds
 from orthostream.engine.reservoir import SHORT_STREAM, joined, next_refit
@@ -26,7 +27,7 @@ from orthostream.ingest.admission import Admission
 from orthostream.learners.predictor import LEARNERS, scikit_learner
 from orthostream.models import model_for
 from orthostream.models.base import Nuisances
-from orthostream.models.custom import Loss
+from orthostream.models.loss import Loss
 from orthostream.numerics.arrays import Array
 from orthostream.reporting import diagnostics, effects, paths, summary
 from orthostream.result import Diagnostics, History, Prediction, Result
@@ -53,7 +54,7 @@ class Stream:
         code = code or Code()
         self.spec = spec
         self.layout = Layout(spec)
-        self.model = code.loss(self.layout) if code.loss else model_for(self.layout)
+        self.model = model_for(self.layout, code.loss)
         learner = LEARNERS[spec.learner] if code.learner is None else scikit_learner(code.learner)
         self._trainer = Trainer(self.model, learner, code.nuisances)
         if code.nuisances and not self.model.takes_nuisances:
@@ -61,6 +62,7 @@ class Stream:
         admission = Admission.start(self.layout, finished)
         self._state = StreamState(spec.to_dict(), not finished, admission, HistoryLog() if history else None)
         self._watch = drift.Watch(self._trainer)
+        self._anchored: tuple[tuple[int, int], Anchored] | None = None  # the last one, and for which rows
 
     @property
     def state(self) -> StreamState:
@@ -107,17 +109,14 @@ class Stream:
     @property
     def nbytes(self) -> int:
         state = self._state
-        tallies = state.estimation.tallies if state.estimation else []
+        sums = state.estimation.all_sums if state.estimation else []
         points = state.history_log.points if state.history_log else []
         return (
             (400_000 if state.fit and not state.fit.starter else 20_000)
             + state.reservoir.nbytes
             + state.admission.assignment.clusters.nbytes * 2
             + sum(part.nbytes for part in state.admission.parts)
-            + sum(
-                tally.cluster_sums.nbytes + tally.clusters.nbytes + 4 * tally.moments.nbytes
-                for tally in tallies
-            )
+            + sum(own.nbytes for own in sums)
             + (len(points) * (points[-1].values.nbytes + 300) if points else 0)
         )
 
@@ -171,7 +170,9 @@ class Stream:
             return partial(cross_fit, job, dict(state.admission.labels), unshown=unshown)
         assert state.fit
         assert state.estimation
-        return partial(carry_on, job, state.fit, Standing.of(state.estimation))
+        return partial(
+            carry_on, job, state.fit, Standing.of(self.model, state.estimation, state.fit.converged)
+        )
 
     def install(self, refit: Refit, now: float | None = None) -> None:
         """Put a refit in force, and step the rows that waited for it. A stale one is ignored."""
@@ -183,15 +184,15 @@ class Stream:
             assert state.estimation
             state.estimation.doubt = self._watch.doubt(state)
             state.estimation.move_anchor(refit.anchor)
-            if refit.restepped is not None:
-                state.estimation.overall.tally = deepcopy(refit.restepped)
+            if refit.resummed is not None:
+                state.estimation.overall.sums = deepcopy(refit.resummed)
         else:
             state.estimation, state.stepped = deepcopy(refit.replayed), rows
         state.fit = refit.fit
+        state.estimation.mark_refit(self.model)
         if state.is_long:
-            assert state.estimation
             state.drifted = drift.shifted_treatment(state, self.model)
-            state.estimation.start_block(self.model)
+            state.estimation.start_block()
             state.reservoir.forget_before(rows)
         if state.history_log:
             state.history_log.mark_refit(state.n, now)
@@ -235,7 +236,29 @@ class Stream:
     def _reportable(self) -> StreamState:
         """The state, with what only an interval needs brought up to date."""
         self._state.doubt = self._watch.doubt(self._state)
-        return self._state
+        return self._solved()
+
+    def _solved(self) -> StreamState:
+        """The state, or a copy with its latest rows summed again if their solution has strayed from the anchor."""
+        state, fit, estimation = self._state, self._state.fit, self._state.estimation
+        if fit is None or estimation is None or (earlier := estimation.at_last_refit) is None:
+            return state
+        latest = estimation.n - earlier.count
+        if not latest or (fit.converged and not has_strayed(self.model, estimation)):
+            return state
+        if self._anchored is None or self._anchored[0] != (fit.rows, state.stepped):
+            job = replace(self._job(state.stepped), parts=state.reservoir.between(fit.rows, state.stepped))
+            with steady_arithmetic():
+                found = reanchor(
+                    self.model, estimation.anchor, earlier, *job.scored(fit, estimation.coordinates)
+                )
+            self._anchored = (fit.rows, state.stepped), found
+        anchor, sums, converged = self._anchored[1]
+        state = copy(state)
+        # Tangents at an anchor that had not converged are worth nothing until later rows outweigh them.
+        state.fit = replace(fit, converged=converged and (fit.converged or latest > earlier.count))
+        state.estimation = replace(estimation, anchor=anchor, overall=replace(estimation.overall, sums=sums))
+        return state
 
     def _boundary(self) -> int:
         """The row at which the nuisances in force expire."""
@@ -263,6 +286,8 @@ class Stream:
         if first_rows and (state.fit is None or (state.fit.starter and first_rows >= 4 * state.fit.rows)):
             refit = cross_fit(self._job(first_rows), state.admission.labels, starter=True)
             state.fit, state.estimation, state.stepped = refit.fit, refit.replayed, first_rows
+            assert state.estimation
+            state.estimation.mark_refit(model)
         fit, estimation = state.fit, state.estimation
         if fit is None or estimation is None:
             return
@@ -278,9 +303,7 @@ class Stream:
             state.stepped = stop
             if len(values):
                 with np.errstate(all="ignore"):
-                    estimation.advance(
-                        model, *self.with_nuisances(values), replay=False, ordered=state.ordered
-                    )
+                    estimation.advance(model, *self.with_nuisances(values), ordered=state.ordered)
                 if fit.encoder.familiar and not self.spec.randomised and not self._trainer.given:
                     estimation.novel += fit.encoder.count_novel(values)
                 if state.history_log and state.history_log.due(state.n, now):

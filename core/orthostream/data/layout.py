@@ -68,7 +68,7 @@ class Layout:
     def _covariate_kind(self, name: str) -> Kind:
         if name not in self.spec.categorical:
             return "number"
-        return "level" if name in self.spec.modifiers else "category"
+        return "level" if name in self.spec.modifiers and self.spec.declaration.modifier_terms else "category"
 
     def _span(self, columns: list[Column]) -> slice:
         self.columns += columns

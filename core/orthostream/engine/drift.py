@@ -12,7 +12,7 @@ from orthostream.inference.allowance import CLEAR_MOVE, Doubt
 from orthostream.learners.predictor import Regress, residuals
 from orthostream.models.base import Model
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import inverses_of, times
+from orthostream.numerics.matrices import inverses_of, times
 
 _FEWEST_BEFORE, _FEWEST_TO_LOOK = 1_000, 50
 _SPREAD_ROWS, _LATEST_ROWS = 8_000, 2_000
@@ -27,7 +27,7 @@ def shifted_treatment(state: StreamState, model: Model) -> str | None:
         return state.drifted
     count = estimation.drift[0]
     # A cluster's rows may come together and move together, so they count as one.
-    count_per_draw = state.n / (estimation.overall.tally.clusters.size or max(state.n, 1))
+    count_per_draw = state.n / (estimation.overall.sums.clusters.size or max(state.n, 1))
     if count < max(500, 150 * count_per_draw) or spec.propensity or (spec.randomised and spec.cluster):
         return None
     limits = 0.25 if model.layout.arm is not None else 0.5 * estimation.coordinates.treatments[1]
@@ -113,10 +113,10 @@ class Watch:
 
 def _latest_move(estimation: Estimation, earlier: Doubt | None) -> Doubt:
     """The pull of the rows since the last refit, from where the estimate would stand without earlier doubts."""
-    tally, since = estimation.overall.tally, estimation.drift[0]
+    overall, since = estimation.overall.sums, estimation.drift[0]
     growth = since / (estimation.n - since)
-    sums = times(tally.jacobian, tally.solution()[0]) + (earlier.sums * growth if earlier else 0)
-    return Doubt(sums, tally.moments * growth)
+    sums = times(overall.jacobian, overall.solution().shift) + (earlier.sums * growth if earlier else 0)
+    return Doubt(sums, overall.score_squares() * growth)
 
 
 def _is_clear(move: Doubt) -> bool:

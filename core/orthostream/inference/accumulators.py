@@ -10,9 +10,11 @@ from orthostream.data.observations import Coordinates, Rows
 from orthostream.inference.allowance import Doubt
 from orthostream.inference.outcome_counts import Extremes, OutcomeCounts
 from orthostream.models.averages import AverageEffect
-from orthostream.models.base import Model, Nuisances
+from orthostream.models.base import Model, Nuisances, at_rows
 from orthostream.numerics.arrays import Array, kernel, with_room
-from orthostream.optim.tally import Score, Tally
+from orthostream.optim.score import Score
+from orthostream.optim.sgd import Descent
+from orthostream.optim.sums import ScoreSums
 from orthostream.storage import stored
 
 _FIRST_WINDOW, _WINDOW_GROWTH = 500, 1.3  # the older of two windows holds the latest 23-41% of the rows
@@ -29,7 +31,7 @@ def _count_arms(arm: Array, rows: Array, sizes: Array) -> None:
 class Accumulator:
     """The estimate on some of the rows."""
 
-    tally: Tally
+    sums: ScoreSums
     outcome_counts: OutcomeCounts
     sizes: Array  # per arm
     cluster_arms: Array  # per cluster, a bit for each arm that it has had
@@ -38,11 +40,13 @@ class Accumulator:
     @classmethod
     def start(cls, model: Model, coordinates: Coordinates) -> "Accumulator":
         sizes, cluster_arms = np.zeros(model.layout.arms, np.int64), np.zeros(0, np.int32)
-        return cls(Tally.start(model.shape(coordinates)), _outcome_counts(model.layout), sizes, cluster_arms)
+        return cls(
+            ScoreSums.start(model.shape(coordinates)), _outcome_counts(model.layout), sizes, cluster_arms
+        )
 
-    def step(self, rows: Rows, score: Score, which: Array, at_anchor: bool = False) -> None:
+    def add(self, rows: Rows, score: Score, which: Array) -> None:
         clusters = rows.clusters
-        self.tally.step(score, which, clusters, at_anchor)
+        self.sums.add(score, which, clusters)
         self.outcome_counts.add(rows.y, rows.sides, rows.probability, which)
         _count_arms(rows.arm, which, self.sizes)
         self.levels += [_outcome_counts(rows.layout) for _ in rows.coordinates.levels[len(self.levels) :]]
@@ -50,10 +54,21 @@ class Accumulator:
             outcome_counts.add(rows.y, rows.sides, None, which[rows.values[which, column] == code])
         if clusters is not None:
             arm = rows.sides[0] if rows.layout.arm is None else rows.arm
-            self.cluster_arms = with_room(self.cluster_arms, self.tally.clusters.size)
+            self.cluster_arms = with_room(self.cluster_arms, self.sums.clusters.size)
             np.bitwise_or.at(
-                self.cluster_arms, self.tally.clusters.find(clusters[which]), 1 << arm[which].astype(np.int32)
+                self.cluster_arms, self.sums.clusters.find(clusters[which]), 1 << arm[which].astype(np.int32)
             )
+
+    def merge(self, other: "Accumulator") -> None:
+        self.sums.merge(other.sums)
+        self.outcome_counts.merge(other.outcome_counts)
+        self.sizes += other.sizes
+        for own, theirs in zip(self.levels, other.levels, strict=False):
+            own.merge(theirs)
+        self.levels += deepcopy(other.levels[len(self.levels) :])
+        places = self.sums.clusters.find(other.sums.clusters.keys[: other.sums.clusters.size])
+        self.cluster_arms = with_room(self.cluster_arms, self.sums.clusters.size)
+        self.cluster_arms[places] |= other.cluster_arms[: len(places)]
 
     def fewest_clusters(self) -> int:
         """In any arm that has some."""
@@ -70,9 +85,9 @@ def _outcome_counts(layout: Layout) -> OutcomeCounts:
 @dataclass
 class Estimation:
     coordinates: Coordinates
-    anchor: Array
+    anchor: Array  # the θ at which scores are summed
     overall: Accumulator
-    unadjusted: Tally | None  # the same comparison without covariates
+    unadjusted: ScoreSums | None  # the same comparison without covariates
     extremes: Extremes
     capped: Array  # per outcome, how many values its cap has changed
     first_treatment: Array  # the mean treatments when the reservoir filled, to tell drift by
@@ -81,8 +96,9 @@ class Estimation:
     windows: list[Accumulator] = field(default_factory=list)
     next_window: int = _FIRST_WINDOW
     novel: int = 0  # rows since the last refit with values that the nuisances have not met
-    at_last_refit: Tally | None = None  # from which a nonlinear model can step its latest rows again
+    at_last_refit: ScoreSums | None = None  # to which the rows since can be added again, at another anchor
     doubt: Doubt | None = None  # about the rows up to the last refit
+    descent: Descent | None = None  # for any optimizer but Newton's method
 
     @classmethod
     def start(cls, model: Model, rows: Rows, anchor: Array) -> "Estimation":
@@ -92,7 +108,7 @@ class Estimation:
             rows.coordinates,
             anchor,
             Accumulator.start(model, rows.coordinates),
-            Tally.start(anchor.shape) if adjusts else None,
+            ScoreSums.start(anchor.shape) if adjusts else None,
             Extremes.start(len(rows.y)),
             capped=np.zeros(len(model.spec.outcomes), np.int64),
             first_treatment=treatments.sum(axis=1) / max(len(rows), 1),
@@ -101,44 +117,75 @@ class Estimation:
 
     @property
     def n(self) -> int:
-        return self.overall.tally.count
+        return self.overall.sums.count
 
     @property
-    def tallies(self) -> list[Tally]:
+    def all_sums(self) -> list[ScoreSums]:
         accumulators = [
             self.overall,
             *self.windows,
             *(a for levels in self.segments.values() for a in levels.values()),
         ]
-        return [accumulator.tally for accumulator in accumulators] + (
+        return [accumulator.sums for accumulator in accumulators] + (
             [self.unadjusted] if self.unadjusted else []
         )
 
-    def advance(self, model: Model, rows: Rows, g: Nuisances, *, replay: bool, ordered: bool) -> None:
-        """One step for each row. In a `replay` the anchor is the rows' solution; `ordered` rows have a "recent"."""
+    def advance(self, model: Model, rows: Rows, g: Nuisances, *, ordered: bool) -> None:
+        """One step for each row. Only `ordered` rows have a "recent"."""
         self._make_room(model, rows)
         self.extremes.add(rows.y, self.n)
         for piece, nuisances in model.pieces(rows, g):
             score, every = model.score(piece, nuisances, self.anchor), np.arange(len(piece))
             if ordered and model.headline:
-                self._step_windows(model, piece, score)
-            self.overall.step(piece, score, every, replay)
+                self._add_to_windows(model, piece, score)
+            self.overall.add(piece, score, every)
+            self._descend(model, piece, nuisances, score)
             if self.unadjusted and isinstance(model, AverageEffect):
-                self.unadjusted.step(model.unadjusted_score(piece, self.anchor), every, piece.clusters)
-            self._step_segments(model, piece, score)
+                self.unadjusted.add(model.unadjusted_score(piece, self.anchor), every, piece.clusters)
+            self._add_to_segments(model, piece, score)
         self.capped += rows.capped()
         expected = rows.shares[1:] if model.spec.allocation else self.first_treatment[:, None]
         self.drift[0] += len(rows)
         self.drift[1:] += (rows.assigned - expected).sum(axis=1)
 
+    def merge(self, other: "Estimation") -> None:
+        """Add other rows, scored with the same nuisances, coordinates and caps. Their order is lost."""
+        assert self.descent is None  # a first-order optimizer's path is no sum
+        other = deepcopy(other)
+        other.move_anchor(self.anchor)
+        self.extremes.merge(other.extremes, self.n, other.n)
+        self.overall.merge(other.overall)
+        if self.unadjusted and other.unadjusted:
+            self.unadjusted.merge(other.unadjusted)
+        for column, levels in other.segments.items():
+            for code, theirs in levels.items():
+                if (own := self.segments.setdefault(column, {}).setdefault(code, theirs)) is not theirs:
+                    own.merge(theirs)
+        self.capped += other.capped
+        self.novel += other.novel
+        self.windows, self.at_last_refit = [], None
+
     def move_anchor(self, anchor: Array) -> None:
-        for tally in self.tallies:
-            tally.move_anchor(anchor - self.anchor)
+        for sums in self.all_sums:
+            sums.move_anchor(anchor - self.anchor)
         self.anchor = anchor
 
-    def start_block(self, model: Model) -> None:
+    def start_block(self) -> None:
         self.drift[:], self.novel = 0, 0
-        self.at_last_refit = None if model.linear else deepcopy(self.overall.tally)
+
+    def mark_refit(self, model: Model) -> None:
+        """With one coefficient to a linear equation, the sums are exact at any anchor."""
+        exact = model.linear and self.anchor.shape[-1] == 1 and not model.layout.level_modifiers
+        self.at_last_refit = None if exact else deepcopy(self.overall.sums)
+
+    def _descend(self, model: Model, rows: Rows, g: Nuisances, at_anchor: Score) -> None:
+        def score_of(some: slice, theta: Array) -> Score:
+            return model.score(rows.take(some), at_rows(g, some), theta)
+
+        if self.descent and model.linear:
+            self.descent.step_linear(model.spec.optimizer, at_anchor, self.anchor)
+        elif self.descent:
+            self.descent.step_nonlinear(model.spec.optimizer, score_of, len(rows))
 
     def _make_room(self, model: Model, rows: Rows) -> None:
         if model.layout.level_modifiers:
@@ -146,22 +193,24 @@ class Estimation:
             extra = model.shape(self.coordinates)[2] - self.anchor.shape[2]
             if extra:
                 self.anchor = np.pad(self.anchor, [(0, 0), (0, 0), (0, extra)])
-                self.overall.tally.widen(self.anchor.shape[2])
+                self.overall.sums.widen(self.anchor.shape[2])
+                if self.descent:
+                    self.descent.widen(self.anchor.shape[2])
                 self.doubt = self.doubt and self.doubt.padded(extra)
 
-    def _step_windows(self, model: Model, rows: Rows, score: Score) -> None:
+    def _add_to_windows(self, model: Model, rows: Rows, score: Score) -> None:
         starts = [0] * len(self.windows)
         while self.next_window < self.n + len(rows):
             self.windows = [*self.windows[-1:], Accumulator.start(model, self.coordinates)]
             starts = [*starts[-1:], self.next_window - self.n]
             self.next_window = int(self.next_window * _WINDOW_GROWTH)
         for window, start in zip(self.windows, starts, strict=True):
-            window.step(rows, score, np.arange(start, len(rows)))
+            window.add(rows, score, np.arange(start, len(rows)))
 
-    def _step_segments(self, model: Model, rows: Rows, score: Score) -> None:
+    def _add_to_segments(self, model: Model, rows: Rows, score: Score) -> None:
         for column in range(model.layout.segments.start, model.layout.segments.stop):
             accumulators, codes = self.segments.setdefault(column, {}), rows.values[:, column].copy()
             for code in np.unique(codes[~np.isnan(codes)]).tolist():
                 if code not in accumulators:
                     accumulators[code] = Accumulator.start(model, self.coordinates)
-                accumulators[code].step(rows, score, np.flatnonzero(codes == code))
+                accumulators[code].add(rows, score, np.flatnonzero(codes == code))

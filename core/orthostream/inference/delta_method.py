@@ -12,10 +12,12 @@ from orthostream.models.arms import ArmModel
 from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Model
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Tally
+from orthostream.optim import sandwich
+from orthostream.optim.sums import ScoreSums
 
 _FEWEST_FOR_A_SLOPE = 10
 _CLEAR_OF_ZERO = 3.0  # standard errors; a divisor nearer to 0 than this is not divided by
+_FARTHEST = 5.0  # from the solution, in one event's standard deviations, that an optimizer may be
 # On a log scale: this far from its anchor a coefficient's linearised score is too rough for an interval,
 # and this far for an estimate.
 _ROUGH_SHIFT, _WILD_SHIFT = 0.3, 3.0
@@ -51,7 +53,7 @@ class Estimate:
 
 
 class DeltaMethod:
-    """An accumulator, solved. `tally` may be another one over the same rows."""
+    """An accumulator, solved. `sums` may be another one over the same rows."""
 
     def __init__(
         self,
@@ -59,7 +61,7 @@ class DeltaMethod:
         estimation: Estimation,
         accumulator: Accumulator,
         bias: Bias | None = None,
-        tally: Tally | None = None,
+        sums: ScoreSums | None = None,
     ) -> None:
         self.model, self._coordinates, self._accumulator, self._bias = (
             model,
@@ -67,14 +69,14 @@ class DeltaMethod:
             accumulator,
             bias,
         )
-        self._tally = tally or accumulator.tally
-        self._shift, self._inverse, self._identified = self._tally.solution()
+        self._sums = sums or accumulator.sums
+        self._shift, self._inverse, self._identified = self._sums.solution()
         self._known = self._identified & self._observed()
         if model.bound < np.inf:
             self._known &= np.abs(self._shift) < _WILD_SHIFT
-        walked = self._tally.walked()
         self._solved = estimation.anchor + self._shift
-        self._shown = None if walked is None else estimation.anchor + walked
+        descent = estimation.descent if self._sums is estimation.overall.sums else None
+        self._shown = descent.estimate(model.spec.optimizer) if descent else None
 
     def values(self) -> Array:
         """The effects, without the checks that their intervals need."""
@@ -122,15 +124,10 @@ class DeltaMethod:
         return inflation(self.model, self._coordinates, self._accumulator)
 
     def _estimate(self, solved: Quantity, shown: Array) -> Estimate:
-        blocks, r, q = self._solved.shape
-        moments = self._tally.moments
+        blocks = len(self._solved)
         with np.errstate(all="ignore"):
-            # How each event's score moves the quantity: its gradient times J⁻¹.
-            pull = solved.gradient.reshape(blocks, -1, r, 1, q) @ self._inverse[:, None]
-            pull = pull.reshape(blocks, -1, r * q)
-            variance = (pull @ moments * pull).sum(axis=-1)
-            rounding = 1e-11 * (pull**2 * np.diagonal(moments, 0, 1, 2)[:, None]).sum(axis=-1)
-            sampling = np.sqrt(np.where(variance > rounding, variance * self._inflation, 0))
+            pull = sandwich.influence(solved.gradient, self._inverse)
+            sampling = np.sqrt(sandwich.variance(pull, self._sums) * self._inflation)
             correction = allowance = np.zeros_like(sampling)
             if self._bias is not None:
                 correction, allowance = answer_bias(
@@ -155,7 +152,15 @@ class DeltaMethod:
             .min(axis=-1)
             .ravel()
         )
-        failed = np.isnan(estimate.value) | ~np.isfinite(estimate.error)
+        one_event = estimate.sampling * np.sqrt(self._sums.count)
+        unconverged = (
+            np.abs(estimate.value - estimate.correction - solved.value.ravel()) > _FARTHEST * one_event
+        )
+        failed = (
+            np.isnan(estimate.value)
+            | ~np.isfinite(estimate.error)
+            | (unconverged & (self._shown is not None))
+        )
         shortfalls = lowest(shortfalls, {Shortfall.ZERO_DENOMINATOR: unclear, Shortfall.DIVERGED: failed})
         shortfalls = np.where(
             (shortfalls == Shortfall.NONE) & (estimate.sampling == 0), Shortfall.NO_VARIATION, shortfalls

@@ -91,6 +91,22 @@ class OutcomeCounts:
         if probability is not None:
             _weigh(y, self.origin, sides, probability, rows, self.sums)
 
+    def merge(self, other: "OutcomeCounts") -> None:
+        self.sizes += other.sizes
+        values = np.concatenate([self.values, other.values], axis=-1)
+        counts = np.concatenate([self.counts, other.counts], axis=-1)
+        same = values[..., None] == values[..., None, :]
+        counts = (same * counts[..., None, :]).sum(axis=-1) * ~np.tril(same, -1).any(axis=-1)
+        commonest = np.argsort(-counts, axis=-1, kind="stable")[..., :_CANDIDATES]
+        self.values, self.counts = (np.take_along_axis(array, commonest, -1) for array in (values, counts))
+        if not len(self.origin):
+            self.origin, self.sums = other.origin.copy(), other.sums.copy()
+        elif other.sums.any():
+            gap, count = other.origin - self.origin, other.sizes[:, :, None]
+            total, _, weight, weighted, _ = np.moveaxis(other.sums, -1, 0)
+            moved = [gap * count, gap * (2 * total + gap * count), 0 * weight, gap * weight]
+            self.sums += other.sums + np.stack([*moved, gap * (2 * weighted + gap * weight)], axis=-1)
+
     def informative(self) -> Array:
         """How many values differ from the commonest."""
         return self.sizes[:, :, None] - self.counts.max(axis=3)
@@ -135,6 +151,12 @@ class Extremes:
 
     def add(self, y: Array, seen: int) -> None:
         _spread(y, seen, self.spread, self.largest)
+
+    def merge(self, other: "Extremes", own_rows: int, other_rows: int) -> None:
+        gap, share = other.spread[:, 0] - self.spread[:, 0], other_rows / max(own_rows + other_rows, 1)
+        self.spread[:, 0] += gap * share
+        self.spread[:, 1] += other.spread[:, 1] + gap**2 * share * own_rows
+        self.largest = -np.sort(-np.hstack([self.largest, other.largest]))[:, :EXTREMES]
 
     def shares(self) -> Array:
         return self.largest.sum(axis=1) / (self.spread[:, 1] + 1e-300)

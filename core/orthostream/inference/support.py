@@ -1,6 +1,6 @@
 """When the data cannot support an interval, and why."""
 
-from enum import IntEnum
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from orthostream.data.observations import Coordinates
 from orthostream.inference.accumulators import Accumulator
 from orthostream.models.base import Model
 from orthostream.numerics.arrays import Array
+from orthostream.numerics.matrices import diagonals
 
 FEWEST_CLUSTERS = 30
 _FEWEST_CLUSTERS_PER_ARM = 10
@@ -17,16 +18,17 @@ _FEWEST_EFFECTIVE_CLUSTERS, _FEWEST_EFFECTIVE_ROWS = 5, 10
 class Shortfall(IntEnum):
     """Where several apply, the lowest is reported."""
 
-    NO_VARIATION = 1
-    TOO_FEW_EVENTS = 2
-    NOT_IDENTIFIED = 3
-    ZERO_DENOMINATOR = 4
-    AWAITING_REFIT = 5
-    DIVERGED = 6
-    TOO_FEW_CLUSTERS = 7
-    FEW_DECIDE = 8
-    PLAIN_GRADIENT = 9
-    NONE = 10
+    NO_VARIATION = auto()
+    TOO_FEW_EVENTS = auto()
+    NO_CURVATURE = auto()
+    NOT_IDENTIFIED = auto()
+    ZERO_DENOMINATOR = auto()
+    AWAITING_REFIT = auto()
+    DIVERGED = auto()
+    TOO_FEW_CLUSTERS = auto()
+    FEW_DECIDE = auto()
+    PLAIN_GRADIENT = auto()
+    NONE = auto()
 
 
 def lowest(shortfalls: Array, causes: dict[Shortfall, Array | bool]) -> Array:
@@ -39,17 +41,18 @@ def coefficient_shortfalls(
     model: Model, coordinates: Coordinates, accumulator: Accumulator, identified: Array
 ) -> Array:
     """For each of θ's coefficients, the first reason to doubt it."""
-    outcome_counts, tally = accumulator.outcome_counts, accumulator.tally
+    outcome_counts, sums = accumulator.outcome_counts, accumulator.sums
     causes: dict[Shortfall, Array | bool] = {
         Shortfall.NO_VARIATION: model.by_block(outcome_counts.constant(), np.all),
         Shortfall.TOO_FEW_EVENTS: ~model.by_block(outcome_counts.supports(), np.all)
         | _thin_levels(model, coordinates, accumulator),
+        Shortfall.NO_CURVATURE: (diagonals(sums.jacobian) == 0) & (sums.gradient != 0) & (not model.linear),
         Shortfall.NOT_IDENTIFIED: ~identified,
         Shortfall.PLAIN_GRADIENT: model.spec.gradient == "plain",
     }
     if model.spec.cluster is not None:
         too_few = (
-            tally.clusters.size < FEWEST_CLUSTERS or accumulator.fewest_clusters() < _FEWEST_CLUSTERS_PER_ARM
+            sums.clusters.size < FEWEST_CLUSTERS or accumulator.fewest_clusters() < _FEWEST_CLUSTERS_PER_ARM
         )
         causes[Shortfall.TOO_FEW_CLUSTERS] = too_few | (
             effective_size(model, coordinates, accumulator) < _FEWEST_EFFECTIVE_CLUSTERS
@@ -58,7 +61,7 @@ def coefficient_shortfalls(
         causes[Shortfall.FEW_DECIDE] = (
             effective_size(model, coordinates, accumulator) < _FEWEST_EFFECTIVE_ROWS
         )
-    return lowest(np.full(tally.shift.shape, Shortfall.NONE), causes)
+    return lowest(np.full(sums.gradient.shape, Shortfall.NONE), causes)
 
 
 def inflation(model: Model, coordinates: Coordinates, accumulator: Accumulator) -> Array:
@@ -83,18 +86,18 @@ def effective_size(model: Model, coordinates: Coordinates, accumulator: Accumula
     """Per block, how many equal rows or clusters its least supported coefficient rests on.
 
     A row that decides a coefficient has no residual, so the sandwich cannot see its noise. Levels have their
-    own outcome_counts, and an instrument its own test.
+    own counts, and an instrument its own test.
     """
     if model.spec.instrument:
         return np.full((1, 1, 1), np.inf)
-    sizes = accumulator.tally.effective_sizes()
+    sizes = accumulator.sums.effective_sizes()
     least = sizes[..., : sizes.shape[-1] - len(coordinates.contrasts)].min(axis=(1, 2), keepdims=True)
     return least / 2 if model.spec.cluster and model.pools_arms else least
 
 
 def _thin_levels(model: Model, coordinates: Coordinates, accumulator: Accumulator) -> Array:
     """A level's coefficient needs support at that level and at its baseline; the intercept, at every baseline."""
-    thin = np.zeros(accumulator.tally.shift.shape, bool)
+    thin = np.zeros(accumulator.sums.gradient.shape, bool)
     by_level = {
         level: ~model.by_block(c.supports(), np.all)[..., 0]
         for level, c in zip(coordinates.levels, accumulator.levels, strict=False)

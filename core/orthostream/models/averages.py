@@ -7,7 +7,7 @@ from orthostream.data.observations import Coordinates, Rows
 from orthostream.models.arms import ArmModel, while_comparing
 from orthostream.models.base import Nuisances, Tasks
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Score
+from orthostream.optim.score import Score
 
 
 class AverageEffect(ArmModel):
@@ -24,6 +24,14 @@ class AverageEffect(ArmModel):
 
     def shape(self, coordinates: Coordinates) -> tuple[int, int, int]:
         return len(self.spec.outcomes) * (self.layout.arms - 1), self._arms.shape[1], 1
+
+    def start(self, rows: Rows) -> Array:
+        """Each outcome's mean over all arms, so that an arm which has no rows yet starts near its own."""
+        seen = np.isfinite(rows.y)
+        means = np.where(seen, rows.y, 0).sum(axis=1) / np.maximum(seen.sum(axis=1), 1)
+        return np.repeat(means[self._columns], self.layout.arms - 1, axis=1).reshape(
+            self.shape(rows.coordinates)
+        )
 
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
         return super().tasks(rows, g, theta) if self.spec.covariates else {}

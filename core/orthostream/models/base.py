@@ -10,7 +10,7 @@ from orthostream.data.observations import Coordinates, Rows
 from orthostream.learners.encoder import Features
 from orthostream.learners.predictor import Regress
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Score
+from orthostream.optim.score import Score
 
 Nuisances = dict[str, Array]  # predictions by name; the last axis counts rows
 Tasks = dict[str, Regress | Array]  # an array is a nuisance that is the same for every row
@@ -79,13 +79,16 @@ class Model:
     def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
         raise NotImplementedError
 
-    def pilot_score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
-        """The score that moves θ between rounds."""
-        return self.score(rows, g, theta)
+    def summed_scores(self, rows: Rows, g: Nuisances, theta: Array, pilot: bool = False) -> Iterator[Score]:
+        """The scores for Newton's method, whose Jacobians may come already summed over the rows.
 
-    def pieces(self, rows: Rows, g: Nuisances) -> Iterator[tuple[Rows, Nuisances]]:
+        A `pilot` score only moves θ between the rounds in which the nuisances are found.
+        """
+        return (self.score(piece, nuisances, theta) for piece, nuisances in self.pieces(rows, g))
+
+    def pieces(self, rows: Rows, g: Nuisances, size: int | None = None) -> Iterator[tuple[Rows, Nuisances]]:
         """The rows in pieces whose scores are small enough to stay in cache."""
-        size = self.piece_size(rows.coordinates)
+        size = size or self.piece_size(rows.coordinates)
         if len(rows) <= size:
             yield rows, g
             return
@@ -95,7 +98,7 @@ class Model:
 
     def piece_size(self, coordinates: Coordinates) -> int:
         blocks, equations, coefficients = self.shape(coordinates)
-        return max(200, min(10_000, 400_000 // (blocks * equations * coefficients**2)))
+        return max(256, min(10_000, 400_000 // (blocks * equations * coefficients**2)))
 
 
 def at_rows(g: Nuisances, rows: slice | Array) -> Nuisances:

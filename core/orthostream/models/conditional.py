@@ -9,7 +9,7 @@ from orthostream.learners.sample import sigmoid
 from orthostream.models.arms import ArmModel, while_comparing
 from orthostream.models.base import Nuisances, index, linear_score, per_block
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Score
+from orthostream.optim.score import Score
 
 
 class ModifiedEffect(ArmModel):

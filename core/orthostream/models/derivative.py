@@ -13,7 +13,7 @@ from orthostream.learners.encoder import Features
 from orthostream.learners.predictor import Regress
 from orthostream.models.base import Model, Nuisances, Predicts, Tasks
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Score
+from orthostream.optim.score import Score
 
 _NUDGE = 0.05  # the half-width of the central difference, in the treatment's standard deviations
 _WIDEST_DOSE = 12.0  # an absurd value would otherwise swamp the networks and the representer

@@ -9,7 +9,7 @@ from orthostream.learners.predictor import Regress
 from orthostream.models.arms import ArmModel
 from orthostream.models.base import EffectName, Model, Nuisances, Tasks, linear_score
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Score
+from orthostream.optim.score import Score
 
 
 class PartiallyLinearInstrument(Model):

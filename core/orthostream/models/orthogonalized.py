@@ -1,11 +1,6 @@
-"""Orthogonalized SGD (Yu, Mehta, Luedtke and Harchaoui, 2025, Algorithm 2) for a loss ℓ(θ, g(w); z).
+"""A model given by a loss ℓ(θ, g(w); z) that is not orthogonal. It learns ĝ and Γ̂, and corrects the gradient."""
 
-The nuisance g solves E[m | w] = 0 for some moment m, which is ∂ℓ/∂g where g minimises the loss. The
-gradient S = ∇θℓ − γ(w)·m is then insensitive to g when γ = E[∂θ∂gℓ | w] / E[∂m/∂g | w]: the operator Γ.
-Both g and γ are learned as regressions weighted by ∂m/∂g, the first by Newton steps.
-"""
-
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,18 +9,11 @@ from orthostream.data.observations import Rows
 from orthostream.learners.predictor import Regress
 from orthostream.models.base import Model, Nuisances, Tasks
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Score
+from orthostream.optim import orthogonalized_gradient as orthogonalized
+from orthostream.optim.orthogonalized_gradient import Derivatives
+from orthostream.optim.score import Score
 
-
-class Derivatives(NamedTuple):
-    """For q coefficients and k nuisances. The last axis counts rows."""
-
-    gradient: Array  # ∇θℓ: q
-    hessian: Array  # ∇θ∇θℓ: q × q
-    cross: Array  # ∂g∇θℓ: k × q
-    moment: Array  # m: k
-    moment_by_theta: Array  # ∇θm: k × q
-    moment_by_g: Array | None  # ∂m/∂g, or None where it is 1
+SUMMED_ROWS = 1_024  # at a time
 
 
 class Orthogonalized(Model):
@@ -40,26 +28,25 @@ class Orthogonalized(Model):
     def derivatives(self, rows: Rows, outcome: int, theta: Array, g: Array) -> Derivatives:
         raise NotImplementedError
 
+    def hessian(self, rows: Rows, outcome: int, theta: Array, g: Array, summed: bool) -> Array:
+        """∇θ∇θℓ as q × q × rows. If it is wanted `summed` over the rows, it may come as one row."""
+        raise NotImplementedError
+
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
         tasks: Tasks = {"theta": theta}
         for outcome, coefficients in enumerate(theta[:, 0]):
-            if g is None:
-                start = self._best_constant(rows, outcome, coefficients)
-            else:  # g was fitted at another θ, and −γ is its derivative in θ
-                moved = coefficients - g["theta"][outcome, 0, :, 0]
-                start = g[self.g_name(outcome)] - np.einsum("kqn,q->kn", self._gamma(g, outcome), moved)
-            at = self.derivatives(rows, outcome, coefficients, start)
-            weight = at.moment_by_g
-            if weight is not None:
-                weight = np.nan_to_num(weight, posinf=0)
-                weight = np.maximum(weight, 1e-4 * weight.mean() + 1e-300)
-            divisor = 1.0 if weight is None else weight
-            for name, targets in (
-                (self.g_name(outcome), start - at.moment / divisor),
-                (self.gamma_name(outcome), at.cross.reshape(-1, len(rows)) / divisor),
-            ):
-                tasks[name] = Regress(np.nan_to_num(targets, posinf=0, neginf=0), weight=weight)
+            start = self.g_at(rows, outcome, coefficients, g)
+            targets = orthogonalized.targets(self.derivatives(rows, outcome, coefficients, start), start)
+            tasks[self.g_name(outcome)] = Regress(targets.g, weight=targets.weight)
+            tasks[self.gamma_name(outcome)] = Regress(targets.gamma, weight=targets.weight)
         return tasks
+
+    def g_at(self, rows: Rows, outcome: int, theta: Array, g: Nuisances | None) -> Array:
+        """A guess at the g that minimises the loss at θ. The last was fitted at another θ, and −γ is its slope."""
+        if g is None:
+            return self._best_constant(rows, outcome, theta)
+        moved = theta - g["theta"][outcome, 0, :, 0]
+        return g[self.g_name(outcome)] - np.einsum("kqn,q->kn", self._gamma(g, outcome), moved)
 
     def g_name(self, outcome: int) -> str:
         return "g" if len(self.spec.outcomes) == 1 else f"g of {self.spec.outcomes[outcome].name}"
@@ -68,21 +55,21 @@ class Orthogonalized(Model):
         return "gamma" + self.g_name(outcome)[1:]
 
     def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
-        return self._score(rows, g, theta, corrected=self.spec.gradient != "plain")
+        return self._score(rows, g, theta, self.spec.gradient != "plain", summed=False)
 
-    def pilot_score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
-        return self._score(rows, g, theta, corrected=True)
+    def summed_scores(self, rows: Rows, g: Nuisances, theta: Array, pilot: bool = False) -> Iterator[Score]:
+        corrected = pilot or self.spec.gradient != "plain"
+        size = max(self.piece_size(rows.coordinates), SUMMED_ROWS)
+        return (self._score(*piece, theta, corrected, summed=True) for piece in self.pieces(rows, g, size))
 
-    def _score(self, rows: Rows, g: Nuisances, theta: Array, corrected: bool) -> Score:
+    def _score(self, rows: Rows, g: Nuisances, theta: Array, corrected: bool, summed: bool) -> Score:
         gradients, jacobians = [], []
         for outcome, coefficients in enumerate(theta[:, 0]):
-            at = self.derivatives(rows, outcome, coefficients, g[self.g_name(outcome)])
-            gradient, jacobian = at.gradient, at.hessian
-            for k, gamma in enumerate(self._gamma(g, outcome) if corrected else []):
-                gradient = gradient - gamma * at.moment[k]
-                jacobian = jacobian - gamma[:, None] * at.moment_by_theta[k]
-            gradients.append(gradient)
-            jacobians.append(jacobian)
+            own, gamma = g[self.g_name(outcome)], self._gamma(g, outcome)
+            at = self.derivatives(rows, outcome, coefficients, own)
+            hessian = self.hessian(rows, outcome, coefficients, own, summed)
+            gradients.append(orthogonalized.gradient(at, gamma) if corrected else at.gradient)
+            jacobians.append(orthogonalized.jacobian(hessian, at, gamma) if corrected else hessian)
         return Score(np.array(gradients)[:, None], np.array(jacobians)[:, None])
 
     def _gamma(self, g: Nuisances, outcome: int) -> Array:
@@ -97,8 +84,8 @@ class Orthogonalized(Model):
             middle = (low + high) / 2
             g = np.repeat(np.sinh(middle), len(sample), axis=1)
             at = self.derivatives(sample, outcome, theta, g)
-            if at.moment_by_g is None:  # m is linear in g, so any start will do
-                break
+            if at.moment_by_g is None:  # m is g less a target, whose mean is the answer
+                return np.repeat((g - at.moment).mean(axis=1, keepdims=True), len(rows), axis=1)
             mean = at.moment.mean(axis=1, keepdims=True)
             above = np.where(np.isnan(mean), middle > 0, mean > 0)
             low, high = np.where(above, low, middle), np.where(above, middle, high)

@@ -7,9 +7,10 @@ from orthostream.data.observations import Rows
 from orthostream.learners.predictor import Regress
 from orthostream.learners.sample import sigmoid
 from orthostream.models.base import Model, Nuisances, Tasks, index, linear_score
-from orthostream.models.orthogonalized import Derivatives, Orthogonalized
+from orthostream.models.orthogonalized import Orthogonalized
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Score
+from orthostream.optim.orthogonalized_gradient import Derivatives
+from orthostream.optim.score import Score
 
 
 class PartialledOut(Model):
@@ -33,7 +34,10 @@ class LeastSquares(Orthogonalized):
     def derivatives(self, rows: Rows, outcome: int, theta: Array, g: Array) -> Derivatives:
         d = rows.centred_d
         residual = index(d[None], theta, (1, 1))[0] + g - rows.y[outcome]
-        return Derivatives(d * residual, d[:, None] * d, d[None], residual, d[None], None)
+        return Derivatives(d * residual, d[None], residual, d[None], None)
+
+    def hessian(self, rows: Rows, outcome: int, theta: Array, g: Array, summed: bool) -> Array:
+        return rows.centred_d[:, None] * rows.centred_d
 
     def gamma_name(self, outcome: int) -> str:
         return "gamma"  # E[d | w], for every outcome
@@ -54,9 +58,10 @@ class Logistic(Orthogonalized):
         chance = sigmoid(index(d[None], theta, (1, 1))[0] + g)
         residual, curvature = chance - rows.y[outcome], chance * (1 - chance)
         cross = d * curvature
-        return Derivatives(
-            d * residual, cross[:, None] * d, cross[None], residual, cross[None], np.ravel(curvature)
-        )
+        return Derivatives(d * residual, cross[None], residual, cross[None], np.ravel(curvature))
+
+    def hessian(self, rows: Rows, outcome: int, theta: Array, g: Array, summed: bool) -> Array:
+        return self.derivatives(rows, outcome, theta, g).cross[0, :, None] * rows.centred_d
 
 
 def partially_linear(layout: Layout) -> Model:

@@ -9,7 +9,7 @@ import numpy as np
 from orthostream.data.observations import Coordinates, Rows
 from orthostream.models.base import Model, Nuisances, Tasks, index
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Score
+from orthostream.optim.score import Score
 
 
 class RobustRegression(Model):

@@ -31,6 +31,11 @@ _SHORTFALL_PROBLEMS = {
     ),
     Shortfall.ZERO_DENOMINATOR: ("zero_denominator", "Use the numerator as an outcome of its own.", False),
     Shortfall.PLAIN_GRADIENT: ("plain_gradient", "Use gradient 'orthogonalized' for intervals.", False),
+    Shortfall.NO_CURVATURE: (
+        "no_curvature",
+        "Use a loss that is twice differentiable, and smooth on the scale of the outcome.",
+        True,
+    ),
     Shortfall.AWAITING_REFIT: (
         "awaiting_refit",
         "The next one mends that; if none comes, check the worker.",
@@ -73,11 +78,11 @@ def problems(state: StreamState, model: Model, snapshot: Snapshot | None) -> lis
 
 def _shortfalls(snapshot: Snapshot) -> Iterator[Problem]:
     shortfalls = snapshot.shortfalls
-    if snapshot.accumulator.tally.left_out:
+    if snapshot.accumulator.sums.left_out:
         yield Problem(
             "diverged", "The loss overflowed on some events. Check it, and the columns' sizes.", True
         )
-    elif (snapshot.accumulator.tally.clock[:, 0] < 0).any():  # even during warm-up
+    elif snapshot.estimation.descent and snapshot.estimation.descent.diverged.any():  # even during warm-up
         shortfalls = np.where(np.isnan(snapshot.effect.value), Shortfall.DIVERGED, shortfalls)
     for shortfall in sorted(set(shortfalls.tolist()) & _SHORTFALL_PROBLEMS.keys()):
         code, mend, serious = _SHORTFALL_PROBLEMS[shortfall]
@@ -93,7 +98,7 @@ def _collinearity(snapshot: Snapshot) -> Iterator[Problem]:
     unidentified = np.flatnonzero(snapshot.shortfalls == Shortfall.NOT_IDENTIFIED)
     if len(unidentified):
         block = unidentified[0] * len(snapshot.estimation.anchor) // len(snapshot.shortfalls)
-        matrix = snapshot.accumulator.tally.jacobian[block, 0]
+        matrix = snapshot.accumulator.sums.jacobian[block, 0]
     elif correlation is not None and len(correlation) > 1 and np.linalg.eigvalsh(correlation)[0] < 0.003:
         matrix = correlation
     else:
@@ -154,7 +159,7 @@ def _determined(snapshot: Snapshot) -> Iterator[Problem]:
 
 
 def _weak_instrument(snapshot: Snapshot) -> Iterator[Problem]:
-    spec, tally = snapshot.model.spec, snapshot.accumulator.tally
+    spec, sums = snapshot.model.spec, snapshot.accumulator.sums
     if (
         spec.instrument is None
         or snapshot.n < _FEWEST_TO_JUDGE
@@ -162,7 +167,7 @@ def _weak_instrument(snapshot: Snapshot) -> Iterator[Problem]:
     ):
         return
     # The Jacobian is the first stage, so this is its squared t statistic, robust to any clusters.
-    effective, count = tally.effective_sizes().min(), tally.clusters.size or snapshot.n
+    effective, count = sums.effective_sizes().min(), sums.clusters.size or snapshot.n
     strength = effective / max(1 - effective / count, 1e-9)
     if strength < _WEAK_FIRST_STAGE:
         seen = f"The instrument {spec.instrument!r} barely moves {spec.treatments[0]!r} (F = {strength:.1f})"

@@ -28,7 +28,8 @@ REASONS = {
     Shortfall.ZERO_DENOMINATOR: "the ratio's denominator cannot be told from 0",
     Shortfall.NOT_IDENTIFIED: "the data cannot separate this term from the others",
     Shortfall.FEW_DECIDE: "a few rows, with extreme treatments, modifiers or weights, decide the estimate",
-    Shortfall.DIVERGED: "the optimizer diverged",
+    Shortfall.DIVERGED: "the optimizer diverged, or has not converged",
+    Shortfall.NO_CURVATURE: "the loss has no curvature in this term at these rows",
     Shortfall.PLAIN_GRADIENT: "the plain gradient is biased by any error in the nuisance, so it has no interval",
     Shortfall.AWAITING_REFIT: "the last refit is too far behind these events",
 }
@@ -84,7 +85,7 @@ class Snapshot:
     def __post_init__(self) -> None:
         assert self.state.estimation
         self.estimation = self.state.estimation
-        self.n = self.accumulator.tally.count
+        self.n = self.accumulator.sums.count
         bias = self.state.bias(self.state.doubt)
         self.delta_method = DeltaMethod(
             self.model, self.estimation, self.accumulator, bias and bias.share(self.n / self.state.n)

@@ -57,7 +57,7 @@ def _add_unadjusted(snapshot: Snapshot, effects: list[Effect]) -> None:
     if snapshot.estimation.unadjusted is None:
         return
     plain = DeltaMethod(
-        snapshot.model, snapshot.estimation, snapshot.accumulator, tally=snapshot.estimation.unadjusted
+        snapshot.model, snapshot.estimation, snapshot.accumulator, sums=snapshot.estimation.unadjusted
     ).estimate("effect")
     removed = 1 - (snapshot.effect.error / np.where(plain.error > 0, plain.error, np.nan)) ** 2
     for effect, difference, share in zip(effects, known(plain.value), known(removed), strict=True):
@@ -126,7 +126,7 @@ def _segments(state: StreamState, model: Model) -> list[Segment]:
         Segment(
             model.layout.columns[column].name,
             labels[code],
-            accumulator.tally.count,
+            accumulator.sums.count,
             Snapshot(state, model, accumulator, count).effects(),
         )
         for column, accumulators in by_column.items()
@@ -148,6 +148,6 @@ def _counts(state: StreamState) -> dict[str, int]:
         counts |= part.counts()
     if "lessons" in admission.notes:
         counts["nuisance_events"] = admission.notes["lessons"]
-    if state.estimation and (clusters := state.estimation.overall.tally.clusters.size):
+    if state.estimation and (clusters := state.estimation.overall.sums.clusters.size):
         counts["clusters"] = clusters
     return counts

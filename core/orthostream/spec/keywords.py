@@ -9,7 +9,7 @@ Label = str | int | bool
 
 
 class SpecKeywords(TypedDict, total=False):
-    model: str | Callable[..., Any]
+    model: str | Any  # a name, or an `orthostream.Loss`
     outcomes: str | Sequence[str | Mapping[str, Any]]
     treatment: Names
     control: Label | None

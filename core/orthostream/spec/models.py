@@ -33,6 +33,7 @@ class Declaration:
     labels: bool = True  # whether a treatment may be given as arms' labels, and not only as a number
     two_arms: bool = False
     several_treatments: bool = False
+    modifier_terms: bool = False  # whether each modifier, or each of its levels, has a coefficient
     outcome: OutcomeKind = "number"
     ratio: str | None = None  # what its effect is the logarithm of, if anything
     assumption: str | None = UNCONFOUNDED  # what makes its effect causal
@@ -66,12 +67,14 @@ MODELS: dict[str, Declaration] = {
         title="Effect that varies",
         implementation="orthostream.models.conditional:ConditionalEffect",
         fields=EXPERIMENT | {"modifiers", "loss"},
+        modifier_terms=True,
         arms_in="treatment",
     ),
     "relative_risk": Declaration(
         title="Relative risk",
         implementation="orthostream.models.conditional:RelativeRisk",
         fields=EXPERIMENT | {"modifiers"},
+        modifier_terms=True,
         arms_in="treatment",
         outcome="nonnegative",
         ratio="Risk ratio",

@@ -1,6 +1,5 @@
 """A long stream's refit: the rows since the last one have been scored, and the models now train on them."""
 
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -8,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orthostream.data.observations import TAUGHT, VERSION, Coordinates, Rows, without_taught
+from orthostream.data.observations import TAUGHT, VERSION, Coordinates, Rows
+from orthostream.engine.anchoring import FEWEST_TO_SOLVE, has_strayed, reanchor
 from orthostream.engine.refits.audit import Audit, audit
 from orthostream.engine.refits.bias import measure_bias
 from orthostream.engine.refits.refit import FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
@@ -16,70 +16,44 @@ from orthostream.engine.refits.training import Fold, cluster_folds, in_parallel
 from orthostream.engine.reservoir import joined
 from orthostream.inference.accumulators import Estimation
 from orthostream.learners.encoder import Features
-from orthostream.models.base import at_rows
+from orthostream.models.base import Model, at_rows
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Score, Tally, solve, times
+from orthostream.optim.sums import ScoreSums
 
 _AUDITED_ROWS = 4_000
 _ENOUGH_AUDITED = 150_000
 
 
 class Standing(NamedTuple):
-    """The part of a stream's estimation that its refit needs. It is the refit's own copy."""
+    """The part of a stream's estimation that its refit needs. The stream changes none of it."""
 
     coordinates: Coordinates
     anchor: Array
-    theta: Array
-    at_last_refit: Tally | None
+    theta: Array  # the next anchor, unless the rows must be summed again
+    earlier: ScoreSums | None  # the sums at the last refit, if they must
 
     @classmethod
-    def of(cls, estimation: Estimation) -> "Standing":
-        theta = estimation.anchor + estimation.overall.tally.solution()[0]
-        return cls(
-            deepcopy(estimation.coordinates), estimation.anchor, theta, deepcopy(estimation.at_last_refit)
-        )
+    def of(cls, model: Model, estimation: Estimation, converged: bool) -> "Standing":
+        shift = estimation.overall.sums.solution().shift if estimation.n >= FEWEST_TO_SOLVE else 0
+        theta = np.clip(estimation.anchor + shift, -model.bound, model.bound)
+        earlier = estimation.at_last_refit if has_strayed(model, estimation) or not converged else None
+        return cls(deepcopy(estimation.coordinates), estimation.anchor, theta, earlier)
 
 
 @steady_arithmetic()
 def carry_on(job: Job, fit: Fit, standing: Standing) -> Refit:
     model = job.trainer.model
     refit = Refit(replace(fit, rows=job.end, caps=fit.caps.updated(model.layout, job.parts)), standing.theta)
-    if standing.at_last_refit is not None:
-        _resolve(job, fit, standing, standing.at_last_refit, refit)
+    if standing.earlier is not None:
+        latest = job.scored(fit, standing.coordinates)
+        refit.anchor, refit.resummed, refit.fit.converged = reanchor(
+            model, standing.anchor, standing.earlier, *latest
+        )
     # Fixed nuisances do not change, so there comes a point where auditing them shows nothing new.
     fixed = model.spec.schedule == "fixed" and fit.audit.rows >= _ENOUGH_AUDITED
     if not fixed and (fit.folds[0] or job.trainer.given):
         _train_on(job, fit, standing.coordinates, refit.anchor, refit.fit)
     return refit
-
-
-def _resolve(job: Job, fit: Fit, standing: Standing, earlier: Tally, refit: Refit) -> None:
-    """The latest rows stepped on scores linearised at the old anchor. If θ has left it, step them again."""
-    model, (coordinates, anchor, theta, _) = job.trainer.model, standing
-    values = without_taught(model.layout, joined(job.parts))
-    rows = Rows(model.layout, values, coordinates, fit.caps.limits, job.allocations)
-    if not len(rows):
-        return
-    g = job.trainer.predict_by_fold(fit.folds, cluster_folds(rows), rows, fit.encoder.encode(rows.values))
-    pieces = list(model.pieces(rows, g))
-    earlier.widen(anchor.shape[-1])
-    before = anchor + earlier.solution()[0]
-
-    def scores(at: Array) -> Iterator[Score]:
-        yield Score(times(earlier.jacobian, at - before)[..., None], earlier.jacobian[..., None])
-        yield from (model.score(*piece, at) for piece in pieces)
-
-    start = anchor + np.clip(theta - anchor, -model.bound / 6, model.bound / 6)
-    start = np.clip(start, -model.bound, model.bound)
-    solution = solve(scores, start, linear=False, bound=model.bound, tolerance=0.1)
-    refit.fit.converged = solution.converged
-    if not (solution.at_once and np.allclose(start, theta)):
-        refit.anchor, refit.restepped = solution.theta, earlier
-        earlier.move_anchor(solution.theta - anchor)
-        for own, nuisances in pieces:
-            earlier.step(
-                model.score(own, nuisances, solution.theta), np.arange(len(own)), own.clusters, at_anchor=True
-            )
 
 
 def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later: Fit) -> None:
@@ -93,15 +67,15 @@ def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later:
         teachable = rows.values[taught]
     if len(taught) >= FEWEST_TO_LEARN:
         later.encoder = job.extended(fit.encoder, teachable)
-    lessons, features = rows.take(taught), later.encoder.encode(rows.values, taught)
+    teaching, features = rows.take(taught), later.encoder.encode(rows.values, taught)
 
-    fold_of, folds = cluster_folds(lessons), []
+    fold_of, folds = cluster_folds(teaching), []
     for index, predictors in enumerate(fit.folds):
         if len(fit.folds) == 1:
-            folds.append(Fold(lessons, features, None, theta, predictors))
+            folds.append(Fold(teaching, features, None, theta, predictors))
         else:
             others = np.flatnonzero(fold_of != index)
-            folds.append(Fold(lessons.take(others), features, others, theta, predictors))
+            folds.append(Fold(teaching.take(others), features, others, theta, predictors))
     work = trainer.continuing([fold for fold in folds if len(fold.rows) >= FEWEST_TO_LEARN], job.end)
     if len(scored) >= FEWEST_TO_LEARN:
         seen = features if scored is taught else later.encoder.encode(rows.values, scored)

@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from orthostream.data.observations import Coordinates, Rows, without_taught
 from orthostream.engine.refits.audit import Audit
-from orthostream.engine.refits.training import Predictors, Trainer
+from orthostream.engine.refits.training import Predictors, Trainer, cluster_folds
+from orthostream.engine.reservoir import joined
 from orthostream.experiment.caps import Caps
 from orthostream.inference.accumulators import Estimation
 from orthostream.learners.encoder import Encoder
+from orthostream.models.base import Nuisances
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Tally
+from orthostream.optim.sums import ScoreSums
 from orthostream.storage import stored
 
 FEWEST_TO_LEARN = 20  # below this, nuisances are constants
@@ -43,7 +46,7 @@ class Refit:
     fit: Fit
     anchor: Array
     replayed: Estimation | None = None  # for a short stream
-    restepped: Tally | None = None  # for a long one, if its nonlinear scores had to be taken again
+    resummed: ScoreSums | None = None  # for a long one, if its solution had strayed from the anchor
     lead_up: dict[int, Array] = field(default_factory=dict)  # history points within a backfill, by n
 
 
@@ -63,6 +66,15 @@ class Job:
         model = self.trainer.model
         learns = model.layout.covariates.stop > 0 and not self.trainer.given
         return learns and not model.spec.randomised and model.spec.gradient != "plain"
+
+    def scored(self, fit: Fit, coordinates: Coordinates) -> tuple[Rows, Nuisances]:
+        """Its events, and what the nuisances of `fit` predict for them."""
+        layout = self.trainer.model.layout
+        values = without_taught(layout, joined(self.parts))
+        rows = Rows(layout, values, coordinates, fit.caps.limits, self.allocations)
+        return rows, self.trainer.predict_by_fold(
+            fit.folds, cluster_folds(rows), rows, fit.encoder.encode(values)
+        )
 
     def extended(self, encoder: Encoder, values: Array) -> Encoder:
         layout = self.trainer.model.layout

@@ -1,10 +1,11 @@
 """A short stream's refit: cross-fit every row from scratch and replay the steps, so early models leave no trace."""
 
-from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from orthostream.data.observations import TAUGHT, VERSION, Coordinates, Rows
+from orthostream.engine.anchoring import FEWEST_TO_SOLVE
 from orthostream.engine.history import FIRST_POINT, next_point
 from orthostream.engine.refits.audit import audit
 from orthostream.engine.refits.bias import measure_bias
@@ -19,7 +20,9 @@ from orthostream.learners.encoder import Encoder
 from orthostream.learners.predictor import LEARNERS
 from orthostream.models.base import Model, Nuisances, at_rows
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Score, Totals, solve
+from orthostream.optim.newton import solve
+from orthostream.optim.sgd import Descent
+from orthostream.optim.sums import ScoreSums
 
 _FOLDS = 5
 _WARM_START_ROWS = 200  # a first-order optimizer starts from the solution on these
@@ -58,24 +61,27 @@ def cross_fit(
     predictors, pilot = [fold.predictors for fold in folds], folds[0].theta
     untaught = len(teachable) < FEWEST_TAUGHT and not trainer.given
     fit = Fit(job.end, starter, encoder, predictors if spec.cluster else predictors[:1], caps, untaught)
-    if is_taught.all():
-        return Refit(fit, pilot, Estimation.start(model, rows, pilot))
-
+    g = trainer.predict_by_fold(predictors, fold_of, rows, features)
+    start = partial(_start, model, pilot)
+    # A few events cannot place θ or set an optimizer's units, but the taught rows can.
+    if is_taught.any() and np.count_nonzero(~is_taught) < FEWEST_TO_SOLVE:
+        start = partial(_start, model, pilot, basis=(rows, g))
     if is_taught.any():
         events = np.flatnonzero(~is_taught)
         rows, features, order = rows.take(events), features.take(events), np.argsort(draws[events, 0])
-        shuffled = features.take(order)
-    g = trainer.predict_by_fold(predictors, fold_of, rows, features)
-    estimation, fit.converged = _replay(model, rows, g, pilot, job.ordered)
+        shuffled, g = features.take(order), at_rows(g, events)
+    estimation, fit.converged = start(rows, g)
+    if not len(rows):
+        return Refit(fit, estimation.anchor, estimation)
+    estimation.advance(model, rows, g, ordered=job.ordered)
     refit = Refit(fit, estimation.anchor, estimation)
     if learns:
         fit.audit = audit(model, rows, features, g, estimation.anchor, len(rows))
         if job.measures_bias:
             in_order = fold_of[order], rows.take(order), shuffled, at_rows(g, order)
             fit.audit.means |= measure_bias(trainer, predictors, *in_order, estimation.anchor)
-    if unshown is not None and unshown < len(rows):
-        order = np.concatenate([np.arange(unshown), order[order >= unshown]])
-        refit.lead_up = _lead_up(model, rows.take(order), at_rows(g, order), refit, unshown)
+    if unshown is not None and unshown < len(rows) and g:
+        refit.lead_up = _lead_up(model, rows, g, refit, unshown)
     return refit
 
 
@@ -88,35 +94,42 @@ def _folds(model: Model, rows: Rows, is_taught: Array, draws: Array | None) -> t
     return (2, np.arange(len(rows)) % 2) if draws is None else (_FOLDS, (draws * _FOLDS).astype(int))
 
 
-def _replay(model: Model, rows: Rows, g: Nuisances, start: Array, ordered: bool) -> tuple[Estimation, bool]:
-    """Step through the rows afresh, with the variance taken at their solution rather than at early iterates."""
-
-    def scores(theta: Array, which: slice = slice(None)) -> Iterator[Score]:
-        return (model.score(*piece, theta) for piece in model.pieces(rows.take(which), at_rows(g, which)))
-
-    anchor, converged, _ = solve(scores, start, model.linear, model.bound)
-    estimation = Estimation.start(model, rows, anchor)
+def _start(
+    model: Model,
+    pilot: Array,
+    events: Rows,
+    nuisances: Nuisances,
+    basis: tuple[Rows, Nuisances] | None = None,
+) -> tuple[Estimation, bool]:
+    """An estimation that is anchored at the solution on the events, or on another `basis`, if that converged."""
+    rows, g = basis or (events, nuisances)
+    anchor, converged = solve(partial(model.summed_scores, rows, g), pilot, model.linear, model.bound)
+    estimation = Estimation.start(model, events if len(events) else rows, anchor)
     if model.spec.optimizer.name != "newton":
-        warm = solve(
-            lambda theta: scores(theta, slice(_WARM_START_ROWS)), anchor, model.linear, model.bound
-        ).theta
-        estimation.overall.tally.start_walk(
-            model.spec.optimizer, warm - anchor, Totals.of(scores(anchor), anchor.shape)
-        )
-    estimation.advance(model, rows, g, replay=True, ordered=ordered)
+        estimation.descent = _start_descent(model, rows, g, anchor)
     return estimation, converged
 
 
+def _start_descent(model: Model, rows: Rows, g: Nuisances, anchor: Array) -> Descent:
+    sums = ScoreSums.start(anchor.shape)
+    for piece in model.pieces(rows, g):
+        sums.add(model.score(*piece, anchor))
+    first = rows.take(slice(_WARM_START_ROWS)), at_rows(g, slice(_WARM_START_ROWS))
+    warm = solve(partial(model.summed_scores, *first), anchor, model.linear, model.bound)
+    descent = Descent.start(warm.theta if warm.converged else anchor, sums)
+    if not model.linear:
+        descent.fit_radius(partial(model.score, *first))
+    return descent
+
+
 def _lead_up(model: Model, rows: Rows, g: Nuisances, refit: Refit, start: int) -> dict[int, Array]:
-    """The estimates and half-widths along `rows`, which are shuffled from `start` on, as a file may be sorted."""
+    """The estimates and half-widths along `rows`, from `start` on."""
     estimation, spec = Estimation.start(model, rows, refit.anchor), model.spec
     points, n = {}, max(start, FIRST_POINT)
     while n < len(rows):
         piece = slice(estimation.n, n)
         for own, nuisances in model.pieces(rows.take(piece), at_rows(g, piece)):
-            estimation.overall.step(
-                own, model.score(own, nuisances, refit.anchor), np.arange(len(own)), at_anchor=True
-            )
+            estimation.overall.add(own, model.score(own, nuisances, refit.anchor), np.arange(len(own)))
         bias = refit.fit.audit.bias(len(rows), refit.anchor.shape)
         effect, _ = DeltaMethod(
             model, estimation, estimation.overall, bias and bias.share(n / len(rows))

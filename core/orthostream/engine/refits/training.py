@@ -1,7 +1,7 @@
 """Learning a model's nuisances on folds of rows, and predicting each row by a fold that never saw it."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,7 @@ from orthostream.learners.predictor import LEARNERS, Constant, Learner, Predicto
 from orthostream.models.arms import ArmModel
 from orthostream.models.base import Model, Nuisances
 from orthostream.numerics.arrays import Array
-from orthostream.optim.tally import Score, solve
+from orthostream.optim.newton import solve
 from orthostream.spec import nearest
 
 Predictors = dict[str, Predictor | Constant]
@@ -79,12 +79,9 @@ class Trainer:
             work = [job for at, fold in enumerate(folds) for job in self._jobs(fold, learner, {}, (0, at))]
             in_parallel(work, threads=len(folds[0].rows) >= _WORTH_A_THREAD)
             for fold in folds if turn < len(learners) else []:
-                pieces = list(
-                    model.pieces(fold.rows, self.predict(fold.predictors, fold.rows, fold.features))
-                )
-                fold.theta = solve(
-                    partial(_pilot_scores, model, pieces), fold.theta, model.linear, model.bound
-                ).theta
+                g = self.predict(fold.predictors, fold.rows, fold.features)
+                scores = partial(model.summed_scores, fold.rows, g, pilot=True)
+                fold.theta = solve(scores, fold.theta, model.linear, model.bound).theta
 
     def continuing(self, folds: list[Fold], end: int) -> list[Work]:
         """The work of training each fold's models on."""
@@ -117,10 +114,6 @@ class Trainer:
     def _check_given(self, learnable: list[str]) -> None:
         for name in self.given.keys() - set(learnable):
             raise SpecError(f"nuisances: this model has no {name!r} to replace; {nearest(name, learnable)}")
-
-
-def _pilot_scores(model: Model, pieces: list[tuple[Rows, Nuisances]], theta: Array) -> Iterator[Score]:
-    return (model.pilot_score(rows, g, theta) for rows, g in pieces)
 
 
 def in_parallel(work: list[Work], threads: bool = True) -> None:

@@ -40,7 +40,7 @@ export function leadingEffect(spec, result) {
 
 /** A headline, and the sentences that back it, for an effect that has an estimate. */
 export function describe(spec, result, effect) {
-  if (spec.modifiers.length && effect.arm != null) return describeVariation(spec, result, effect);
+  if (spec.modifiers.length && declared(spec.model).modifier_terms) return describeVariation(spec, result, effect);
   const write = writer(spec.model, effect);
   if (effect.cs && !side(effect)) {
     const byChance =
