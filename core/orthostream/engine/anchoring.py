@@ -32,7 +32,8 @@ class Anchored(NamedTuple):
     converged: bool
 
 
-def has_strayed(model: Model, estimation: Estimation) -> bool:
+def has_strayed(model: Model, estimation: Estimation, fewest_rows: int = _FEWEST_EFFECTIVE) -> bool:
+    """Whether it has, in any coefficient that rests on at least `fewest_rows`."""
     sums = estimation.overall.sums
     if estimation.at_last_refit is None or sums.count < FEWEST_TO_SOLVE:
         return False
@@ -47,7 +48,8 @@ def has_strayed(model: Model, estimation: Estimation) -> bool:
             # After a shift of t standard errors, a tangent is off by about t²/√n of them.
             strayed |= shift**2 > _TANGENT_ERROR * np.sqrt(sizes) * times(inverse**2, squares)
             strayed |= (np.abs(shift) > _LOG_SHIFT) & (model.bound < np.inf)
-    return bool(np.any(strayed & (sizes >= _FEWEST_EFFECTIVE) & (np.abs(estimation.anchor) < model.bound)))
+    held = (np.abs(estimation.anchor) >= model.bound) & (estimation.anchor * sums.gradient < 0)
+    return bool(np.any(strayed & ~held & (sizes >= fewest_rows)))
 
 
 def reanchor(model: Model, anchor: Array, at_last_refit: ScoreSums, rows: Rows, g: Nuisances) -> Anchored:

@@ -80,7 +80,8 @@ class Descent:
         return cls(
             theta.copy(),
             theta.copy(),
-            *np.zeros((2, *theta.shape)),
+            first_moment=np.zeros(theta.shape),
+            second_moment=np.zeros(theta.shape),
             gain=np.sign(curvature) / spread,
             unit=spread / np.abs(curvature),
             point=theta.copy(),

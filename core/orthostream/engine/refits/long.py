@@ -36,7 +36,11 @@ class Standing(NamedTuple):
     def of(cls, model: Model, estimation: Estimation, converged: bool) -> "Standing":
         shift = estimation.overall.sums.solution().shift if estimation.n >= FEWEST_TO_SOLVE else 0
         theta = np.clip(estimation.anchor + shift, -model.bound, model.bound)
-        earlier = estimation.at_last_refit if has_strayed(model, estimation) or not converged else None
+        earlier = (
+            estimation.at_last_refit
+            if has_strayed(model, estimation, fewest_rows=0) or not converged
+            else None
+        )
         return cls(deepcopy(estimation.coordinates), estimation.anchor, theta, earlier)
 
 
