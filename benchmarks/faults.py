@@ -1,7 +1,8 @@
 """Kills and pauses real processes while senders retry, then checks that every event was counted once.
 
-Two API replicas, two workers and the store each suffer an equal share of the faults, independently, so
-faults overlap. The seed fixes each process's sequence of faults; where they land is up to the scheduler.
+Two API replicas, two workers and the store suffer faults independently, so faults overlap. Under Sentinel and in a
+cluster, most faults are failovers, one at a time, and the service has its default settings. The seed fixes each
+process's sequence of faults; where they land is up to the scheduler.
 """
 
 import argparse
@@ -20,10 +21,14 @@ import numpy as np
 
 from benchmarks.measuring import MEDIA_TYPES, Workload, print_heading, print_row
 from benchmarks.traffic import Sender
+from tests.failover import ClusterWithReplicas, Replicated, UnderSentinel
 from tests.processes import Process, RedisServer, Server, Worker
 
 # Short, so that a pause of a few seconds outlasts a lease and a timeout, and checkpoints are frequent.
 SETTINGS = {"lease_seconds": 1, "store_timeout": 1.5, "compact_seconds": 0.5, "max_log_bytes": 8 * 2**20}
+REPLICATED = {"sentinel": UnderSentinel, "cluster": ClusterWithReplicas}
+STORES = ["redis", "sqlite", *REPLICATED]
+FAULTS = ("kills", "pauses", "planned failovers", "unplanned failovers")
 SENDER_TIMEOUT = 2
 RACING_SENDERS = 4
 WORK = Workload(covariates=5)
@@ -57,34 +62,59 @@ def torment(process: Process, count: int, seed: int, spacing: float) -> Counter:
     return done
 
 
+def fail_over(redis: Replicated, count: int, seed: int) -> Counter:
+    rng, done = random.Random(seed), Counter()
+    for _ in range(count):
+        stream, draw = rng.choice(["ordered", "racing"]), rng.random()
+        primary, *replicas = redis.shard(stream)
+        time.sleep(rng.uniform(0.3, 1))  # for the senders to find the primary
+        if draw < 0.45:
+            redis.planned(stream, rng.choice(["", "FORCE", "TAKEOVER"]))
+            done["planned failovers"] += 1
+        elif draw < 0.85:
+            revive = rng.choice([redis.kill_primary, redis.pause_primary])(stream)
+            time.sleep(rng.uniform(0, 1))
+            revive()
+            done["unplanned failovers"] += 1
+        else:
+            done += torment(rng.choice([primary, *replicas]), 1, rng.getrandbits(32), 0)
+    return done
+
+
 def ordered_batch(part: int) -> tuple[dict, str]:
     rng = random.Random(part)
     return WORK.sample(rng.choice([1, 10, 300, 3000, 6000]), part), rng.choice(list(MEDIA_TYPES))
 
 
-def send_in_order(sender: Sender, stop: threading.Event) -> int:
+def send_in_order(sender: Sender, stop: threading.Event, pause: float) -> int:
     parts = 0
-    while not stop.wait(0.03):
+    while not stop.wait(pause):
         sender.post("ordered", *ordered_batch(parts))
         parts += 1
     return parts
 
 
-def send_racing(sender: Sender, number: int, stop: threading.Event) -> None:
+def send_racing(sender: Sender, number: int, stop: threading.Event, pause: float) -> None:
     """Each event has an id of its own, so that a repeat cannot hide a loss."""
     rng = random.Random(number)
     for part in itertools.count():
         size = rng.choice([1, 1, 20])
         ids = (number * 10**7 + part) * 100 + np.arange(size)
         sender.post("racing", WORK.sample(size, part) | {"id": ids}, "json")
-        if stop.wait(0.05):
+        if stop.wait(pause):
             return
 
 
-def run(folder: Path, store: str, faults: int, seed: int = 0, spacing: float = 1) -> Outcome:
+def run(
+    folder: Path, store: str, faults: int, seed: int = 0, spacing: float = 1, pause: float = 0.05
+) -> Outcome:
+    """`spacing` is the mean time between one process's faults, and `pause` that between one sender's requests."""
     with ExitStack() as stack, ThreadPoolExecutor(16) as pool:
         stores = [stack.enter_context(RedisServer(folder))] if store == "redis" else []
         settings = SETTINGS | {"redis_url": stores[0].url if stores else None}
+        if store in REPLICATED:
+            replicated = stack.enter_context(REPLICATED[store](folder))
+            settings = {"redis_url": replicated.url}
         apis = [stack.enter_context(Server(folder, no_worker=True, **settings)) for _ in range(2)]
         workers = [stack.enter_context(Worker(folder, **settings)) for _ in range(2)]
         urls, stop = [api.url for api in apis], threading.Event()
@@ -92,20 +122,18 @@ def run(folder: Path, store: str, faults: int, seed: int = 0, spacing: float = 1
         for name, extra in {"ordered": {}, "undisturbed": {}, "racing": {"event_id": "id"}}.items():
             ordered.request("PUT", f"/{name}", json=WORK.spec | extra)
 
-        sending = [pool.submit(send_in_order, ordered, stop)]
-        sending += [pool.submit(send_racing, sender, n, stop) for n, sender in enumerate(racing)]
+        sending = [pool.submit(send_in_order, ordered, stop, pause)]
+        sending += [pool.submit(send_racing, sender, n, stop, pause) for n, sender in enumerate(racing)]
+        tormenting = []
+        if store in REPLICATED:
+            failovers = faults * 9 // 10
+            tormenting.append(pool.submit(fail_over, replicated, failovers, seed))
+            faults, spacing = faults - failovers, 100 * spacing  # spread over the failovers' time
         victims = [*apis, *workers, *stores]
-        # Redis restarts at once, so it is given longer between faults, to last as long as the others.
-        tormenting = [
-            pool.submit(
-                torment,
-                victim,
-                len(range(n, faults, len(victims))),
-                seed * 100 + n,
-                spacing * (3 if victim in stores else 1),
-            )
-            for n, victim in enumerate(victims)
-        ]
+        for n, victim in enumerate(victims):
+            # Redis restarts at once, so it is given longer between faults, to last as long as the others.
+            share, between = len(range(n, faults, len(victims))), spacing * (3 if victim in stores else 1)
+            tormenting.append(pool.submit(torment, victim, share, seed * 100 + n, between))
         try:
             done = sum((future.result() for future in tormenting), Counter())
         finally:
@@ -128,21 +156,23 @@ def run(folder: Path, store: str, faults: int, seed: int = 0, spacing: float = 1
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--store", choices=["redis", "sqlite"], nargs="+", default=["redis", "sqlite"])
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--store", choices=STORES, nargs="+", default=STORES)
+    parser.add_argument("--faults", type=int, default=250, help="on each store")
+    parser.add_argument("--pause", type=float, default=0.05, help="seconds between one sender's requests")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave the stores and logs")
     options = parser.parse_args()
     print_heading(
-        *("store", "kills", "pauses", "events acknowledged", "retries", "retries already stored"),
+        *("store", *FAULTS, "events acknowledged", "retries", "retries already stored"),
         *("lost or repeated", "gap to an undisturbed run (SE)", "errors logged", "seconds"),
     )
     passed = True
     for store in options.store:
         with tempfile.TemporaryDirectory() as scratch:
             start = time.monotonic()
-            outcome = run((options.keep or Path(scratch)) / store, store, options.faults, options.seed)
-        counts = [outcome.faults[kind] for kind in ("kills", "pauses")]
+            folder = (options.keep or Path(scratch)) / store
+            outcome = run(folder, store, options.faults, options.seed, pause=options.pause)
+        counts = [outcome.faults[kind] for kind in FAULTS]
         counts += [*(outcome.traffic[kind] for kind in ("events", "retries", "replayed")), outcome.miscounted]
         rest = (f"{outcome.gap:.1e}", str(outcome.errors_logged), f"{time.monotonic() - start:.0f}")
         print_row(store, *(f"{count:,}" for count in counts), *rest)

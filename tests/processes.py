@@ -148,8 +148,8 @@ class RedisServer(Process):
 
 
 class Sentinel(RedisServer):
-    def __init__(self, folder, primary, name, password):
-        rules = [f"monitor {name} 127.0.0.1 {primary.port} 1", f"auth-pass {name} {password}"]
+    def __init__(self, folder, primary, name, password, quorum=1):
+        rules = [f"monitor {name} 127.0.0.1 {primary.port} {quorum}", f"auth-pass {name} {password}"]
         rules += [f"down-after-milliseconds {name} 1000", f"failover-timeout {name} 3000"]
         super().__init__(folder, requirepass=f"sentinel-{password}", sentinel=rules)
         self.command.append("--sentinel")
@@ -173,7 +173,8 @@ def redis_cluster(folder, size=3, **options):
             node.client.execute_command("CLUSTER SET-CONFIG-EPOCH", index + 1)
         for node in nodes[1:]:
             node.client.execute_command("CLUSTER MEET", "127.0.0.1", nodes[0].port, buses[0])
-        eventually(lambda: all(node.client.cluster("INFO")["cluster_state"] == "ok" for node in nodes))
+        whole = {"cluster_state": "ok", "cluster_slots_assigned": "16384"}.items()
+        eventually(lambda: all(whole <= node.client.cluster("INFO").items() for node in nodes))
         yield nodes
 
 

@@ -75,7 +75,7 @@ async def _serve(settings: Settings, access: Access, listener: socket.socket) ->
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=75,  # longer than a load balancer's, which would otherwise hit closed sockets
+            timeout_keep_alive=settings.keep_alive_seconds,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         config.load()

@@ -7,10 +7,16 @@ from pydantic import BeforeValidator, Field
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 MIB = 2**20
+_PORT = 8000
 
 
 def _split(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _unless_a_link(value: Any) -> Any:
+    """Beside a Service named orthostream, Kubernetes sets ORTHOSTREAM_PORT to that Service's address."""
+    return _PORT if str(value).startswith("tcp://") else value
 
 
 Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
@@ -24,7 +30,9 @@ class Settings(BaseSettings):
     )
 
     host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65535)
+    port: Annotated[int, BeforeValidator(_unless_a_link)] = Field(_PORT, ge=0, le=65535)
+    # Longer than a load balancer's, which would otherwise meet closed sockets.
+    keep_alive_seconds: int = Field(75, ge=1)
     no_worker: bool = False
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "text"] = "auto"
@@ -32,6 +40,7 @@ class Settings(BaseSettings):
     data_dir: Path = Path("orthostream-data")
     redis_url: str | None = Field(None, repr=False)
     redis_wait_replicas: int = Field(0, ge=0)
+    redis_accept_loss: bool = False
     store_timeout: float = Field(4, gt=0)
 
     api_key: str | None = Field(None, repr=False)

@@ -28,13 +28,17 @@ async def open_store(store: Store) -> None:
     while True:
         try:
             await store.open()
-            for warning in await store.check():
-                log.warning(warning)
-            return
+            break
         except StoreUnavailable as error:
             if time.monotonic() > deadline:
                 raise ConnectionError(f"cannot open the store: {str(error).partition(';')[0]}") from None
             await asyncio.sleep(0.2)
+    try:
+        warnings = await store.check()
+    except StoreUnavailable as error:  # a full store can still be read, and its streams deleted
+        warnings = [str(error)]
+    for warning in warnings:
+        log.warning(warning)
 
 
 def prepare_process() -> None:

@@ -2,13 +2,12 @@
 
 import asyncio
 import base64
-import hashlib
-import hmac
 import logging
 from contextlib import aclosing
 from itertools import pairwise
 
 import pytest
+from standardwebhooks import Webhook
 
 from orthostream.errors import InputError
 from orthostream.result import Problem
@@ -17,7 +16,7 @@ from tests.alerts.receiver import Receiver
 from tests.alerts.results import MISMATCH, result
 
 pytestmark = pytest.mark.anyio
-SECRET = "a secret for signing"
+SECRET = "whsec_" + base64.b64encode(b"a secret for signing").decode()
 
 
 @pytest.fixture
@@ -67,16 +66,24 @@ async def drained(worker):
     await until(lambda: not worker.undelivered("checkout"))
 
 
-@pytest.mark.parametrize("secret", [SECRET, "whsec_" + base64.b64encode(SECRET.encode()).decode()])
-async def test_an_alert_is_signed(receiver, secret):
+@pytest.mark.parametrize("secret", [SECRET, "whsec_+/+/", "whsec_QQ=="])
+async def test_an_alert_verifies_with_the_standard_library(receiver, secret):
     async with working(receiver, secret=secret) as worker:
         await Blob().observe(worker, result("ship", arm="Ü"))
         await drained(worker)
     [request] = receiver.requests
-    signed = f"{request.payload['id']}.{request.headers['Webhook-Timestamp']}.".encode() + request.body
-    expected = base64.b64encode(hmac.new(SECRET.encode(), signed, hashlib.sha256).digest()).decode()
-    assert request.headers["Webhook-Signature"] == f"v1,{expected}"
-    assert request.headers["Webhook-Id"] == request.payload["id"]
+    assert Webhook(secret).verify(request.body, dict(request.headers))["id"] == request.headers["Webhook-Id"]
+
+
+async def test_a_receiver_that_answers_410_hears_no_more(receiver):
+    receiver.status, blob = 410, Blob()
+    with Receiver() as other:
+        async with working(receiver, other) as worker:
+            for decision in ("ship", "roll_back", "no_effect"):
+                await blob.observe(worker, result(decision))
+                if decision != "ship":
+                    await drained(worker)
+        assert (len(receiver.requests), len(other.requests)) == (1, 3)
 
 
 async def test_failures_are_retried_with_growing_waits_and_alerts_keep_their_order(receiver):
@@ -203,6 +210,8 @@ async def test_neither_the_address_nor_the_secret_is_logged_or_stored(receiver, 
         ("hooks.example/private", SECRET, "URL 1 is not"),
         ("ftp://hooks.example/private", SECRET, "URL 1 is not"),
         ("https://hooks.example:private/", SECRET, "URL 1 is not"),
+        ("https://hooks.example/private", "private text", "whsec_"),
+        ("https://hooks.example/private", "privateABCDE", "whsec_"),
         ("https://hooks.example/private", "", "ORTHOSTREAM_WEBHOOK_SECRET"),
         ("https://hooks.example/private", "whsec_private!", "base64"),
     ],

@@ -13,7 +13,7 @@ def decide(server, name):
 
 
 def test_an_undelivered_alert_passes_to_the_next_worker_and_is_not_repeated(start_server, receiver, tmp_path):
-    settings = {"webhook_urls": [receiver.url], "webhook_secret": "for this test", "lease_seconds": 1}
+    settings = {"webhook_urls": [receiver.url], "webhook_secret": "whsec_dGVzdA==", "lease_seconds": 1}
     server = start_server(no_worker=True)
 
     def alerts_about(name):

@@ -47,6 +47,10 @@ def stored(server, path):
     return result["n"] + result["pending"]
 
 
+async def receipts_of(store, ref):
+    return {key: digest async for page in store.receipts(ref) for key, digest in page.items()}
+
+
 def by_library(spec, columns):
     estimator = Estimator(**spec)
     estimator.update(columns)

@@ -12,6 +12,7 @@ from orthostream.errors import LimitError
 from orthostream_server.errors import LeaseLost, NoSuchStream
 from orthostream_server.store.base import Commit, Cursor, Entry, Ref
 from tests.processes import RedisServer, Sentinel, free_port, redis_cluster
+from tests.server.samples import receipts_of
 
 pytestmark = pytest.mark.anyio
 
@@ -67,7 +68,7 @@ async def store(open_store, url):
 
 @pytest.fixture
 async def ref(store, name):
-    assert await store.create(Ref(name, "one"), 12.5, STATE, {})
+    assert await store.create(Ref(name, "one"), 12.5, STATE, [])
     return Ref(name, "one")
 
 
@@ -88,7 +89,7 @@ async def test_a_new_stream_is_its_first_checkpoint(store, ref):
 
 
 async def test_a_name_is_taken_once(store, name):
-    made = await asyncio.gather(*(store.create(Ref(name, f"i{n}"), 0, [b"%d" % n], {}) for n in range(8)))
+    made = await asyncio.gather(*(store.create(Ref(name, f"i{n}"), 0, [b"%d" % n], []) for n in range(8)))
     assert sum(made) == 1
     (head,) = [head for head, _ in await store.heads() if head.ref.name == name]
     assert (await store.load(head.ref))[1] == [b"%d" % made.index(True)]
@@ -123,7 +124,7 @@ async def test_large_commits_join_the_chain_among_small_ones_and_are_refused_ali
     assert entries == sorted(written, key=lambda entry: entry.end)
     assert [entry.previous for entry in entries[1:]] == [entry.end.token for entry in entries[:-1]]
     assert (await store.head(ref.name)).end == entries[-1].end
-    assert len(await store.receipts(ref)) == 30
+    assert len(await receipts_of(store, ref)) == 30
     await store.delete(ref)
     with pytest.raises(NoSuchStream):
         await store.append(ref, commit(large))
@@ -142,7 +143,7 @@ async def test_a_used_key_stops_the_whole_commit(store, ref):
     await store.append(ref, commit(receipts={b"k1": b"d1"}))
     assert await store.append(ref, commit(receipts={b"k1": b"other", b"k2": b"d2"})) == {b"k1": b"d1"}
     assert len(await everything(store, ref)) == 1
-    assert await store.receipts(ref) == {b"k1": b"d1"}
+    assert await receipts_of(store, ref) == {b"k1": b"d1"}
 
 
 async def test_a_commit_takes_more_receipts_than_lua_can_unpack(store, ref):
@@ -152,7 +153,7 @@ async def test_a_commit_takes_more_receipts_than_lua_can_unpack(store, ref):
 
 
 async def test_imported_receipts_count(store, name):
-    await store.create(Ref(name, "one"), 0, STATE, {b"k": b"d"})
+    await store.create(Ref(name, "one"), 0, STATE, [{b"k": b"d"}])
     assert await store.append(Ref(name, "one"), commit(receipts={b"k": b"d"})) == {b"k": b"d"}
 
 
@@ -164,7 +165,7 @@ async def test_a_recreated_stream_gets_nothing_of_the_old_one(store, ref):
     with pytest.raises(NoSuchStream):
         await store.head(ref.name)
     new = Ref(ref.name, "two")
-    await store.create(new, 0, [b"new"], {})
+    await store.create(new, 0, [b"new"], [])
     for late in (
         store.append(ref, commit()),
         store.save(ref, "worker", entry.end, STATE),
@@ -177,7 +178,7 @@ async def test_a_recreated_stream_gets_nothing_of_the_old_one(store, ref):
         with pytest.raises(NoSuchStream):
             await late
     assert (await store.load(new))[1] == [b"new"]
-    assert (await everything(store, new), await store.receipts(new)) == ([], {})
+    assert (await everything(store, new), await receipts_of(store, new)) == ([], {})
     assert await store.note(new, "note") is None
     assert await store.lease(new, "another", 1) == 0
     assert [head.ref for head, _ in await store.heads() if head.ref.name == ref.name] == [new]
@@ -234,7 +235,7 @@ async def test_a_reader_never_sees_a_mixed_checkpoint(store, ref):
 async def test_the_list_spans_every_node_and_carries_a_note(store, name):
     refs = [Ref(f"{name}-{n:02}", "one") for n in range(12)]
     for ref in reversed(refs):
-        await store.create(ref, 0, STATE, {})
+        await store.create(ref, 0, STATE, [])
     await store.lease(refs[0], "worker", 60)
     await store.set_note(refs[0], "worker", "summary", b"note")
     listed = [(head.ref, note) for head, note in await store.heads("summary") if name in head.ref.name]
@@ -244,9 +245,9 @@ async def test_the_list_spans_every_node_and_carries_a_note(store, name):
 async def test_the_number_of_streams_is_limited(store, ref, open_store, url):
     limited = await open_store(redis_url=url, max_streams=len(await store.heads()))
     with pytest.raises(LimitError, match="MAX_STREAMS"):
-        await limited.create(Ref("one-more", "one"), 0, STATE, {})
+        await limited.create(Ref("one-more", "one"), 0, STATE, [])
     await store.delete(ref)
-    assert await limited.create(ref, 0, STATE, {})
+    assert await limited.create(ref, 0, STATE, [])
 
 
 async def test_changes_are_announced(store, ref):

@@ -1,6 +1,7 @@
 """Stores that are misconfigured, full, down or failing over."""
 
 import asyncio
+import fcntl
 import sqlite3
 from contextlib import closing, suppress
 
@@ -9,7 +10,8 @@ import pytest
 from orthostream.errors import FormatError, InputError
 from orthostream_server.errors import StoreUnavailable
 from orthostream_server.store.base import Commit, Entry, Ref
-from tests.processes import RedisServer, Sentinel, eventually, redis_cluster
+from tests.processes import RedisServer, redis_cluster
+from tests.server.samples import receipts_of
 
 pytestmark = pytest.mark.anyio
 
@@ -24,7 +26,7 @@ def commit(sequence, data=b"data", receipts=None):
 
 
 async def with_stream(store):
-    await store.create(REF, 0, [b"state"], {})
+    await store.create(REF, 0, [b"state"], [])
     return store
 
 
@@ -47,7 +49,7 @@ async def test_receipts_last_their_time_and_then_go(open_store, store_settings):
     await store.append(REF, commit(1, receipts={b"first": b"digest"}))
     for sequence in range(2, 200):
         await store.append(REF, commit(sequence, receipts={b"%d" % sequence: b"digest"}))
-        if b"first" not in await store.receipts(REF):
+        if b"first" not in await receipts_of(store, REF):
             break
         await asyncio.sleep(0.1)
     assert clock() - start >= 1
@@ -73,20 +75,44 @@ async def test_a_redis_that_can_evict_is_refused(open_store, redis_server, polic
     assert redis_server.client.keys() == []
 
 
-async def test_a_redis_that_does_not_fsync_is_reported(open_store, redis_server):
-    store = await open_store(redis_url=redis_server.url)
-    for settings in (("appendfsync", "everysec"), ("appendfsync", "always", "appendonly", "no")):
-        redis_server.client.config_set(*settings)
-        (warning,) = await store.check()
-        assert "does not fsync" in warning
+@pytest.mark.parametrize(
+    "setting", [("appendonly", "no"), ("appendfsync", "everysec"), ("no-appendfsync-on-rewrite", "yes")]
+)
+async def test_a_redis_that_does_not_fsync_is_refused_unless_loss_is_accepted(
+    open_store, redis_server, setting
+):
+    running = await open_store(redis_url=redis_server.url)
+    redis_server.client.config_set(*setting)
+    with pytest.raises(InputError, match=f"set {setting[0]}.*ACCEPT_LOSS"):
+        await open_store(redis_url=redis_server.url)
+    for refused in (with_stream(running), running.check()):
+        with pytest.raises(StoreUnavailable, match="does not fsync"):
+            await refused
+    store = await with_stream(await open_store(redis_url=redis_server.url, redis_accept_loss=True))
+    await store.append(REF, commit(1))
+    assert "does not fsync" in (await store.check())[0]
 
 
-async def test_a_redis_that_hides_its_configuration_works(open_store, redis_program, tmp_path):
-    with RedisServer(tmp_path, rename_command=['CONFIG ""', 'INFO ""']) as hosted:
-        store = await with_stream(await open_store(redis_url=hosted.url))
-        await store.append(REF, commit(1))
-        assert await log_of(store) == [b"data"]
-        assert "hides its configuration" in (await store.check())[0]
+@pytest.mark.parametrize("hidden", [["-info"], ["-config"], ["-info", "-config"]])
+async def test_a_redis_that_hides_its_settings_is_refused_too(
+    open_store, redis_server, hidden
+):
+    redis_server.client.execute_command("ACL SETUSER default", *hidden)
+    with pytest.raises(InputError, match=r"hides its configuration.*ACCEPT_LOSS"):
+        await open_store(redis_url=redis_server.url)
+    store = await with_stream(await open_store(redis_url=redis_server.url, redis_accept_loss=True))
+    await store.append(REF, commit(1))
+    assert await log_of(store) == [b"data"]
+    assert "hides its configuration" in (await store.check())[0]
+
+
+async def test_a_urls_options_cannot_break_the_protocol(open_store, redis_url):
+    store = await with_stream(await open_store(redis_url=f"{redis_url}?protocol=3&decode_responses=true"))
+    await store.append(REF, commit(1))
+    assert await log_of(store) == [b"data"]
+    for bad in (f"{redis_url}?protocl=3", f"{redis_url},{redis_url.removeprefix('redis://')}"):
+        with pytest.raises(InputError, match="URL"):
+            await open_store(redis_url=bad)
 
 
 async def test_a_bad_url_or_password_is_refused_without_repeating_it(open_store, redis_program, tmp_path):
@@ -106,9 +132,11 @@ async def test_a_full_redis_refuses_whole_commits_and_can_be_compacted(open_stor
     with pytest.raises(StoreUnavailable, match="full"):
         await store.append(REF, commit(2, data, {b"key": b"digest"}))
     with pytest.raises(StoreUnavailable, match="full"):
-        await store.create(Ref("another", "one"), 0, [b"state"], {})
+        await store.create(Ref("another", "one"), 0, [b"state"], [])
+    with pytest.raises(StoreUnavailable, match="full"):
+        await store.check()
     assert [head.end for head, _ in await store.heads()] == [last.end]
-    assert await store.receipts(REF) == {}
+    assert await receipts_of(store, REF) == {}
     await store.lease(REF, "worker", 60)
     await store.save(REF, "worker", last.end, [b"small", b"state"])
     await store.trim(REF, "worker", last.end.position)
@@ -153,7 +181,46 @@ async def test_a_full_sqlite_file_refuses_whole_commits(open_store):
     await store._write(lambda database: database.execute("PRAGMA max_page_count = 64").fetchone())
     with pytest.raises(StoreUnavailable, match="full"):
         await store.append(REF, commit(1, bytes(2_000_000), {b"key": b"digest"}))
-    assert (await log_of(store), await store.receipts(REF)) == ([], {})
+    assert (await log_of(store), await receipts_of(store, REF)) == ([], {})
+    with pytest.raises(StoreUnavailable, match="full"):
+        await store.check()
+    await store._write(lambda database: database.execute("PRAGMA max_page_count = 10000").fetchone())
+    assert await store.check() == []
+
+
+async def test_an_old_sqlite_is_refused_at_once(open_store, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(InputError, match=r"3\.35"):
+        await open_store()
+
+
+async def test_sqlite_writers_take_turns_under_a_lock_that_covers_checkpoints(open_store, tmp_path):
+    store = await with_stream(await open_store(store_timeout=0.2))
+    with (tmp_path / "data/orthostream.lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(StoreUnavailable, match="lock"):
+            await store.append(REF, commit(1))
+    assert isinstance(await store.append(REF, commit(2)), Entry)
+
+
+async def test_other_writes_go_between_the_steps_of_an_import_and_a_delete(open_store, tmp_path):
+    store, large = await with_stream(await open_store()), Ref("large", "one")
+    pages = [{b"%d.%d" % (page, n): b"digest" for n in range(2000)} for page in range(10)]
+
+    def receipts_stored():
+        with closing(sqlite3.connect(tmp_path / "data/orthostream.db")) as database:
+            return database.execute("SELECT count(*) FROM receipts").fetchone()[0]
+
+    for job, final in ((store.create(large, 0, [b"state"], pages), 20_000), (store.delete(large), 0)):
+        running, partly = asyncio.create_task(job), False
+        while not running.done() or receipts_stored() != final:
+            await store.append(REF, commit(1))
+            listed = [head.ref for head, _ in await store.heads()]
+            if 0 < receipts_stored() < 20_000:
+                partly = True
+                assert listed == [REF]
+        await running
+        assert partly
 
 
 async def test_sqlite_gives_a_deleted_streams_space_back(open_store, tmp_path):
@@ -180,32 +247,6 @@ async def test_a_newer_redis_store_is_refused_untouched(open_store, redis_server
     with pytest.raises(FormatError, match="upgrade"):
         await open_store(redis_url=redis_server.url)
     assert redis_server.client.mget(redis_server.client.keys()) == [b"99"]
-
-
-async def test_what_a_replica_confirmed_survives_a_sentinel_failover(open_store, redis_program, tmp_path):
-    with (
-        RedisServer(tmp_path, requirepass="secret") as primary,
-        RedisServer(tmp_path, requirepass="secret", masterauth="secret") as replica,
-    ):
-        lonely = await with_stream(await open_store(redis_url=primary.url))
-        waiting = await open_store(redis_url=primary.url, redis_wait_replicas=1, store_timeout=1)
-        with pytest.raises(StoreUnavailable, match="replicas"):
-            await waiting.append(REF, commit(1, b"unconfirmed"))
-        replica.client.replicaof("127.0.0.1", primary.port)
-        await until_available(lambda: waiting.append(REF, commit(2, b"confirmed")))
-        assert await log_of(lonely) == [b"unconfirmed", b"confirmed"]
-
-        with Sentinel(tmp_path, primary, "main", "secret") as sentinel:
-            url = f"redis+sentinel://:secret@127.0.0.1:{sentinel.port}/main?sentinel_password=sentinel-secret"
-            store = await open_store(redis_url=url, store_timeout=4)
-            eventually(
-                lambda: any(
-                    r.get("master-link-status") == "ok" for r in sentinel.client.sentinel_slaves("main")
-                )
-            )
-            primary.kill()
-            await until_available(lambda: store.append(REF, commit(3, b"after")))
-            assert await log_of(store) == [b"unconfirmed", b"confirmed", b"after"]
 
 
 async def test_a_cluster_waits_for_replicas_and_follows_a_moved_slot(open_store, redis_program, tmp_path):

@@ -5,6 +5,7 @@ import base64
 import hmac
 import logging
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -36,15 +37,14 @@ def check_destinations(urls: list[str], secret: str | None) -> None:
 
 
 def _signing_key(secret: str) -> bytes:
-    key = secret.encode()
-    if secret.startswith(_ENCODED):
-        try:
-            key = base64.b64decode(secret.removeprefix(_ENCODED), validate=True)
-        except ValueError:
-            raise InputError(f"a webhook secret that starts with {_ENCODED} must go on in base64") from None
-    if not key:
-        raise InputError("webhooks are signed: set ORTHOSTREAM_WEBHOOK_SECRET to a long random text")
-    return key
+    """Receivers' libraries read a secret as base64, each in its own way if it is not quite that."""
+    with suppress(ValueError):
+        if secret.startswith(_ENCODED) and (key := base64.b64decode(secret[len(_ENCODED) :], validate=True)):
+            return key
+    raise InputError(
+        f"webhooks are signed: set ORTHOSTREAM_WEBHOOK_SECRET to {_ENCODED} and a key in base64, as in"
+        f' "{_ENCODED}$(openssl rand -base64 32)"'
+    )
 
 
 class Destination:
@@ -55,6 +55,7 @@ class Destination:
             logging.getLogger(library).setLevel(logging.WARNING)
         self.position = position  # how logs name it
         self.fingerprint = hmac.digest(b"destination", url.encode(), "sha256").hex()[:16]  # and the store
+        self.gone = False  # it has answered 410, which asks for no more
         self._url = url
         self._key = _signing_key(secret)
         self._client = httpx.AsyncClient(timeout=None)  # its own pool: a slow receiver holds up no other
@@ -76,6 +77,7 @@ class Destination:
             return Failure(type(error).__name__)
         if 200 <= status < 300:
             return None
+        self.gone |= status == 410
         wait = float(retry_after) if retry_after.isdecimal() else 0
         return Failure(f"status {status}", wait, refused=status in (400, 413, 422))
 

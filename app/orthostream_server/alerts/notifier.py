@@ -101,7 +101,7 @@ class Notifier:
         fresh = [Delivery(alert.id, alert.body) for alert in compose(held.name, held.uid, result, news, now)]
         outbox = {}
         for fingerprint, destination in self._destinations.items():
-            waiting = held.ledger.outbox.get(fingerprint, []) + fresh
+            waiting = held.ledger.outbox.get(fingerprint, []) + ([] if destination.gone else fresh)
             while len(waiting) > MAX_WAITING:
                 _log_dropped(held, destination, waiting.pop(1))  # the first may be on its way
             if waiting:
@@ -140,6 +140,8 @@ class Notifier:
     async def _attempt(self, held: _Held, destination: Destination, delivery: Delivery) -> str | None:
         """The delivery's id if it is finished with, whether it arrived or was given up."""
         await asyncio.sleep(min(delivery.due - time.time(), LONGEST_RETRY))
+        if destination.gone:
+            return delivery.id
         backoff = min(FIRST_RETRY * 2**delivery.attempts, LONGEST_RETRY)
         delivery = replace(delivery, attempts=delivery.attempts + 1)
         # Saving first also proves that this worker still holds the stream.
@@ -147,6 +149,9 @@ class Notifier:
             return None
         failure = await destination.send(delivery.id, delivery.body)
         if failure is None:
+            return delivery.id
+        if destination.gone:
+            log.error("webhook %d answered 410, so this worker sends it nothing more", destination.position)
             return delivery.id
         log.warning("stream %r: webhook %d failed: %s", held.name, destination.position, failure.reason)
         if delivery.attempts >= (MAX_REFUSALS if failure.refused else MAX_ATTEMPTS):

@@ -1,6 +1,5 @@
 """Prometheus metrics: this process's requests and memory, and every stream's progress."""
 
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,12 +16,13 @@ _STREAM_GAUGES = {
     "pending": "Observations stored and not yet in the estimate",
     "worker_lag_seconds": "How long a due refit has waited",
     "log_bytes": "The log that the store holds",
-    "healthy": "0 if the result is unreliable or the stream is broken",
+    "healthy": "0 if the result is unreliable, or the stream is broken, stalled or out of reach",
 }
 
 
 class Metrics:
     def __init__(self, replicas: Replicas) -> None:
+        self._now = replicas.store.now
         self._registry = CollectorRegistry()
         ours: dict[str, Any] = {"namespace": "orthostream", "registry": self._registry}
         self.events = Counter("events", "Events accepted, without repeated requests", **ours)
@@ -30,7 +30,7 @@ class Metrics:
             "request_seconds", "Requests", ["route", "status"], buckets=_BUCKETS, **ours
         )
         self._observers: dict[tuple[str, int], Histogram] = {}
-        self._store_up = Gauge("store_up", "Whether the store answered this scrape", **ours)
+        self._store_up = Gauge("store_up", "Whether all of the store takes writes", **ours)
         Gauge("cached_streams", "Streams in memory", **ours).set_function(lambda: len(replicas))
         Gauge("cache_bytes", "Their size", **ours).set_function(lambda: replicas.nbytes)
         ProcessCollector(registry=self._registry)
@@ -43,10 +43,9 @@ class Metrics:
             observer = self._observers[route, status] = self._requests.labels(route, status)
         observer.observe(seconds)
 
-    def render(self, streams: list[tuple[Head, Summary]] | None) -> bytes:
-        """`streams` is None while the store is down."""
-        self._store_up.set(streams is not None)
-        self._streams = streams or []
+    def render(self, streams: list[tuple[Head, Summary]], store_up: bool) -> bytes:
+        self._store_up.set(store_up)
+        self._streams = streams
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -55,7 +54,7 @@ class Metrics:
             for name, meaning in _STREAM_GAUGES.items()
         ]
         for head, summary in self._streams:
-            lag, log = summary.activity.worker_lag(time.time()), head.end.position - head.trimmed
+            lag, log = summary.activity.worker_lag(self._now()), head.end.position - head.trimmed
             values = (summary.n, summary.pending, lag, log, summary.status in ("ready", "warming_up"))
             for gauge, value in zip(gauges, values, strict=True):
                 if value is not None:

@@ -23,6 +23,7 @@ class Service:
         self.watching = Watching(self.replicas)
         self.summaries = Shared(lambda: summaries(self.replicas))
         self.check_store = Shared(store.check)
+        self.check_every_shard = Shared(lambda: store.check(everywhere=True))
         self.bodies = Bodies(max(4 * settings.max_body_bytes, settings.max_import_bytes))
         self.metrics = Metrics(self.replicas)
 

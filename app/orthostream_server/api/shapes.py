@@ -33,7 +33,7 @@ class StreamInfo(Struct):
 
 
 class StreamLine(Struct):
-    """`status` is the result's, or "broken" for a stream that cannot be loaded."""
+    """`status` is the result's, or else "broken", "stalled" or "unavailable"."""
 
     name: str
     model: str | None

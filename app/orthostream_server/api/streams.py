@@ -1,7 +1,6 @@
 """Routes that create, list, change and move streams."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -38,7 +37,7 @@ router = APIRouter(prefix="/v1", tags=["streams"])
 
 
 def _info(replica: Replica, status: int = 200) -> Json:
-    activity, now = replica.progress.activity, time.time()
+    activity, now = replica.progress.activity, replica.now()
     timing = (activity.event_rate(now), activity.last_event_age(now), activity.worker_lag(now))
     identity = replica.ref.name, replica.spec.to_dict(), replica.head.created
     return Json(StreamInfo(*identity, *timing, activity.last_event, [*map(list, activity.gaps)]), status)
@@ -56,7 +55,7 @@ async def create_stream(name: Name, request: Request, service: Serving) -> Respo
 async def list_streams(service: Serving) -> Response:
     lines = []
     for head, summary in await service.summaries():
-        activity, now = summary.activity, time.time()
+        activity, now = summary.activity, service.replicas.store.now()
         facts = (summary.model, summary.status, summary.n, summary.pending, summary.leading, summary.verdict)
         lines.append(
             StreamLine(head.ref.name, *facts, activity.event_rate(now), activity.last_event_age(now))

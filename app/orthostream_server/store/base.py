@@ -5,14 +5,16 @@ never conflict. Any method may raise `StoreUnavailable`. Those that take a `Ref`
 that incarnation is deleted, and those that take a `holder` raise `LeaseLost` once another has the lease.
 """
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from orthostream.errors import FormatError, LimitError
 
 STORE_FORMAT = 1
 CHUNK_BYTES = 4 * 2**20
+RECEIPTS_A_PAGE = 2000
 ENTRY_OVERHEAD = 256  # what an entry costs beyond its data, to keep and to replay
 
 Chunks = Sequence[bytes | memoryview]
@@ -61,6 +63,15 @@ class Head(NamedTuple):
     saved: int  # the checkpoint's position
     trimmed: int  # entries up to here are gone
 
+    @property
+    def reachable(self) -> bool:
+        return self.end.position > 0
+
+
+def out_of_reach(name: str) -> Head:
+    """Stands in a list for a stream whose shard is down."""
+    return Head(Ref(name, ""), 0, Cursor(0, ""), 0, 0)
+
 
 def first_cursor(ref: Ref) -> Cursor:
     """Where a new log starts: past `trimmed`, so that a worker visits the stream once."""
@@ -85,12 +96,16 @@ class Store(ABC):
     async def close(self) -> None: ...
 
     @abstractmethod
-    async def check(self) -> list[str]:
-        """Reach the store, and return warnings about its durability."""
+    async def check(self, everywhere: bool = False) -> list[str]:
+        """Try a durable write, and return warnings. Unless `everywhere`, one shard that takes it is enough."""
+
+    def now(self) -> float:
+        """Seconds since 1970, by a clock that all the store's processes share."""
+        return time.time()
 
     @abstractmethod
-    async def create(self, ref: Ref, created: float, state: Chunks, receipts: Receipts) -> bool:
-        """False if the name is taken."""
+    async def create(self, ref: Ref, created: float, state: Chunks, receipts: Iterable[Receipts]) -> bool:
+        """False if the name is taken. The receipts come a page at a time."""
 
     @abstractmethod
     async def delete(self, ref: Ref) -> None: ...
@@ -101,7 +116,7 @@ class Store(ABC):
 
     @abstractmethod
     async def heads(self, note: str = "") -> list[tuple[Head, bytes | None]]:
-        """Every stream in order of name, each with one of its notes."""
+        """Every stream in order of name, each with one of its notes. Some may not be `reachable`."""
 
     @abstractmethod
     async def append(self, ref: Ref, commit: Commit, holder: str = "") -> Entry | dict[bytes, bytes]:
@@ -116,7 +131,8 @@ class Store(ABC):
         """The checkpoint."""
 
     @abstractmethod
-    async def receipts(self, ref: Ref) -> dict[bytes, bytes]: ...
+    def receipts(self, ref: Ref) -> AsyncIterator[Receipts]:
+        """A page at a time."""
 
     @abstractmethod
     async def has_receipt(self, ref: Ref, key: bytes) -> bool: ...

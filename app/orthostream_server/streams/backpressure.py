@@ -36,7 +36,7 @@ async def await_room(replica: Replica, kind: Kind, settings: Settings) -> None:
         if not is_crowded(replica, kind, settings):
             return
         progress, full = replica.progress, _is_full(replica, kind, settings)
-        working = progress.refit_due and progress.activity.worker_lag(time.time()) < _WORKER_SILENT_SECONDS
+        working = progress.refit_due and progress.activity.worker_lag(replica.now()) < _WORKER_SILENT_SECONDS
         if working and time.monotonic() - start < (_FULL_HOLD_SECONDS if full else _AMPLE_HOLD_SECONDS):
             await asyncio.sleep(0.01)
         elif full:

@@ -54,6 +54,10 @@ class Replica:
     def busy(self) -> bool:
         return self._appending or self.refresh.busy or self._following.locked() or self._using.locked()
 
+    def now(self) -> float:
+        """By the store's clock, which the times in the log follow."""
+        return self._store.now()
+
     def unload(self) -> None:
         """Free the state now, not at some later garbage collection. Further use loads it again."""
         if not self.busy:
@@ -78,7 +82,7 @@ class Replica:
         """
         known = self.progress.cursor
         self._sequence += 1
-        commit = Commit(self._writer, self._sequence, encode_entry(time.time(), records), receipts)
+        commit = Commit(self._writer, self._sequence, encode_entry(self.now(), records), receipts)
         self._appending = True
         try:
             entry = await self._store.append(self.ref, commit, holder)

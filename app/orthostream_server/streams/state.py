@@ -19,6 +19,7 @@ PAUSE_SECONDS = 1.5  # a stream that has been quiet this long is due its settlin
 # Until then, adding events may fit a starting model: slow, and dependent on how they are grouped.
 YOUNG_STREAM = 64
 _MOST_GAPS = 100
+_RACE_SECONDS = 60
 _RATE_SECONDS = 5.0  # the event rate forgets with this time constant
 _JOIN_SECONDS = 0.2  # events this close together are added as one batch, and so share a time in the history
 
@@ -52,22 +53,24 @@ def as_chunks(header: bytes, stream: memoryview) -> Chunks:
 
 
 class Activity(msgspec.Struct):
-    """What the service tracks beside the estimator. Times are the writers', in seconds since 1970."""
+    """What the service tracks beside the estimator. Times are the store's, in seconds since 1970."""
 
     changed: float = 0  # by a user, not a refit
     last_event: float | None = None
     rate: float = 0  # as of the last event
     due_since: float | None = None  # when the next refit became due, if it has
     awaited: bool = False
-    request_hash: str = (
-        "xxh3"  # for receipts. It only tells a retry from a sender's slip, so it is a quick one
-    )
+    request_hash: str = "xxh3"  # a quick one: a receipt only tells a retry from a sender's slip
     # For each import, the time of its export's last event and its own.
     gaps: tuple[tuple[float, float], ...] = ()
 
     def note_import(self, now: float) -> None:
         self.changed = max(self.changed, now)
         self.gaps = (*self.gaps[1 - _MOST_GAPS :], (self.last_event or 0, self.changed))
+
+    def in_order(self, time: float) -> float:
+        """Writers race, so an entry's time may be a little before the last one's. Far before, a clock was mended."""
+        return self.changed if 0 < self.changed - time < _RACE_SECONDS else time
 
     def event_rate(self, now: float) -> float:
         return self.rate * math.exp(-(self.last_event_age(now) or 0) / _RATE_SECONDS)
@@ -161,14 +164,14 @@ class State:
 
     def _add(self, parts: list[memoryview], time: float) -> None:
         batch = Batch.from_bytes(parts, self.stream.layout.width)
-        time = max(time, self.activity.changed)  # writers' clocks differ
+        time = self.activity.in_order(time)
         self.stream.add(batch, time)
         self.activity.rate = self.activity.event_rate(time) + len(batch) / _RATE_SECONDS
         self.activity.last_event = time
         self._note_change(time)
 
     def _apply(self, kind: Kind, payload: memoryview, time: float) -> None:
-        time = max(time, self.activity.changed)
+        time = self.activity.in_order(time)
         if kind is Kind.WAITING:
             self.activity.awaited = not self.stream.settled
             return

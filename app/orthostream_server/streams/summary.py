@@ -54,6 +54,9 @@ async def summaries(replicas: Replicas) -> list[tuple[Head, Summary]]:
     noted = await replicas.store.heads(SUMMARY_NOTE)
     deadline = time.monotonic() + _UPDATING_SECONDS
     for head, note in noted:
+        if not head.reachable:
+            found.append((head, Summary(0, None, "unavailable")))
+            continue
         summary = None
         with suppress(msgspec.DecodeError):
             summary = msgspec.json.decode(note or b"", type=Summary)

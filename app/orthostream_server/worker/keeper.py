@@ -53,7 +53,7 @@ class Visit(NamedTuple):
 class _Tenure:
     ref: Ref
     leased_until: float = 0  # the times here are this process's monotonic ones
-    changed: tuple[float, float] = (-1, 0)  # the last change's time by its writer, and when it was seen here
+    changed: tuple[float, float] = (-1, 0)  # the last change's time in the log, and when it was seen here
     reported: tuple[int, float] = (0, 0)  # a position, and when
     saved_at: float = field(default_factory=time.monotonic)
 
@@ -147,10 +147,10 @@ class Keeper:
         return 0
 
     def _idle(self, tenure: _Tenure, replica: Replica) -> float:
-        """Seconds since a user changed the stream, also when the writer's clock is ahead of this one."""
+        """Seconds since a user changed the stream, even if the store's clock has since been set back."""
         changed = replica.progress.activity.changed
         if changed != tenure.changed[0]:
-            tenure.changed = (changed, time.monotonic() - max(time.time() - changed, 0))
+            tenure.changed = (changed, time.monotonic() - max(replica.now() - changed, 0))
         return time.monotonic() - tenure.changed[1]
 
     def _should_settle(self, tenure: _Tenure, replica: Replica) -> bool:
@@ -171,7 +171,7 @@ class Keeper:
             or progress.n + progress.backlog >= SHORT_STREAM
         ):
             return 0
-        lag = progress.activity.worker_lag(time.time())
+        lag = progress.activity.worker_lag(replica.now())
         return min(_BURST_GAP_SECONDS - self._idle(tenure, replica), _LONGEST_BURST_SECONDS - lag)
 
     def _has_alerts(self, name: str) -> bool:

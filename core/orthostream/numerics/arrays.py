@@ -1,6 +1,7 @@
 """The array type, arrays that grow, and the one way that loops are compiled."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -18,8 +19,15 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
     None uses fast math, under which cached code rounds differently from code that was just compiled.
     """
     # Left unset, `_nrt` comes from whichever caller compiles first, and a kernel may then be unable to allocate.
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", **{"_nrt": True} | options)
-    return cast(Callable[[Function], Function], compiler)
+    compiler = partial(numba.njit, nogil=True, error_model="numpy", **{"_nrt": True} | options)
+
+    def compiled(function: Function) -> Function:
+        try:
+            return cast(Function, compiler(cache=True)(function))
+        except RuntimeError:  # no folder can be written, so each process compiles for itself
+            return cast(Function, compiler()(function))
+
+    return compiled
 
 
 def with_room(array: Array, length: int) -> Array:

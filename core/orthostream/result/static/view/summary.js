@@ -14,6 +14,8 @@ const STANDINGS = {
   warming_up: ["plain", "clock", "Warming up"],
   empty: ["plain", "clock", "No events yet"],
   broken: ["bad", "warning", "Damaged"],
+  stalled: ["bad", "clock", "Waiting for a worker"],
+  unavailable: ["bad", "warning", "Out of reach"],
   ready: ["info", "effect", "Ready"],
 };
 

@@ -1,71 +1,36 @@
-"""The embedded store: one SQLite file, which any number of processes on one machine can share."""
+"""The SQLite store."""
 
 import asyncio
+import math
 import secrets
 import sqlite3
 import time
-from collections.abc import AsyncGenerator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from orthostream.errors import InputError
 from orthostream_server.errors import LeaseLost, NoSuchStream, StoreUnavailable
 from orthostream_server.settings import Settings
 from orthostream_server.store import base
 from orthostream_server.store.base import Chunks, Commit, Cursor, Entry, Head, Receipts, Ref
+from orthostream_server.store.sqlite import upkeep
+from orthostream_server.store.sqlite.lane import Database, Lane
 
 T = TypeVar("T")
-Database = sqlite3.Connection
 
 _SCHEMA = Path(__file__).with_name("schema.sql").read_text()
+_OLDEST_SQLITE = (3, 35)  # the first with RETURNING
 _HEAD = "name, incarnation, created, position, token, saved, trimmed"
+_VISIBLE = f"name NOT GLOB '{upkeep.HIDDEN}*'"
 _NEXT_CHANGE = "UPDATE clock SET changes = changes + 1 RETURNING changes"
 _POLL_SECONDS = 0.01
-_SPARE_PAGES = 1024  # 16 MiB, which the next entries are likely to reuse
+_BREATH_SECONDS = 0.003  # between the steps of a long job, so that other processes get the lock
+_PURGE_PATIENCE = 1  # seconds for which a delete waits for its space to be freed
 _ABANDONED_SECONDS = 3600
-
-
-class _Lane:
-    """A connection and the thread that uses it. Each job is one transaction."""
-
-    def __init__(self, path: Path, begin: str, timeout: float) -> None:
-        self._path, self._begin, self._timeout = path, begin, timeout
-        self._thread = ThreadPoolExecutor(1, "sqlite")
-        self._database: Database | None = None
-        self._failed_at = 0.0
-
-    async def run(self, job: Callable[[Database], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(
-            self._thread, self._run, job, time.monotonic()
-        )
-
-    async def close(self) -> None:
-        if self._database:
-            await asyncio.wrap_future(self._thread.submit(self._database.close))
-        self._thread.shutdown()
-
-    def _run(self, job: Callable[[Database], T], queued: float) -> T:
-        if queued < self._failed_at:  # or each job in the queue would wait out a timeout of its own
-            raise StoreUnavailable("SQLite is not answering; retry shortly")
-        try:
-            database = self._database = self._database or self._connect()
-            with database:
-                database.execute(self._begin)
-                return job(database)
-        except sqlite3.DatabaseError as error:
-            self._failed_at = time.monotonic()
-            raise StoreUnavailable(f"SQLite failed ({error}); retry shortly") from error
-
-    def _connect(self) -> Database:
-        database = sqlite3.connect(self._path, timeout=self._timeout, isolation_level=None)
-        if not database.execute("PRAGMA page_count").fetchone()[0]:
-            database.executescript("PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL")
-        base.check_format(database.execute("PRAGMA user_version").fetchone()[0])
-        database.executescript("""
-            PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-            PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 67108864
-        """)
-        return database
+_TRIAL_BYTES = 32 * 1024
 
 
 def _head(row: Any) -> Head:
@@ -90,21 +55,18 @@ def _adopt(database: Database, stream: int, upload: str, count: int) -> None:
         raise StoreUnavailable("a checkpoint took too long to write; retry")
 
 
-def _shrink_a_little(database: Database) -> bool:
-    """Give some free pages back to the file system, and say whether there are more to give."""
-    surplus = database.execute("PRAGMA freelist_count").fetchone()[0] - _SPARE_PAGES
-    for _ in range(min(surplus, _SPARE_PAGES)):
-        database.execute("PRAGMA incremental_vacuum(1)").fetchall()
-    return surplus > _SPARE_PAGES
-
-
 class SqliteStore(base.Store):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         path = settings.data_dir / "orthostream.db"
-        self._writer = _Lane(path, "BEGIN IMMEDIATE", settings.store_timeout)
-        self._reader = _Lane(path, "BEGIN", settings.store_timeout)
+        self._writer = Lane(path, settings.store_timeout, writes=True)
+        self._reader = Lane(path, settings.store_timeout)
+        self._bulk_reader = Lane(
+            path, settings.store_timeout
+        )  # so that small reads never wait for large ones
         self._write, self._read = self._writer.run, self._reader.run
+        self._purging: set[asyncio.Task[None]] = set()
+        self._refused_bytes = 0  # the size of a commit that failed, until a trial write of that size succeeds
 
     async def open(self) -> None:
         def create_tables(database: Database) -> None:
@@ -113,16 +75,41 @@ class SqliteStore(base.Store):
                     database.execute(statement)
                 database.execute(f"PRAGMA user_version = {base.STORE_FORMAT}")
 
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise InputError(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and 3.35 or later is needed;"
+                " use a newer Python, or give --redis-url"
+            )
         self._settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         await self._write(create_tables)
+        self._purge()  # what a process that died left unfinished
 
     async def close(self) -> None:
-        await self._reader.close()
-        await self._writer.close()
+        for task in self._purging:
+            task.cancel()
+        for lane in (self._reader, self._bulk_reader, self._writer):
+            await lane.close()
 
-    async def check(self) -> list[str]:
-        await self._read(lambda database: database.execute("SELECT changes FROM clock").fetchone())
+    async def check(self, everywhere: bool = False) -> list[str]:
+        # A full disk may still have room for a small write, in pages that the file already has.
+        await self._finish(
+            await self._upload([bytes(max(self._refused_bytes, _TRIAL_BYTES))]), lambda _: None
+        )
+        self._refused_bytes = 0
         return []
+
+    async def _in_steps(self, step: Callable[[Database], bool]) -> None:
+        while await self._write(step):
+            await asyncio.sleep(_BREATH_SECONDS)
+
+    def _purge(self) -> asyncio.Task[None]:
+        async def purge() -> None:
+            with suppress(StoreUnavailable):  # the next delete, or the next start, carries on
+                await self._in_steps(upkeep.purge)
+
+        self._purging.add(task := asyncio.create_task(purge()))
+        task.add_done_callback(self._purging.discard)
+        return task
 
     async def _upload(self, state: Chunks) -> str:
         """Write a checkpoint a chunk at a time, so that other writers never wait long."""
@@ -136,7 +123,9 @@ class SqliteStore(base.Store):
             for index in range(number, min(number + 2, len(state))):
                 database.execute("INSERT INTO chunks VALUES (?, ?, ?)", (upload, index, state[index]))
 
-        for number in range(0, len(state), 2):  # noqa: B007
+        for number in range(0, len(state), 2):
+            if number:
+                await asyncio.sleep(_BREATH_SECONDS)
             await self._write(write_chunk)
         return upload
 
@@ -148,32 +137,49 @@ class SqliteStore(base.Store):
         finally:
             await self._write(lambda database: database.execute(unused, (upload,)).rowcount)
 
-    async def create(self, ref: Ref, created: float, state: Chunks, receipts: Receipts) -> bool:
-        def create(database: Database) -> bool:
-            if database.execute("SELECT 1 FROM streams WHERE name = ?", (ref.name,)).fetchone():
-                return False
-            if database.execute("SELECT count(*) FROM streams").fetchone()[0] >= self._settings.max_streams:
-                raise base.too_many_streams(self._settings.max_streams)
-            start = base.first_cursor(ref)
+    async def create(self, ref: Ref, created: float, state: Chunks, receipts: Iterable[Receipts]) -> bool:
+        hidden, start = Ref(upkeep.HIDDEN + secrets.token_hex(8), ref.incarnation), base.first_cursor(ref)
+
+        def begin(database: Database) -> None:
             (stream,) = database.execute(
-                f"INSERT INTO streams ({_HEAD}, saved_token, changed)"
-                " VALUES (?, ?, ?, ?, ?, ?, 0, ?, ?) RETURNING id",
-                (*ref, created, *start, *start, *database.execute(_NEXT_CHANGE).fetchone()),
+                f"INSERT INTO streams ({_HEAD}, saved_token, changed, expires)"
+                " VALUES (?, ?, ?, ?, ?, ?, 0, ?, 0, ?) RETURNING id",
+                (*hidden, created, *start, *start, time.time() + _ABANDONED_SECONDS),
             ).fetchone()
             _adopt(database, stream, upload, len(state))
-            self._keep_receipts(database, stream, receipts)
+
+        def add(page: Receipts, database: Database) -> None:
+            self._keep_receipts(database, _find(database, hidden)[0], page)
+
+        def reveal(database: Database) -> bool:
+            if database.execute("SELECT 1 FROM streams WHERE name = ?", (ref.name,)).fetchone():
+                return False
+            (count,) = database.execute(f"SELECT count(*) FROM streams WHERE {_VISIBLE}").fetchone()
+            if count >= self._settings.max_streams:
+                raise base.too_many_streams(self._settings.max_streams)
+            database.execute(
+                "UPDATE streams SET name = ?, changed = ?, expires = 0 WHERE id = ?",
+                (ref.name, *database.execute(_NEXT_CHANGE).fetchone(), *_find(database, hidden)),
+            )
             return True
 
-        upload = await self._upload(state)
-        return await self._finish(upload, create)
+        upload, made = await self._upload(state), False
+        await self._finish(upload, begin)
+        try:
+            for page in receipts:
+                await self._write(partial(add, page))
+                await asyncio.sleep(_BREATH_SECONDS)
+            made = await self._write(reveal)
+        finally:
+            if not made:
+                await self.delete(hidden)
+        return made
 
     async def delete(self, ref: Ref) -> None:
-        await self._write(lambda db: db.execute("DELETE FROM streams WHERE id = ?", _find(db, ref)).rowcount)
-        await self._shrink()
-
-    async def _shrink(self) -> None:
-        while await self._write(_shrink_a_little):
-            await asyncio.sleep(_POLL_SECONDS)  # lets other processes have the lock
+        hide = "UPDATE streams SET name = ?, expires = 0, changed = 0 WHERE id = ?"
+        hidden = upkeep.HIDDEN + secrets.token_hex(8)
+        await self._write(lambda database: database.execute(hide, (hidden, *_find(database, ref))).rowcount)
+        await asyncio.wait([self._purge()], timeout=_PURGE_PATIENCE)
 
     async def head(self, name: str) -> Head:
         query = f"SELECT {_HEAD} FROM streams WHERE name = ?"
@@ -183,7 +189,8 @@ class SqliteStore(base.Store):
         return _head(row)
 
     async def heads(self, note: str = "") -> list[tuple[Head, bytes | None]]:
-        query = f"SELECT {_HEAD}, value FROM streams LEFT JOIN notes ON stream = id AND key = ? ORDER BY name"
+        noted = "streams LEFT JOIN notes ON stream = id AND key = ?"
+        query = f"SELECT {_HEAD}, value FROM {noted} WHERE {_VISIBLE} ORDER BY name"
         rows = await self._read(lambda database: database.execute(query, (note,)).fetchall())
         return [(_head(row), row[-1]) for row in rows]
 
@@ -217,28 +224,58 @@ class SqliteStore(base.Store):
             self._keep_receipts(database, stream, commit.receipts)
             return Entry(previous, end, commit.data)
 
-        return await self._write(append)
+        try:
+            return await self._write(append)
+        except StoreUnavailable:
+            self._refused_bytes = min(max(self._refused_bytes, commit.size), base.CHUNK_BYTES)
+            raise
 
     async def read(self, ref: Ref, after: int, until: int) -> list[Entry]:
-        def read(database: Database) -> list[Any]:
+        def read(most: float, database: Database) -> list[Any] | None:
             (stream,) = _find(database, ref)
-            query = "SELECT previous, position, token, data FROM log WHERE stream = ? AND position > ? "
-            rows = database.execute(query + "AND position <= ? ORDER BY 2", (stream, after, until)).fetchall()
-            return rows or database.execute(query + "ORDER BY 2 LIMIT 1", (stream, after)).fetchall()
+            later = "FROM log WHERE stream = ? AND position > ?"
+            (first,) = database.execute(f"SELECT min(position) {later}", (stream, after)).fetchone()
+            if (end := max(until, first or 0)) - after > most:
+                return None
+            query = f"SELECT previous, position, token, data {later} AND position <= ? ORDER BY position"
+            return database.execute(query, (stream, after, end)).fetchall()
 
-        return [Entry(row[0], Cursor(row[1], row[2]), row[3]) for row in await self._read(read)]
+        return [Entry(row[0], Cursor(row[1], row[2]), row[3]) for row in await self._read_by_size(read)]
+
+    async def _read_by_size(self, job: Callable[[float, Database], T | None]) -> T:
+        """The job gives None if it would read more bytes than it is allowed."""
+        found = await self._read(partial(job, 2 * base.CHUNK_BYTES))
+        if found is None:
+            found = await self._bulk_reader.run(partial(job, math.inf))
+        assert found is not None
+        return found
 
     async def load(self, ref: Ref) -> tuple[Cursor, list[bytes]]:
-        def load(database: Database) -> tuple[Cursor, list[bytes]]:
+        def load(most: float, database: Database) -> tuple[Cursor, list[bytes]] | None:
             stream, *at = _find(database, ref, columns="id, saved, saved_token")
-            query = "SELECT data FROM uploads JOIN chunks ON upload = id WHERE stream = ? ORDER BY number"
-            return Cursor(*at), [row[0] for row in database.execute(query, (stream,))]
+            chunks = "FROM uploads JOIN chunks ON upload = id WHERE stream = ?"
+            if (
+                database.execute(f"SELECT count(*) {chunks}", (stream,)).fetchone()[0] * base.CHUNK_BYTES
+                > most
+            ):
+                return None
+            rows = database.execute(f"SELECT data {chunks} ORDER BY number", (stream,))
+            return Cursor(*at), [row[0] for row in rows]
 
-        return await self._read(load)
+        return await self._read_by_size(load)
 
-    async def receipts(self, ref: Ref) -> dict[bytes, bytes]:
-        query = "SELECT key, digest FROM receipts WHERE stream = ? AND expires >= ?"
-        return await self._read(lambda db: dict(db.execute(query, (*_find(db, ref), time.time()))))
+    async def receipts(self, ref: Ref) -> AsyncIterator[Receipts]:
+        def read_page(database: Database) -> dict[bytes, bytes]:
+            query = (
+                "SELECT key, digest FROM receipts WHERE stream = ? AND key > ? AND expires >= ? ORDER BY key"
+            )
+            values = (*_find(database, ref), after, time.time())
+            return dict(database.execute(f"{query} LIMIT {base.RECEIPTS_A_PAGE}", values))
+
+        after = b""
+        while page := await self._bulk_reader.run(read_page):
+            yield page
+            after = next(reversed(page))
 
     async def has_receipt(self, ref: Ref, key: bytes) -> bool:
         query = "SELECT 1 FROM receipts WHERE stream = ? AND key = ? AND expires >= ?"
@@ -291,12 +328,14 @@ class SqliteStore(base.Store):
         await self._finish(upload, save)
 
     async def trim(self, ref: Ref, holder: str, position: int) -> None:
-        def trim(database: Database) -> bool:
-            stream, saved, end = _find(database, ref, holder, "id, saved, position")
-            limit = min(position, saved)
-            database.execute("DELETE FROM log WHERE stream = ? AND position <= ?", (stream, limit))
-            database.execute("UPDATE streams SET trimmed = max(trimmed, ?) WHERE id = ?", (limit, stream))
-            return limit == end
+        emptied = False
 
-        if await self._write(trim):  # a stream that is still active will reuse the space
-            await self._shrink()
+        def trim(database: Database) -> bool:
+            nonlocal emptied
+            stream, saved, end = _find(database, ref, holder, "id, saved, position")
+            emptied = min(position, saved) == end
+            return upkeep.drop_entries(database, stream, min(position, saved))
+
+        await self._in_steps(trim)
+        if emptied:  # a stream that is still active will reuse the space
+            await self._in_steps(upkeep.shrink)

@@ -33,6 +33,10 @@ redis.call('ZADD', KEYS[1], ARGV[3], member)
 return 1
 """
 
+MARK = """#!lua flags=allow-oom
+return redis.call('SET', KEYS[1], '', 'EX', 1)
+"""
+
 UPLOAD = """#!lua flags=allow-oom
 redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
 return redis.call('EXPIRE', KEYS[1], ARGV[3])

@@ -1,9 +1,8 @@
 """The Redis store. A stream's keys share one hash tag, so a cluster keeps them together."""
 
 import secrets
-import time
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from contextlib import aclosing, suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -12,9 +11,11 @@ from orthostream.errors import InputError
 from orthostream_server.errors import LeaseLost, NoSuchStream, StoreUnavailable
 from orthostream_server.settings import Settings
 from orthostream_server.store import base
-from orthostream_server.store import redis_scripts as scripts
 from orthostream_server.store.base import Chunks, Commit, Cursor, Entry, Head, Receipts, Ref
-from orthostream_server.store.redis_link import Link, StoreFull
+from orthostream_server.store.redis import scripts
+from orthostream_server.store.redis.link import Link
+from orthostream_server.store.redis.node import Node, StoreFull
+from orthostream_server.store.redis.topology import answers
 
 _FORMAT_KEY = "orthostream:format"
 _INDEX_KEY = "orthostream:streams"  # "name/incarnation" for every stream: KEYS would see only one node
@@ -52,18 +53,24 @@ class RedisStore(base.Store):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._receipts_ms = round(settings.idempotency_seconds * 1000)
-        self._link = Link(settings.redis_url or "", settings.store_timeout)
+        self._link = Link(settings)
+        self._enrolled: dict[Ref, float] = {}  # the index, as last read
 
-    async def _command(self, method: str, *args: Any, size: int = 0, **options: Any) -> Any:
-        return await self._link.call(partial(getattr(self._link.client, method), *args, **options), size)
+    async def _command(self, method: str, key: str, *args: Any, size: int = 0, **options: Any) -> Any:
+        return await self._link.call(key, lambda client: getattr(client, method)(key, *args, **options), size)
 
-    async def _evaluate(self, script: str, keys: Sequence[str], *args: Any, size: int = 0) -> Any:
-        return await self._command("eval", script, len(keys), *keys, *args, size=size)
+    async def _evaluate(
+        self, script: str, keys: Sequence[str], *args: Any, size: int = 0, durable: bool = False
+    ) -> Any:
+        command = "EVAL", script, len(keys), *keys, *args
+        if durable:
+            return await self._link.commit(keys[0], command, size)
+        return await self._link.call(keys[0], lambda client: client.execute_command(*command), size)
 
     async def _run(
-        self, script: str, ref: Ref, holder: str, *args: Any, extra: Sequence[str] = (), size: int = 0
+        self, script: str, ref: Ref, holder: str, *args: Any, extra: Sequence[str] = (), **options: Any
     ) -> Any:
-        answer = await self._evaluate(script, _keys(ref, extra), ref.incarnation, holder, *args, size=size)
+        answer = await self._evaluate(script, _keys(ref, extra), ref.incarnation, holder, *args, **options)
         return _unless_refused(ref, answer)
 
     async def _fields(self, ref: Ref, *fields: str) -> list[Any]:
@@ -72,37 +79,23 @@ class RedisStore(base.Store):
             raise NoSuchStream(ref.name)
         return values
 
-    async def _replicate(self, ref: Ref) -> None:
-        if self._settings.redis_wait_replicas:
-            await self._link.await_replicas(_key(ref.name, "wait"), self._settings.redis_wait_replicas)
-
     async def open(self) -> None:
         await self._link.open()
-        for facts in await self._configurations():
-            if int(str(facts.get("redis_version", 7)).partition(".")[0]) < 7:
-                raise InputError(
-                    f"Redis {facts['redis_version']} is too old; use Redis 7 or later, or Valkey"
-                )
-            if problem := _eviction(facts):
-                raise InputError(problem)
-        found = await self._command("get", _FORMAT_KEY)
-        if found is None:
-            await self._command("set", _FORMAT_KEY, base.STORE_FORMAT, nx=True)
-        base.check_format(int(found or base.STORE_FORMAT))
+        # A shard that is down must not keep the others from use. Each stream's state names its format too.
+        with suppress(StoreUnavailable):
+            found = await self._command("get", _FORMAT_KEY)
+            if found is None:
+                await self._command("set", _FORMAT_KEY, base.STORE_FORMAT, nx=True)
+            base.check_format(int(found or base.STORE_FORMAT))
 
     async def close(self) -> None:
         await self._link.close()
 
-    async def _configurations(self) -> list[dict[str, Any]]:
-        """What each primary will tell of itself. Hosted services hide CONFIG, and some of INFO."""
-        infos = await self._link.on_every_primary("INFO")
-        configs = await self._link.on_every_primary("CONFIG GET", "appendfsync", "maxmemory-policy")
-        return [(info or {}) | (config or {}) for info, config in zip(infos, configs, strict=False)]
+    async def check(self, everywhere: bool = False) -> list[str]:
+        return await self._link.check(everywhere)
 
-    async def check(self) -> list[str]:
-        await self._command("get", _FORMAT_KEY)
-        found = (check(facts) for facts in await self._configurations() for check in (_eviction, _durability))
-        return sorted({warning for warning in found if warning})
+    def now(self) -> float:
+        return self._link.now()
 
     async def _upload(self, key: str, version: str, state: Chunks, even_if_full: bool = False) -> None:
         """Chunks go under a key that expires unless it is adopted. Their names tell checkpoints apart."""
@@ -113,27 +106,26 @@ class RedisStore(base.Store):
             else:
                 await self._evaluate(scripts.UPLOAD, [key], field, chunk, _ABANDONED_SECONDS, size=len(chunk))
 
-    async def create(self, ref: Ref, created: float, state: Chunks, receipts: Receipts) -> bool:
+    async def create(self, ref: Ref, created: float, state: Chunks, receipts: Iterable[Receipts]) -> bool:
         member, limit = "/".join(ref), self._settings.max_streams
         if await self._command("exists", _key(ref.name, "head")):
             return False
-        if not await self._evaluate(scripts.ENROL, [_INDEX_KEY], member, limit, time.time()):
+        if not await self._evaluate(scripts.ENROL, [_INDEX_KEY], member, limit, self.now(), durable=True):
             raise base.too_many_streams(limit)
         uploads = [_key(ref.name, f"upload:{ref.incarnation}:{part}") for part in ("state", "receipts")]
-        start, pairs = base.first_cursor(ref), list(receipts.items())
+        start = base.first_cursor(ref)
         try:
             await self._upload(uploads[0], start.token, state)
-            for offset in range(0, len(pairs), _PAGE):
-                await self._command("hset", uploads[1], mapping=dict(pairs[offset : offset + _PAGE]))
+            for page in receipts:
+                await self._command("hset", uploads[1], mapping=page)
                 await self._command("expire", uploads[1], _ABANDONED_SECONDS)
             fields = (ref.name, repr(created), start.position, len(state), self._receipts_ms)
-            made = await self._run(scripts.CREATE, ref, "", *fields, extra=uploads)
-        except StoreFull:
+            made = await self._run(scripts.CREATE, ref, "", *fields, extra=uploads, durable=True)
+        except (StoreFull, InputError):
             await self._abandon(member, uploads)
             raise
         if not made:
             await self._abandon(member, uploads)
-        await self._replicate(ref)
         return bool(made)
 
     async def _abandon(self, member: str, uploads: list[str]) -> None:
@@ -142,7 +134,7 @@ class RedisStore(base.Store):
 
     async def delete(self, ref: Ref) -> None:
         try:
-            await self._run(scripts.DELETE, ref, "")
+            await self._run(scripts.DELETE, ref, "", durable=True)
         except NoSuchStream:  # perhaps by this very call, sent twice
             await self._command("zrem", _INDEX_KEY, "/".join(ref))
             raise
@@ -155,23 +147,39 @@ class RedisStore(base.Store):
         return _head(name, fields)
 
     async def heads(self, note: str = "") -> list[tuple[Head, bytes | None]]:
-        async def fetch(refs: list[Ref]) -> list[Any]:
-            pipeline = self._link.client.pipeline(transaction=False)
-            for ref in refs:
-                pipeline.execute_command("HMGET", _key(ref.name, "head"), *_HEAD_FIELDS, f"note:{note}")
-            return await pipeline.execute()
-
-        members = await self._command("zrange", _INDEX_KEY, 0, -1, withscores=True)
-        enrolled = {Ref(*member.decode().split("/")): when for member, when in members}
-        refs, heads = sorted(enrolled), []
-        for offset in range(0, len(refs), _PAGE):
-            page = refs[offset : offset + _PAGE]
-            for ref, fields in zip(page, await self._link.call(partial(fetch, page)), strict=True):
-                if fields[0] == ref.incarnation.encode():
-                    heads.append((_head(ref.name, fields[:-1]), fields[-1]))
-                elif enrolled[ref] < time.time() - _ABANDONED_SECONDS:  # left by a crash
+        names = {ref.name for ref in await self._index()}
+        shards: dict[Node, list[str]] = {}
+        for name in names:
+            with suppress(StoreUnavailable):  # no node serves its slot
+                shards.setdefault(self._link.primary(_key(name, "head")), []).append(name)
+        found: dict[str, list[Any]] = {}
+        for part in await answers(
+            _read_heads(node, shards.get(node, []), note) for node in self._link.primaries
+        ):
+            found |= part
+        for ref, when in list(self._enrolled.items()):
+            gone = ref.name in found and found[ref.name][0] != ref.incarnation.encode()
+            if gone and when < self.now() - _ABANDONED_SECONDS:  # left by a crash
+                with suppress(StoreUnavailable):
                     await self._command("zrem", _INDEX_KEY, "/".join(ref))
-        return heads
+        return [
+            (_head(name, found[name][:-1]), found[name][-1])
+            if name in found
+            else (base.out_of_reach(name), None)
+            for name in sorted(names)
+            if name not in found or found[name][0]
+        ]
+
+    async def _index(self) -> list[Ref]:
+        try:
+            members = await self._command("zrange", _INDEX_KEY, 0, -1, withscores=True)
+        except StoreUnavailable:  # its shard is down, so the others are searched, which is slower
+            if len(self._link.primaries) == 1:
+                raise
+            found = await answers(node.call(_scan_heads) for node in self._link.primaries)
+            return [*self._enrolled, *chain.from_iterable(found)]
+        self._enrolled = {Ref(*member.decode().split("/")): when for member, when in members}
+        return list(self._enrolled)
 
     async def append(self, ref: Ref, commit: Commit, holder: str = "") -> Entry | dict[bytes, bytes]:
         keys = _keys(ref, [_key(ref.name, f"writer:{commit.writer}")])
@@ -187,9 +195,10 @@ class RedisStore(base.Store):
         receipts = [*chain.from_iterable(commit.receipts.items())]
         # redis-py sends a view as it is, where it would copy bytes twice.
         data = memoryview(commit.data) if commit.size > _COPIED_BYTES else commit.data
-        reply = await self._evaluate(scripts.APPEND, keys, *fields, data, *receipts, size=commit.size)
+        reply = await self._evaluate(
+            scripts.APPEND, keys, *fields, data, *receipts, size=commit.size, durable=True
+        )
         outcome, *answer = _unless_refused(ref, reply)
-        await self._replicate(ref)  # also for a used key: its first attempt may not have been confirmed
         if outcome == scripts.KEY_USED:
             return dict(zip(answer[::2], answer[1::2], strict=True))
         return Entry(answer[1].decode(), Cursor(int(answer[0]), commit.token), commit.data)
@@ -218,15 +227,13 @@ class RedisStore(base.Store):
                 return at, chunks
             attempted = at
 
-    async def receipts(self, ref: Ref) -> dict[bytes, bytes]:
-        receipts: dict[bytes, bytes] = {}
+    async def receipts(self, ref: Ref) -> AsyncIterator[Receipts]:
         for part in ("receipts", "old_receipts"):
             cursor = None
             while cursor != 0:
                 cursor, page = await self._command("hscan", _key(ref.name, part), cursor or 0, count=_PAGE)
-                receipts |= page
+                yield page
         await self._fields(ref)
-        return receipts
 
     async def has_receipt(self, ref: Ref, key: bytes) -> bool:
         await self._fields(ref)
@@ -269,18 +276,21 @@ class RedisStore(base.Store):
         await self._run(scripts.TRIM, ref, holder, position)
 
 
-def _eviction(facts: dict[str, Any]) -> str | None:
-    # The volatile policies count too: receipts have an expiry.
-    policy = facts.get("maxmemory-policy") or facts.get("maxmemory_policy", "noeviction")
-    if policy == "noeviction":
-        return None
-    return f"Redis can evict stored events (maxmemory-policy is {policy}); set it to noeviction"
+async def _read_heads(node: Node, names: list[str], note: str) -> dict[str, list[Any]]:
+    async def fetch(page: list[str], client: Any) -> list[Any]:
+        pipeline = client.pipeline(transaction=False).ping()
+        for name in page:
+            pipeline.execute_command("HMGET", _key(name, "head"), *_HEAD_FIELDS, f"note:{note}")
+        return (await pipeline.execute())[1:]
+
+    found: dict[str, list[Any]] = {}
+    for offset in range(0, max(len(names), 1), _PAGE):
+        page = names[offset : offset + _PAGE]
+        found |= zip(page, await node.call(partial(fetch, page)), strict=True)
+    return found
 
 
-def _durability(facts: dict[str, Any]) -> str | None:
-    mend = "set appendonly yes and appendfsync always"
-    if facts.get("aof_enabled") == 0 or facts.get("appendfsync", "always") != "always":
-        return f"Redis does not fsync every write, so a crash can lose acknowledged events; {mend}"
-    if "appendfsync" not in facts:
-        return f"Redis hides its configuration, so it may not fsync every write; if you can, {mend}"
-    return None
+async def _scan_heads(client: Any) -> list[Ref]:
+    before, after = _key("\0", "head").split("\0")
+    keys = [key.decode() async for key in client.scan_iter(f"{before}*{after}", count=_PAGE)]
+    return [Ref(key.removeprefix(before).removesuffix(after), "") for key in keys]
