@@ -94,9 +94,7 @@ async def test_a_redis_that_does_not_fsync_is_refused_unless_loss_is_accepted(
 
 
 @pytest.mark.parametrize("hidden", [["-info"], ["-config"], ["-info", "-config"]])
-async def test_a_redis_that_hides_its_settings_is_refused_too(
-    open_store, redis_server, hidden
-):
+async def test_a_redis_that_hides_its_settings_is_refused_too(open_store, redis_server, hidden):
     redis_server.client.execute_command("ACL SETUSER default", *hidden)
     with pytest.raises(InputError, match=r"hides its configuration.*ACCEPT_LOSS"):
         await open_store(redis_url=redis_server.url)
