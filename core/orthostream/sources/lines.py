@@ -1,0 +1,123 @@
+"""Events as JSON Lines, the form in which a source keeps them whole."""
+
+import codecs
+import json
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from orthostream.errors import InputError, LimitError
+
+_SKIM = msgspec.json.Decoder(msgspec.Raw)
+_SKIM_LIST = msgspec.json.Decoder(list[msgspec.Raw])
+_SKIM_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_NOT_AN_OBJECT = re.compile(rb"\n[^{]")
+_ENVELOPE = re.compile(rb'"batch"\s*:\s*\[')
+_SPACE = re.compile(r"\s*")
+_TABLE_ROWS = 1_000
+
+
+def from_json(body: bytes, limit: float = math.inf) -> tuple[bytes, int]:
+    """One event a line, and their number, from an object, an array, `{"batch": [...]}` or JSON Lines."""
+    body = body.removeprefix(codecs.BOM_UTF8)
+    try:
+        if not body.isascii():
+            body.decode()
+        try:
+            events = _events(body, limit)
+        except msgspec.DecodeError:
+            events = _events(_repaired(body.decode()), limit)
+    except UnicodeError:
+        raise InputError("the body is not UTF-8; send it in that encoding") from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InputError(f"the JSON is malformed at {place} ({error.msg}); correct it") from None
+    except LimitError:
+        raise
+    except (RecursionError, ValueError):
+        raise InputError("the JSON is nested too deeply, or has a huge number; correct it") from None
+    lines = b"\n".join(events)
+    if lines.count(b"\n") >= len(events):  # JSON has line breaks only between its values
+        lines = b"\n".join(bytes(event).replace(b"\n", b" ") for event in events)
+    if events and (lines[:1] != b"{" or _NOT_AN_OBJECT.search(lines)):
+        row = next(row for row, event in enumerate(events, 1) if bytes(event)[:1] != b"{")
+        raise InputError('an event must be a JSON object, as in {"event": "Order Completed"}', row=row)
+    return lines, len(events)
+
+
+def _events(body: bytes, limit: float) -> list[Any]:
+    if body.lstrip()[:1] == b"[":
+        return _SKIM_LIST.decode(body)
+    if not _ENVELOPE.search(body):
+        return _SKIM.decode_lines(body)
+    events = []
+    for value in _SKIM.decode_lines(body) if b"\n" in body else [body]:
+        fields = _SKIM_OBJECT.decode(value) if bytes(value).lstrip()[:1] == b"{" else {}
+        if bytes(memoryview(fields.get("batch", b""))[:1]) != b"[":
+            events.append(bytes(value).strip())
+        elif "context" in fields:
+            limit -= len(fields["context"]) * len(_SKIM_LIST.decode(fields["batch"]))
+            _check_size(0, limit)
+            events += _with_context(fields["batch"], fields["context"])
+        else:
+            events += _SKIM_LIST.decode(fields["batch"])
+    return events
+
+
+def _with_context(batch: msgspec.Raw, context: msgspec.Raw) -> list[bytes]:
+    """In Segment's API, a batch's `context` belongs to each of its events."""
+    events, shared = msgspec.json.decode(batch), msgspec.json.decode(context)
+    for event in events if isinstance(shared, dict) else []:
+        if isinstance(event, dict) and isinstance(event.get("context") or {}, dict):
+            event["context"] = shared | (event.get("context") or {})
+    return list(map(msgspec.json.encode, events))
+
+
+def _repaired(text: str) -> bytes:
+    """Python's clients write NaN, and text that is cut inside an emoji. Neither should cost a whole batch."""
+    decoder = json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else word)
+    values, at = [], 0
+    while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+        value, at = decoder.raw_decode(text, at)
+        values += value if isinstance(value, list) else [value]
+    written = (json.dumps(value, ensure_ascii=False, allow_nan=False) for value in values)
+    return "\n".join(written).encode(errors="replace")
+
+
+def from_table(table: Any, limit: float = math.inf) -> tuple[bytes, int]:
+    """The same from an Arrow table. Missing values are left out."""
+    parts = []
+    for batch in table.to_batches(_TABLE_ROWS):
+        rows = batch.to_pylist(maps_as_pydicts="lossy")
+        parts.append(
+            encode([{key: value for key, value in row.items() if value is not None} for row in rows])
+        )
+        _check_size(sum(map(len, parts)), limit)
+    return b"".join(parts)[:-1], table.num_rows
+
+
+def _check_size(size: int, limit: float) -> None:
+    if size > limit:
+        raise LimitError("written out as JSON, these events pass the limit on a body; send fewer at a time")
+
+
+def encode(events: Iterable[Any]) -> bytes:
+    return msgspec.json.Encoder(enc_hook=_plain).encode_lines(events)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def as_column(lines: bytes) -> Any:
+    """Lines, each with its line break, as an Arrow column that shares their memory."""
+    ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")) + 1
+    offsets = np.concatenate([np.zeros(1, np.int64), ends])
+    return pa.LargeStringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(lines))

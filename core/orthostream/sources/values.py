@@ -1,0 +1,115 @@
+"""Columns of text as numbers, times, ids and matches. What cannot be read is marked, never refused."""
+
+import operator
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from math import nan
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orthostream.data.readers import cells
+from orthostream.numerics.arrays import Array, kernel
+from orthostream.sources.fields import text_of
+from orthostream.spec.filters import Condition
+
+MAX_NUMBER = 1e100
+# What clients send when they have no id. Taken as one, it would join all their users.
+_NO_ID = pa.array(sorted(cells.NO_IDENTIFIER | {"undefined", "00000000-0000-0000-0000-000000000000"}))
+_COMPARISONS: dict[str, Any] = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+
+
+def flags(column: Any) -> Array:
+    return column.to_numpy(zero_copy_only=False)
+
+
+def each_distinct(texts: Any, read: Callable[[str], float]) -> Array:
+    """NaN where a value is missing, and infinite where it cannot be read."""
+    coded = texts.dictionary_encode()
+    values = np.full(len(coded.dictionary) + 1, nan)
+    for at, text in enumerate(coded.dictionary.to_pylist()):
+        try:
+            values[at] = read(text)
+        except cells.BadCell:
+            values[at] = np.inf
+    return values[coded.indices.fill_null(-1).to_numpy()]
+
+
+def numbers(texts: Any, read: Callable[[str], float] = cells.number) -> Array:
+    try:
+        values = texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        values = each_distinct(texts, read)
+    return np.where(np.abs(values) > MAX_NUMBER, np.inf, values)
+
+
+def times(texts: Any) -> Array:
+    for kind in (
+        pa.timestamp("us", "UTC"),
+        pa.timestamp("us"),
+        pa.timestamp("ns", "UTC"),
+        pa.timestamp("ns"),
+    ):
+        with suppress(pa.ArrowInvalid):
+            texts.drop_null()[:1].cast(kind)  # a cast that fails is slow, so one value tries it first
+            micros = texts.cast(kind).cast(pa.timestamp("us", kind.tz), safe=False).cast(pa.int64())
+            return micros.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / 1e6
+    return each_distinct(texts, cells.time)
+
+
+@kernel()
+def _hash(offsets: Array, data: Array, digests: Array) -> None:
+    """FNV-1a, then MurmurHash3's last step. Part of the stored format: streams know their units by it."""
+    for row in range(len(digests)):
+        digest = np.uint64(0xCBF29CE484222325)
+        for byte in data[offsets[row] : offsets[row + 1]]:
+            digest = (digest ^ np.uint64(byte)) * np.uint64(0x100000001B3)
+        for factor in (np.uint64(0xFF51AFD7ED558CCD), np.uint64(0xC4CEB9FE1A85EC53)):
+            digest = (digest ^ (digest >> np.uint64(33))) * factor
+        digests[row] = digest ^ (digest >> np.uint64(33))
+
+
+def _hashes(texts: Any) -> Array:
+    _, offsets, data = texts.buffers()
+    digests = np.empty(len(texts), np.uint64)
+    _hash(np.frombuffer(offsets, np.int32)[texts.offset :], np.frombuffer(data or b"", np.uint8), digests)
+    return cells.hash_bits(digests).view(np.float64)
+
+
+def keys(texts: Any) -> Array:
+    """Each id's hash, or NaN."""
+    if texts.null_count == len(texts):
+        return np.full(len(texts), nan)
+    texts = pc.ascii_trim_whitespace(texts).fill_null("")
+    if pc.any(pc.ends_with(texts, ".0")).as_py():  # a column of numbers with gaps, as pandas saves it
+        texts = pc.replace_substring_regex(texts, r"^(\d+)\.0$", r"\1")
+    hashed = _hashes(texts)
+    hashed[np.isin(hashed, _hashes(_NO_ID))] = nan
+    return hashed
+
+
+def matching(events: Any, conditions: Sequence[Condition], rows: Array) -> Array:
+    """Those of the rows that meet every condition."""
+    for path, how, wanted in conditions:
+        texts = events[path].take(rows)
+        if how in _COMPARISONS:
+            values = numbers(texts)
+            met = _COMPARISONS[how](values, wanted[0]) & np.isfinite(values)
+        else:
+            met = _among(texts, wanted) == (how == "=")
+        rows = rows[met]
+    return rows
+
+
+def _among(texts: Any, wanted: Sequence[Any]) -> Array:
+    spellings = [text_of(value) for value in wanted]
+    for value in wanted:  # as tables spell them
+        if isinstance(value, bool):
+            spellings += [str(value), str(value).upper(), str(int(value)), str(value)[0].lower()]
+        elif isinstance(value, int | float):
+            spellings += [f"{text_of(value)}.0", f"{text_of(value)}.00", str(value)]
+        elif value is None:
+            spellings.append("")
+    return flags(pc.is_in(texts, pa.array(spellings, pa.string())))
