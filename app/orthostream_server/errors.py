@@ -20,6 +20,17 @@ class NoSuchStream(ServiceError):
         super().__init__(f"there is no stream {name[:200]!r}; create it with PUT /v1/streams/NAME and a spec")
 
 
+class NoSuchSource(ServiceError):
+    status = 404
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"there is no source {name[:200]!r}; create it with PUT /v1/sources/NAME and a spec")
+
+
+class NoSuchBatch(ServiceError):
+    status = 404
+
+
 class Conflict(ServiceError):
     status = 409
 

@@ -38,6 +38,7 @@ class Settings(BaseSettings):
     log_format: Literal["auto", "json", "text"] = "auto"
 
     data_dir: Path = Path("orthostream-data")
+    archive_url: str | None = Field(None, repr=False)
     redis_url: str | None = Field(None, repr=False)
     redis_wait_replicas: int = Field(0, ge=0)
     redis_accept_loss: bool = False
@@ -47,6 +48,8 @@ class Settings(BaseSettings):
     admin_keys: Words = Field([], repr=False)
     ingest_keys: Words = Field([], repr=False)
     read_keys: Words = Field([], repr=False)
+    source_keys: Words = Field([], repr=False)
+    stream_keys: Words = Field([], repr=False)
 
     webhook_urls: Words = Field([], repr=False)
     webhook_secret: str | None = Field(None, repr=False)

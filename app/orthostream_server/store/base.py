@@ -15,6 +15,8 @@ from orthostream.errors import FormatError, LimitError
 STORE_FORMAT = 1
 CHUNK_BYTES = 4 * 2**20
 RECEIPTS_A_PAGE = 2000
+# Redis packs small entries together, and a trimmed one's bytes stay until its pack goes. One this large packs alone.
+BARRIER_BYTES = 8192
 ENTRY_OVERHEAD = 256  # what an entry costs beyond its data, to keep and to replay
 
 Chunks = Sequence[bytes | memoryview]
@@ -161,3 +163,7 @@ class Store(ABC):
     @abstractmethod
     async def trim(self, ref: Ref, holder: str, position: int) -> None:
         """Drop the entries up to `position`, but none past the checkpoint."""
+
+    @abstractmethod
+    async def scrub(self) -> None:
+        """Clear what has been trimmed or replaced out of the store's own files, up to a barrier entry."""

@@ -9,6 +9,7 @@ from orthostream.result import Effect, Result, Verdict
 from orthostream.spec import Spec
 from orthostream_server.errors import BrokenStream, NoSuchStream
 from orthostream_server.store.base import Head
+from orthostream_server.streams.origin import is_source
 from orthostream_server.streams.replicas import Replicas
 from orthostream_server.streams.state import Activity, State
 from orthostream_server.streams.views import view
@@ -54,6 +55,8 @@ async def summaries(replicas: Replicas) -> list[tuple[Head, Summary]]:
     noted = await replicas.store.heads(SUMMARY_NOTE)
     deadline = time.monotonic() + _UPDATING_SECONDS
     for head, note in noted:
+        if is_source(head.ref.name):
+            continue
         if not head.reachable:
             found.append((head, Summary(0, None, "unavailable")))
             continue

@@ -14,7 +14,7 @@ from orthostream_server.store import base
 from orthostream_server.store.base import Chunks, Commit, Cursor, Entry, Head, Receipts, Ref
 from orthostream_server.store.redis import scripts
 from orthostream_server.store.redis.link import Link
-from orthostream_server.store.redis.node import Node, StoreFull
+from orthostream_server.store.redis.node import Denied, Node, StoreFull
 from orthostream_server.store.redis.topology import answers
 
 _FORMAT_KEY = "orthostream:format"
@@ -274,6 +274,11 @@ class RedisStore(base.Store):
 
     async def trim(self, ref: Ref, holder: str, position: int) -> None:
         await self._run(scripts.TRIM, ref, holder, position)
+
+    async def scrub(self) -> None:
+        for node in self._link.primaries:
+            with suppress(Denied):  # a hosted Redis rewrites its files in its own time
+                await node.command("BGREWRITEAOF")
 
 
 async def _read_heads(node: Node, names: list[str], note: str) -> dict[str, list[Any]]:

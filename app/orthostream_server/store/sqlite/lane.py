@@ -33,6 +33,16 @@ class Lane:
             self._thread, self._run, job, time.monotonic()
         )
 
+    async def empty_journal(self) -> None:
+        """Cut the write-ahead log to nothing, or raise if a reader is in the way."""
+
+        def checkpoint(database: Database) -> None:
+            database.commit()
+            if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise StoreUnavailable("SQLite is being read; retry shortly")
+
+        await self.run(checkpoint)
+
     async def close(self) -> None:
         if self._database:
             await asyncio.wrap_future(self._thread.submit(self._database.close))
@@ -77,6 +87,6 @@ class Lane:
         check_format(database.execute("PRAGMA user_version").fetchone()[0])
         database.executescript("""
             PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-            PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 67108864
+            PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 67108864
         """)
         return database

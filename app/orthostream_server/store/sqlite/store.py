@@ -339,3 +339,7 @@ class SqliteStore(base.Store):
         await self._in_steps(trim)
         if emptied:  # a stream that is still active will reuse the space
             await self._in_steps(upkeep.shrink)
+
+    async def scrub(self) -> None:
+        await self._in_steps(lambda database: upkeep.shrink(database, spare=0))
+        await self._writer.empty_journal()

@@ -41,9 +41,9 @@ def purge(database: Database) -> bool:
     return True
 
 
-def shrink(database: Database) -> bool:
+def shrink(database: Database, spare: int = _SPARE_PAGES) -> bool:
     """Give free pages back to the file system."""
-    surplus = database.execute("PRAGMA freelist_count").fetchone()[0] - _SPARE_PAGES
+    surplus = database.execute("PRAGMA freelist_count").fetchone()[0] - spare
     for _ in range(min(surplus, _PAGES_A_STEP)):
         database.execute("PRAGMA incremental_vacuum(1)").fetchall()
     return surplus > _PAGES_A_STEP
