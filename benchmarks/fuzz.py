@@ -19,10 +19,11 @@ import pyarrow.parquet
 
 from benchmarks.measuring import print_heading, print_row
 from orthostream.data.layout import Layout
-from orthostream.data.readers import MEDIA_TYPES, Reader, infer_spec
+from orthostream.data.readers import Reader
 from orthostream.data.readers.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 from orthostream.errors import InputError
 from orthostream.spec import Spec
+from orthostream_server.decoding import decode, decode_packed, infer_spec
 
 LIMIT = 1 << 22
 FIELDS = {
@@ -116,8 +117,8 @@ def mutate(body: bytes, chance: random.Random) -> bytes:
 def try_body(reader: Reader, body: bytes, media_type: str, infer: bool) -> None:
     if infer:
         reader = Reader(Layout(infer_spec(body, media_type, FIELDS, LIMIT)))
-    packed, rows = reader.decode_packed(body, media_type, LIMIT)
-    batch = reader.decode(body, media_type, LIMIT)
+    packed, rows = decode_packed(reader, body, media_type, LIMIT)
+    batch = decode(reader, body, media_type, LIMIT)
     assert (packed, rows) == (batch.to_bytes(), len(batch)), "the two decoders disagree"
     assert not (np.abs(batch.values) > 1e100).any(), "a value is out of range"
     assert not np.isnan(batch.values[:, reader.layout.event_id]).any(), "an event has no id"
@@ -126,7 +127,7 @@ def try_body(reader: Reader, body: bytes, media_type: str, infer: bool) -> None:
 
 def run(bodies: int, seed: int) -> dict[str, Tally]:
     reader = Reader(Layout(Spec.parse(FIELDS | {"arms": ["A", "B"], "categorical": ["c"]})))
-    tallies = {media_type: Tally() for media_type in MEDIA_TYPES}
+    tallies = {media_type: Tally() for media_type in samples()}
     for media_type, originals in samples().items():
         tally, chance = tallies[media_type], random.Random(seed)
         for number in range(bodies):

@@ -19,6 +19,9 @@ _READ, _INGEST = ("read",), ("ingest",)
 _STREAM_SCOPES: dict[tuple[str, str], tuple[str, ...]] = {
     ("POST", "events"): _INGEST,
     ("POST", "nuisance-events"): _INGEST,
+    ("POST", "files"): _INGEST,
+    ("POST", "files/rows"): _INGEST,
+    ("GET", "files"): _INGEST,
     ("GET", ""): _READ + _INGEST,  # a sender needs the spec
     ("GET", "estimate"): _READ,
     ("GET", "diagnostics"): _READ,

@@ -11,7 +11,7 @@ import numpy as np
 from orthostream.data import readers
 from orthostream.data.layout import Batch
 from orthostream.engine.reservoir import SHORT_STREAM
-from orthostream.errors import InputError, SpecError
+from orthostream.errors import SpecError
 from orthostream.models.loss import Loss
 from orthostream.result import Diagnostics, History, Prediction, Result, page
 from orthostream.spec import Spec
@@ -43,15 +43,12 @@ class Estimator:
 
     def update(self, rows: object) -> None:
         """Add a dict, a list of dicts or a table. Bad input raises `InputError` and adds nothing."""
-        if type(rows) is dict and not hasattr(next(iter(rows.values()), None), "shape"):
-            try:
-                self._buffer.append(self._reader.pack_row(rows, self._labels))
-            except InputError:
-                pass  # perhaps a dict of lists; if not, `read` refuses it in the same words
-            else:
-                if len(self._buffer) >= self._buffer_size:
-                    self._flush()
-                return
+        is_event = type(rows) is dict and not getattr(next(iter(rows.values()), None), "shape", None)
+        if is_event and (packed := self._reader.pack_row(rows, self._labels)):
+            self._buffer.append(packed)
+            if len(self._buffer) >= self._buffer_size:
+                self._flush()
+            return
         batch = self._reader.read(rows)
         self._flush()
         self._add(batch)
@@ -124,9 +121,9 @@ class Estimator:
         return self._stream
 
 
-def fit(table: object, **spec: Unpack[SpecKeywords]) -> Result:
-    """The estimate for a finished table, or a file's path, in any row order."""
-    stream = fit_stream(table, spec)
+def fit(table: object, *, sheet: str | None = None, **spec: Unpack[SpecKeywords]) -> Result:
+    """The estimate for a finished table, or a file's path, in any row order. `sheet` is a workbook's."""
+    stream = fit_stream(table, spec, sheet=sheet)
     return page.keep_for_notebook(stream.result(), stream.spec, stream.diagnostics())
 
 
@@ -134,11 +131,12 @@ def fit_stream(
     table: object,
     fields: Mapping[str, Any],
     *,
+    sheet: str | None = None,
     history: bool = False,
     progress: Callable[[int, int], object] | None = None,
 ) -> Stream:
     fields, code = separate_code(fields)
-    spec, batch = readers.load(table, fields)
+    spec, batch = readers.load(table, fields, sheet)
     if spec.schedule != "interleaved":
         raise SpecError("fit learns from its own table; use Estimator.teach for the other schedules")
     stream = Stream(spec, code, finished=True, history=history)

@@ -1,6 +1,6 @@
 """The client against a real server."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from orthostream.client.bodies import rows_body
 from orthostream.data.layout import Layout
 from orthostream.data.readers import Reader
 from orthostream.spec import Spec
+from orthostream_server.decoding import decode
 
 SPEC = {"outcomes": ["y"], "treatment": "d", "covariates": ["w0", "w1"]}
 
@@ -102,7 +103,7 @@ def test_a_generator_is_taken_and_a_repeated_column_is_not(client, name, table):
 
 def as_the_server_reads(reader, rows):
     body = rows_body(rows)
-    return reader.decode(body["content"], body["headers"]["Content-Type"], 2**20)
+    return decode(reader, body["content"], body["headers"]["Content-Type"], 2**20)
 
 
 @pytest.mark.parametrize("seconds", [0, 1.5, -90, 86_400, 90_000.25])
@@ -129,3 +130,24 @@ def test_binned_categories_are_sent_as_the_library_reads_them(bins):
     for rows in (columns, pd.DataFrame(columns)):
         assert reader.read(rows).to_bytes() == expected
         assert as_the_server_reads(reader, rows).to_bytes() == expected
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [
+        datetime(2025, 3, 1),
+        datetime(2025, 3, 1, 9, 30, tzinfo=UTC),
+        pd.Timestamp("2025-03-01 09:30", tz="Asia/Tokyo"),
+        np.datetime64("2025-03-01T09:30:00.5"),
+    ],
+)
+def test_a_time_that_is_a_category_is_spelt_as_the_library_spells_it(moment):
+    reader = Reader(Layout(Spec.parse({"outcomes": ["y"], "treatment": "d", "segments": ["s"], "time": "t"})))
+    event = {"y": 1, "d": 0, "s": moment, "t": moment}
+    table = pd.DataFrame([event])
+    for rows in (event, [event], table, table.astype({"s": "category"})):
+        assert (
+            as_the_server_reads(reader, rows).to_bytes()
+            == reader.read(rows).to_bytes()
+            == reader.read(event).to_bytes()
+        )

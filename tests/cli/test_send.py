@@ -1,12 +1,12 @@
 """Every row of a file counts exactly once, whatever happens to the command or the file."""
 
+import hashlib
 import json
-import shutil
-import time
 from pathlib import Path
 
 import click
 import pandas as pd
+import polars as pl
 import pytest
 
 import orthostream
@@ -41,7 +41,7 @@ def count(client, name):
 @pytest.fixture
 def fail_second_batch(monkeypatch):
     def arrange(error, taken):
-        real, calls = Client.send, []
+        real, calls = Client.send_file_rows, []
 
         def flaky(*arguments, **options):
             calls.append(arguments)
@@ -51,7 +51,7 @@ def fail_second_batch(monkeypatch):
                 raise error
             return receipt
 
-        monkeypatch.setattr(Client, "send", flaky)
+        monkeypatch.setattr(Client, "send_file_rows", flaky)
 
     return arrange
 
@@ -81,7 +81,8 @@ def test_a_bad_last_row_leaves_no_trace(send, client, name, table):
 def test_a_rerun_a_copy_and_a_grown_file_add_only_new_rows(send, count, table):
     send(table[:700])
     send()
-    send(table[:700], file="copy.csv")
+    send(table[:700].round(12), file="copy.csv")
+    send(table[:700].sort_values("d"), file="sorted.csv")
     assert count() == 700
     assert "Sent 300 rows" in send(table).stderr
     assert count() == 1_000
@@ -98,7 +99,8 @@ def test_equal_batches_and_files_that_begin_alike_all_count(send, count, table):
 def test_an_edited_file_is_refused_until_its_new_rows_are_pointed_out(send, count, table):
     send(table[:700])
     table.loc[5, "y"] = 0
-    assert "--from-row" in send(table, status=1).stderr
+    assert "--from-row 701" in send(table, status=1).stderr
+    assert "--from-row 701" in send(table, status=1, file="copy.csv").stderr
     assert "--from-row" in send(table[:3], status=1).stderr
     assert count() == 700
     send(table, "--from-row 701")
@@ -107,14 +109,13 @@ def test_an_edited_file_is_refused_until_its_new_rows_are_pointed_out(send, coun
     assert count() == 1_000
 
 
-def test_without_the_journal_the_receipts_still_prevent_repeats(send, count, table):
-    send(table[:700])
-    shutil.rmtree("home")
-    assert "Sent 0 rows" in send().stderr
-    shutil.rmtree("home")
-    assert "from row 601 on" in send(table, status=1).stderr
-    send(table, status=1)
-    assert count() == 700
+def test_a_file_that_is_replaced_each_day_takes_from_row(send, count, table):
+    send(table[:400])
+    assert "--from-row 1" in send(table[400:600], status=1).stderr
+    for _ in range(2):
+        send(flags="--from-row 1")
+    send(table[400:])
+    assert count() == 1_000
 
 
 @pytest.mark.parametrize("taken", [True, False])
@@ -125,18 +126,6 @@ def test_an_interrupted_send_resumes_although_the_file_has_grown(
     fail_second_batch(error, taken)
     assert "Run the same command" in send(table[:500], status=1).stderr
     send(table)
-    assert count() == 1_000
-
-
-def test_a_batch_left_unanswered_for_days_is_not_guessed_at(
-    send, count, table, fail_second_batch, monkeypatch
-):
-    fail_second_batch(Unavailable, taken=True)
-    send(table, status=1)
-    later = time.time() + 3 * 86_400
-    monkeypatch.setattr(time, "time", lambda: later)
-    assert "--from-row 601 if it has them" in send(status=1).stderr
-    send(flags="--from-row 601")
     assert count() == 1_000
 
 
@@ -184,16 +173,10 @@ def test_late_events_appended_to_a_log_are_its_new_rows(send, log, assert_each_o
     assert_each_once(1_000)
 
 
-@pytest.mark.parametrize("days_later", [0, 3])
-def test_an_interrupted_log_resumes_in_the_same_order(
-    send, log, assert_each_once, fail_second_batch, monkeypatch, days_later
-):
+def test_an_interrupted_log_resumes_in_the_same_order(send, log, assert_each_once, fail_second_batch):
     fail_second_batch(Unavailable, taken=True)
     send(log[:700], UNITS, status=1)
-    later = time.time() + days_later * 86_400
-    monkeypatch.setattr(time, "time", lambda: later)
-    for _ in range(2):
-        send(log, "--from-row 601" if days_later else "")
+    assert "Sent 400 rows" in send(log, "").stderr
     assert_each_once(1_000)
 
 
@@ -204,66 +187,44 @@ def test_a_log_goes_in_time_order(send, log, client, name):
 
 def test_a_file_of_outcomes_alone_joins_a_stream_of_units(send, log, assert_each_once):
     send(log[["u", "t", "y"]], UNITS, status=1, file="outcomes.csv")
-    send(log.assign(y=None), UNITS)
+    send(log.drop(columns="y"), UNITS)
     send(log[["u", "t", "y"]][:500], "", file="outcomes.csv")
     log[["u", "t", "y"]][500:].to_json("outcomes.json", orient="records")
     send(flags="", file="outcomes.json")
     assert_each_once(1_000)
 
 
-def test_a_grown_copy_of_a_short_file_is_not_guessed_at(send, count, table):
-    send(table[:700])
-    assert "--from-row 701" in send(table, status=1, file="copy.csv").stderr
-    send(flags="--from-row 701", file="copy.csv")
-    assert count() == 1_000
-
-
-def test_an_imported_stream_keeps_its_record_of_files(send, client, name, count, table):
-    send(table)
-    saved = client.export_stream(name)
-    client.delete(name)
-    client.import_stream(name, saved)
-    send(table, file="copy.csv")
-    assert count() == 1_000
-
-
-@pytest.mark.parametrize("others", [0, 5])
-def test_rows_that_an_older_export_lacks_are_not_passed_over(send, client, name, count, table, others):
+def test_rows_sent_to_one_copy_of_a_stream_are_not_taken_to_be_in_another(send, client, name, count, table):
     send(table[:700])
     saved = client.export_stream(name)
     send(table)
     client.delete(name)
     client.import_stream(name, saved)
-    client.send(name, table[:others])
-    assert "restored from an export" in send(status=1).stderr
-    send(flags="--from-row 701")
-    send()
-    assert count() == 1_000 + others
-
-
-def test_rows_sent_to_one_copy_of_a_stream_are_not_taken_to_be_in_another(
-    send, client, name, table, run, start_server
-):
-    send(table[:700])
-    other = start_server(no_worker=True)
-    with Client(other.url) as moved:
-        moved.import_stream(name, client.export_stream(name))
-        send(table)
-        moved.send(name, table[:5])
-    command = f"send events.csv --url {other.url} --stream {name} --wait 0"
-    assert "restored from an export" in run(command, 1).stderr
-    run(f"{command} --from-row 701")
     client.send(name, table[:5])
-    assert "restored from an export" in send(pd.concat([table, table[:9]]), status=1).stderr
+    assert "Sent 300 rows" in send().stderr
+    assert count() == 1_005
 
 
-def test_a_journal_of_format_1_still_prevents_repeats(send, count, table):
-    send(table[:700])
-    (file,) = Path(click.get_app_dir("orthostream")).rglob("*.json")
-    file.write_text(
-        json.dumps(
-            {k: v for k, v in json.loads(file.read_text()).items() if k not in ("taken_at", "imported_at")}
-        )
-    )
-    assert "the first 700 were not sent again" in send(table).stderr
+def test_polars_categories_and_a_workbooks_sheet_are_sent(send, count, table):
+    coded = pl.from_pandas(table[:500]).with_columns(w1=pl.Series(["a", "b"] * 250, dtype=pl.Categorical))
+    coded.write_ipc("events.arrow")
+    send(file="events.arrow")
+    with pd.ExcelWriter("events.xlsx") as book:
+        table[500:600].to_excel(book, sheet_name="March")
+        table[600:650].to_excel(book, sheet_name="April")
+    assert "'March', 'April' could each be meant" in send(file="events.xlsx", status=1).stderr
+    send(file="events.xlsx", flags="--sheet april")
+    assert count() == 550
+
+
+def test_rows_that_an_earlier_release_sent_are_not_sent_again(send, client, name, count, table):
+    client.create(name, outcomes=["y"], treatment="d", covariates=["w0", "w1"])
+    client.send(name, table[:700])
+    stream = hashlib.sha256(json.dumps([name, client.stream(name)["created"]]).encode()).hexdigest()[:32]
+    folder = Path(click.get_app_dir("orthostream"), "sent", stream)
+    folder.mkdir(parents=True)
+    digest = hashlib.sha256(table[["w0", "w1", "y", "d"]][:700].to_numpy(float).tobytes()).hexdigest()
+    (folder / "entry.json").write_text(json.dumps({"sent": 700, "offered": 700, "digest": digest}))
+    assert "Sent 100 rows" in send(table[:800]).stderr
+    assert "Sent 200 rows" in send(table).stderr
     assert count() == 1_000

@@ -14,6 +14,7 @@ from orthostream.data.layout import Batch, Layout
 from orthostream.data.readers import Reader
 from orthostream.data.readers.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 from orthostream.spec import Spec
+from orthostream_server.decoding import decode, decode_packed
 
 LIMIT = 1 << 24
 
@@ -56,7 +57,7 @@ def as_ndjson(rows):
 
 
 def _packed(reader, rows):
-    parts = [reader.decode_packed(as_json(row), JSON, LIMIT)[0] for row in rows]
+    parts = [decode_packed(reader, as_json(row), JSON, LIMIT)[0] for row in rows]
     return Batch.from_bytes(parts, reader.layout.width)
 
 
@@ -80,10 +81,12 @@ ROUTES = {
     "polars": lambda reader, rows: reader.read(pl.DataFrame(as_columns(rows))),
     "arrow": lambda reader, rows: reader.read(_arrow(rows)),
     "arrow dictionaries": lambda reader, rows: reader.read(_coded(rows)),
-    "arrow stream": lambda reader, rows: reader.decode(as_arrow(_arrow(rows), "zstd", 5), ARROW, LIMIT),
-    "parquet": lambda reader, rows: reader.decode(as_parquet(_arrow(rows), row_group_size=7), PARQUET, LIMIT),
-    "json": lambda reader, rows: reader.decode(as_json(rows), JSON, LIMIT),
-    "ndjson": lambda reader, rows: reader.decode(gzip.compress(as_ndjson(rows)), NDJSON, LIMIT),
-    "csv": lambda reader, rows: reader.decode(as_csv(rows), CSV + "; charset=utf-8", LIMIT),
+    "arrow stream": lambda reader, rows: decode(reader, as_arrow(_arrow(rows), "zstd", 5), ARROW, LIMIT),
+    "parquet": lambda reader, rows: decode(
+        reader, as_parquet(_arrow(rows), row_group_size=7), PARQUET, LIMIT
+    ),
+    "json": lambda reader, rows: decode(reader, as_json(rows), JSON, LIMIT),
+    "ndjson": lambda reader, rows: decode(reader, gzip.compress(as_ndjson(rows)), NDJSON, LIMIT),
+    "csv": lambda reader, rows: decode(reader, as_csv(rows), CSV, LIMIT),
 }
 SINGLE_ROUTES = {"single json": _packed}

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pytest
 
 from orthostream.data.layout import Layout
-from orthostream.data.readers import Reader, infer_spec, load, open_file
+from orthostream.data.readers import Reader, load
 from orthostream.data.readers.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 from orthostream.errors import InputError
 from orthostream.spec import Spec
+from orthostream_server.decoding import decode, infer_spec
 from tests.tables.routes import LIMIT, as_arrow, as_columns, as_csv, as_json, as_ndjson, as_parquet, reader
 
 FIELDS = {
@@ -66,7 +67,7 @@ def test_the_clean_file(tmp_path):
 def test_an_untidy_file_reads_as_the_clean_one(tmp_path, style):
     clean_spec, clean = load_text(tmp_path, CLEAN)
     spec, batch = load_text(tmp_path, UNTIDY[style])
-    posted = Reader(Layout(spec)).decode(UNTIDY[style].encode(), CSV, LIMIT)
+    posted = decode(Reader(Layout(spec)), UNTIDY[style].encode(), CSV, LIMIT)
     assert spec == clean_spec
     assert batch.values.tobytes() == posted.values.tobytes() == clean.values.tobytes()
 
@@ -78,12 +79,12 @@ def test_an_untidy_file_reads_as_the_clean_one(tmp_path, style):
             b"y;d;x\n1.234;0;1\n12;1;1\n",
             "row 1, column 'y': '1.234' could have decimals or a thousands separator",
         ),
-        (b"y\td\n1,234\t0\n", "could have decimals or a thousands separator"),
-        (b"y;d\n1,5;0\n2,5;0\n1.5;1\n", "row 3, column 'y': .* different decimal marks"),
+        (b"y\td\tx\n1,234\t0\t1\n", "could have decimals or a thousands separator"),
+        (b"y;d;x\n1,5;0;1\n2,5;0;1\n1.5;1;1\n", "row 3, column 'y': .* different decimal marks"),
         (b"y,d,x\n1,0,01/02/2024\n", "row 1, column 'x': .* whether the day or the month comes first"),
         (b"y,d,x\n1,0,1\n\n2,1", "row 2: '2,1' has 2 cells and the header has 3"),
         (b'y,d,x,note\n1,0,1,ok\n1,0,1,"cut\n2,1,1,ok\n', "row 2: a quote is not closed"),
-        ("y,d,x\n1,0,1\n".encode("utf-16"), "save the file as CSV in UTF-8"),
+        ("y,d,x\n1,0,1\n".encode("utf-16-le"), "save the file as CSV in UTF-8"),
         ("y,d,x\n1,ä,1\n".encode("latin-1"), "save it as UTF-8"),
         (gzip.compress(b"y,d,x\n1,0,1\n", mtime=0)[:-6], "gzip data is damaged or cut short"),
         (b"", "no header"),
@@ -91,11 +92,11 @@ def test_an_untidy_file_reads_as_the_clean_one(tmp_path, style):
 )
 def test_an_ambiguous_or_broken_file_is_explained(content, says):
     with pytest.raises(InputError, match=says):
-        reader(covariates=["x"]).decode(content, CSV, LIMIT)
+        decode(reader(covariates=["x"]), content, CSV, LIMIT)
 
 
 def test_each_column_may_have_its_own_decimal_mark():
-    values = reader(covariates=["x"]).decode(b"y;d;x\n1,5;0;0.5\n1.000;1;1.234\n", CSV, LIMIT).values
+    values = decode(reader(covariates=["x"]), b"y;d;x\n1,5;0;0.5\n1.000;1;1.234\n", CSV, LIMIT).values
     assert values.tolist() == [[0.5, 1.5, 0], [1.234, 1000, 1]]
 
 
@@ -130,11 +131,6 @@ def test_every_format_completes_the_spec_alike(tmp_path, media_type, content, pa
     assert (spec.arms, spec.categorical) == (["base", "v2", "v10"], ["c"])
     assert batch.values.tobytes() == load(ROWS, fields)[1].values.tobytes()
     assert infer_spec(packing(content), media_type, fields, LIMIT) == spec
-    sent_spec, table = open_file(tmp_path / "table", fields)
-    assert sent_spec == spec
-    assert (
-        Reader(Layout(spec)).decode(as_arrow(table), ARROW, LIMIT).values.tobytes() == batch.values.tobytes()
-    )
 
 
 def test_an_arrow_file(tmp_path):
@@ -143,7 +139,7 @@ def test_an_arrow_file(tmp_path):
         [1, 0],
         [2, 1],
     ]
-    assert len(reader().decode((tmp_path / "table").read_bytes(), ARROW, LIMIT)) == 2
+    assert len(decode(reader(), (tmp_path / "table").read_bytes(), ARROW, LIMIT)) == 2
 
 
 def completed(d=(0, 1), x=None, **fields):
@@ -225,12 +221,6 @@ def test_a_missing_file_or_key_is_refused(tmp_path):
         load([{"y": 1, "d": 0}, {"d": 1}], fields)
 
 
-def test_a_log_is_opened_in_the_order_of_its_file(tmp_path):
-    (tmp_path / "log.csv").write_text("u,t,d,y\na,30,,5\nb,20,1,\na,10,0,\n")
-    _, table = open_file(tmp_path / "log.csv", {"outcomes": "y", "treatment": "d", "unit": "u", "time": "t"})
-    assert table.select(["u", "t"]).to_pydict() == {"u": ["a", "b", "a"], "t": [30, 20, 10]}
-
-
 def test_a_file_of_spreadsheet_day_numbers_is_not_read_as_seconds(tmp_path):
     (tmp_path / "log.csv").write_text("u,t,d,y\na,45717.375,0,\nb,45717.5,1,\na,45730.25,,3\n")
     fields = {"outcomes": ["y"], "treatment": "d", "unit": "u", "time": "t", "window": 3600}
@@ -239,27 +229,27 @@ def test_a_file_of_spreadsheet_day_numbers_is_not_read_as_seconds(tmp_path):
 
 
 def test_a_body_of_day_numbers_is_refused_unless_they_may_well_be_seconds():
-    def decode(time, window):
+    def posted(time, window):
         spec = Spec.parse({"outcomes": ["y"], "treatment": "d", "unit": "u", "time": "t", "window": window})
-        return Reader(Layout(spec)).decode(f"u,t,d,y\na,{time},0,\n".encode(), CSV, LIMIT)
+        return decode(Reader(Layout(spec)), f"u,t,d,y\na,{time},0,\n".encode(), CSV, LIMIT)
 
-    assert len(decode(45717, 3_600)) == len(decode(12.5, 86_400)) == 1
+    assert len(posted(45717, 3_600)) == len(posted(12.5, 86_400)) == 1
     for time, window in ((45717.375, 3_600), (45717, 86_400)):
         with pytest.raises(InputError, match="day number"):
-            decode(time, window)
+            posted(time, window)
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_stray_quotes_never_swallow_rows(ending):
-    def decode(*notes):
+    def posted(*notes):
         text = "y,d,note\n" + "".join(f"1,0,{note}\n" for note in notes)
         layout = Layout(Spec.parse({"outcomes": ["y"], "treatment": "d"}))
-        return Reader(layout).decode(text.replace("\n", ending).encode(), CSV, LIMIT)
+        return decode(Reader(layout), text.replace("\n", ending).encode(), CSV, LIMIT)
 
     with pytest.raises(InputError, match=r"row 2.*quote is not closed"):
-        decode('"two\nlines"', '"abc', "x", '"def', "z")
-    assert len(decode('"Best" shop', '5" x')) == 2
-    assert len(decode('"a ""b""\n\nc"', '"Best" shop', '"' + "long\n" * 30_000 + '"')) == 3
+        posted('"two\nlines"', '"abc', "x", '"def', "z")
+    assert len(posted('"Best" shop', '5" x')) == 2
+    assert len(posted('"a ""b""\n\nc"', '"Best" shop', '"' + "long\n" * 30_000 + '"')) == 3
 
 
 def test_a_last_row_of_totals_is_not_taken_for_an_arm(tmp_path):

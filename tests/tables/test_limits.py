@@ -12,6 +12,7 @@ import pytest
 from benchmarks import fuzz
 from orthostream.data.readers.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 from orthostream.errors import LimitError
+from orthostream_server.decoding import decode
 from tests.tables.routes import as_arrow, as_json, as_parquet, reader
 
 LIMIT = 1 << 20
@@ -70,7 +71,7 @@ def test_refused_in_little_memory(case):
     tracemalloc.start()
     try:
         with pytest.raises(LimitError):
-            reader().decode(body, media_type, LIMIT)
+            decode(reader(), body, media_type, LIMIT)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -78,8 +79,8 @@ def test_refused_in_little_memory(case):
 
 
 def test_what_is_within_the_limits_is_read():
-    assert len(reader().decode(nested(64), JSON, LIMIT)) == 1
-    assert len(reader().decode(as_json({"y": 1, "d": 0, "note": '"\\' + "[{" * 100_000}), JSON, LIMIT)) == 1
+    assert len(decode(reader(), nested(64), JSON, LIMIT)) == 1
+    assert len(decode(reader(), as_json({"y": 1, "d": 0, "note": '"\\' + "[{" * 100_000}), JSON, LIMIT)) == 1
 
 
 @pytest.mark.parametrize(
@@ -105,8 +106,8 @@ def test_parquet_of_any_make_is_measured_and_read(options):
     written = io.BytesIO()
     pl.from_arrow(table).write_parquet(written)
     body = written.getvalue() if options is None else as_parquet(table, **options)
-    assert reader().decode(body, PARQUET, LIMIT).values.tolist() == [[y, y % 2] for y in range(4_000)]
-    assert len(reader().decode(as_parquet(table[:0]), PARQUET, LIMIT)) == 0
+    assert decode(reader(), body, PARQUET, LIMIT).values.tolist() == [[y, y % 2] for y in range(4_000)]
+    assert len(decode(reader(), as_parquet(table[:0]), PARQUET, LIMIT)) == 0
 
 
 def test_mutated_bodies_are_read_or_refused():

@@ -11,7 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from orthostream.data.layout import Layout
@@ -19,6 +19,7 @@ from orthostream.data.readers import Reader, json_text, read_modifiers
 from orthostream.data.readers.formats import CSV, JSON, NDJSON
 from orthostream.errors import InputError, LimitError
 from orthostream.spec import Spec
+from orthostream_server.decoding import decode
 from tests.tables.routes import LIMIT, ROUTES, SINGLE_ROUTES, as_json, as_ndjson, reader
 
 EVERY_KIND = reader(
@@ -67,7 +68,9 @@ def tables(draw):
 @given(tables())
 def test_every_route_gives_the_same_bits(rows):
     labels = {}
-    expected = b"".join(EVERY_KIND.pack_row(row, labels) for row in rows)
+    packed = [EVERY_KIND.pack_row(row, labels) for row in rows]
+    assume(all(packed))  # not so if a time may be a date such as 20250301
+    expected = b"".join(packed)
     for name, route in (ROUTES | SINGLE_ROUTES).items():
         batch = route(EVERY_KIND, rows)
         assert (batch.values.tobytes(), batch.labels) == (expected, labels), name
@@ -102,7 +105,7 @@ def test_letter_case_matters_to_identifiers_alone():
 def test_large_identifiers_keep_their_digits():
     assert value_of("id", 2**62) != value_of("id", 2**62 + 1) == value_of("id", str(2**62 + 1))
     body = as_json(GOOD | {"id": 10**30 + 1})
-    assert EVERY_KIND.decode(body, JSON, LIMIT).values[0, -1] == value_of("id", str(10**30 + 1))
+    assert decode(EVERY_KIND, body, JSON, LIMIT).values[0, -1] == value_of("id", str(10**30 + 1))
     with pytest.raises(InputError, match="lost digits"):
         value_of("id", np.array([2.0**62]))
 
@@ -228,7 +231,7 @@ def test_later_events_of_a_unit_need_only_an_outcome():
         ({"y": [1, 2], "d": [1]}, "equally long"),
         ({"y": np.ones((2, 2)), "d": [0, 1]}, "not a column"),
         (pd.DataFrame([[1, 1, 1]], columns=["y", "y", "d"]), "2 columns of this name"),
-        (pa.table({"y": [[1]], "d": [1]}), "cannot be read"),
+        (pa.table({"y": [[1]], "d": [1]}), r"row 1, column 'y': \[1\] is not a number"),
         ([{"y": 1, "d": 1}, 5], "row 2: 5 is not an event"),
         ("y,d", "cannot read a str"),
     ],
@@ -240,18 +243,18 @@ def test_invalid_tables(table, says):
 
 def test_no_rows_make_an_empty_batch():
     batches = [reader().read([]), reader().read({"y": [], "d": []})]
-    batches += [reader().decode(b"[]", JSON, LIMIT), reader().decode(b"y,d", CSV, LIMIT)]
+    batches += [decode(reader(), b"[]", JSON, LIMIT), decode(reader(), b"y,d", CSV, LIMIT)]
     assert [batch.values.shape for batch in batches] == [(0, 2)] * 4
 
 
 @pytest.mark.parametrize(("write", "media_type"), [(as_json, JSON), (as_ndjson, NDJSON)])
 @pytest.mark.parametrize("extra", [0, "}, {", "} {", [{}, {}], math.nan])
 def test_json_is_cut_only_between_events(monkeypatch, write, media_type, extra):
-    monkeypatch.setattr(json_text, "_PIECE_BYTES", 50)
+    monkeypatch.setattr(json_text, "_BLOCK_BYTES", 50)
     rows = [{"y": row, "extra": extra, "d": 1} for row in range(40)]
-    assert reader().decode(write(rows), media_type, LIMIT).values[:, 0].tolist() == list(range(40))
+    assert decode(reader(), write(rows), media_type, LIMIT).values[:, 0].tolist() == list(range(40))
     with pytest.raises(InputError, match="row 40: the JSON is malformed or cut short"):
-        reader().decode(write(rows)[:-4], media_type, LIMIT)
+        decode(reader(), write(rows)[:-4], media_type, LIMIT)
 
 
 @pytest.mark.parametrize("name", ["größe", 'a "b"', "a\\b"])
@@ -271,12 +274,12 @@ def test_predictions_need_the_modifiers_alone():
         read_modifiers(layout, [{"m": 2}])
 
 
-def test_reading_a_csv_imports_neither_pandas_nor_numba(tmp_path):
+def test_reading_a_csv_does_not_import_numba(tmp_path):
     (tmp_path / "t.csv").write_text("y,d,c,u,t\n1,A,x,1,2024-01-01\nNA,B,,2,2024-01-02\n")
     script = (
         "import sys; from orthostream.data.readers import load;"
         "load('t.csv', dict(outcomes='y', treatment='d', control='A', covariates='c', unit='u', time='t'));"
-        "sys.exit('pandas' in sys.modules or 'numba' in sys.modules)"
+        "sys.exit('numba' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from starlette.types import Receive
 
-from orthostream.data.readers import FORMAT_OF, MEDIA_TYPES
+from orthostream.data.readers.formats import ARROW, CSV, MEDIA_TYPES, WORKBOOK
 from orthostream.errors import InputError, LimitError
 from orthostream_server.access import Headers
 from orthostream_server.errors import Overloaded, UnsupportedMedia
@@ -16,7 +16,13 @@ from orthostream_server.errors import Overloaded, UnsupportedMedia
 JSON = "application/json"
 MAX_DOCUMENT_BYTES = 4 * 2**20  # a spec, or another body that is not events
 
-_MEDIA_TYPES = {name.encode(): format_ for name, format_ in FORMAT_OF.items()}
+_MEDIA_TYPES = {name.encode(): name for name in MEDIA_TYPES} | {
+    b"application/vnd.apache.arrow.file": ARROW,
+    b"application/vnd.ms-excel": CSV,  # which Windows calls a CSV too; a workbook shows itself
+    b"application/vnd.oasis.opendocument.spreadsheet": WORKBOOK,
+    b"text/tab-separated-values": CSV,
+    **dict.fromkeys([b"application/zip", b"application/gzip", b"application/octet-stream"], CSV),
+}
 _UNSTATED = (b"", b"application/x-www-form-urlencoded", b"text/plain")  # what curl -d and fetch() send
 _THREAD_JOIN_BYTES = 8 * 2**20
 _STALLED_SECONDS = 60

@@ -8,7 +8,7 @@ from fastapi import APIRouter, FastAPI, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.openapi.utils import get_openapi
 
-from orthostream.data.readers import MEDIA_TYPES
+from orthostream.data.readers.formats import MEDIA_TYPES
 from orthostream.result import Diagnostics, History, Result
 from orthostream.spec import Spec
 from orthostream_server.api import shapes
@@ -33,7 +33,7 @@ EVENT_EXAMPLES = [
 _REFERENCE = "#/components/schemas/"
 _SHAPES = (
     *(Result, Diagnostics, History, Error, shapes.Accepted, shapes.Predictions),
-    *(shapes.StreamInfo, shapes.StreamList, shapes.Health),
+    *(shapes.StreamInfo, shapes.StreamList, shapes.Health, shapes.AcceptedFile, shapes.FileParts),
 )
 _ERRORS = {
     401: "The key is missing or wrong",

@@ -20,6 +20,7 @@ from orthostream_server.api.bodies import MAX_DOCUMENT_BYTES, Body, media_type
 from orthostream_server.api.openapi import TEXT, documented, json_of, tables
 from orthostream_server.api.service import Name, Serving
 from orthostream_server.api.shapes import Predictions
+from orthostream_server.decoding import decode
 from orthostream_server.streams.state import State
 from orthostream_server.streams.views import view
 
@@ -89,7 +90,7 @@ async def predict(name: Name, request: Request, service: Serving) -> Response:
     if not spec.modifiers:
         raise InputError("this stream has no modifiers to predict at; create one with model 'cate'")
     async with Body(service.bodies, headers, request.receive, MAX_DOCUMENT_BYTES) as body:
-        batch = await asyncio.to_thread(reader.decode, body, media_type(headers)[0], MAX_DOCUMENT_BYTES)
+        batch = await asyncio.to_thread(decode, reader, body, media_type(headers)[0], MAX_DOCUMENT_BYTES)
     most = MAX_PREDICTIONS // (len(spec.outcomes) * max(len(spec.arms or ()) - 1, 1))
     if len(batch) > most:
         raise LimitError(f"this stream predicts up to {most:,} rows a request; send fewer at a time")

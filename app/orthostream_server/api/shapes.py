@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from orthostream.result import Effect, Prediction, Verdict
+from orthostream_server.uploads.parts import KnownPart
 
 
 class Accepted(Struct):
@@ -16,11 +17,19 @@ class Accepted(Struct):
     theta: list[float | None]
 
 
-class StreamInfo(Struct):
-    """Times are in seconds. `worker_lag` is how long a due refit has waited.
+class AcceptedFile(Struct):
+    """`accepted` of the file's `rows` were new, and are durable."""
 
-    `gaps` has, for each import, the times of its export's last event and of the import.
-    """
+    accepted: int
+    rows: int
+
+
+class FileParts(Struct):
+    parts: list[KnownPart]
+
+
+class StreamInfo(Struct):
+    """Times are in seconds. `worker_lag` is how long a due refit has waited."""
 
     name: str
     spec: dict[str, Any]
@@ -29,7 +38,6 @@ class StreamInfo(Struct):
     last_event_age: float | None
     worker_lag: float
     last_event: float | None
-    gaps: list[list[float]]
 
 
 class StreamLine(Struct):

@@ -8,7 +8,6 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from orthostream.data.readers import infer_spec
 from orthostream.errors import SpecError
 from orthostream.spec import Spec
 from orthostream_server.api.answers import Json
@@ -16,6 +15,7 @@ from orthostream_server.api.bodies import JSON, Body, media_type, parse_json
 from orthostream_server.api.openapi import BINARY, EVENT_EXAMPLES, SPEC_EXAMPLE, documented, json_of, tables
 from orthostream_server.api.service import Name, Serving
 from orthostream_server.api.shapes import StreamInfo, StreamLine, StreamList
+from orthostream_server.decoding import infer_spec
 from orthostream_server.streams import catalogue
 from orthostream_server.streams.replica import Replica
 from orthostream_server.streams.state import Kind, Record
@@ -40,7 +40,7 @@ def _info(replica: Replica, status: int = 200) -> Json:
     activity, now = replica.progress.activity, replica.now()
     timing = (activity.event_rate(now), activity.last_event_age(now), activity.worker_lag(now))
     identity = replica.ref.name, replica.spec.to_dict(), replica.head.created
-    return Json(StreamInfo(*identity, *timing, activity.last_event, [*map(list, activity.gaps)]), status)
+    return Json(StreamInfo(*identity, *timing, activity.last_event), status)
 
 
 @router.put("/streams/{name}", **documented({201: _INFO, 200: _INFO}, 409, takes=json_of(Spec, SPEC_EXAMPLE)))

@@ -7,12 +7,13 @@ import click
 
 from orthostream_server.cli.output import result_flags, show_result
 from orthostream_server.cli.progress import progress_bar
-from orthostream_server.cli.spec_flags import FILE, require_essentials, spec_fields, spec_flags
+from orthostream_server.cli.spec_flags import FILE, require_essentials, sheet_flag, spec_fields, spec_flags
 
 
 @click.command()
 @click.argument("file", type=FILE)
 @spec_flags
+@sheet_flag
 @result_flags
 @click.option(
     "--report",
@@ -20,10 +21,12 @@ from orthostream_server.cli.spec_flags import FILE, require_essentials, spec_fie
     metavar="FILE.html",
     help="Also write the dashboard's view as one self-contained page.",
 )
-def fit(file: Path, as_json: bool, interval: str, report: Path | None, **flags: Any) -> None:
+def fit(
+    file: Path, as_json: bool, interval: str, report: Path | None, sheet: str | None, **flags: Any
+) -> None:
     """Estimate the effect in a file, with no server.
 
-    FILE is CSV, JSON, NDJSON, Parquet or Arrow, gzipped or not, in any row order.
+    FILE is CSV, a workbook, JSON, NDJSON, Parquet or Arrow, zipped or not, in any row order.
     """
     fields = spec_fields(flags)
     require_essentials(fields)
@@ -34,7 +37,7 @@ def fit(file: Path, as_json: bool, interval: str, report: Path | None, **flags: 
     with progress_bar("Fitting") as progress:
         from orthostream.estimator import fit_stream
 
-        stream = fit_stream(file, fields, history=report is not None, progress=progress)
+        stream = fit_stream(file, fields, sheet=sheet, history=report is not None, progress=progress)
     result = stream.result()
     if report:
         from orthostream.result.page import render

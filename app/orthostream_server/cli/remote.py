@@ -9,7 +9,7 @@ from orthostream.errors import SpecError
 from orthostream.result.terminal import printable
 from orthostream_server.cli.output import result_flags, show_result
 from orthostream_server.cli.progress import progress_bar
-from orthostream_server.cli.spec_flags import FILE, require_essentials, spec_fields, spec_flags
+from orthostream_server.cli.spec_flags import FILE, require_essentials, sheet_flag, spec_fields, spec_flags
 
 if TYPE_CHECKING:
     from orthostream.client import Client
@@ -31,8 +31,9 @@ _stream = click.option("--stream", required=True, metavar="NAME", help="The stre
     "--from-row",
     type=click.IntRange(1),
     metavar="N",
-    help="Treat the rows from this one on as new, whatever was sent before.",
+    help="The first new row, for a file that was edited or replaced.",
 )
+@sheet_flag
 @click.option(
     "--wait",
     type=click.FloatRange(0, 300),
@@ -46,6 +47,7 @@ def send(
     url: str,
     stream: str,
     from_row: int | None,
+    sheet: str | None,
     wait: float,
     as_json: bool,
     interval: str,
@@ -54,12 +56,12 @@ def send(
     """Send a file into a stream, and show its estimate.
 
     Spec flags create the stream; one that exists needs none. The whole file is checked first. It is safe
-    to interrupt and rerun, and from a file that has grown only the new rows are sent.
+    to interrupt and rerun, and from a file that has grown only the new rows are sent, from any machine.
     """
     from orthostream.client import Client, Refusal
 
     with Client(url) as client:
-        _send_file(client, file, stream, spec_fields(flags), from_row)
+        _send_file(client, file, stream, spec_fields(flags), from_row, sheet)
         try:
             with progress_bar("Settling"):
                 result = client.estimate(stream, wait=wait)
@@ -72,43 +74,33 @@ def send(
 
 
 def _send_file(
-    client: "Client", file: Path, stream: str, fields: dict[str, Any], from_row: int | None
-) -> "Spec":
+    client: "Client", file: Path, stream: str, fields: dict[str, Any], from_row: int | None, sheet: str | None
+) -> None:
     from orthostream.data.layout import Layout
-    from orthostream.data.readers import Reader, open_file
-    from orthostream.errors import InputError
-    from orthostream_server.cli.journal import Journal
+    from orthostream.data.readers import Reader
+    from orthostream.data.readers.completion import complete, draft_rules
+    from orthostream.data.readers.files import open_frame
+    from orthostream.data.readers.rules import Rules
     from orthostream_server.cli.upload import Upload
 
-    spec = _existing_spec(client, stream, fields)
+    existing = _existing_spec(client, stream, fields)
     with progress_bar("Checking"):
-        completed, table = open_file(file, spec or fields)
-        layout = Layout(completed)
-        values = Reader(layout).read(table).values
-    if spec is None and client.create(stream, completed.to_dict()):
+        rules = Rules(Layout(existing)) if existing else draft_rules(fields)
+        frame = open_frame(file, rules, sheet)
+        spec = existing or complete(fields, rules, frame)
+        upload = Upload(Reader(Layout(spec)), frame, file)
+    if existing is None and client.create(stream, spec.to_dict()):
         _say(f"Created the stream {stream}.")
-    info = client.stream(stream)
-    if "gaps" not in info:
-        raise InputError("the server is an older release than this command; upgrade it first")
-    upload = Upload(
-        table,
-        values,
-        Journal(stream, info["created"], file),
-        from_row,
-        time_column=None if layout.unit is None else layout.time,
-        stream=info,
-    )
-    earlier = upload.entry.sent
     try:
         with progress_bar("Sending") as progress:
-            upload.run(client, stream, progress)
+            upload.run(client, stream, from_row, progress)
     except (KeyboardInterrupt, ConnectionError):
-        _say(f"Stopped after {upload.entry.sent:,} of {len(values):,} rows. Run the same command to go on.")
+        _say(f"Stopped after sending {upload.sent:,} rows. Run the same command to go on.")
         raise
-    passed_over = f"; the first {earlier:,} were not sent again" if earlier else ""
-    replayed = f"; it already had {upload.replayed:,} others" if upload.replayed else ""
-    _say(f"Sent {len(values) - earlier - upload.replayed:,} rows to {stream}{passed_over}{replayed}.")
-    return completed
+    others = (
+        f"; the other {upload.rows - upload.sent:,} were not sent again" if upload.sent < upload.rows else ""
+    )
+    _say(f"Sent {upload.sent:,} rows to {stream}{others}.")
 
 
 def _existing_spec(client: "Client", stream: str, fields: dict[str, Any]) -> "Spec | None":

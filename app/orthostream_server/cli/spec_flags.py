@@ -11,6 +11,7 @@ from orthostream.errors import SpecError
 from orthostream.spec.models import MODELS, models_with
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+sheet_flag = click.option("--sheet", metavar="NAME", help="The sheet, of a workbook in which several fit.")
 
 
 def _split(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:

@@ -90,7 +90,7 @@ def _unpack(exported: bytes, now: float) -> exports.Export:
     try:
         state = State.from_chunks(export.chunks, _NOWHERE)
         state.stream.result()  # only a stream that works is stored
-        state.activity.note_import(now)
+        state.activity.changed = max(state.activity.changed, now)
         return export._replace(chunks=[state.header(), *export.chunks[1:]])
     except FormatError:
         raise

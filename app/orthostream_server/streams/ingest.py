@@ -5,11 +5,13 @@ import hashlib
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from xxhash import xxh3_128
 
+from orthostream.data.layout import Batch
 from orthostream.errors import InputError, LimitError
+from orthostream_server.decoding import decode_packed
 from orthostream_server.errors import Conflict, NoSuchStream
 from orthostream_server.settings import Settings
 from orthostream_server.streams.backpressure import await_room, is_crowded
@@ -19,6 +21,8 @@ from orthostream_server.streams.replicas import Replicas
 from orthostream_server.streams.sharing import Batcher
 from orthostream_server.streams.state import Kind, Progress, Record, positioned
 from orthostream_server.streams.views import result_view
+
+T = TypeVar("T")
 
 _COMMIT_BYTES = 16 * 2**20  # a larger request has a commit to itself
 _INLINE_DECODE_BYTES = 16 * 1024
@@ -121,6 +125,19 @@ class Ingest:
     def __init__(self, replicas: Replicas, settings: Settings) -> None:
         self._replicas, self._settings = replicas, settings
         self._decodes = asyncio.Semaphore(_CONCURRENT_DECODES)
+        self.limit = settings.max_body_bytes
+
+    async def decoded(self, job: Callable[[], T]) -> T:
+        """Read a body in a thread. Few run at once, as each may take several times the limit."""
+        async with self._decodes:
+            return await asyncio.to_thread(job)
+
+    async def add_spans(self, replica: Replica, spans: Sequence[Span], batches: Sequence[Batch]) -> bool:
+        """Add events that cover the spans. False, with nothing added, if the stream is somewhere else."""
+        self._check_size(sum(batch.values.nbytes for batch in batches), sum(map(len, batches)))
+        if is_crowded(replica, Kind.EVENTS, self._settings):
+            await await_room(replica, Kind.EVENTS, self._settings)
+        return await committer(replica).advance(spans, [(Kind.EVENTS, batch.to_bytes()) for batch in batches])
 
     async def add_events(
         self, name: str, kind: Kind, body: bytes, media_type: str, key: bytes | None
@@ -155,8 +172,7 @@ class Ingest:
             if replica.progress.backlog:
                 # A refit may be in, and its rows can step while these are written. The commit meets any error.
                 replica.refresh().add_done_callback(asyncio.Future.exception)
-            async with self._decodes:
-                count, write = await asyncio.to_thread(self._decode, replica, kind, body, media_type, key)
+            count, write = await self.decoded(lambda: self._decode(replica, kind, body, media_type, key))
         if not count:
             await replica.refresh()
             return 0, Written(replica.progress, None)
@@ -175,10 +191,14 @@ class Ingest:
     def _decode(
         self, replica: Replica, kind: Kind, body: bytes, media_type: str, key: bytes | None
     ) -> tuple[int, Write]:
-        limit = self._settings.max_body_bytes
-        packed, count = replica.reader.decode_packed(body, media_type, limit)
-        if len(packed) > limit:
-            raise LimitError(f"these {count:,} events take more than {limit:,} bytes; send fewer at a time")
+        packed, count = decode_packed(replica.reader, body, media_type, self.limit)
+        self._check_size(len(packed), count)
         if key is None:
             return count, Write((kind, packed))
         return count, Write((kind, packed), _key_digest(key), _request_digest(replica, kind, body))
+
+    def _check_size(self, size: int, count: int) -> None:
+        if size > self.limit:
+            raise LimitError(
+                f"these {count:,} events take more than {self.limit:,} bytes; send fewer at a time"
+            )

@@ -18,7 +18,6 @@ from orthostream_server.streams.positions import Position, Positions, Span, adva
 PAUSE_SECONDS = 1.5  # a stream that has been quiet this long is due its settling refit
 # Until then, adding events may fit a starting model: slow, and dependent on how they are grouped.
 YOUNG_STREAM = 64
-_MOST_GAPS = 100
 _RACE_SECONDS = 60
 _RATE_SECONDS = 5.0  # the event rate forgets with this time constant
 _JOIN_SECONDS = 0.2  # events this close together are added as one batch, and so share a time in the history
@@ -61,12 +60,6 @@ class Activity(msgspec.Struct):
     due_since: float | None = None  # when the next refit became due, if it has
     awaited: bool = False
     request_hash: str = "xxh3"  # a quick one: a receipt only tells a retry from a sender's slip
-    # For each import, the time of its export's last event and its own.
-    gaps: tuple[tuple[float, float], ...] = ()
-
-    def note_import(self, now: float) -> None:
-        self.changed = max(self.changed, now)
-        self.gaps = (*self.gaps[1 - _MOST_GAPS :], (self.last_event or 0, self.changed))
 
     def in_order(self, time: float) -> float:
         """Writers race, so an entry's time may be a little before the last one's. Far before, a clock was mended."""

@@ -89,6 +89,16 @@ class Client:
         receipt.replayed = "Idempotent-Replayed" in response.headers
         return receipt
 
+    def files(self, name: str) -> list[dict[str, Any]]:
+        """What the stream remembers of its files: a `part` each time that one added rows, and how many are `taken`."""
+        return self._request("GET", _path(name, "files")).json()["parts"]
+
+    def send_file_rows(self, name: str, part: str, start: int, rows: object) -> int:
+        """For `orthostream send`: rows of a part, or None to pass over it. A 409 says that `start` is out of date."""
+        body = {} if rows is None else rows_body(rows)
+        query = {"part": part, "start": start}
+        return self._request("POST", _path(name, "files/rows"), params=query, **body).json()["accepted"]
+
     def teach(self, name: str, rows: object, *, key: str | None = None) -> None:
         """Add events that train the nuisances and stay out of the estimate."""
         self._post_once(_path(name, "nuisance-events"), rows, key)

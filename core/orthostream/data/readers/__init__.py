@@ -1,7 +1,11 @@
-"""Turns whatever users hand over (dicts, tables, files, request bodies) into a validated `Batch`."""
+"""Turns whatever users hand over (dicts, tables, files, request bodies) into a validated `Batch`.
 
-from orthostream.data.readers.files import infer_spec, load, open_file
-from orthostream.data.readers.formats import FORMAT_OF, MEDIA_TYPES
+There is one path. `formats` and `frames` make Arrow columns of the input, `local_dates` and `local_numbers`
+rewrite local styles, and `columns` reads them by the `rules`, leaving each doubtful value to `cells`.
+`single` is a short cut for one event, by the same rules.
+"""
+
+from orthostream.data.readers.files import load, read_arrow
 from orthostream.data.readers.reader import Reader, read_modifiers
 
-__all__ = ["FORMAT_OF", "MEDIA_TYPES", "Reader", "infer_spec", "load", "open_file", "read_modifiers"]
+__all__ = ["Reader", "load", "read_arrow", "read_modifiers"]

@@ -1,4 +1,4 @@
-"""What one value means in each kind of column. The vectorised paths must agree with this bit for bit."""
+"""What one value means in each kind of column. The casts in `columns` must agree with this bit for bit."""
 
 import math
 import re
@@ -10,10 +10,12 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from orthostream.data.spelling import is_null, moment_text
 from orthostream.errors import InputError, LimitError
 from orthostream.spec import MAX_LABEL_LENGTH
 from orthostream.spec.labels import label_key, label_text
@@ -26,12 +28,21 @@ NO_IDENTIFIER = frozenset({"", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL"
 # An epoch number is in seconds below this (the year 11,476), and in ms, µs or ns by each factor of 1,000.
 LAST_SECOND = 3e11
 EXACT_INTEGERS = 2**53
+MAX_NUMBER = 1e100  # squares and their sums stay finite
+ROUNDED_PATTERN = r"-?[0-9]\.[0-9]+[eE]\+[0-9]+"  # what a spreadsheet makes of a long identifier
+SPACED_ZONE = r" (?:([+-][0-9]{2}(?::?[0-9]{2})?|Z)|UTC)$"  # as Snowflake and BigQuery write it
+ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
+# 20250301, and the same with hours, minutes or seconds.
+COMPACT_DATE = re.compile(
+    r"(19[7-9]\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(?:([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?)?",
+    re.ASCII,
+)
+ANSWERS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
 
 _NUMBER = re.compile(NUMBER_PATTERN)
 _PLAIN_IDENTIFIER = re.compile(rf"[\w@:-]{{6,{MAX_LABEL_LENGTH}}}", re.ASCII)  # needs no tidying
-_ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
-_ANSWERS = {"yes": 1.0, "no": 0.0}
-_WORDS = _ANSWERS | {"true": 1.0, "false": 0.0} | dict.fromkeys(NO_NUMBER, math.nan)
+_SPACED_ZONE, _ROUNDED = re.compile(SPACED_ZONE), re.compile(ROUNDED_PATTERN)
+_WORDS = ANSWERS | {"true": 1.0, "false": 0.0} | dict.fromkeys(NO_NUMBER, math.nan)
 _WORDS |= {sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -45,7 +56,6 @@ class BadCell(Exception):
     def __init__(self, message: str, error: type[InputError] = InputError) -> None:
         self.message = message
         self.error = error
-        self.index = 0  # within the array being converted
 
     def at(self, row: int, column: str) -> InputError:
         return self.error(self.message, row=row, column=column)
@@ -55,15 +65,8 @@ def shown(value: object) -> str:
     """A value as a message quotes it: short, whatever its size."""
     if isinstance(value, int) and value.bit_length() > 400:
         return "a huge integer"
-    return reprlib.repr(value.item() if isinstance(value, np.number | np.str_) else value)
-
-
-def is_null(value: object) -> bool:
-    if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64):
-        return bool(value != value)
-    if isinstance(value, Decimal):
-        return value.is_nan()
-    return value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
+    text = reprlib.repr(value.item() if isinstance(value, np.number | np.str_) else value)
+    return text.removesuffix(".0")
 
 
 def number(value: Any) -> float:
@@ -90,10 +93,10 @@ def covariate(value: Any) -> float:
     """A number, or a date as seconds since 1970."""
     if type(value) is float:
         return value if value == value else math.nan
-    if isinstance(value, date | np.datetime64) or (isinstance(value, str) and _ISO_DATE.match(value.strip())):
+    if isinstance(value, date | np.datetime64) or (isinstance(value, str) and ISO_DATE.match(value.strip())):
         return time(value)
     # Here yes and no are left to be categories, since the next answer may be "maybe".
-    if not (isinstance(value, str) and value.strip().lower() in _ANSWERS):
+    if not (isinstance(value, str) and value.strip().lower() in ANSWERS):
         with suppress(BadCell):
             return number(value)
     raise BadCell(f"{shown(value)} is not a number; correct it, or list the column in categorical")
@@ -124,7 +127,13 @@ def _parse_time(text: str) -> datetime | float | None:
         return int(text) if text.lstrip("+-").isdigit() else float(text)
     if text.lower() in NO_NUMBER:
         return None
-    return datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+    text = text.upper()
+    return datetime.fromisoformat(_SPACED_ZONE.sub(r"\1", text) if " " in text else text)
+
+
+def may_be_compact_date(value: Any, seconds: float) -> bool:
+    """Whether a time that was read as `seconds` looks like 20250301. Only its column can settle that."""
+    return (seconds > 1.97e9 or 1.97e7 < seconds < 2.1e7) and bool(COMPACT_DATE.fullmatch(label(value)))
 
 
 def _since_epoch(moment: date | np.datetime64) -> timedelta | np.timedelta64:
@@ -163,20 +172,41 @@ def label(value: Any) -> str:
         text = str((int(value) if value == int(value) else float(value)) if inexact else value)
     elif isinstance(value, date | np.datetime64):
         text = _date_label(value)
-    elif type(value).__name__ == "UUID":
+    elif isinstance(value, UUID):
         text = str(value)
     else:
         raise BadCell(f"{shown(value)} is not a label; write text or a number")
     if len(text) > MAX_LABEL_LENGTH:
         raise BadCell(f"{shown(text)} is over {MAX_LABEL_LENGTH} characters long; shorten it", LimitError)
+    return label_text(_encodable(text))
+
+
+def as_text(value: Any) -> str | None:
+    """Text that every kind of column reads as it would read the value."""
+    if isinstance(value, str):
+        return _encodable(value)
+    if is_null(value):
+        return None
+    if isinstance(value, timedelta | np.timedelta64):
+        return repr(_seconds(value))
+    if isinstance(value, float | np.floating) and not abs(float(value)) < EXACT_INTEGERS:
+        return f"{value:.16e}"
+    if isinstance(value, int) and math.isinf(number(value)):
+        return "inf"
+    if isinstance(value, (*_REALS, date, np.datetime64, UUID)):
+        return label(value)
+    raise BadCell(f"{shown(value)} is not a number, text or a time; give one plain value")
+
+
+def _encodable(text: str) -> str:
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
         raise BadCell(f"{shown(text)} is not valid Unicode; send it as UTF-8")
-    return label_text(text)
+    return text
 
 
 def _date_label(moment: date | np.datetime64) -> str:
     try:
-        return str(_EPOCH.replace(tzinfo=None) + timedelta(seconds=time(moment))).removesuffix(" 00:00:00")
+        return moment_text(_EPOCH + timedelta(seconds=time(moment)))
     except OverflowError:
         raise BadCell(f"{shown(moment)} is out of range; use a date in the years 1 to 9999") from None
 
@@ -196,9 +226,11 @@ def identifier(value: Any) -> float:
         return text_hash(str(value))
     if type(value) is str and _PLAIN_IDENTIFIER.fullmatch(value):
         return text_hash(value)
-    if isinstance(value, float | np.floating) and EXACT_INTEGERS <= abs(float(value)) < math.inf:
-        raise BadCell(f"{shown(value)} has lost digits as a float; pass identifiers as integers or text")
     text = label(value)
+    if _ROUNDED.fullmatch(text) or (
+        isinstance(value, float | np.floating) and abs(float(value)) >= EXACT_INTEGERS
+    ):
+        raise BadCell(f"{shown(value)} has lost digits as a float; pass identifiers as integers or text")
     return math.nan if text in NO_IDENTIFIER else text_hash(text)
 
 
@@ -229,6 +261,8 @@ class Arms:
         self._arms = arms
         self._by_key = {label_key(arm): float(position) for position, arm in enumerate(arms)}
         self._usual: dict[object, float] = {arm: self._by_key[label_key(arm)] for arm in arms}
+        if self._by_key.keys() == {"0", "1"}:
+            self._by_key |= {word: self._by_key[f"{number:.0f}"] for word, number in ANSWERS.items()}
         self._usual |= {
             int(key): at for key, at in self._by_key.items() if re.fullmatch("0|[1-9][0-9]*", key)
         }
@@ -242,7 +276,5 @@ class Arms:
             return self._by_key[key]
         if key in NO_NUMBER:
             return math.nan
-        mend = (
-            "set control and arms in the spec" if self._by_key.keys() == {"0", "1"} else "correct the label"
-        )
+        mend = "set control and arms in the spec" if {*ANSWERS} < {*self._by_key} else "correct the label"
         raise BadCell(f"unknown arm {shown(value)}; the arms are {', '.join(map(repr, self._arms))}: {mend}")

@@ -2,17 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
 from orthostream.data.layout import Layout
 from orthostream.data.readers import cells
+from orthostream.data.readers.arrays import Array, distinct, is_text, plain, sample
 from orthostream.data.readers.cells import BadCell
-from orthostream.data.readers.columns import Column, convert
+from orthostream.data.readers.columns import python_values
 from orthostream.data.readers.frames import Frame
-from orthostream.data.readers.rules import Field, Rules
+from orthostream.data.readers.names import require_columns
+from orthostream.data.readers.reader import standardised
+from orthostream.data.readers.rules import Rules
 from orthostream.errors import InputError, SpecError
 from orthostream.spec import MAX_ARMS, Spec
 from orthostream.spec.labels import label_key
@@ -30,33 +33,28 @@ def draft_rules(fields: Mapping[str, Any]) -> Rules:
 
 
 def complete(fields: Mapping[str, Any], draft: Rules, frame: Frame) -> Spec:
-    completed = dict(fields)
-    spec = draft.spec
+    # Outcomes alone, which a stream of units takes, cannot say what its arms are.
+    needed = {*draft.needed(frame.columns, frame.header), *(set(draft.names) - set(draft.outcomes))}
+    require_columns([name for name in draft.names if name in needed], frame.columns, frame.header)
+    completed, spec, columns = dict(fields), draft.spec, standardised(frame, draft)
     undecided = [field.name for field in draft.fields if field.kind == "covariate"]
-    completed["categorical"] = spec.categorical + [n for n in undecided if _is_text(frame.columns[n])]
+    completed["categorical"] = spec.categorical + [n for n in undecided if _holds_words(columns[n])]
     if not (fields.get("arms") or fields.get("allocation")):
         name = spec.arm_column
         if name is None and len(spec.treatments) == 1 and spec.declaration.labels:
-            name = spec.treatments[0] if _is_text(frame.columns[spec.treatments[0]]) else None
+            name = spec.treatments[0] if _holds_words(columns[spec.treatments[0]]) else None
         if name is not None:
             completed["arms"] = _find_arms(name, frame.columns[name], fields.get("control"))
     return Spec.parse(completed)
 
 
-def _is_text(column: Column) -> bool:
+def _holds_words(column: Array) -> bool:
     """Whether a column holds categories, rather than numbers or dates with perhaps a slip among them."""
-    if isinstance(column, np.ndarray) and column.dtype.kind in "fiubMm":
-        return False
-    if not isinstance(column, np.ndarray | Sequence):
-        from orthostream.data.readers.arrow_arrays import is_categorical, sample_values
-
-        if is_categorical(column):
-            return True
-        column = sample_values(column, _SAMPLE_ROWS)
-    present = [value for value in column if not cells.is_null(value)]
+    if not is_text(column.type):
+        return bool(pa.types.is_dictionary(plain(column[:1]).type)) or column.type == pa.uuid()
     words: Counter[str] = Counter()
     numbers: Counter[float] = Counter()
-    for value in present[:: max(1, len(present) // _SAMPLE_ROWS)]:
+    for value in sample(column, _SAMPLE_ROWS):
         try:
             if (number := cells.covariate(value)) == number:
                 numbers[number] += 1
@@ -68,21 +66,27 @@ def _is_text(column: Column) -> bool:
     return words.total() > max(1, numbers.total() // 20) and len(numbers) <= max(20, 4 * len(words))
 
 
-def _find_arms(name: str, column: Column, control: object) -> list[str]:
+def _labels_of(name: str, column: Array) -> dict[str, str]:
+    """The first spelling of each label, by its key."""
     labels: dict[str, str] = {}
-
-    def note(value: object) -> float:
-        text = cells.label(value)
+    if column.null_count == len(column) or pa.types.is_nested(plain(column[:1]).type):
+        return labels
+    values, codes = distinct(column)
+    for code, value in enumerate(python_values(values[: 100 * MAX_ARMS])):
+        try:
+            text = cells.label(value)
+        except BadCell as bad:
+            raise bad.at(codes.index(code).as_py() + 1, name) from None
         labels.setdefault(label_key(text), text)
-        if len(labels) > MAX_ARMS + len(cells.NO_NUMBER):
-            raise _too_many(name)
-        return float(text.casefold() in _TOTALS)
+        if text.casefold() in _TOTALS and codes.index(code).as_py() == len(column) - 1:
+            raise InputError(
+                "this looks like a row of totals; remove it, or give arms", row=len(column), column=name
+            )
+    return labels
 
-    if len(column):
-        totals = np.flatnonzero(convert(Field(0, name, "arm", note, 0, 0, ""), column, 1, {}) == 1)
-        if totals.tolist() == [len(column) - 1]:
-            message = "this looks like a row of totals; remove it, or give arms"
-            raise InputError(message, row=len(column), column=name)
+
+def _find_arms(name: str, column: Array, control: object) -> list[str]:
+    labels = _labels_of(name, column)
     declared = set() if control is None else {label_key(control)}
     real = labels.keys() - cells.NO_NUMBER
     if "none" in labels and not real <= {"0", "1"}:
@@ -91,12 +95,14 @@ def _find_arms(name: str, column: Column, control: object) -> list[str]:
     if not arms and control is not None:
         raise InputError("no row has an arm; check that the table has its rows", column=name)
     if arms.keys() <= {"0", "1"}:
-        spelling = ("false", "true") if {"false", "true"} & set(arms.values()) else ("0", "1")
-        return list(spelling)
+        return ["false", "true"] if {"false", "true"} & set(arms.values()) else ["0", "1"]
+    if control is None and sorted(cells.ANSWERS.get(key, -1) for key in arms) == [0, 1]:
+        return ["false", "true"]
     if len(arms) > MAX_ARMS:
-        raise _too_many(name)
+        mend = "for a numeric treatment, use model 'plm' without control"
+        raise InputError(f"there are more than {MAX_ARMS} arms; {mend}", column=name)
     for key, text in arms.items():
-        if (bare := key.strip(".,;:'\"")) != key and bare in arms:
+        if (bare := key.strip(".,;:'\"*\0")) != key and bare in arms:
             raise InputError(
                 f"{text!r} looks like a slip for {arms[bare]!r}; correct it, or give arms", column=name
             )
@@ -109,13 +115,6 @@ def _find_arms(name: str, column: Column, control: object) -> list[str]:
             f"every row is in arm {ordered[0]!r}; add the other arms' rows, or give arms", column=name
         )
     return ordered
-
-
-def _too_many(name: str) -> InputError:
-    return InputError(
-        f"there are more than {MAX_ARMS} arms; for a numeric treatment, use model 'plm' without control",
-        column=name,
-    )
 
 
 def _natural_order(text: str) -> tuple[float, list[Any]]:

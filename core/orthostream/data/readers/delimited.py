@@ -1,4 +1,4 @@
-"""CSV as people save it: any common delimiter, a title above the header, blank rows, local numbers."""
+"""CSV as people save it: any common delimiter, a title above the header, blank rows."""
 
 import codecs
 import csv
@@ -11,14 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from orthostream.data.readers.arrow_arrays import flat, is_text
 from orthostream.data.readers.cells import shown
 from orthostream.data.readers.frames import Frame
-from orthostream.data.readers.limits import MAX_TITLE_LINES, Budget, check_columns
-from orthostream.data.readers.local_dates import standardise_dates
-from orthostream.data.readers.local_numbers import standardise_numbers
-from orthostream.data.readers.names import find_columns, name_key
-from orthostream.data.readers.rules import Rules
+from orthostream.data.readers.names import MAX_TITLE_ROWS, Wanted, find_columns, header_score
 from orthostream.errors import InputError, LimitError
 
 _DELIMITERS = ",;\t|"
@@ -36,49 +31,42 @@ class Header:
     end: int  # where the data starts, in bytes
 
 
-def read_delimited(body: bytes, rules: Rules, budget: Budget) -> Frame:
-    header = _find_header(body, rules.names)
-    found = find_columns(rules.names, header.names)
+def read_delimited(body: bytes, wanted: Wanted, numbers: Collection[str]) -> Frame:
+    """Columns are text, but for those among `numbers` if all of those are plainly written."""
+    header = _find_header(body, wanted)
+    found = find_columns(wanted, header.names)
     if not found:
         return Frame({}, 0, header.names)
-    if len(body) > 2 * budget.rows:
-        budget.check_rows(max(body.count(b"\n"), body.count(b"\r")) - MAX_TITLE_LINES)
     data = memoryview(body)[header.end :]
     quoted = body.find(b'"', header.end) >= 0
     unpaired = quoted and body.count(b'"', header.end) % 2
     if unpaired:  # before parsing, which would blame the number of cells
         _check_quotes(data, header)
-    columns = _read_tidy(data, header, found, set(rules.number_names), quoted)
-    if columns is None:
-        columns = _read_untidy(bytes(data), header, found, quoted)
-        numbers = {name: columns[name] for name in rules.number_names if name in found}
-        columns |= standardise_numbers(numbers, header.delimiter)
-    dated = [name for name in rules.date_names if name in found and is_text(columns[name].type)]
-    columns |= standardise_dates({name: columns[name] for name in dated})
-    rows = len(next(iter(columns.values())))
-    if quoted and not unpaired and rows < _count_lines(body, header.end):
+    table = _read_tidy(data, header, found, set(numbers), quoted)
+    if table is None:
+        table = _read_untidy(bytes(data), header, found, quoted)
+    if quoted and not unpaired and table.num_rows < _count_lines(body, header.end):
         _check_quotes(data, header)
-    budget.check_rows(rows)
-    return Frame(columns, rows, header.names)
+    columns = {name: table.column(str(at)) for name, at in found.items()}
+    return Frame(columns, table.num_rows, header.names, header.delimiter)
 
 
-def _find_header(body: bytes, wanted: Collection[str]) -> Header:
+def _find_header(body: bytes, wanted: Wanted) -> Header:
     """The first line, split by any delimiter, that has the most of the wanted names."""
-    keys = {name_key(name) for name in wanted}
     start = len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0
-    best, best_score = None, (0, 0)
-    for line in islice(_LINE.finditer(body, start, _HEAD_BYTES), MAX_TITLE_LINES + 1):
+    best, best_score = None, (0, -1)
+    for line in islice(_LINE.finditer(body, start, _HEAD_BYTES), MAX_TITLE_ROWS + 1):
         if line.end() == _HEAD_BYTES:
             break
         for delimiter in _DELIMITERS:
             if delimiter.encode() not in line[0] and (delimiter != "," or not line[0].strip()):
                 continue
             header = _split_header(body, line.start(), delimiter)
-            matched = len(keys & {name_key(name) for name in header.names})
-            if matched == len(keys):
+            score = header_score(wanted, header.names)
+            if wanted and score[0] == len(wanted):
                 return header
-            if (matched, len(header.names)) > best_score:
-                best, best_score = header, (matched, len(header.names))
+            if score > best_score:
+                best, best_score = header, score
     if best is None and len(body) >= _HEAD_BYTES:
         raise LimitError(f"no header ends within {_HEAD_BYTES:,} bytes; remove unused columns")
     if best is None:
@@ -101,7 +89,6 @@ def _split_header(body: bytes, start: int, delimiter: str) -> Header:
         names = next(csv.reader(lines(), delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:
         names = []
-    check_columns(len(names))
     return Header(names, delimiter, end)
 
 
@@ -126,7 +113,7 @@ def _parse(data: Any, header: Header, types: dict[int, Any], quoted: bool, *, th
 
 def _read_tidy(
     data: memoryview, header: Header, found: dict[str, int], numbers: Collection[str], quoted: bool
-) -> dict[str, Any] | None:
+) -> Any:
     """One pass for what programs write; None for anything else."""
     types = {at: pa.float64() if name in numbers else pa.string() for name, at in found.items()}
     try:
@@ -137,7 +124,7 @@ def _read_tidy(
     filled = any(column.type == pa.float64() and not column.null_count for column in table.columns)
     if not filled and _blank_rows(header).search(b"\n" + data + b"\n"):
         return None
-    return {name: table.column(str(at)) for name, at in found.items()}
+    return table
 
 
 def _refuse_long_row(error: Exception) -> None:
@@ -149,10 +136,10 @@ def _blank_rows(header: Header) -> re.Pattern[bytes]:
     return re.compile(rb'\n(?:(?:[ \t\r%s]|"")*+\n)++' % header.delimiter.encode())
 
 
-def _read_untidy(data: bytes, header: Header, found: dict[str, int], quoted: bool) -> dict[str, Any]:
+def _read_untidy(data: bytes, header: Header, found: dict[str, int], quoted: bool) -> Any:
     data = _blank_rows(header).sub(b"\n", b"\n" + data + b"\n")[1:]
     try:
-        table = _parse(data, header, dict.fromkeys(found.values(), pa.large_string()), quoted, threads=False)
+        return _parse(data, header, dict.fromkeys(found.values(), pa.large_string()), quoted, threads=False)
     except pa.ArrowInvalid as error:
         _refuse_long_row(error)
         misfit = re.search(r"Row #(\d+): Expected \d+ columns, got (\d+): (.*)", str(error))
@@ -164,7 +151,6 @@ def _read_untidy(data: bytes, header: Header, found: dict[str, int], quoted: boo
             f"complete or remove the row, and quote any cell that contains {header.delimiter!r}",
             row=int(misfit[1]),
         ) from None
-    return {name: flat(table.column(str(at))) for name, at in found.items()}
 
 
 def _count_lines(body: bytes, start: int) -> int:

@@ -1,55 +1,149 @@
-"""The formats of bodies and files, and gzip around any of them."""
+"""Which format some bytes have, and the library call that reads each."""
 
-import gzip
+import codecs
 import io
+import re
+import struct
+import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
 
-from orthostream.data.readers.frames import Frame
-from orthostream.data.readers.limits import Budget
+import pyarrow as pa
+
+from orthostream.data.readers.delimited import read_delimited
+from orthostream.data.readers.frames import Frame, from_events, from_table
+from orthostream.data.readers.json_text import parse_events
+from orthostream.data.readers.names import Wanted, find_columns
 from orthostream.data.readers.rules import Rules
+from orthostream.data.readers.workbooks import read_workbook
 from orthostream.errors import InputError
+from orthostream.spec.labels import listed
 
 JSON = "application/json"
 NDJSON = "application/x-ndjson"
 CSV = "text/csv"
 ARROW = "application/vnd.apache.arrow.stream"
 PARQUET = "application/vnd.apache.parquet"
-MEDIA_TYPES = (JSON, NDJSON, CSV, ARROW, PARQUET)
-FORMAT_OF = {name: name for name in MEDIA_TYPES} | {"text/tab-separated-values": CSV}
+WORKBOOK = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+MEDIA_TYPES = (JSON, NDJSON, CSV, ARROW, PARQUET, WORKBOOK)
+ARROW_FILE_MAGIC = b"ARROW1"
 
-_GZIP_MAGIC = b"\x1f\x8b"
-_INFLATE_BYTES = 1 << 20
+_ZIP_MAGIC = b"PK\x03\x04"
+_CODECS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd", "bz2": rb"BZh[1-9]1AY"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx", ".xls", ".gz"}
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
+_SIGNATURES = {
+    PARQUET: re.compile(rb"PAR1"),
+    ARROW: re.compile(rb"ARROW1|\xff\xff\xff\xff"),
+    WORKBOOK: re.compile(rb"PK\x03\x04|\xd0\xcf\x11\xe0"),
+    JSON: re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*["}]|\[\s*[\[{\]])'),
+}
+# What people try that is not read: how it starts, and what to do about it.
+_FOREIGN = {
+    "a Stata file": (
+        rb"<stata_dta>|[\x6e-\x73][\x01\x02]\x01\x00",
+        "save it with Stata's `export delimited`",
+    ),
+    "an SPSS file": (rb"\$FL[23]", "in SPSS, export it as CSV with value labels"),
+    "a SAS file": (rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}", "save it as CSV with PROC EXPORT"),
+    "an R data file": (rb"(?:RD[XA][23]\n)?X\n\0\0", "save the data frame with write.csv"),
+    "a Python pickle": (rb"\x80[\x02-\x05]", "load it, and save the table with to_parquet"),
+    "a SQLite or DuckDB database": (
+        rb"SQLite format 3\0|(?s:.{8})DUCK[^ -~]",
+        "export one table as CSV or Parquet",
+    ),
+    "an Avro, ORC or HDF5 file": (rb"Obj\x01|ORC[^ -~]|\x89HDF", "convert it to Parquet"),
+    "an xz, 7z, RAR or tar archive": (
+        rb"\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ]",
+        "unpack it first",
+    ),
+    "a PDF": (rb"%PDF-", "export the table itself as CSV"),
+    "a web page or XML": (rb"(?i:\s*<(?:!doctype|html|\?xml|table))", "open it, and save the table as CSV"),
+}
+_SIGNS_OF_DAMAGE = (
+    *(pa.ArrowException, zipfile.BadZipFile, zlib.error, struct.error, OSError, EOFError),
+    *(ValueError, LookupError, TypeError, AttributeError, RuntimeError),
+)
 
 
-def known_format(media_type: str) -> str:
-    name = media_type.partition(";")[0].strip().lower()
-    if name not in FORMAT_OF:
-        raise InputError(f"cannot read the media type {name[:80]!r}; use one of {', '.join(MEDIA_TYPES)}")
-    return FORMAT_OF[name]
-
-
-def decompress(body: bytes, budget: Budget) -> bytes:
-    budget.check_size(len(body))
-    if body[:2] != _GZIP_MAGIC:
-        return body
-    plain = io.BytesIO()
+@contextmanager
+def refusing_damage(name: str) -> Iterator[None]:
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(body)) as packed:
-            while part := packed.read(_INFLATE_BYTES):
-                plain.write(part)
-                budget.check_size(plain.tell())
-    except (OSError, EOFError, zlib.error):
-        raise InputError("the gzip data is damaged or cut short; send all of it") from None
-    return plain.getvalue()
+        yield
+    except InputError:
+        raise
+    except _SIGNS_OF_DAMAGE as error:
+        reason = ascii(str(error).strip()[:200])[1:-1]
+        raise InputError(f"the {name} data is damaged or cut short ({reason}); send all of it") from None
 
 
-def read_table(body: bytes, media_type: str, rules: Rules, budget: Budget) -> Frame:
-    """The columns of CSV, Arrow or Parquet that the rules name."""
-    # Imported here, so that a program which only sees dicts and JSON does not load pyarrow.
-    if media_type == CSV:
-        from orthostream.data.readers.delimited import read_delimited
+def unpack(body: bytes, most: int | None = None) -> bytes:
+    """What a zip archive or a compressed file holds, or its first `most` bytes. UTF-16 text becomes UTF-8."""
+    if body.startswith(_ZIP_MAGIC):
+        with refusing_damage("zip"), zipfile.ZipFile(io.BytesIO(body)) as archive:
+            if _WORKBOOK_PARTS.isdisjoint(archive.namelist()):
+                body = archive.open(_only_table(archive)).read(most or -1)
+    for codec, magic in _CODECS.items():
+        if re.match(magic, body) and len(body) != most:
+            with refusing_damage(codec):
+                body = pa.input_stream(pa.py_buffer(body), codec).read(most)
+            break
+    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and len(body) != most:
+        with refusing_damage("UTF-16"):
+            body = body.decode("utf-16").encode()
+    return body
 
-        return read_delimited(body, rules, budget)
-    from orthostream.data.readers.binary import read_arrow, read_parquet
 
-    return (read_arrow if media_type == ARROW else read_parquet)(body, rules.names, budget)
+def _only_table(archive: zipfile.ZipFile) -> str:
+    paths = [PurePosixPath(member.filename) for member in archive.infolist() if not member.is_dir()]
+    paths = [path for path in paths if not path.name.startswith(".")]  # such as macOS adds
+    names = [str(path) for path in paths if path.suffix.lower() in _TABLE_SUFFIXES] or list(map(str, paths))
+    if len(names) != 1:
+        raise InputError(f"the zip archive holds {listed(names) or 'no file'}; unzip it, and give one table")
+    if archive.getinfo(names[0]).flag_bits & 1:
+        raise InputError("the zip archive has a password; unzip it first")
+    return names[0]
+
+
+def format_of(body: bytes, default: str) -> str:
+    """The format that unpacked bytes show themselves to have."""
+    for name, start in _SIGNATURES.items():
+        if start.match(body):
+            return name
+    for name, (magic, mend) in _FOREIGN.items():
+        if re.match(magic, body):
+            raise InputError(f"this is {name}, which cannot be read; {mend}")
+    return default
+
+
+def parse(body: bytes, format_: str, rules: Rules | None, sheet: str | None = None) -> Frame:
+    """The columns of an unpacked file that the rules name, or else all of them."""
+    wanted = rules.names if rules else None
+    if format_ == CSV:
+        return read_delimited(body, wanted, rules.number_names if rules else ())
+    if format_ == WORKBOOK:
+        return read_workbook(body, wanted, sheet)
+    if format_ in (JSON, NDJSON):
+        return from_events(parse_events(body), rules, whole=True)
+    with refusing_damage("Arrow" if format_ == ARROW else "Parquet"):
+        frame = _read_arrow(body, wanted) if format_ == ARROW else _read_parquet(body, wanted)
+        for column in frame.columns.values():
+            column.validate(full=True)
+        return frame
+
+
+def _read_arrow(body: bytes, wanted: Wanted) -> Frame:
+    opener = pa.ipc.open_file if body.startswith(ARROW_FILE_MAGIC) else pa.ipc.open_stream
+    return from_table(opener(body).read_all(), wanted)
+
+
+def _read_parquet(body: bytes, wanted: Wanted) -> Frame:
+    import pyarrow.parquet as pq
+
+    file = pq.ParquetFile(pa.BufferReader(body))
+    header = file.schema_arrow.names
+    found = {name: header[at] for name, at in find_columns(wanted, header).items()}
+    table = file.read(list(found.values()))
+    return Frame({name: table.column(stored) for name, stored in found.items()}, table.num_rows, header)

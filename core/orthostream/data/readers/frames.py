@@ -1,87 +1,140 @@
-"""Tables of any library as plain columns, without importing that library."""
+"""The wanted columns of a table, as Arrow arrays. Every kind of input becomes a `Frame`."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from orthostream.data.readers.columns import Column
-from orthostream.data.readers.names import find_columns
+from orthostream.data.readers.arrays import NOT_CONVERTIBLE, Array, from_cells, joined, to_array
+from orthostream.data.readers.cells import shown
+from orthostream.data.readers.names import Wanted, find_columns, require_columns
+from orthostream.data.readers.rules import Rules
 from orthostream.errors import InputError
+
+Record = tuple[Any, ...]  # one event's values, in the order of some names
+BLOCK_ROWS = 2_048  # the objects of a block stay in the cache while they are converted
+_USUAL_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.float64(), float: pa.float64()}
 
 
 @dataclass
 class Frame:
-    """The wanted columns that a table has, under the wanted names."""
-
-    columns: dict[str, Column]
+    columns: dict[str, Array]  # under the wanted names
     rows: int
-    header: Sequence[str]
+    header: Sequence[str]  # every name that the input has
+    delimiter: str | None = None  # of a CSV, where it hints at the decimal mark
 
 
-def is_column(value: object) -> bool:
-    return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping)
+def is_events(rows: object) -> bool:
+    return isinstance(rows, list | tuple | Iterator) and not hasattr(rows, "__arrow_c_stream__")
 
 
-def to_frame(table: Any, wanted: Collection[str]) -> Frame:
-    library = type(table).__module__.partition(".")[0]
+def named_columns(table: Any, wanted: Wanted) -> tuple[list[str], Callable[[int], Any]]:
+    """A table's names, and a function from a name's position to its column."""
+    if isinstance(table, np.ndarray) and table.dtype.names:
+        table = {name: table[name] for name in table.dtype.names}
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return table.column_names, table.column
     if isinstance(table, Mapping):
-        header, columns = list(table), list(table.values()).__getitem__
-    elif isinstance(table, np.ndarray) and table.dtype.names:
-        return to_frame({name: table[name] for name in table.dtype.names}, wanted)
-    elif hasattr(table, "iloc") and hasattr(table, "columns"):
-        header, columns = list(table.columns), lambda position: table.iloc[:, position]
-    elif library == "polars" and hasattr(table, "to_series"):
-        header, columns = table.columns, table.to_series
-    elif library == "pyarrow" and hasattr(table, "column_names"):
-        header, columns = table.column_names, table.column
-    elif hasattr(table, "__arrow_c_stream__") and not hasattr(table, "dtype"):
-        import pyarrow as pa
+        return list(map(str, table)), list(table.values()).__getitem__
+    import narwhals as nw
 
-        return to_frame(pa.RecordBatchReader.from_stream(table).read_all(), wanted)
-    else:
-        raise InputError(
-            f"cannot read a {type(table).__name__}; pass a dict, a list of dicts, a dict of arrays, "
-            "or a pandas, polars or Arrow table"
-        )
-    header = [str(name) for name in header]
-    found = {name: _plain(name, columns(at)) for name, at in find_columns(wanted, header).items()}
-    rows = len(next(iter(found.values()), ()))
-    for name, column in found.items():
+    if nw.dependencies.is_pandas_like_dataframe(table):  # narwhals refuses one that repeats any name
+        return list(map(str, table.columns)), lambda position: table.iloc[:, position]
+    frame = nw.from_native(table, pass_through=True)
+    if isinstance(frame, nw.DataFrame | nw.LazyFrame):
+        header = frame.collect_schema().names()
+        if isinstance(frame, nw.LazyFrame):
+            frame = frame.select([header[at] for at in find_columns(wanted, header).values()]).collect()
+        return header, lambda position: frame.get_column(header[position])
+    if hasattr(table, "__arrow_c_stream__") and not hasattr(table, "dtype"):
+        return named_columns(pa.table(table), wanted)
+    raise InputError(
+        f"cannot read a {type(table).__name__}; pass a dict, a list of dicts, a dict of arrays, "
+        "or a pandas, polars, DuckDB or Arrow table"
+    )
+
+
+def from_table(table: Any, wanted: Wanted) -> Frame:
+    header, column_at = named_columns(table, wanted)
+    columns = {name: to_array(name, column_at(at)) for name, at in find_columns(wanted, header).items()}
+    rows = len(next(iter(columns.values()), ()))
+    for name, column in columns.items():
         if len(column) != rows:
-            raise InputError(
-                f"it has {len(column)} values and {next(iter(found))!r} has {rows}; make them equally long",
-                column=name,
+            message = (
+                f"it has {len(column)} values and {next(iter(columns))!r} has {rows}; make them equally long"
             )
-    return Frame(found, rows, header)
+            raise InputError(message, column=name)
+    return Frame(columns, rows, header)
 
 
-def name_bins(column: Any) -> Any:
-    """A pandas column whose categories are periods, or intervals as `pandas.cut` makes, with text for them."""
-    categories: Any = getattr(getattr(column, "dtype", None), "categories", None)
-    if getattr(categories, "inferred_type", None) not in ("interval", "period"):
-        return column
-    # By category: value by value, (0, 2] would be spelt (0.0, 2.0] in any batch that has a gap.
-    return getattr(column, "array", column).rename_categories(categories.astype(str))
+def from_records(blocks: Iterable[Sequence[Record]], names: Sequence[str], rules: Rules | None) -> Frame:
+    """With `rules`, an event must have the keys that they ask for."""
+    parts, rows = [], 0
+    for records in blocks:
+        parts.append(_transposed(records, names, rows + 1))
+        for group in rules.key_groups if rules else ():
+            slots = [names.index(name) for name in group]
+            for index in pc.indices_nonzero(parts[-1][slots[0]].is_null(nan_is_null=True)).to_pylist():
+                if Rules.lacks_key([records[index][slot] for slot in slots]):
+                    message = "the event has no such key; add it, with null if its value is missing"
+                    raise InputError(message, row=rows + index + 1, column=group[0])
+        rows += len(records)
+    return Frame(
+        {name: joined(name, [part[at] for part in parts]) for at, name in enumerate(names)}, rows, names
+    )
 
 
-def _plain(name: str, column: Any) -> Column:
-    library = type(column).__module__.partition(".")[0]
-    if not is_column(column) or getattr(column, "ndim", 1) != 1 or isinstance(column, set | frozenset):
-        raise InputError("this is not a column; give a list or a one-dimensional array", column=name)
-    if library == "pyarrow" or isinstance(column, list | tuple):
-        return column
-    if library == "polars":
-        return column.to_list() if str(column.dtype) in ("Object", "Int128") else column.to_arrow()
-    if library == "pandas" and not isinstance(column.dtype, np.dtype):
-        import pyarrow as pa
+def _transposed(records: Sequence[Record], names: Sequence[str], first_row: int) -> list[Array]:
+    # One call does it, if the type of each column's first value holds for the rest.
+    firsts = [
+        next((record[slot] for record in records if record[slot] is not None), 0) if first is None else first
+        for slot, first in enumerate(records[0])
+    ]
+    with suppress(KeyError, *NOT_CONVERTIBLE):
+        return list(pa.array(records, _struct(tuple(map(type, firsts)))).flatten())
+    return [
+        from_cells(name, [record[slot] for record in records], first_row) for slot, name in enumerate(names)
+    ]
 
-        column = name_bins(column)
-        try:
-            return pa.array(column)
-        except (pa.ArrowException, TypeError):  # mixed categories, or a sparse column
-            return column.tolist()
-    if isinstance(column, np.ma.MaskedArray):
-        return column.tolist()
-    return np.asarray(column) if hasattr(column, "__array__") else list(column)
+
+@lru_cache(256)
+def _struct(types: tuple[type, ...]) -> Any:
+    return pa.struct([(str(slot), _USUAL_TYPES[kind]) for slot, kind in enumerate(types)])
+
+
+def records_of(
+    events: Sequence[Any], keys: Sequence[Any], absent: Sequence[Any], first_row: int
+) -> list[Record]:
+    """The values of dicts under `keys`, and `absent`'s for the keys that they lack."""
+    with suppress(KeyError, TypeError, IndexError):
+        if len(keys) > 1:
+            return list(map(itemgetter(*keys), events))
+    for row, event in enumerate(events, first_row):
+        if not isinstance(event, Mapping):
+            raise InputError(f"{shown(event)} is not an event; give an object of names and values", row=row)
+    return [tuple(map(event.get, keys, absent)) for event in events]
+
+
+def from_events(events: Sequence[Any], rules: Rules | None, *, whole: bool) -> Frame:
+    """The keys of a `whole` table's events are its header. Those of streamed events must match exactly."""
+    header = names = keys = rules.names if rules else []
+    if whole:
+        present = list(dict.fromkeys(chain.from_iterable(e for e in events if isinstance(e, Mapping))))
+        header = list(map(str, present))
+        found = find_columns(rules.names if rules else None, header)
+        if rules and all(isinstance(event, Mapping) for event in events[:1]):
+            require_columns(rules.needed(found, header), found, header)
+        names, keys = list(found), [present[at] for at in found.values()]
+    absent = [rules.absent(name) if rules else None for name in names]
+    blocks = (
+        records_of(events[start : start + BLOCK_ROWS], keys, absent, start + 1)
+        for start in range(0, len(events), BLOCK_ROWS)
+    )
+    return replace(from_records(blocks, names, rules), header=header)

@@ -6,14 +6,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orthostream.data.readers.arrow_arrays import cast_or_none, from_values, matches
+from orthostream.data.readers.arrays import Array, cast_or_none, is_text, matches, plain, sample
 from orthostream.errors import InputError
 
 _CURRENCY = "[$€£¥₹]"
 _SPACE = "[ \u00a0\u202f\u2009'’]"
 _OTHER_MARK = {".": ",", ",": "."}
 # The mark to assume when no number settles it. It is not assumed against a 1.234 or 1,234 that shows `doubt`.
-_USUAL_MARK_AND_DOUBT = {",": (".", None), ";": (",", "."), "\t": (".", ","), "|": (".", ",")}
+_USUAL_MARK_AND_DOUBT = {",": (".", None), ";": (",", ".")}
+_SAMPLE_ROWS = 100
 
 
 def _number_pattern(point: str) -> str:
@@ -27,22 +28,25 @@ def _number_pattern(point: str) -> str:
 
 
 _NUMBERS = {mark: _number_pattern(mark) for mark in _OTHER_MARK}
+_HAS_NUMBER = re.compile("|".join(_NUMBERS.values())).match
 
 
-def standardise_numbers(columns: dict[str, Any], delimiter: str) -> dict[str, Any]:
+def standardise_numbers(columns: dict[str, Array], delimiter: str | None) -> dict[str, Array]:
     """Rewrite the cells of text columns that are numbers in a local style, and leave the others as they are.
 
     A column's own numbers tell its decimal mark; failing those, the file's; failing those, the delimiter.
     """
-    if delimiter != ";":
-        plain = {name: cast_or_none(column, pa.float64()) for name, column in columns.items()}
-        if all(column is not None for column in plain.values()):
-            return plain
+    columns = {name: plain(column) for name, column in columns.items() if is_text(column.type)}
+    columns = {name: c for name, c in columns.items() if any(map(_HAS_NUMBER, sample(c, _SAMPLE_ROWS)))}
+    if delimiter != ";" and all(
+        cast_or_none(column, pa.float64()) is not None for column in columns.values()
+    ):
+        return {}
     fits = {name: {mark: matches(c, _NUMBERS[mark]) for mark in ".,"} for name, c in columns.items()}
     fits = {name: fit for name, fit in fits.items() if _is_mostly_numbers(columns[name], fit)}
     own = {name: _shown_mark(name, columns[name], fit) for name, fit in fits.items()}
     shown = {mark for mark in own.values() if mark}
-    usual, doubt = _USUAL_MARK_AND_DOUBT[delimiter]
+    usual, doubt = _USUAL_MARK_AND_DOUBT.get(delimiter or "", (".", ","))
     rewritten = {}
     for name, fit in fits.items():
         point = own[name] or (min(shown) if len(shown) == 1 else None)
@@ -79,7 +83,7 @@ def _refuse_doubt(name: str, column: Any, doubtful: Any) -> None:
 
 
 def _rewrite(column: Any, point: str, is_number: Any) -> Any:
-    plain = column
+    rewritten = column
     edits = {
         rf"[{_OTHER_MARK[point]})\s]|{_CURRENCY}|{_SPACE}": "",
         ",": ".",
@@ -87,6 +91,6 @@ def _rewrite(column: Any, point: str, is_number: Any) -> Any:
         "%": "e-2",
     }
     for pattern, replacement in edits.items():
-        if matches(plain, pattern).any():
-            plain = pc.replace_substring_regex(plain, pattern, replacement)
-    return plain if is_number.all() else pc.if_else(from_values(is_number), plain, column)
+        if matches(rewritten, pattern).any():
+            rewritten = pc.replace_substring_regex(rewritten, pattern, replacement)
+    return rewritten if is_number.all() else pc.if_else(is_number, rewritten, column)

@@ -5,9 +5,11 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 from orthostream.data.readers.cells import shown
-from orthostream.data.readers.limits import check_columns
-from orthostream.errors import InputError
+from orthostream.errors import InputError, LimitError
 
+Wanted = Collection[str] | None  # the names of the columns to read, or None for all
+MAX_COLUMNS = 20_000
+MAX_TITLE_ROWS = 100  # above a header
 _LISTED = 12
 
 
@@ -16,9 +18,23 @@ def name_key(name: str) -> str:
     return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
-def find_columns(wanted: Collection[str], header: Sequence[str]) -> dict[str, int]:
+def header_score(wanted: Wanted, names: Sequence[str]) -> tuple[int, int]:
+    """Of the rows at the top of a file, the header is the first with the highest score."""
+    _check_width(names)
+    keys = set(map(name_key, names)) - {""}
+    matched = len(keys & set(map(name_key, wanted or ())))
+    return matched, 0 if wanted and matched == len(wanted) else len(keys)
+
+
+def _check_width(header: Sequence[str]) -> None:
+    if len(header) > MAX_COLUMNS:
+        raise LimitError(f"the table has over {MAX_COLUMNS:,} columns; keep only those that the spec names")
+
+
+def find_columns(wanted: Wanted, header: Sequence[str]) -> dict[str, int]:
     """The position of each wanted name that the header has. An exact match wins."""
-    check_columns(len(header))
+    _check_width(header)
+    wanted = [name for name in header if name] if wanted is None else wanted
     exact: dict[str, list[int]] = {}
     for position, name in enumerate(header):
         exact.setdefault(name, []).append(position)

@@ -1,7 +1,8 @@
 """How each of a layout's columns is read, and what makes an event valid."""
 
+import difflib
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,11 @@ from numpy.typing import NDArray
 
 from orthostream.data.layout import Layout
 from orthostream.data.readers import cells
-from orthostream.data.readers.limits import MAX_NUMBER
+from orthostream.data.readers.cells import MAX_NUMBER, BadCell
 from orthostream.errors import InputError
+
+# Stands for a key that the event lacks: missing, like any NaN, yet told from a null by identity.
+ABSENT = float("nan")
 
 _RANGES = {
     "nonnegative": (0.0, MAX_NUMBER, "is out of range; this model needs an outcome from 0 to 1e100"),
@@ -48,8 +52,16 @@ class Field:
     def is_number(self) -> bool:
         return not self.is_label and self.kind != "time"
 
-    def out_of_range(self, value: float, row: int) -> InputError:
-        return InputError(f"{value:g} {self.complaint}", row=row, column=self.name)
+    def excludes(self, values: Any) -> Any:
+        return (values < self.low) | (values > self.high)
+
+    def refusal(self, cell: Any, typed: Any) -> BadCell:
+        """Why a cell, which was `typed` before any local style was rewritten, is not a valid value."""
+        try:
+            self.read(cell)
+        except BadCell as bad:
+            return BadCell(bad.message.replace(cells.shown(cell), cells.shown(typed), 1), bad.error)
+        return BadCell(f"{cells.shown(typed)} {self.complaint}")
 
 
 @dataclass(frozen=True)
@@ -59,6 +71,11 @@ class Required:
     field: Field
     role: str
     given: int | None = None
+
+    def is_unmet(self, values: Any) -> Any:
+        """For one event's values, or for each event if they are columns."""
+        value, given = values[self.field.position], 0 if self.given is None else values[self.given]
+        return (value != value) & (given == given)
 
     def missing(self, row: int) -> InputError:
         events = "every event" if self.given is None else "every event with a treatment"
@@ -85,6 +102,7 @@ class Rules:
             self.fields = [self.fields[position] for position in layout.modifiers]
             self.required = [Required(field, "modifier") for field in self.fields]
             self.follow_up = []
+        self._keyed = {name for group in self.key_groups for name in group}
         self.names = list(dict.fromkeys(field.name for field in self.fields))
         others = {field.name for field in self.fields if not field.is_number}
         self.number_names = [name for name in self.names if name not in others]
@@ -92,10 +110,27 @@ class Rules:
         self.date_names = [name for name in self.names if name not in undated]
         self.bounded = [field for field in self.fields if field.kind in _RANGES]
 
-    def needed(self, present: Collection[str]) -> list[str]:
-        """The columns that a table must have, given those that it has."""
+    def absent(self, name: str) -> float | None:
+        """What stands for the value of a key that an event lacks."""
+        return ABSENT if name in self._keyed else None
+
+    @staticmethod
+    def lacks_key(values: Sequence[Any]) -> bool:
+        """Given an event's values for one of the `key_groups`."""
+        return all(value is ABSENT for value in values)
+
+    def needed(self, present: Collection[str], header: Sequence[str]) -> list[str]:
+        """The columns that a table must have. With a unit, it may hold only outcomes, or only exposures."""
         others = set(present) - set(self.follow_up)
-        return self.follow_up if self.follow_up and others and others <= set(self.outcomes) else self.names
+        if not (self.follow_up and others):
+            return self.names
+        if others <= set(self.outcomes):
+            return self.follow_up
+        unused = [name for name in header[:2000] if name not in present and len(name) < 300]
+        misspelt = any(difflib.get_close_matches(name, unused, 1, 0.8) for name in self.outcomes)
+        if others.isdisjoint(self.outcomes) and not misspelt:
+            return [name for name in self.names if name not in self.outcomes]
+        return self.names
 
     def _required(self, layout: Layout) -> list[Required]:
         treated = layout.treatments.start if layout.arm is None else layout.arm
@@ -109,25 +144,22 @@ class Rules:
         ]
         return [Required(self.fields[at], role, given) for at, role, given in roles if at is not None]
 
-    def check(self, values: NDArray[np.float64], first_row: int) -> None:
-        """Refuse the first invalid row of a block, and give all its NaNs the same bits."""
-        suspects = self.bounded
-        if not (values.min() >= -MAX_NUMBER and values.max() <= MAX_NUMBER):
-            missing = np.isnan(values)
-            np.copyto(values, math.nan, where=missing)
-            if (np.abs(values) > MAX_NUMBER).any():
-                suspects = self.fields
+    def first_fault(self, values: NDArray[np.float64], first_row: int) -> tuple[Field, int] | None:
+        """The first value of a block that is out of range, by its field and index.
+
+        Failing that, refuses a row that lacks a required value. Gives all the block's NaNs the same bits.
+        """
+        plain = values.min() >= -MAX_NUMBER and values.max() <= MAX_NUMBER
+        suspects = self.bounded if plain or not (np.abs(values) > MAX_NUMBER).any() else self.fields
+        outside = [(field, field.excludes(values[:, field.position])) for field in suspects]
+        if faults := [(field, int(rows.argmax())) for field, rows in outside if rows.any()]:
+            return min(faults, key=lambda fault: fault[1])
+        if not plain:
+            np.copyto(values, math.nan, where=np.isnan(values))
             for rule in self.required:
-                lacking = missing[:, rule.field.position]
-                if rule.given is not None:
-                    lacking = lacking & ~missing[:, rule.given]
-                if lacking.any():
-                    raise rule.missing(first_row + int(lacking.argmax()))
-        for field in suspects:
-            column = values[:, field.position]
-            outside = (column < field.low) | (column > field.high)
-            if outside.any():
-                raise field.out_of_range(column[outside.argmax()], first_row + int(outside.argmax()))
+                if (unmet := rule.is_unmet(values.T)).any():
+                    raise rule.missing(first_row + int(unmet.argmax()))
+        return None
 
 
 def _field(layout: Layout, position: int) -> Field:

@@ -5,9 +5,10 @@ const SILENCE = 40; // seconds; the server pings an idle live connection well wi
 
 /** The server's answer to a request that it would not take. Any other error means that it was not reached. */
 export class Refusal extends Error {
-  constructor(response, message) {
+  constructor(response, { message, row }) {
     super(message ?? `The server answered ${response.status}.`);
     this.status = response.status;
+    this.row = row;
     this.retryAfter = Number(response.headers.get("Retry-After")) || 1;
   }
 }
@@ -32,7 +33,7 @@ export async function request(path, { headers, ...options } = {}) {
   });
   if (response.ok) return response;
   const body = await response.json().catch(() => ({})); // a proxy's error page is not JSON
-  throw new Refusal(response, body.message);
+  throw new Refusal(response, body);
 }
 
 /** Gives up on a server that has gone silent, so that a page never hangs on one request. */

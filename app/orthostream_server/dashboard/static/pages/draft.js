@@ -70,7 +70,7 @@ function readMore(text) {
 /** The names on a text file's first line or in its first object. Only suggestions: the server reads the file. */
 export async function suggestColumns(file, mediaType) {
   const start = await file.slice(0, 65_536).text();
-  if (mediaType.includes("apache") || /\.gz$/i.test(file.name)) return [];
+  if (start.includes("\0")) return []; // not text
   const names = mediaType.includes("json")
     ? [...start.split("}")[0].matchAll(/"([^"\\]+)"\s*:/g)].map(([, name]) => name)
     : splitNames(start.split(/[\r\n]/)[0], ",;\\t");

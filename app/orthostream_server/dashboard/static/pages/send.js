@@ -53,25 +53,42 @@ export function copyable(label, text) {
   return h("div.code", h("div", h("span.note", label), button), code);
 }
 
+/** A form for a refusal that the user can settle with an answer. */
+function question(error, answer) {
+  const ask = (label, attributes) => {
+    const input = h("input", { required: true, ...attributes });
+    const onsubmit = (event) => {
+      event.preventDefault();
+      answer({ [input.name]: input.value });
+    };
+    return h("form.field", { onsubmit }, h("label", label, input), h("button", "Send"));
+  };
+  if (error.status === 409 && error.row)
+    return ask("First new row", { name: "from_row", type: "number", min: 1, value: error.row });
+  return /^the (sheets|workbook has no sheet) /.test(error.message) ? ask("Sheet", { name: "sheet" }) : null;
+}
+
 /** The section, the function that sends a file, and the line that says how that went. */
 export function createSender(name, spec, signal) {
-  const outcome = h("p.card.outcome", { role: "status" });
+  const outcome = h("div.card.outcome", { role: "status" });
 
-  async function send(file) {
+  async function send(file, choices = {}) {
     const say = (...content) => {
       patch(outcome, content);
       outcome.scrollIntoView({ block: "nearest" });
     };
     say(badge("plain", "clock", "Sending"), h("span", file.name));
     try {
-      const { accepted, repeated } = await upload(name, file, signal);
-      if (repeated) say(badge("plain", "check", "Already sent"), `${file.name} was not counted again.`);
-      else say(badge("good", "check", "Sent"), `${file.name}: ${counted(accepted, "event")} accepted.`);
+      const { accepted, rows } = await upload(name, file, choices, signal);
+      const others = accepted < rows ? ` Its other ${counted(rows - accepted, "row")} did not count again.` : "";
+      if (rows && !accepted) say(badge("plain", "check", "Already sent"), `${file.name} was not counted again.`);
+      else say(badge("good", "check", "Sent"), `${file.name}: ${counted(accepted, "event")} accepted.${others}`);
     } catch (error) {
       const mend = error.status === 413 ? " The command “orthostream send” takes a file of any size." : "";
       say(
         badge("bad", "warning", error.status ? "Refused" : "Not confirmed"),
-        `${file.name}: ${explain(error)}${mend}`,
+        h("span", `${file.name}: ${explain(error)}${mend}`),
+        question(error, (answer) => send(file, { ...choices, ...answer })),
       );
     }
   }

@@ -1,4 +1,4 @@
-"""The size of a Parquet file once decompressed, from its pages' headers.
+"""Reading Parquet within a budget. Its size once decompressed comes from its pages' headers.
 
 pyarrow shows only the footer's totals, which need not be true, and aborts the process if those are damaged.
 """
@@ -6,8 +6,16 @@ pyarrow shows only the footer's totals, which need not be true, and aborts the p
 from collections.abc import Collection
 from typing import Any
 
-from orthostream.data.readers.limits import MAX_FOOTER_BYTES, MAX_NESTING, Budget, check_parts
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from orthostream.data.readers.frames import Frame
+from orthostream.data.readers.names import Wanted, find_columns
 from orthostream.errors import LimitError
+from orthostream_server.decoding.budget import MAX_NESTING, Budget, check_parts
+
+MAX_FOOTER_BYTES = 1 << 22
 
 # Field numbers and values in parquet.thrift.
 _ROW_GROUPS, _CHUNKS, _GROUP_ROWS, _CHUNK_METADATA = 4, 1, 3, 3
@@ -65,7 +73,7 @@ class _Thrift:
         return None
 
 
-def measure_pages(body: bytes, columns: Collection[int], budget: Budget) -> tuple[int, dict[int, int]]:
+def _measure_pages(body: bytes, columns: Collection[int], budget: Budget) -> tuple[int, dict[int, int]]:
     """Check the columns' pages against the budget. Gives the rows, and the largest delta-coded text pages."""
     footer = int.from_bytes(body[-8:-4], "little")
     if footer > MAX_FOOTER_BYTES:
@@ -83,10 +91,54 @@ def measure_pages(body: bytes, columns: Collection[int], budget: Budget) -> tupl
             while group[_GROUP_ROWS] and reader.at < start + chunk[_CHUNK_BYTES]:
                 page = reader.struct()
                 reader.at += max(0, page[_STORED_BYTES])
+                # A few bytes can hold any number of values, and those of a list are not counted as rows.
                 full = max(1, page[_FULL_BYTES], page.get(_DICTIONARY_PAGE, {}).get(_PAGE_VALUES, 0))
+                full = max(full, *(page.get(kind, {}).get(_PAGE_VALUES, 0) for kind in _ENCODING_FIELDS))
                 size, pages = size + full, pages + 1
                 budget.check_size(size)
                 check_parts(pages)
                 if any(page.get(kind, {}).get(at) in _DELTA_TEXT for kind, at in _ENCODING_FIELDS.items()):
                     delta_pages[column] = max(full, delta_pages.get(column, 0))
     return rows, delta_pages
+
+
+def read_parquet(body: bytes, wanted: Wanted, budget: Budget) -> Frame:
+    file = pq.ParquetFile(pa.BufferReader(body))
+    metadata, schema = file.metadata, file.schema_arrow
+    budget.check_rows(metadata.num_rows)
+    found = {name: schema.names[at] for name, at in find_columns(wanted, schema.names).items()}
+    names = list(found.values())
+    within = tuple(f"{name}." for name in names)
+    leaves = {at: leaf for at, leaf in enumerate(file.schema) if f"{leaf.path}.".startswith(within)}
+    rows, delta_pages = _measure_pages(body, leaves, budget)
+    budget.check_size(sum(rows * leaf.length for leaf in leaves.values()))  # values of a fixed length
+    # With deltas, each row may repeat a whole page. Other text is read as a dictionary, which holds it once.
+    batch_rows = max(1, min([rows, *(budget.size // size for size in delta_pages.values())]))
+    texts = [
+        leaf.path
+        for at, leaf in leaves.items()
+        if leaf.physical_type == "BYTE_ARRAY" and at not in delta_pages
+    ]
+    file = pq.ParquetFile(pa.BufferReader(body), metadata=metadata, read_dictionary=texts)
+    size, batches = 0, []
+    for batch in file.iter_batches(batch_rows, columns=names, use_threads=False) if names else ():
+        batch.validate(full=True)
+        size += sum(map(_spelt_out_bytes, batch.columns))
+        budget.check_size(size)
+        batches.append(batch)
+    columns = {}
+    for name, stored in found.items():
+        kind = schema.field(stored).type
+        parts = [batch.column(stored) for batch in batches]
+        columns[name] = pa.chunked_array(
+            [part if part.type == kind else part.cast(kind) for part in parts], kind
+        )
+    return Frame(columns, sum(map(len, batches)), schema.names)
+
+
+def _spelt_out_bytes(array: Any) -> int:
+    if pa.types.is_dictionary(array.type) and not pa.types.is_primitive(array.type.value_type):
+        return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    if pa.types.is_struct(array.type):
+        return sum(map(_spelt_out_bytes, array.flatten()))
+    return _spelt_out_bytes(array.values) if pa.types.is_nested(array.type) else array.nbytes

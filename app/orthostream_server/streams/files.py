@@ -1,0 +1,81 @@
+"""Files into a stream. Each part of a file is an input with a position, whose note describes the part."""
+
+import asyncio
+from collections.abc import Sequence
+
+import msgspec
+
+from orthostream.data.layout import Batch
+from orthostream.data.readers.files import read_file
+from orthostream.errors import InputError
+from orthostream_server.decoding import decode, open_body
+from orthostream_server.streams.ingest import Ingest
+from orthostream_server.streams.positions import Positions, Span
+from orthostream_server.streams.replica import Replica
+from orthostream_server.uploads.parts import KnownPart, ParsedFile, Part
+
+# It counts the parts. Opening one moves it, so of two senders who planned from the same list, one plans again.
+_LIST = "files"
+_PART = "file:"
+_decode_part = msgspec.msgpack.Decoder(Part).decode
+
+
+def known_parts(positions: Positions) -> list[KnownPart]:
+    return [
+        KnownPart(_decode_part(at.note), at.at) for name, at in positions.items() if name.startswith(_PART)
+    ]
+
+
+def _spans(part: Part, start: int, end: int) -> list[Span]:
+    name = f"{_PART}{part.index}:{part.sequence}"
+    if start:
+        return [Span(name, start, end)]
+    return [Span(_LIST, part.index, part.index + 1), Span(name, 0, end, msgspec.msgpack.encode(part))]
+
+
+async def add_file(
+    ingest: Ingest,
+    replica: Replica,
+    body: bytes,
+    media_type: str,
+    name: str,
+    from_row: int | None,
+    sheet: str | None,
+) -> tuple[int, int]:
+    """Add the rows that the stream lacks, all or none. Gives their number, and the file's."""
+
+    def parse() -> tuple[Batch, ParsedFile]:
+        batch = read_file(
+            replica.reader, open_body(body, media_type, replica.reader.rules, ingest.limit, sheet)
+        )
+        return batch, ParsedFile(replica.layout, batch.values, name)
+
+    def plan(positions: Positions) -> tuple[list[Span], Sequence[Batch]]:
+        tasks = file.tasks(known_parts(positions), from_row)
+        spans = [span for task in tasks for span in _spans(task.part, task.start, task.part.rows)]
+        unsent = [rows[start:] for _, start, rows in tasks if rows is not None]
+        return spans, [Batch(batch.values[rows], batch.labels) for rows in unsent]
+
+    batch, file = await ingest.decoded(parse)
+    while True:
+        spans, batches = await asyncio.to_thread(plan, replica.progress.positions)
+        if not spans or await ingest.add_spans(replica, spans, batches):
+            return sum(map(len, batches)), len(batch)
+
+
+async def add_rows(
+    ingest: Ingest, replica: Replica, body: bytes, media_type: str, part: Part, start: int
+) -> int | None:
+    """Add a part's rows from `start` on and give their number, or None if the stream is somewhere else.
+
+    With no body, the whole part is passed over.
+    """
+    batches = (
+        [await ingest.decoded(lambda: decode(replica.reader, body, media_type, ingest.limit))] if body else []
+    )
+    end = start + len(batches[0]) if batches else part.rows
+    if not start < end <= part.rows:
+        raise InputError(f"the part has {part.rows} rows, and these would run from {start} to {end}")
+    return (
+        sum(map(len, batches)) if await ingest.add_spans(replica, _spans(part, start, end), batches) else None
+    )

@@ -1,0 +1,90 @@
+"""Hashes of a file's parsed rows, which are the same however the file was saved."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_hexdigest
+
+from orthostream.data.layout import Layout
+
+Hashes = NDArray[np.uint64]
+
+_BLOCK_ROWS = 4_096
+_RUN_ROWS = 32
+_EXACT_KINDS = ("arm", "category", "level", "identifier")
+
+
+def row_hashes(layout: Layout, values: NDArray[np.float64]) -> Hashes:
+    """Part of the stored format. Numbers count to 7 digits and times to the millisecond, as tools round them."""
+    hashes = np.zeros(len(values), np.uint64)
+    for start in range(0, len(values), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        for column, block in zip(layout.columns, values[rows].T, strict=True):
+            block = np.floor(block * 1e3 + 4e-4) if column.kind == "time" else block
+            bits: Any = np.where(np.isnan(block), np.inf, block + 0.0).view(
+                np.uint64
+            )  # adding 0 joins -0 to 0
+            if column.kind not in (*_EXACT_KINDS, "time"):
+                bits = (bits + (1 << 28) - 1 + (bits >> 29 & 1)) >> 29  # rounded as a 32-bit float is
+            hashes[rows] = _mixed(hashes[rows], bits)
+    return hashes
+
+
+def _mixed(first: Hashes, second: Hashes) -> Hashes:
+    mixed = first * 0x9E3779B97F4A7C15 + second + 1
+    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's
+        mixed = (mixed ^ mixed >> 31) * multiplier
+    return mixed ^ mixed >> 31
+
+
+def digest(hashes: Hashes) -> str:
+    """Of rows in their order."""
+    return xxh3_128_hexdigest(np.ascontiguousarray(hashes, "<u8").data)
+
+
+class Rarities:
+    """The rows that occur just once in a file, and the same for runs of rows.
+
+    A few of them are kept as marks. Another file that has far more of the marks than chance would give it is
+    an edited, cut or overlapping copy. Runs serve where every row is common, as with an arm and a yes or no.
+    """
+
+    def __init__(self, hashes: Hashes) -> None:
+        runs, width = hashes, 1
+        while width < _RUN_ROWS:
+            runs, width = _mixed(runs[:-width], runs[width:]), 2 * width
+        self._kinds = [np.unique(items, return_index=True, return_counts=True) for items in (hashes, runs)]
+
+    def marks(self) -> list[bytes]:
+        """Spread over the file, and dense at its ends, where a cut or an overlap leaves the least."""
+        marks = []
+        for (items, places, counts), stride in zip(self._kinds, (1, _RUN_ROWS), strict=True):
+            usable = (counts == 1) & (places % stride == 0)  # runs that overlap would match together
+            once = items[usable][places[usable].argsort()]
+            if len(once):
+                ends = np.geomspace(1, len(once), 24).astype(int)
+                once = once[
+                    np.unique(
+                        np.r_[np.linspace(0, len(once) - 1, 48).astype(int), ends - 1, len(once) - ends]
+                    )
+                ]
+            marks.append(once.astype("<u8").tobytes())
+        return marks
+
+    def resembles(self, marks: list[bytes]) -> bool:
+        for (once, twice), kept in zip(self._tallies, marks, strict=True):
+            if kept and len(once):
+                wanted = np.frombuffer(kept, "<u8", len(kept) // 8)
+                shared = np.count_nonzero(once.take(once.searchsorted(wanted), mode="clip") == wanted)
+                # By Good and Turing, a rare item of an unrelated file occurs once here with this probability.
+                chance = min(len(wanted), len(once)) * (2 * twice + 3) / len(once)
+                if shared > chance + 4 * chance**0.5 + 2:
+                    return True
+        return False
+
+    @cached_property
+    def _tallies(self) -> list[tuple[Hashes, int]]:
+        """For rows and for runs: those that occur once, sorted, and how many occur twice."""
+        return [(items[counts == 1], int((counts == 2).sum())) for items, _, counts in self._kinds]

@@ -1,0 +1,128 @@
+"""Any column as an Arrow array, and any Arrow array in one of the few types that the rules read."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from orthostream.data.readers import cells
+from orthostream.errors import InputError
+
+Array = Any  # an Arrow array, chunked or not; pyarrow has no type annotations
+NOT_CONVERTIBLE = (pa.ArrowException, TypeError, ValueError, OverflowError)
+# Arrow joins other mixtures by changing a value's meaning, as when it takes 5 beside a date for a time.
+_SAFE_MIXTURES = ({int, float, np.float64}, {str, float})
+_GUARD_ROWS = 16
+_TEXT_IDS = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
+
+
+def to_array(name: str, column: Any) -> Array:
+    """A list, or a column of NumPy, pandas, Arrow or any library that narwhals knows."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
+    if not is_column(column) or getattr(column, "ndim", 1) != 1 or isinstance(column, set | frozenset):
+        raise InputError("this is not a column; give a list or a one-dimensional array", column=name)
+    dtype: Any = getattr(column, "dtype", None)
+    if getattr(getattr(dtype, "categories", None), "inferred_type", None) in ("interval", "period"):
+        # By category: value by value, the bin (0, 2] would be spelt (0.0, 2.0] in any batch that has a gap.
+        column = getattr(column, "array", column).rename_categories(dtype.categories.astype(str))
+    if dtype is not None and str(dtype).lower() != "object":
+        with suppress(*NOT_CONVERTIBLE):
+            if hasattr(column, "to_arrow"):
+                return column.to_arrow()
+            return pa.array(column, from_pandas=not isinstance(dtype, np.dtype))
+    return from_cells(name, list(column))
+
+
+def is_column(value: object) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping)
+
+
+def from_cells(name: str, values: Sequence[Any], first_row: int = 1) -> Array:
+    """Python values. If their types differ they become text, which the rules read to the same effect."""
+    types = set(map(type, values)) - {type(None)}
+    if len(types) == 1 or any(types <= mixture for mixture in _SAFE_MIXTURES):
+        with suppress(*NOT_CONVERTIBLE):
+            return pa.array(values, from_pandas=True)
+    texts: list[str | None] = []
+    try:
+        for value in values:
+            texts.append(cells.as_text(value))
+    except cells.BadCell as bad:
+        raise bad.at(first_row + len(texts), name) from None
+    return pa.array(texts, pa.large_string())
+
+
+def joined(name: str, parts: Sequence[Array]) -> Array:
+    """Parts of one column, whose types may differ."""
+    if len(parts) == 1:
+        return parts[0]
+    types = {part.type for part in parts if part.null_count < len(part)} or {pa.null()}
+    if len(types) > 1:
+        return from_cells(name, [value for part in parts for value in part.to_pylist()])
+    (kind,) = types
+    return pa.chunked_array([p if p.type == kind else pa.nulls(len(p), kind) for p in parts], kind)
+
+
+def plain(array: Array) -> Array:
+    """In one piece, and without the encodings that only some of Arrow's functions take."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    kind = array.type
+    if kind == pa.uuid():
+        return pa.array(map(cells.as_text, array.to_pylist()), pa.string())
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain(array.storage)
+    if pa.types.is_run_end_encoded(kind):
+        runs = pa.RunEndEncodedArray.from_arrays(array.run_ends, np.arange(len(array.values)))
+        coded = pa.DictionaryArray.from_arrays(
+            pc.run_end_decode(runs.slice(array.offset, len(array))), array.values
+        )
+        return coded.dictionary_decode() if pa.types.is_primitive(kind.value_type) else coded
+    if pa.types.is_string_view(kind) or pa.types.is_decimal(kind):
+        return array.cast(pa.large_string())
+    return array.cast(pa.float64()) if pa.types.is_float16(kind) else array
+
+
+def distinct(array: Array) -> tuple[Array, Array]:
+    """The values that occur, in order of first appearance, and each row's place among them or a null."""
+    array = plain(array)
+    if not pa.types.is_dictionary(array.type):
+        coded = array.dictionary_encode()
+        return coded.dictionary, coded.indices
+    coded = array.indices.dictionary_encode()
+    return plain(array.dictionary).take(coded.dictionary), coded.indices
+
+
+def is_text(kind: Any) -> bool:
+    return kind.id in _TEXT_IDS
+
+
+def to_numpy(array: Array) -> NDArray[Any]:
+    """Nulls become NaN or NaT."""
+    return array.to_numpy(zero_copy_only=False)
+
+
+def matches(texts: Array, pattern: str) -> NDArray[np.bool_]:
+    """Which texts the pattern is found in; no null is."""
+    return to_numpy(pc.match_substring_regex(texts, pattern).fill_null(False))
+
+
+def cast_or_none(texts: Array, kind: Any) -> Array | None:
+    try:
+        texts[:_GUARD_ROWS].cast(kind)  # a cast that fails is slow, so fail early
+        return texts.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def sample(column: Array, size: int) -> list[Any]:
+    """Evenly spaced values, leaving out nulls and empty texts."""
+    column = plain(column)
+    filled = pc.binary_length(column).cast(pa.bool_()) if is_text(column.type) else column.is_valid()
+    rows = pc.indices_nonzero(filled)
+    return column.take(rows[:: max(1, len(rows) // size)]).to_pylist()
