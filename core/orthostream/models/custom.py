@@ -70,11 +70,9 @@ class CustomModel(Orthogonalized):
         )
         for start in range(0, len(rows), size):
             places = np.arange(start, start + size)
-            arrays = g, rows.y[outcome], rows.d, modifiers
-            yield (
-                (places < len(rows)) * 1.0,
-                [array[..., np.minimum(places, len(rows) - 1)] for array in arrays],
-            )
+            real = places < len(rows)
+            taken = slice(start, start + size) if real[-1] else np.minimum(places, len(rows) - 1)
+            yield real * 1.0, [array[..., taken] for array in (g, rows.y[outcome], rows.d, modifiers)]
 
     def _require_curvature(self, treatments: int) -> None:
         """Try the loss at points of many sizes. Made-up levels match no label, so those losses wait for data."""

@@ -30,7 +30,10 @@ def jacobian(hessian: Array, at: Derivatives, gamma: Array) -> Array:
     """∇θS for each row, or its sum over the rows where `hessian` is summed."""
     if hessian.shape[-1] < gamma.shape[-1]:
         return hessian - (gamma @ at.moment_by_theta.swapaxes(1, 2)).sum(axis=0)[..., None]
-    return hessian - sum(own[:, None] * slope for own, slope in zip(gamma, at.moment_by_theta, strict=True))
+    for own, slope in zip(gamma, at.moment_by_theta, strict=True):
+        correction = own[:, None] * slope
+        hessian = np.subtract(hessian, correction, out=correction)
+    return hessian
 
 
 class Targets(NamedTuple):
