@@ -107,15 +107,32 @@ def test_a_bad_file_is_refused_and_a_good_one_counts_once(page, server, name):
     expect(page.locator(".outcome")).to_contain_text("row 2, column 'revenue'")
 
     # The first answer is lost on its way back, after the server has taken the events.
-    page.route("**/events", lambda route: (route.fetch(), route.abort()), times=1)
+    page.route("**/files?*", lambda route: (route.fetch(), route.abort()), times=1)
     file = {"name": "few.json", "mimeType": "", "buffer": json.dumps(events(10)).encode()}
     page.locator("input[type=file]").set_input_files(file)
-    expect(page.locator(".outcome")).to_contain_text("10 events accepted")
+    expect(page.locator(".outcome")).to_contain_text("the stream has its 10 rows")
     expect(page.locator(".headline")).to_have_text("Too early to say.")
     page.locator("input[type=file]").set_input_files(file)
     expect(page.locator(".outcome")).to_contain_text("Already sent")
     result = server.http.get(f"/v1/streams/{name}/estimate").json()
     assert result["n"] + result["pending"] == 10
+
+
+def test_a_grown_file_adds_its_new_rows_and_an_edited_one_asks_which_they_are(page, server, name):
+    open_stream(page, server, name)
+    rows, outcome = events(90), page.locator(".outcome")
+    drop(page, "orders.csv", as_csv(rows[:50]))
+    expect(outcome).to_contain_text("50 events accepted")
+    drop(page, "orders.json", json.dumps(rows[:70]))
+    expect(outcome).to_contain_text("20 events accepted")
+    rows[60]["revenue"] = 0
+    drop(page, "orders (1).json", json.dumps(rows))
+    expect(outcome).to_contain_text("edited")
+    expect(page.get_by_label("First new row")).to_have_value("71")
+    outcome.get_by_role("button", name="Send").click()
+    expect(outcome).to_contain_text("20 events accepted")
+    result = server.http.get(f"/v1/streams/{name}/estimate").json()
+    assert result["n"] + result["pending"] == 90
 
 
 def test_a_key_is_asked_for_and_the_page_recovers_from_a_restart(page, start_server, name):

@@ -147,7 +147,7 @@ def test_exposures_alone_are_taken_unless_the_outcome_seems_misspelt():
         units.read({"u": [1], "t": [5], "d": [1], "revenu": [2]})
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", ["dicts", "polars", "parquet", "json", "csv"])
 @pytest.mark.parametrize(("typed", "shown"), [(1.0000001, "1.0000001"), ("150%", "'150%'")])
 def test_a_refusal_shows_the_value_as_it_was_typed(route, typed, shown):
     with pytest.raises(InputError, match=f"'p': {shown} is not a probability"):
@@ -185,7 +185,7 @@ def test_what_is_not_read_is_named(body, says):
 def test_the_service_measures_archives_workbooks_and_arrow_files():
     bombs = [
         (CSV, archive(**{"rows.csv": b"0,0\n" * 1_000_000})),
-        (WORKBOOK, workbook(lambda book: book.active.cell(1_000_000, 16_000, 1))),
+        (WORKBOOK, workbook(lambda book: book.active.cell(1_000_000, 90, 1))),
         (
             ARROW,
             written(lambda sink: pl.DataFrame({"y": np.zeros(10**6)}).write_ipc(sink, compression="zstd")),

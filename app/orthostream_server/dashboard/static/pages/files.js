@@ -38,7 +38,8 @@ export async function upload(name, file, choices, signal) {
   const options = { method: "POST", headers: { "Content-Type": mediaType(file) }, body };
   for (let attempt = 1; ; attempt += 1) {
     try {
-      return await (await request(path, options)).json();
+      // After a retry, rows that the stream already has are most likely this upload's own.
+      return { ...(await (await request(path, options)).json()), retried: attempt > 1 };
     } catch (error) {
       const passing = !(error instanceof Refusal) || [429, 502, 503, 504].includes(error.status);
       if (!passing || attempt === ATTEMPTS || signal.aborted) throw error;

@@ -61,7 +61,7 @@ function question(error, answer) {
       event.preventDefault();
       answer({ [input.name]: input.value });
     };
-    return h("form.field", { onsubmit }, h("label", label, input), h("button", "Send"));
+    return h("form", { onsubmit }, h("label", label, input), h("button", "Send"));
   };
   if (error.status === 409 && error.row)
     return ask("First new row", { name: "from_row", type: "number", min: 1, value: error.row });
@@ -79,10 +79,12 @@ export function createSender(name, spec, signal) {
     };
     say(badge("plain", "clock", "Sending"), h("span", file.name));
     try {
-      const { accepted, rows } = await upload(name, file, choices, signal);
-      const others = accepted < rows ? ` Its other ${counted(rows - accepted, "row")} did not count again.` : "";
-      if (rows && !accepted) say(badge("plain", "check", "Already sent"), `${file.name} was not counted again.`);
-      else say(badge("good", "check", "Sent"), `${file.name}: ${counted(accepted, "event")} accepted.${others}`);
+      const { accepted, rows, retried } = await upload(name, file, choices, signal);
+      const sent = (text) => say(badge("good", "check", "Sent"), `${file.name}: ${text}`);
+      if (retried) sent(`the stream has its ${counted(rows, "row")}.`);
+      else if (accepted === rows) sent(`${counted(accepted, "event")} accepted.`);
+      else if (accepted) sent(`${counted(accepted, "event")} accepted; the rest did not count again.`);
+      else say(badge("plain", "check", "Already sent"), `${file.name} was not counted again.`);
     } catch (error) {
       const mend = error.status === 413 ? " The command “orthostream send” takes a file of any size." : "";
       say(
