@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote
 
 from orthostream_server.settings import Settings
 
-_FIELDS = ("stream", "method", "path", "status", "seconds")
+_FIELDS = ("stream", "source", "method", "path", "status", "seconds", "events", "reading_seconds", "built")
 _SHORTEST_SECRET = 4  # blotting out anything shorter would reveal it, by what is missing
 
 
@@ -16,6 +16,7 @@ def _secrets(settings: Settings) -> list[str]:
     url = settings.redis_url or ""
     password = url.partition("://")[2].rpartition("@")[0].partition(":")[2]
     found = [settings.api_key, *settings.admin_keys, *settings.ingest_keys, *settings.read_keys]
+    found += [pair.partition("=")[2] for pair in (*settings.source_keys, *settings.stream_keys)]
     found += [settings.webhook_secret, *settings.webhook_urls, password, unquote(password)]
     found += [value for name, value in parse_qsl(url.partition("?")[2]) if "password" in name]
     return sorted((text for text in found if text and len(text) >= _SHORTEST_SECRET), key=len, reverse=True)

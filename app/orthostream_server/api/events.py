@@ -13,23 +13,30 @@ from orthostream_server.api.shapes import Accepted
 from orthostream_server.streams.state import Kind
 
 MAX_KEY_BYTES = 1024
-_REPLAYED = {"Idempotent-Replayed": "true"}
-_KEY = {
+REPLAYED = {"Idempotent-Replayed": "true"}
+KEY_PARAMETER = {
     "name": "Idempotency-Key",
     "in": "header",
     "description": "Makes a retry safe: the same key and body are counted once",
     "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_BYTES},
 }
-_DOCUMENTED = documented({200: json_of(Accepted)}, 409, 415, takes=tables(EVENT_EXAMPLES), parameters=[_KEY])
+_DOCUMENTED = documented(
+    {200: json_of(Accepted)}, 409, 415, takes=tables(EVENT_EXAMPLES), parameters=[KEY_PARAMETER]
+)
 
 router = APIRouter(prefix="/v1/streams/{name}", tags=["events"])
 
 
-async def take_events(service: Service, name: str, kind: Kind, headers: Headers, receive: Receive) -> Json:
-    format_, stated = media_type(headers)
+def idempotency_key(headers: Headers) -> bytes | None:
     key = headers.get(b"idempotency-key")
     if key is not None and not 0 < len(key) <= MAX_KEY_BYTES:
         raise InputError(f"an Idempotency-Key has 1 to {MAX_KEY_BYTES} characters; a UUID does well")
+    return key
+
+
+async def take_events(service: Service, name: str, kind: Kind, headers: Headers, receive: Receive) -> Json:
+    format_, stated = media_type(headers)
+    key = idempotency_key(headers)
     async with Body(service.bodies, headers, receive, service.settings.max_body_bytes) as body:
         try:
             count, (progress, earlier) = await service.ingest.add_events(name, kind, body, format_, key)
@@ -42,7 +49,7 @@ async def take_events(service: Service, name: str, kind: Kind, headers: Headers,
             ) from None
     answer = Accepted(count, progress.n, progress.pending, progress.theta)
     if earlier:
-        return Json(answer, headers=_REPLAYED)
+        return Json(answer, headers=REPLAYED)
     service.metrics.events.inc(count)
     return Json(answer)
 

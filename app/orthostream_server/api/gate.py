@@ -39,7 +39,7 @@ class Gate:
             name, _, action = path[len(_STREAMS) :].partition("/")
         route, response = "other", None
         try:
-            self._access.check(method, path, action, headers)
+            scope["state"] = {"access": self._access, "grant": self._access.check(method, path, headers)}
             if (endpoint := _BUSIEST.get((method, action))) and not scope["query_string"]:
                 route = endpoint.__name__
                 response = await endpoint(name, Request(scope, receive), self._service)

@@ -4,7 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from orthostream.result import Effect, Prediction, Verdict
+from orthostream.result import Effect, Prediction, Problem, Verdict
+from orthostream.sources.survey import Unusable
+from orthostream_server.streams.positions import Position
 from orthostream_server.uploads.parts import KnownPart
 
 
@@ -56,6 +58,54 @@ class StreamLine(Struct):
 
 class StreamList(Struct):
     streams: list[StreamLine]
+
+
+class Kept(Struct):
+    """The events are durable. `batch` takes them back."""
+
+    accepted: int
+    batch: str
+
+
+class ArchiveInfo(Struct):
+    """`since` is when the oldest of its events arrived."""
+
+    files: int
+    events: int
+    bytes: int
+    since: float | None
+
+
+class SourceInfo(Struct):
+    """The counts are of the events that are kept; `current` says whether they hold every one acknowledged.
+
+    `experiments` counts exposures by arm, and `expired` lists those that have lost one to the retention.
+    `removals` is how many erasures and retractions the archive still awaits.
+    """
+
+    name: str
+    spec: dict[str, Any]
+    created: float
+    streams: list[str]
+    current: bool
+    events: int
+    duplicates: int
+    event_names: dict[str, int]
+    experiments: dict[str, dict[str, int]]
+    fields: list[str]
+    unusable: dict[str, Unusable]
+    problems: list[Problem]
+    expired: list[str]
+    removals: int
+    archive: ArchiveInfo
+
+
+class SourceList(Struct):
+    sources: list[SourceInfo]
+
+
+class SourcePositions(Struct):
+    positions: dict[str, Position]
 
 
 class Predictions(Struct):
