@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pytest
 
 from orthostream.data.readers import load, read_arrow
+from orthostream.data.readers.columns import read_leniently
 from orthostream.data.readers.formats import ARROW, CSV, JSON, WORKBOOK
 from orthostream.errors import InputError, LimitError
 from orthostream_server.decoding import decode
@@ -194,6 +195,13 @@ def test_the_service_measures_archives_workbooks_and_arrow_files():
     for media_type, body in bombs:
         with pytest.raises(LimitError):
             decode(READER, body, media_type, 1 << 20)
+
+
+def test_a_lenient_reading_marks_what_it_cannot_read():
+    numbers = read_leniently("number", pa.array(["oops", "2", None, "t", "1e200", "NA"]))
+    np.testing.assert_array_equal(numbers, [np.inf, 2, np.nan, 1, np.inf, np.nan])
+    times = ["soon", "20250310", "20250310000000", "1741564800000", "2025-03-10 01:00:00 +0100"]
+    assert read_leniently("time", pa.array(times)).tolist() == [np.inf] + [1741564800] * 4
 
 
 def test_every_column_can_be_read_without_a_spec():

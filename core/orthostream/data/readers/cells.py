@@ -33,10 +33,8 @@ ROUNDED_PATTERN = r"-?[0-9]\.[0-9]+[eE]\+[0-9]+"  # what a spreadsheet makes of 
 SPACED_ZONE = r" (?:([+-][0-9]{2}(?::?[0-9]{2})?|Z)|UTC)$"  # as Snowflake and BigQuery write it
 ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
 # 20250301, and the same with hours, minutes or seconds.
-COMPACT_DATE = re.compile(
-    r"(19[7-9]\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(?:([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?)?",
-    re.ASCII,
-)
+COMPACT_DAY = r"(19[7-9]\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+COMPACT_DATE = re.compile(COMPACT_DAY + r"(?:([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?)?", re.ASCII)
 ANSWERS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
 
 _NUMBER = re.compile(NUMBER_PATTERN)
@@ -114,7 +112,9 @@ def time(value: Any) -> float:
         if isinstance(value, date | np.datetime64):
             return _seconds(_since_epoch(value))
         if isinstance(value, _REALS) and not isinstance(value, bool | np.bool_):
-            return _epoch_seconds(int(value) if isinstance(value, int | np.integer) else float(value))
+            count = int(value) if isinstance(value, int | np.integer) else float(value)
+            if unit := epoch_unit(count):
+                return epoch_seconds(int(count) if unit > 10**6 else count, unit)
     except (ValueError, OverflowError):
         pass
     raise BadCell(
@@ -150,13 +150,14 @@ def _seconds(span: timedelta | np.timedelta64) -> float:
     return float(whole) / 1e6
 
 
-def _epoch_seconds(count: float) -> float:
-    for per_second in (1.0, 1e3, 1e6):
-        if abs(count) < LAST_SECOND * per_second:
-            return float(count) / per_second
-    if abs(count) < LAST_SECOND * 1e9:
-        return float(int(count) // 1000) / 1e6
-    raise OverflowError
+def epoch_unit(count: float) -> int:
+    """How many of an epoch number make a second, or 0 if it is too large for any unit."""
+    return next((unit for unit in (1, 10**3, 10**6, 10**9) if abs(count) < LAST_SECOND * unit), 0)
+
+
+def epoch_seconds(counts: Any, unit: int) -> Any:
+    """For a number or an array. Nanoseconds must be integers, and are cut to microseconds as other times are."""
+    return (counts // 1000 * 1.0) / 1e6 if unit > 10**6 else counts * 1.0 / unit
 
 
 def label(value: Any) -> str:

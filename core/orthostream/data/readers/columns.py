@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from math import inf, nan
 from typing import Any
 
@@ -88,6 +89,30 @@ def convert(field: Field, column: Array, labels: dict[float, str]) -> Floats:
     return np.append(known, nan)[to_numpy(codes.fill_null(len(known)) if codes.null_count else codes)]
 
 
+def read_leniently(kind: str, column: Array) -> Floats:
+    """A column of a `kind` in `rules`, for events that cannot be refused: what cannot be read is infinite.
+
+    A value is read alike whichever others come with it. So of local styles, only 20250301 is taken.
+    """
+    field = Field.of_kind(kind)
+
+    def read(value: Any) -> float:
+        try:
+            return field.read(value)
+        except BadCell:
+            return inf
+
+    if kind == "time" and not pa.types.is_temporal(column.type):
+        column = plain(column).cast(pa.large_string())
+        if pc.any(pc.ascii_is_decimal(column)).as_py():
+            column = pc.replace_substring_regex(column, rf"^{cells.COMPACT_DAY}$", r"\1-\2-\3")
+            column = pc.replace_substring_regex(
+                column, rf"^{cells.COMPACT_DAY}(\d{{4}}|\d{{6}})$", r"\1\2\3T\4"
+            )
+    values = convert(replace(field, read=read), column, {}).astype(float, copy=False)
+    return np.where(field.excludes(values), inf, values)
+
+
 def _whole_numbers(values: Array) -> Array | None:
     if values.type == _DOUBLE and np.abs(to_numpy(values)).max() < cells.EXACT_INTEGERS:
         return cast_or_none(values, pa.int64())
@@ -121,16 +146,14 @@ def _cast(field: Field, array: Array) -> Floats | None:
 
 
 def _epoch_seconds(array: Array) -> Floats | None:
-    """`cells.time` for the usual column, whose numbers share one unit."""
-    counts = to_numpy(array)
+    """For the usual column, whose numbers share one unit."""
+    counts = to_numpy(array if pa.types.is_integer(array.type) else array.cast(_DOUBLE))
     sizes = np.abs(counts, dtype=np.float64)
-    least, most = np.fmin.reduce(sizes), np.fmax.reduce(sizes)
-    if not most >= cells.LAST_SECOND:
-        return counts
-    for per_second in (1e3, 1e6):
-        if cells.LAST_SECOND * per_second / 1e3 <= least and most < cells.LAST_SECOND * per_second:
-            return counts.astype(np.float64) / per_second
-    return (counts // 1000) / 1e6 if counts.dtype.kind != "f" and least > cells.LAST_SECOND * 1e6 else None
+    unit = cells.epoch_unit(np.fmin.reduce(sizes))
+    usual = (
+        unit and unit == cells.epoch_unit(np.fmax.reduce(sizes)) and (unit <= 10**6 or counts.dtype != float)
+    )
+    return cells.epoch_seconds(counts, unit) if usual else None
 
 
 def _iso_times(texts: Array) -> Array | None:

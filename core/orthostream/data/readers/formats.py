@@ -13,8 +13,8 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from orthostream.data.readers.delimited import read_delimited
-from orthostream.data.readers.frames import Frame, from_events, from_table
-from orthostream.data.readers.json_text import parse_events
+from orthostream.data.readers.frames import Frame, from_table
+from orthostream.data.readers.json_text import read_json_file
 from orthostream.data.readers.names import Wanted, find_columns
 from orthostream.data.readers.rules import Rules
 from orthostream.data.readers.workbooks import read_workbook
@@ -126,7 +126,7 @@ def parse(body: bytes, format_: str, rules: Rules | None, sheet: str | None = No
     if format_ == WORKBOOK:
         return read_workbook(body, wanted, sheet)
     if format_ in (JSON, NDJSON):
-        return from_events(parse_events(body), rules, whole=True)
+        return read_json_file(body, rules)
     with refusing_damage("Arrow" if format_ == ARROW else "Parquet"):
         frame = _read_arrow(body, wanted) if format_ == ARROW else _read_parquet(body, wanted)
         for column in frame.columns.values():

@@ -23,7 +23,17 @@ _BETWEEN = re.compile(r"[ \t\r\n]*(,?)[ \t\r\n]*")
 _UNDECODED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
-def parse_events(body: bytes) -> list[Any]:
+def read_json_file(body: bytes, rules: Rules | None) -> Frame:
+    """If the keys prove to be the rules' own names, the file's other keys never become objects."""
+    if rules:
+        with suppress(InputError, *_UNDECODED):
+            frame = from_records(EventDecoder(rules).blocks(body), rules.names, rules)
+            if all(column.null_count < frame.rows for column in frame.columns.values()):
+                return frame
+    return from_events(_parse_events(body), rules, whole=True)
+
+
+def _parse_events(body: bytes) -> list[Any]:
     """The elements of an array, or the values that follow one another."""
     body = body.removeprefix(codecs.BOM_UTF8)
     with suppress(*_UNDECODED):
@@ -111,4 +121,4 @@ class EventDecoder:
         with suppress(*_UNDECODED):
             if (frame := from_records(self.blocks(body), self._rules.names, self._rules)).rows:
                 return frame
-        return from_events(parse_events(body), self._rules, whole=False)
+        return from_events(_parse_events(body), self._rules, whole=False)

@@ -44,6 +44,11 @@ class Field:
     high: float
     complaint: str
 
+    @classmethod
+    def of_kind(cls, kind: str, position: int = 0, name: str = "", arms: Sequence[str] = ()) -> "Field":
+        read = cells.Arms(arms).position if kind == "arm" else _READERS.get(kind, cells.number)
+        return cls(position, name, kind, read, *_RANGES.get(kind, _ANY_NUMBER))
+
     @property
     def is_label(self) -> bool:
         return self.kind in ("arm", "category", "level", "identifier")
@@ -165,5 +170,4 @@ class Rules:
 def _field(layout: Layout, position: int) -> Field:
     column = layout.columns[position]
     kind = "covariate" if column.kind == "number" and position < layout.covariates.stop else column.kind
-    read = cells.Arms(layout.spec.arms or []).position if kind == "arm" else _READERS.get(kind, cells.number)
-    return Field(position, column.name, kind, read, *_RANGES.get(kind, _ANY_NUMBER))
+    return Field.of_kind(kind, position, column.name, layout.spec.arms or ())
