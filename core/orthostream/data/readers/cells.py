@@ -111,7 +111,7 @@ def time(value: Any) -> float:
             return math.nan
         if isinstance(value, date | np.datetime64):
             return _seconds(_since_epoch(value))
-        if isinstance(value, _REALS) and not isinstance(value, bool | np.bool_):
+        if isinstance(value, _REALS) and not isinstance(value, bool | np.bool_ | np.timedelta64):
             count = int(value) if isinstance(value, int | np.integer) else float(value)
             if unit := epoch_unit(count):
                 return epoch_seconds(int(count) if unit > 10**6 else count, unit)
@@ -166,7 +166,7 @@ def label(value: Any) -> str:
         text = value
     elif is_null(value):
         return ""
-    elif isinstance(value, _REALS):
+    elif isinstance(value, _REALS) and not isinstance(value, np.timedelta64):
         if math.isinf(number(value)):
             raise BadCell(f"{shown(value)} is not a label; correct it, or leave it empty if it is missing")
         inexact = isinstance(value, float | np.floating)

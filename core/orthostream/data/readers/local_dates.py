@@ -41,7 +41,7 @@ def standardise_dates(columns: dict[str, Array], time: str | None) -> dict[str, 
         texts = _texts(sample(column, _SAMPLE_ROWS))
         if name == time and _are_compact(texts):
             rewritten[name] = _from_compact(name, column)
-        elif style := next((style for style in _STYLES if _fits(style, texts)), None):
+        elif style := next((style for style in _STYLES if _fits(style, texts, name == time)), None):
             styles[name] = style
     coded = {name: distinct(columns[name]) for name in styles}
     swappable = [name for name, style in styles.items() if style == _EITHER_ORDER]
@@ -83,9 +83,10 @@ def _from_compact(name: str, column: Array) -> Array:
     return pa.array(iso, pa.large_string()).take(codes)
 
 
-def _fits(style: str, texts: list[str]) -> bool:
-    """Version numbers such as 1.2.10 pass for dates, so those with dots need the whole year."""
-    return any(date and not re.fullmatch(r"\d+\.\d+\.\d\d", date[0]) for date in map(_matcher(style), texts))
+def _fits(style: str, texts: list[str], is_time: bool) -> bool:
+    """In a covariate, 1.2.10 and 12-04-56 are more likely a version and a code."""
+    dates = filter(None, map(_matcher(style), texts))
+    return any(is_time or len(date["year"]) == 4 or "/" in date[0] for date in dates)
 
 
 def _matcher(style: str) -> Callable[[str], re.Match[str] | None]:
