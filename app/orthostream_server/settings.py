@@ -1,10 +1,13 @@
 """What an operator can set. Each field is also an ORTHOSTREAM_* environment variable."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from orthostream_server.memory import memory_bytes
 
 MIB = 2**20
 _PORT = 8000
@@ -17,6 +20,20 @@ def _split(value: Any) -> Any:
 def _unless_a_link(value: Any) -> Any:
     """Beside a Service named orthostream, Kubernetes sets ORTHOSTREAM_PORT to that Service's address."""
     return _PORT if str(value).startswith("tcp://") else value
+
+
+def memory_shares(memory: int) -> dict[str, int]:
+    """The defaults that depend on how much memory there is."""
+    return {
+        "max_body_bytes": min(256 * MIB, memory // 16),
+        "max_pending_bytes": min(512 * MIB, memory // 16),
+        "max_stream_bytes": memory // 2,
+        "cache_bytes": min(2048 * MIB, memory // 8),
+    }
+
+
+def _share(name: str) -> Callable[[], int]:
+    return lambda: memory_shares(memory_bytes())[name]
 
 
 Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
@@ -54,15 +71,16 @@ class Settings(BaseSettings):
     webhook_urls: Words = Field([], repr=False)
     webhook_secret: str | None = Field(None, repr=False)
 
-    max_body_bytes: int = Field(256 * MIB, ge=1024, le=480 * MIB)
+    max_body_bytes: int = Field(default_factory=_share("max_body_bytes"), ge=1024, le=480 * MIB)
     max_import_bytes: int = Field(2048 * MIB, ge=1024)
     max_streams: int = Field(10_000, ge=1)
+    max_stream_bytes: int = Field(default_factory=_share("max_stream_bytes"), ge=MIB)
     max_pending: int = Field(1_000_000, ge=1)
-    max_pending_bytes: int = Field(512 * MIB, ge=1024)
+    max_pending_bytes: int = Field(default_factory=_share("max_pending_bytes"), ge=1024)
     max_log_bytes: int = Field(2048 * MIB, ge=1024)
     idempotency_seconds: float = Field(86_400, gt=0)
 
-    cache_bytes: int = Field(2048 * MIB, ge=0)
+    cache_bytes: int = Field(default_factory=_share("cache_bytes"), ge=0)
     refit_threads: int = Field(2, ge=1)
     lease_seconds: float = Field(4, gt=0)
     compact_seconds: float = Field(10, gt=0)

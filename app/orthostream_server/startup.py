@@ -6,6 +6,7 @@ import logging
 import sys
 import time
 from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from uvicorn.loops.auto import auto_loop_factory
@@ -13,6 +14,7 @@ from uvicorn.loops.auto import auto_loop_factory
 from orthostream_server.errors import StoreUnavailable
 from orthostream_server.store.base import Store
 
+_THREADS = 32
 _PATIENCE_SECONDS = 10  # for a store that is starting at the same time
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,8 @@ log = logging.getLogger(__name__)
 
 def run(main: Coroutine[Any, Any, None]) -> None:
     with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:  # uvloop, where there is one
+        # A busy stream holds one thread at most, and there are enough that the others need not wait for one.
+        runner.get_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         runner.run(main)
 
 

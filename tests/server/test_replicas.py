@@ -6,53 +6,17 @@ import shutil
 
 import pytest
 
-from benchmarks.measuring import MEDIA_TYPES, encode
-from orthostream.spec import Spec
 from orthostream_server.errors import BrokenStream, Conflict, LeaseLost, Overloaded, StoreUnavailable
-from orthostream_server.settings import Settings
 from orthostream_server.store.base import Commit
 from orthostream_server.streams import catalogue
-from orthostream_server.streams.ingest import Ingest
-from orthostream_server.streams.replicas import Replicas
 from orthostream_server.streams.state import Kind
 from orthostream_server.streams.summary import summaries
 from orthostream_server.streams.watching import Watching
-from orthostream_server.worker.keeper import Keeper
 from orthostream_server.worker.scheduler import Scheduler
-from tests.server.samples import EXPERIMENT, SPEC, table
+from tests.server.in_process import Process
+from tests.server.samples import EXPERIMENT, SPEC
 
 pytestmark = pytest.mark.anyio
-
-
-class Process:
-    """What an API replica or a worker holds, with a count of its calls to the store."""
-
-    def __init__(self, store, **settings):
-        self.store, self.settings = store, Settings(**settings)
-        self.replicas = Replicas(store, self.settings.cache_bytes)
-        self.ingest = Ingest(self.replicas, self.settings)
-        self.keeper = Keeper(self.replicas, self.settings, None)
-        self.calls = {"append": 0, "read": 0, "load": 0, "save": 0}
-        for method in self.calls:
-            setattr(store, method, self._counted(method, getattr(store, method)))
-
-    def _counted(self, method, call):
-        def counted(*args):
-            self.calls[method] += 1
-            return call(*args)
-
-        return counted
-
-    async def create(self, name="s", spec=EXPERIMENT):
-        return (await catalogue.create(self.replicas, name, Spec.parse(spec)))[0]
-
-    async def post(self, n, name="s", key=None, seed=0):
-        body = encode(table(n, seed, randomised=True), "json")
-        return (await self.ingest.add_events(name, Kind.EVENTS, body, MEDIA_TYPES["json"], key))[1]
-
-    async def count(self, name="s"):
-        progress = (await self.replicas.fresh(name)).progress
-        return progress.n + progress.pending
 
 
 @pytest.fixture
@@ -200,11 +164,11 @@ async def test_waiters_go_before_routine_refits_and_a_broken_stream_stops_nobody
     await api.ingest.change("waited-for", lambda _: (Kind.WAITING, b""))
     order, refit = [], worker.keeper.refit
 
-    async def noted_refit(name):
+    async def noted_refit(name, step_aside):
         while len(worker.replicas) < 6 or scheduler._visiting:  # until the queue is complete
             await asyncio.sleep(0.01)
         order.append(name)
-        return await refit(name)
+        return await refit(name, step_aside)
 
     worker.keeper.refit = noted_refit
     scheduler = Scheduler(worker.replicas, worker.keeper, worker.settings)

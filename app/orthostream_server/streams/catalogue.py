@@ -12,6 +12,7 @@ from orthostream.stream import Stream
 from orthostream_server.errors import Conflict, NoSuchStream
 from orthostream_server.store.base import Chunks, Cursor, Receipts, Ref
 from orthostream_server.streams import exports
+from orthostream_server.streams.limits import check_new
 from orthostream_server.streams.replica import Replica
 from orthostream_server.streams.replicas import Replicas, is_name
 from orthostream_server.streams.state import Activity, State
@@ -29,7 +30,7 @@ async def create(replicas: Replicas, name: str, spec: Spec) -> tuple[Replica, bo
             replica = await replicas.fresh(name)
             _check_same(name, replica.spec, spec)
             return replica, False
-        chunks = await asyncio.to_thread(lambda: State(Stream(spec), Activity(), _NOWHERE).to_chunks())
+        chunks = await asyncio.to_thread(_first_state, spec)
         if await _create(replicas, name, replicas.store.now(), chunks, ()):
             return await replicas.fresh(name), True
 
@@ -66,6 +67,11 @@ async def _create(
     if is_new:
         log.info("created a stream", extra={"stream": name})
     return is_new
+
+
+def _first_state(spec: Spec) -> Chunks:
+    check_new(stream := Stream(spec))
+    return State(stream, Activity(), _NOWHERE).to_chunks()
 
 
 def _check_name(name: str) -> None:

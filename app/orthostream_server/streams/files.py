@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 
@@ -44,10 +45,8 @@ async def add_file(
 ) -> tuple[int, int]:
     """Add the rows that the stream lacks, all or none. Gives their number, and the file's."""
 
-    def parse() -> tuple[Batch, ParsedFile]:
-        batch = read_file(
-            replica.reader, open_body(body, media_type, replica.reader.rules, ingest.limit, sheet)
-        )
+    def parse(limit: int) -> tuple[Batch, ParsedFile]:
+        batch = read_file(replica.reader, open_body(body, media_type, replica.reader.rules, limit, sheet))
         return batch, ParsedFile(replica.layout, batch.values, name)
 
     def plan(positions: Positions) -> tuple[list[Span], Sequence[Batch]]:
@@ -70,9 +69,7 @@ async def add_rows(
 
     With no body, the whole part is passed over.
     """
-    batches = (
-        [await ingest.decoded(lambda: decode(replica.reader, body, media_type, ingest.limit))] if body else []
-    )
+    batches = [await ingest.decoded(partial(decode, replica.reader, body, media_type))] if body else []
     end = start + len(batches[0]) if batches else part.rows
     if not start < end <= part.rows:
         raise InputError(f"the part has {part.rows} rows, and these would run from {start} to {end}")

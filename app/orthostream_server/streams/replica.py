@@ -2,22 +2,25 @@
 
 import asyncio
 import logging
+import math
 import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from orthostream.data.readers import Reader
 from orthostream.errors import FormatError
 from orthostream_server.errors import BrokenStream, NoSuchStream, StoreUnavailable
-from orthostream_server.store.base import Commit, Cursor, Entry, Head, Receipts, Store
+from orthostream_server.store.base import Chunks, Commit, Cursor, Entry, Head, Receipts, Store
 from orthostream_server.streams.sharing import Shared
 from orthostream_server.streams.state import YOUNG_STREAM, Kind, Progress, Record, State, encode_entry
 
 T = TypeVar("T")
 
 SMALL_BYTES = 64 * 1024  # up to here, work costs the event loop less than handing it to a thread
+_LIGHT_SECONDS = 0.005
 _READ_BYTES = 4 * 2**20
 _BROKEN_SECONDS = 5  # between attempts to load a stream that failed
 
@@ -43,7 +46,7 @@ class Replica:
         self._using = asyncio.Lock()  # held while the state is read or changed
         self._writer, self._sequence = secrets.token_hex(8), 0
         self._appending = False
-        self._folded = False  # the first fold may have kernels to load
+        self._fold_seconds = math.inf  # what the last one cost; the first may have kernels to load
         self._broken: tuple[float, str] = (0, "")
 
     @property
@@ -92,7 +95,7 @@ class Replica:
             return entry
         self.appended = entry.end.position
         light = commit.size <= SMALL_BYTES and all(kind is Kind.EVENTS for kind, _ in records)
-        light &= self._folded and self.progress.n >= YOUNG_STREAM
+        light &= self._fold_seconds < _LIGHT_SECONDS and self.progress.n >= YOUNG_STREAM
         # The records are durable whatever happens now, and a refusal would invite their sender to retry.
         with suppress(StoreUnavailable):
             async with self._following:
@@ -134,10 +137,10 @@ class Replica:
         cursor, chunks = await self._store.load(self.ref)
         async with self._using:
             try:
-                state = await asyncio.to_thread(State.from_chunks, chunks, cursor)
+                state, progress = await asyncio.to_thread(_loaded, chunks, cursor)
                 self.reader = Reader(state.stream.layout)
                 self.spec, self.layout = state.stream.spec, state.stream.layout
-                self._state, self.progress = state, state.progress()
+                self._state, self.progress = state, progress
             except Exception as error:
                 raise self._break(error) from None
         self._resized(self)
@@ -146,11 +149,9 @@ class Replica:
         async with self._using:
             assert self._state is not None
             try:
-                if light:
-                    self._state.fold(entries)
-                else:
-                    await asyncio.to_thread(self._state.fold, entries)
-                self.progress, self._folded = self._state.progress(), True
+                fold = partial(_timed_fold, self._state, entries)
+                self.progress, self._fold_seconds = fold() if light else await asyncio.to_thread(fold)
+                self.spec = self._state.stream.spec
             except Exception as error:
                 raise self._break(error) from None
         self._resized(self)
@@ -161,3 +162,14 @@ class Replica:
         self._state = None
         self._broken = (time.monotonic() + _BROKEN_SECONDS, f"stream {self.ref.name!r} is broken: {cause}")
         return BrokenStream(self._broken[1])
+
+
+def _loaded(chunks: Chunks, cursor: Cursor) -> tuple[State, Progress]:
+    state = State.from_chunks(chunks, cursor)
+    return state, state.progress()
+
+
+def _timed_fold(state: State, entries: list[Entry]) -> tuple[Progress, float]:
+    start = time.thread_time()
+    state.fold(entries)
+    return state.progress(), time.thread_time() - start

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from contextlib import suppress
 
 from orthostream_server.errors import NoSuchStream, ServiceError
-from orthostream_server.store.base import Head, Store
+from orthostream_server.store.base import Head, Ref, Store
 from orthostream_server.streams.replica import Replica
 
 NAME_PATTERN = "[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
@@ -38,6 +38,11 @@ class Replicas:
         self._held.move_to_end(name)
         replica.used = time.monotonic()
         return replica
+
+    def peek(self, ref: Ref) -> Replica | None:
+        """As `held`, but it does not count as a use."""
+        replica = self._held.get(ref.name)
+        return replica if replica and replica.loaded and replica.ref == ref else None
 
     async def fresh(self, name: str) -> Replica:
         """A copy that holds everything acknowledged, by any process, before this call."""

@@ -15,11 +15,12 @@ class Batcher(Generic[Item, Answer]):
     """Handles what is submitted in batches, one batch at a time and in order.
 
     The work runs in a task of its own, so a caller that is cancelled never leaves it half done.
+    An answer that is an exception is raised to its own caller alone.
     """
 
     def __init__(
         self,
-        handle: Callable[[list[Item]], Awaitable[Sequence[Answer]]],
+        handle: Callable[[list[Item]], Awaitable[Sequence[Answer | Exception]]],
         max_size: float = math.inf,
         pause: Callable[[], float] = lambda: 0,
     ) -> None:
@@ -30,6 +31,11 @@ class Batcher(Generic[Item, Answer]):
     @property
     def busy(self) -> bool:
         return self._task is not None
+
+    @property
+    def queued(self) -> int:
+        """The size of what waits for a batch."""
+        return sum(size for _, size, _ in self._queue)
 
     def submit(self, item: Item, size: int = 0) -> asyncio.Future[Answer]:
         future: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
@@ -53,7 +59,11 @@ class Batcher(Generic[Item, Answer]):
                         future.set_exception(error)
             else:
                 for (_, _, future), answer in zip(batch, answers, strict=True):
-                    if not future.done():
+                    if future.done():
+                        continue
+                    if isinstance(answer, Exception):
+                        future.set_exception(answer)
+                    else:
                         future.set_result(answer)
         self._task = None
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from orthostream_server.errors import ServiceError, StoreUnavailable
 from orthostream_server.store.base import Ref
-from orthostream_server.streams.ingest import Write, committer
+from orthostream_server.streams.committer import Write, committer
 from orthostream_server.streams.replicas import Replicas
 from orthostream_server.streams.state import Kind
 from orthostream_server.streams.views import result_view

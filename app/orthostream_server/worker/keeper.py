@@ -5,7 +5,7 @@ import logging
 import math
 import secrets
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,16 +13,18 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 
-from orthostream import storage
+from orthostream.engine.footprint import Footprint
 from orthostream.engine.reservoir import SHORT_STREAM
 from orthostream.result import Result
 from orthostream_server.errors import LeaseLost, NoSuchStream, ServiceError
 from orthostream_server.settings import MIB, Settings
 from orthostream_server.store.base import Head, Ref
+from orthostream_server.streams.limits import measure
 from orthostream_server.streams.replica import Replica
 from orthostream_server.streams.replicas import Replicas
 from orthostream_server.streams.state import PAUSE_SECONDS, Kind, State
 from orthostream_server.streams.summary import SUMMARY_NOTE, Summary, summarise
+from orthostream_server.worker.refits import SMALL_STREAM, RefitFailed, RefitProcess, RefitThreads
 
 if TYPE_CHECKING:
     from orthostream_server.alerts import Notifier
@@ -31,10 +33,11 @@ Urgency = Literal["urgent", "routine"]
 
 _ALERTS_NOTE = "alerts"
 _REPORT_SECONDS = 1
+_REPORT_SHARE = 0.1  # of the time, which reports on one large stream may take
 _LONGEST_LEASE = 2.5  # times the setting
 _TRIM_SECONDS = 5  # entries outlive their checkpoint this long, for replicas that are a little behind
 _KEPT_BYTES = 16 * MIB  # but no more of them than this, or than the checkpoint's size
-_SMALL_STREAM = 1_000  # rows; such refits are mostly Python, and two at once only fight for the interpreter
+_COSTLY_BYTES, _COSTLY_FEATURES, _SLOW_REFIT_SECONDS = 256 * MIB, 300, 5
 _BURST_GAP_SECONDS, _LONGEST_BURST_SECONDS = 0.1, 0.3
 _IDLE_SAVING_RATE = MIB  # bytes a second: a large stream stays idle longer before it is worth compacting
 
@@ -54,8 +57,13 @@ class _Tenure:
     ref: Ref
     leased_until: float = 0  # the times here are this process's monotonic ones
     changed: tuple[float, float] = (-1, 0)  # the last change's time in the log, and when it was seen here
-    reported: tuple[int, float] = (0, 0)  # a position, and when
+    reported: tuple[int, float] = (0, 0)  # a position, and when the next report may follow
+    slow: bool = False  # its last refit was
     saved_at: float = field(default_factory=time.monotonic)
+
+
+def _is_costly(size: Footprint) -> bool:
+    return size.working_bytes + 3 * size.refit_bytes > _COSTLY_BYTES or size.features > _COSTLY_FEATURES
 
 
 class Keeper:
@@ -64,8 +72,8 @@ class Keeper:
         self._notifier = notifier
         self._holder = secrets.token_hex(8)
         self._tenures: dict[str, _Tenure] = {}
-        self._threads = ThreadPoolExecutor(settings.refit_threads, "refit")
-        self._small_lane = ThreadPoolExecutor(1, "small refit")
+        self._threads, self._process = RefitThreads(settings.refit_threads), RefitProcess()
+        self._costly_turn = asyncio.Lock()
 
     async def visit(self, name: str) -> Visit:
         try:
@@ -90,25 +98,53 @@ class Keeper:
             again = min(again, PAUSE_SECONDS - self._idle(tenure, replica))
         return Visit(again, urgency)
 
-    async def refit(self, name: str) -> Urgency | None:
-        """Make and publish one refit, and say whether another is due."""
+    async def refit(self, name: str, step_aside: Callable[[], object] = lambda: None) -> Urgency | None:
+        """Make and publish one refit, and say whether another is due. A costly one first calls `step_aside`."""
         tenure = self._tenures.get(name)
         if tenure is None or await self._lease(tenure.ref):
             return None
         replica = self._replicas.held(name) or await self._replicas.fresh(name)
-        settle = self._should_settle(tenure, replica)
-        if job := await replica.use(lambda state: state.stream.plan_refit(settle)):
-            start, loop = time.monotonic(), asyncio.get_running_loop()
-            rows = replica.progress.n + replica.progress.backlog
-            threads = self._small_lane if rows < _SMALL_STREAM else self._threads
-            refit = await loop.run_in_executor(threads, lambda: storage.dumps(job()))
-            await replica.append([(Kind.REFIT, refit)], {}, self._holder)
-            log.debug("refitted", extra={"stream": name, "seconds": round(time.monotonic() - start, 3)})
-            return self._urgency(tenure, replica)
-        return None
+        if tenure.slow or _is_costly(await replica.use(lambda state: measure(state.stream))):
+            step_aside()
+            async with self._costly_turn:
+                return await self._refit(tenure, replica, costly=True)
+        return await self._refit(tenure, replica, costly=False)
+
+    async def _refit(self, tenure: _Tenure, replica: Replica, costly: bool) -> Urgency | None:
+        name, settle = tenure.ref.name, self._should_settle(tenure, replica)
+        if self._tenures.get(name) is not tenure:  # deleted or taken over while it waited
+            return None
+        job = await replica.use(lambda state: state.stream.plan_refit(settle))
+        if job is None:
+            return None
+        start, cpu = time.monotonic(), time.process_time()
+        if costly:
+            try:
+                refit = await self._process.run(job, name)
+            except RefitFailed:
+                if self._tenures.get(name) is not tenure:  # `forget` ended it
+                    return None
+                raise
+        else:
+            refit = await self._threads.run(job, replica.progress.n + replica.progress.backlog)
+        seconds = time.monotonic() - start
+        tenure.slow = min(seconds, math.inf if costly else time.process_time() - cpu) > _SLOW_REFIT_SECONDS
+        await replica.append([(Kind.REFIT, refit)], {}, self._holder)
+        log.debug("refitted", extra={"stream": name, "seconds": round(seconds, 3)})
+        return self._urgency(tenure, replica)
+
+    async def note_broken(self, name: str) -> None:
+        """So that the list can say so without loading the stream."""
+        if tenure := self._tenures.get(name):
+            with suppress(ServiceError):
+                note = msgspec.json.encode(Summary(0, None, "broken"))
+                await self._store.set_note(tenure.ref, self._holder, SUMMARY_NOTE, note)
+                tenure.reported = (0, 0)
 
     def forget(self, name: str, *, unload: bool = False) -> None:
         self._tenures.pop(name, None)
+        if self._process.stream == name:
+            self._process.stop()
         if self._notifier:
             self._notifier.release(name)
         if unload:
@@ -118,10 +154,16 @@ class Keeper:
         """Keep the leases of streams with work in hand. The others lapse, which costs nothing."""
         for name, tenure in list(self._tenures.items()):
             if name in working_on or self._has_alerts(name):
-                with suppress(ServiceError):
+                try:
                     await self._lease(tenure.ref)
+                except NoSuchStream:
+                    if self._tenures.get(name) is tenure:
+                        self.forget(name, unload=True)
+                except ServiceError:
+                    continue
 
     async def resign(self) -> None:
+        self._process.stop()
         for tenure in list(self._tenures.values()):
             if tenure.leased_until > time.monotonic():
                 with suppress(NoSuchStream):
@@ -167,7 +209,7 @@ class Keeper:
         progress = replica.progress
         if (
             progress.activity.awaited
-            or progress.backlog < _SMALL_STREAM
+            or progress.backlog < SMALL_STREAM
             or progress.n + progress.backlog >= SHORT_STREAM
         ):
             return 0
@@ -182,19 +224,19 @@ class Keeper:
         position, when = tenure.reported
         if position == replica.progress.cursor.position:
             return math.inf
-        if (wait := when + _REPORT_SECONDS - time.monotonic()) > 0:
+        if (wait := when - time.monotonic()) > 0:
             return wait
 
-        def report(state: State) -> tuple[Result, Summary]:
-            result = state.stream.result()
-            return result, summarise(state, result)
+        def report(state: State) -> tuple[Result, Summary, float]:
+            start, result = time.thread_time(), state.stream.result()
+            return result, summarise(state, result), time.thread_time() - start
 
-        ref, (result, summary) = tenure.ref, await replica.use(report)
+        ref, (result, summary, cost) = tenure.ref, await replica.use(report)
         await self._store.set_note(ref, self._holder, SUMMARY_NOTE, msgspec.json.encode(summary))
         if self._notifier:
             load = partial(self._store.note, ref, _ALERTS_NOTE)
             await self._notifier.observe(*ref, result, load, partial(self._save_alerts, ref))
-        tenure.reported = (summary.position, time.monotonic())
+        tenure.reported = (summary.position, time.monotonic() + max(_REPORT_SECONDS, cost / _REPORT_SHARE))
         return math.inf
 
     async def _save_alerts(self, ref: Ref, ledger: bytes) -> bool:

@@ -15,7 +15,8 @@ from orthostream_server.store import make_store
 from orthostream_server.streams.replicas import Replicas
 from orthostream_server.worker.keeper import Keeper, Urgency
 
-_VISITORS = 4
+_VISITORS = 8
+_TURN_SECONDS = 2
 _VISIT_SPACING = 0.02  # between visits to one stream, so that each folds many small commits at once
 _SWEEP_SECONDS = 5
 _RETRY_SECONDS = 0.5
@@ -43,8 +44,8 @@ class Scheduler:
     async def run(self) -> None:
         jobs = [self._listen(), self._sweep_often(), self._renew(), self._replicas.keep_up(follow=False)]
         jobs += [self._visit_streams() for _ in range(_VISITORS)]
-        jobs += [self._refit_streams() for _ in range(self._settings.refit_threads)]
         async with asyncio.TaskGroup() as group:
+            jobs += [self._refit_streams(group) for _ in range(self._settings.refit_threads)]
             for job in jobs:
                 group.create_task(job)
 
@@ -104,7 +105,11 @@ class Scheduler:
             again = _RETRY_SECONDS
             self._not_before[name] = time.monotonic() + _VISIT_SPACING
             with self._surviving(name, self._not_before):
-                visit = await self._keeper.visit(name)
+                try:
+                    visit = await self._keeper.visit(name)
+                except BrokenStream:
+                    await self._keeper.note_broken(name)
+                    raise
                 again = visit.again
                 if visit.elsewhere:
                     self._not_before[name] = time.monotonic() + again
@@ -120,7 +125,7 @@ class Scheduler:
             self._deadlines[name] = min(self._deadlines.get(name, math.inf), now + _PATIENCE[urgency])
             self._refit_wanted.set()
 
-    async def _refit_streams(self) -> None:
+    async def _refit_streams(self, group: asyncio.TaskGroup) -> None:
         while True:
             while not self._deadlines:
                 self._refit_wanted.clear()
@@ -128,17 +133,26 @@ class Scheduler:
             name = min(self._deadlines, key=self._deadlines.__getitem__)
             del self._deadlines[name]
             self._refitting.add(name)
-            urgency = None
-            with self._surviving(name, self._refit_failed):
-                urgency = await self._keeper.refit(name)
-            self._refitting.remove(name)
-            self._want_refit(name, urgency)
-            self._visit_in(name, 0)
+            # One that is costly, or turns out slow, goes on without keeping its place from the others.
+            done = asyncio.Event()
+            group.create_task(self._refit(name, done))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_TURN_SECONDS):
+                    await done.wait()
+
+    async def _refit(self, name: str, done: asyncio.Event) -> None:
+        urgency = None
+        with self._surviving(name, self._refit_failed):
+            urgency = await self._keeper.refit(name, done.set)
+        self._refitting.remove(name)
+        self._want_refit(name, urgency)
+        self._visit_in(name, 0)
+        done.set()
 
     @contextmanager
     def _surviving(self, name: str = "", held_off: dict[str, float] | None = None) -> Iterator[None]:
         """Neither one stream's failure nor the store's stops the worker. `held_off` notes when to retry."""
-        held_off = {} if held_off is None else held_off
+        held_off, start = {} if held_off is None else held_off, time.monotonic()
         try:
             yield
         except NoSuchStream:
@@ -152,7 +166,7 @@ class Scheduler:
                 self._complained = time.monotonic()
                 log.warning("%s", error)
         except Exception as error:
-            held_off[name] = time.monotonic() + _BROKEN_SECONDS
+            held_off[name] = time.monotonic() + max(_BROKEN_SECONDS, 4 * (time.monotonic() - start))
             if not isinstance(error, BrokenStream):  # logged where it broke
                 log.exception("work on a stream failed, and will be retried", extra={"stream": name})
 
