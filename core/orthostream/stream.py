@@ -16,12 +16,13 @@ from orthostream.data.observations import Rows, without_taught
 from orthostream.engine import drift
 from orthostream.engine.anchoring import Anchored, has_strayed, reanchor
 from orthostream.engine.history import HistoryLog
+from orthostream.engine.refits.check import Check, check_latest, checkable_end
 from orthostream.engine.refits.long import Standing, carry_on
 from orthostream.engine.refits.refit import Job, Refit, steady_arithmetic
 from orthostream.engine.refits.short import cross_fit
 from orthostream.engine.refits.training import GivenNuisances, Trainer, cluster_folds
 from orthostream.engine.reservoir import SHORT_STREAM, joined, next_refit
-from orthostream.engine.state import PROVISIONAL_REACH, StreamState, leans_on_nuisances
+from orthostream.engine.state import PROVISIONAL_REACH, StreamState, leans_on_nuisances, learns_confounding
 from orthostream.errors import FormatError, SpecError
 from orthostream.ingest.admission import Admission
 from orthostream.learners.predictor import LEARNERS, scikit_learner
@@ -36,6 +37,7 @@ from orthostream.spec import Spec
 _STARTER_ROWS = 64
 _FIRST_REACH = 256
 _SHORT_GROWTH = 1.3  # a short stream that nobody waits for is refitted when it has grown by this much
+_UNCHECKED_SHARE = 0.1  # and a long one's latest rows are checked for bias when they are this share of it
 
 
 @dataclass
@@ -61,7 +63,6 @@ class Stream:
             raise SpecError(f"{spec.model} learns its own nuisances; pre-fit them with schedule 'fixed'")
         admission = Admission.start(self.layout, finished)
         self._state = StreamState(spec.to_dict(), not finished, admission, HistoryLog() if history else None)
-        self._watch = drift.Watch(self._trainer)
         self._anchored: tuple[tuple[int, int], Anchored] | None = None  # the last one, and for which rows
 
     @property
@@ -156,14 +157,16 @@ class Stream:
     def refit_due(self, settle: bool) -> bool:
         state = self._state
         if state.is_long or self.blocked:
-            return self.blocked
+            return self.blocked or self._check_due(settle)
         fitted = state.fitted
         return state.reservoir.end > (fitted if settle else max(fitted * _SHORT_GROWTH, _STARTER_ROWS - 1))
 
-    def plan_refit(self, settle: bool) -> Callable[[], Refit] | None:
+    def plan_refit(self, settle: bool) -> Callable[[], Refit | Check] | None:
         if not self.refit_due(settle):
             return None
         state = self._state
+        if state.is_long and not self.blocked:
+            return self._plan_check()
         job = self._job(min(state.reservoir.end, self._boundary()))
         if not state.is_long:
             unshown = PROVISIONAL_REACH * state.fitted if state.history_log else None
@@ -174,21 +177,25 @@ class Stream:
             carry_on, job, state.fit, Standing.of(self.model, state.estimation, state.fit.converged)
         )
 
-    def install(self, refit: Refit, now: float | None = None) -> None:
+    def install(self, refit: Refit | Check, now: float | None = None) -> None:
         """Put a refit in force, and step the rows that waited for it. A stale one is ignored."""
+        if isinstance(refit, Check):
+            self._install_check(refit)
+            return
         state, rows = self._state, refit.fit.rows
         fitted = state.fitted
         if not fitted < rows <= min(self._boundary(), state.reservoir.end):
             return
         if refit.replayed is None:
             assert state.estimation
-            state.estimation.doubt = self._watch.doubt(state)
+            if refit.fit.audit.bias is None and learns_confounding(self.model):
+                state.estimation.unchecked = state.unchecked_move()
             state.estimation.move_anchor(refit.anchor)
             if refit.resummed is not None:
                 state.estimation.overall.sums = deepcopy(refit.resummed)
         else:
             state.estimation, state.stepped = deepcopy(refit.replayed), rows
-        state.fit = refit.fit
+        state.fit, state.check = refit.fit, None
         state.estimation.mark_refit(self.model)
         if state.is_long:
             state.drifted = drift.shifted_treatment(state, self.model)
@@ -196,7 +203,7 @@ class Stream:
             state.reservoir.forget_before(rows)
         if state.history_log:
             state.history_log.mark_refit(state.n, now)
-            paths.record(self._reportable(), self.model, now, refit.lead_up)
+            paths.record(self._solved(), self.model, now, refit.lead_up)
         self._step(now)
 
     def settle(self, now: float | None = None) -> None:
@@ -205,19 +212,17 @@ class Stream:
             self.install(refit(), now)
 
     def result(self) -> Result:
-        return summary.result(self._reportable(), self.model, self.settled)
+        return summary.result(self._solved(), self.model, self.settled)
 
     def diagnostics(self) -> Diagnostics:
         own = self._trainer.learner is LEARNERS[self.spec.learner]
-        return diagnostics.report(
-            self._reportable(), self.model, self.spec.learner if own else "scikit-learn"
-        )
+        return diagnostics.report(self._solved(), self.model, self.spec.learner if own else "scikit-learn")
 
     def history(self) -> History:
-        return paths.report(self._reportable(), self.model)
+        return paths.report(self._solved(), self.model)
 
     def predict(self, batch: Batch) -> list[Prediction]:
-        return effects.predict(self._reportable(), self.model, batch)
+        return effects.predict(self._solved(), self.model, batch)
 
     def with_nuisances(self, values: Array) -> tuple[Rows, Nuisances]:
         """Stamped rows, and what the models in force predict for them."""
@@ -233,10 +238,33 @@ class Stream:
             fit.folds, cluster_folds(rows), rows, fit.encoder.encode(values)
         )
 
-    def _reportable(self) -> StreamState:
-        """The state, with what only an interval needs brought up to date."""
-        self._state.doubt = self._watch.doubt(self._state)
-        return self._solved()
+    def _check_due(self, settle: bool) -> bool:
+        state = self._state
+        if state.unchecked <= (0 if settle else _UNCHECKED_SHARE * state.stepped) or state.fit is None:
+            return False
+        # A stream from an earlier format keeps its own allowance until its next refit.
+        return self._trainer.measures_bias and (
+            state.fit.audit.bias is not None or not state.fit.audit.inherited
+        )
+
+    def _plan_check(self) -> Callable[[], Check]:
+        state, estimation = self._state, self._state.estimation
+        assert state.fit
+        assert estimation
+        job, theta = (
+            self._job(checkable_end(state.fitted, state.stepped)),
+            estimation.overall.sums.solution().shift,
+        )
+        coordinates, anchor = deepcopy(estimation.coordinates), estimation.anchor
+        return partial(check_latest, job, state.fit, coordinates, anchor, anchor + theta, state.n)
+
+    def _install_check(self, check: Check) -> None:
+        state = self._state
+        if (
+            check.start == state.fitted
+            and (state.check.end if state.check else 0) < check.end <= state.stepped
+        ):
+            state.check = check
 
     def _solved(self) -> StreamState:
         """The state, or a copy with its latest rows summed again if their solution has strayed from the anchor."""
@@ -304,10 +332,8 @@ class Stream:
             if len(values):
                 with np.errstate(all="ignore"):
                     estimation.advance(model, *self.with_nuisances(values), ordered=state.ordered)
-                if fit.encoder.familiar and not self.spec.randomised and not self._trainer.given:
-                    estimation.novel += fit.encoder.count_novel(values)
                 if state.history_log and state.history_log.due(state.n, now):
-                    paths.record(self._reportable(), model, now)
+                    paths.record(self._solved(), model, now)
 
 
 def warm_up() -> None:

@@ -5,7 +5,7 @@ import pytest
 
 from orthostream import Estimator
 from orthostream.engine.reservoir import Reservoir
-from tests.core.samples import codes, errors_off, part
+from tests.core.samples import codes, errors_off, message, part
 
 SPEC = {"outcomes": ["y"], "treatment": "d", "covariates": ["a", "b", "c"]}
 NEW_CONFOUNDERS = {
@@ -38,7 +38,7 @@ def test_new_confounding_stays_inside_the_interval_before_and_after_refits(model
         estimator.update(world(count, seed, NEW_CONFOUNDERS[shape]))
         result = estimator.estimate()
         assert errors_off(result, 1) < 2.5
-    assert "assignment_changed" in codes(result)
+    assert "unlearned_confounding" in codes(result)
 
 
 def test_treatment_that_comes_to_be_decided_by_a_new_confounder():
@@ -46,8 +46,8 @@ def test_treatment_that_comes_to_be_decided_by_a_new_confounder():
     decided = later["a"] > 0
     estimator.update(later | {"d": decided, "y": later["y"] - later["d"] + 3 * decided})
     result = estimator.estimate()
-    assert result.effects[0].ci[0] < 1 < result.effects[0].ci[1]
-    assert "assignment_changed" in codes(result)
+    assert result.status == "unreliable"
+    assert "'a' is from" in message(result, "poor_overlap")
 
 
 def test_an_effect_that_changes_under_the_same_assignment_is_averaged_with_a_narrow_interval():
@@ -69,7 +69,7 @@ def test_chance_patterns_in_clustered_or_rare_assignment_are_no_change(kind):
     estimator = Estimator(**SPEC | fields)
     estimator.update({"a": a, "b": b, "c": c, "d": d, "y": y, "home": np.arange(n) // size})
     result = estimator.estimate()
-    assert "assignment_changed" not in codes(result)
+    assert "unlearned_confounding" not in codes(result)
     assert result.effects[0].std_error < 0.1
 
 
@@ -100,7 +100,7 @@ def test_the_wider_interval_does_not_depend_on_batches_looks_or_restarts(tmp_pat
         if start == 777 * 14:
             pieces.save(tmp_path / "state")
             pieces = Estimator.load(tmp_path / "state")
-    assert "assignment_changed" in codes(whole.estimate())
+    assert "unlearned_confounding" in codes(whole.estimate())
     errors = [[effect.std_error for effect in each.estimate().effects] for each in (whole, pieces)]
     assert errors[0] == pytest.approx(errors[1], rel=1e-6)
 

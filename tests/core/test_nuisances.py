@@ -11,7 +11,6 @@ import orthostream
 from benchmarks.designs import DESIGNS, spec_for
 from benchmarks.oracle import watching
 from orthostream import Estimator, InputError
-from orthostream.engine.refits.neighbours import Neighbourhood
 from orthostream.learners.design import Design
 from orthostream.learners.network import Network
 from orthostream.learners.passes import AVERAGE, BATCH, MOMENTUM, WEIGHTS, Hidden, forward
@@ -103,20 +102,6 @@ def test_a_design_that_is_never_held_gives_the_whole_matrixs_sums(with_features)
     assert moments == pytest.approx(matrix @ sample.y.T, abs=1e-3)
     assert design.squares_times(sample.y) == pytest.approx(matrix**2 @ sample.y.T, abs=1e-3)
     assert design.fit(coefficients) == pytest.approx(coefficients @ matrix, abs=1e-4)
-
-
-@pytest.mark.parametrize("clustered", [False, True])
-def test_neighbours_means_are_those_found_row_by_row(clustered):
-    rng = np.random.default_rng(2)
-    cell, height, weight = rng.integers(25, size=200), rng.uniform(-0.3, 0.3, 200), rng.random(200)
-    cluster, values = rng.integers(3, size=200).astype(float), rng.normal(size=(2, 200))
-    (found,) = Neighbourhood([cell], height, 2).means(
-        [values], [weight], cluster if clustered else np.zeros(0)
-    )
-    rank = np.argsort(np.argsort(cell + height))
-    near = (cell == cell[:, None]) & (np.abs(rank - rank[:, None]) <= 2) & (rank != rank[:, None])
-    shares = (near & (cluster != cluster[:, None]) if clustered else near) * weight
-    assert found == pytest.approx(values @ shares.T / np.maximum(shares.sum(axis=1), 1e-300))
 
 
 def bent(n, seed=0):

@@ -51,7 +51,7 @@ def test_a_confounder_that_comes_to_life_between_refits_widens_the_interval():
     d = rng.random(29_000) < 1 / (1 + np.exp(-table["other"]))
     result = streamed(table | {"d": d, "y": d + table["other"] + rng.normal(size=29_000)}, **OBSERVED)
     assert result.effects[0].ci[0] < 1 < result.effects[0].ci[1]
-    assert codes(result) == {"unlearned_values"}
+    assert codes(result) == {"unlearned_confounding"}
 
 
 @pytest.mark.parametrize("early_rows", [0, 1, 10])

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from orthostream.engine.history import HistoryLog
+from orthostream.engine.refits.check import Check, checkable_end
 from orthostream.engine.refits.refit import Fit
 from orthostream.engine.reservoir import SHORT_STREAM, Reservoir
 from orthostream.inference.accumulators import Estimation
-from orthostream.inference.allowance import Bias, Doubt
+from orthostream.inference.allowance import Evidence, Move, padded
 from orthostream.ingest.admission import Admission
 from orthostream.models.base import Model
+from orthostream.numerics.matrices import inverses_of, times
 from orthostream.storage import stored
 
 PROVISIONAL_REACH = 2  # nuisances fitted on c rows may score 2c, before their bias could show
+_STARTLING_MOVE = 4.0  # in multiples of its noise
 
 
 @stored("stream_state")
@@ -31,8 +34,7 @@ class StreamState:
     first_event_at: int | None = None  # in the reservoir, after any taught rows
     arrivals: list[float] = field(default_factory=list)  # the first and the latest, in seconds
     drifted: str | None = None  # what showed that the order of events is not random
-    # As of the last report, with the rows since the last refit. It is derived, and so is not saved.
-    doubt: Doubt | None = field(default=None, init=False)
+    check: Check | None = None  # of the rows since the last refit
 
     @property
     def n(self) -> int:
@@ -56,10 +58,42 @@ class StreamState:
         """Whether the estimate leans on nuisances that are not yet fit to carry an interval."""
         return self.stepped > PROVISIONAL_REACH * self.fitted and leans_on_nuisances(model)
 
-    def bias(self, doubt: Doubt | None) -> Bias | None:
-        if self.fit is None or self.estimation is None:
+    @property
+    def unchecked(self) -> int:
+        """The rows of a long stream that wait for the bias check."""
+        if not self.is_long:
+            return 0
+        return checkable_end(self.fitted, self.stepped) - (self.check.end if self.check else self.fitted)
+
+    def bias(self, model: Model) -> Evidence | None:
+        if self.fit is None or self.estimation is None or not learns_confounding(model):
             return None
-        return self.fit.audit.bias(self.n, self.estimation.anchor.shape, self.estimation.novel, doubt)
+        audit, latest = self.fit.audit, self.check.bias if self.check else None
+        measured = audit.bias.followed_by(latest) if audit.bias and latest else audit.bias or latest
+        return Evidence(
+            self.n, self.estimation.anchor.shape, measured, self.unchecked_move(), audit.inherited
+        )
+
+    def unchecked_move(self) -> Move | None:
+        """How far unchecked rows have pulled the estimate, if that is startling. It may be new confounding."""
+        assert self.estimation
+        estimation, earlier = self.estimation, self.estimation.unchecked
+        overall, before = (
+            estimation.overall.sums,
+            self.check.n if self.check else self.n - estimation.drift[0],
+        )
+        if not self.unchecked or not 1000 <= before < self.n:
+            return earlier
+        shift, growth = overall.solution().shift, (self.n - before) / before
+        if self.check:
+            shift = shift + estimation.anchor - padded(self.check.theta, shift.shape)
+        sums = times(overall.jacobian, shift) + (earlier.sums * growth if earlier else 0)
+        noise, flat = overall.score_squares() * growth, sums.reshape(len(sums), -1)
+        if not np.any(
+            (flat * times(inverses_of(noise)[0], flat)).sum(axis=1) > _STARTLING_MOVE**2 + flat.shape[1]
+        ):
+            return earlier
+        return Move(earlier.sums + sums, earlier.noise + noise) if earlier else Move(sums, noise)
 
     def duration(self) -> float | None:
         """Seconds from the first event to the latest: by their own times where they have them."""
@@ -68,6 +102,10 @@ class StreamState:
         return float(np.ptp(self.arrivals)) if self.arrivals else None
 
 
+def learns_confounding(model: Model) -> bool:
+    return not model.spec.randomised and model.layout.covariates.stop > 0
+
+
 def leans_on_nuisances(model: Model) -> bool:
     """With known probabilities, or nothing to adjust for, any nuisance gives a valid linear score."""
-    return not model.linear or (not model.spec.randomised and model.layout.covariates.stop > 0)
+    return not model.linear or learns_confounding(model)

@@ -7,7 +7,7 @@ import numpy as np
 
 from orthostream.data.layout import Layout
 from orthostream.data.observations import Coordinates, Rows
-from orthostream.inference.allowance import Doubt
+from orthostream.inference.allowance import Move
 from orthostream.inference.outcome_counts import Extremes, OutcomeCounts
 from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Model, Nuisances, at_rows
@@ -95,9 +95,8 @@ class Estimation:
     segments: dict[int, dict[float, Accumulator]] = field(default_factory=dict)  # by column and level
     windows: list[Accumulator] = field(default_factory=list)
     next_window: int = _FIRST_WINDOW
-    novel: int = 0  # rows since the last refit with values that the nuisances have not met
     at_last_refit: ScoreSums | None = None  # to which the rows since can be added again, at another anchor
-    doubt: Doubt | None = None  # about the rows up to the last refit
+    unchecked: Move | None = None  # by rows before the last refit that no bias check has seen
     descent: Descent | None = None  # for any optimizer but Newton's method
 
     @classmethod
@@ -162,7 +161,6 @@ class Estimation:
                 if (own := self.segments.setdefault(column, {}).setdefault(code, theirs)) is not theirs:
                     own.merge(theirs)
         self.capped += other.capped
-        self.novel += other.novel
         self.windows, self.at_last_refit = [], None
 
     def move_anchor(self, anchor: Array) -> None:
@@ -171,7 +169,7 @@ class Estimation:
         self.anchor = anchor
 
     def start_block(self) -> None:
-        self.drift[:], self.novel = 0, 0
+        self.drift[:] = 0
 
     def mark_refit(self, model: Model) -> None:
         """With one coefficient to a linear equation, the sums are exact at any anchor."""
@@ -196,7 +194,7 @@ class Estimation:
                 self.overall.sums.widen(self.anchor.shape[2])
                 if self.descent:
                     self.descent.widen(self.anchor.shape[2])
-                self.doubt = self.doubt and self.doubt.padded(extra)
+                self.unchecked = self.unchecked and self.unchecked.padded(extra)
 
     def _add_to_windows(self, model: Model, rows: Rows, score: Score) -> None:
         starts = [0] * len(self.windows)

@@ -1,90 +1,121 @@
-"""What to do about measured bias: remove what is clear, and widen the interval for the rest.
+"""What an estimate and its interval do about the bias that the check has measured, and about unchecked rows."""
 
-The constants were set by simulation on designs whose true bias is known; see docs/methods.md.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from orthostream.learners.axes import Axis
 from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
+from orthostream.storage.format_2_bias import Format2Bias
 
-_CLUSTERED_NOISE = 0.7  # in standard errors, since a row's neighbours may all be of one other cluster
-_VISIBLE, _CLEAR = np.array([2.0, 1.3])[:, None, None], 3.3  # in multiples of the noise
-_SHARE_SEEN = 0.62  # neighbours are not identical, so they see only part of the bias
-_DOUBT = 0.42  # in that share, and so in a correction, relative to its size
-# Networks that remove bias also leave some in many dimensions, where neighbours are too far apart to see it.
-# The allowance is half of what they removed, up to 0.9 standard errors. Where they removed much, what is left
-# lies along boundaries too thin to see, and it is a third of that amount's root in standard errors, or 4% of it.
-_UNSEEN_SHARE, _UNSEEN_MOST, _UNSEEN_ROOT_SHARE, _UNSEEN_LEAST_SHARE = 0.5, 0.9, 1 / 3, 0.04
-NOVEL_BIAS = 0.25  # in the score of a row unlike any learned from, in the scores' standard deviations
-CLEAR_MOVE = 2.5  # in multiples of its noise
+_MOST_GROUPS = 8
+_CLEAR = 2.0  # in multiples of a measure's noise
+_CLEAR_MOVE = 2.5  # the same for unchecked rows, which are looked at again and again
 
 
-@stored("doubt")
+@stored("lone_group")
 @dataclass
-class Doubt:
-    """The summed scores of rows that may hold confounding which the nuisances had not learned (drift.py)."""
+class LoneGroup:
+    """Cells of some axes in which no row had `arm` (engine/refits/overlap.py)."""
+
+    arm: int
+    axes: list[Axis]
+    ranges: list[list[float]]  # of the largest cell's values on each axis
+    largest: int  # that cell's rows
+    rows: int  # those of all the cells
+
+    def __post_init__(self) -> None:
+        self.axes = [Axis(*axis) for axis in self.axes]  # they are saved as lists
+
+
+@stored("bias")
+@dataclass
+class Bias:
+    """What the bias check found in some rows, stage by stage (engine/refits/bias.py)."""
+
+    rows: int
+    changes: Array  # 3 × θ's shape: how far each stage lowers the sum of the scores
+    variances: Array  # 3: the variance that each stage adds, in rows' worth
+    sources: list[int] = field(default_factory=list)  # the covariates along which the search found anything
+    lone_groups: list[LoneGroup] = field(default_factory=list)
+
+    def followed_by(self, later: "Bias") -> "Bias":
+        changes = padded(self.changes, later.changes.shape) + later.changes
+        groups = {(group.arm, *group.axes): group for group in self.lone_groups}
+        for group in later.lone_groups:
+            if earlier := groups.get(key := (group.arm, *group.axes)):
+                larger = max(earlier, group, key=lambda each: each.largest)
+                group = replace(larger, rows=earlier.rows + group.rows)
+            groups[key] = group
+        largest = sorted(groups.values(), key=lambda group: -group.rows)[:_MOST_GROUPS]
+        return Bias(self.rows + later.rows, changes, self.variances + later.variances, later.sources, largest)
+
+
+@stored("move")
+@dataclass
+class Move:
+    """How far some rows that were never checked have pulled the sum of the scores."""
 
     sums: Array  # θ's shape
     noise: Array  # their covariance within each block
 
-    def padded(self, extra: int) -> "Doubt":
+    def padded(self, extra: int) -> "Move":
         """For more coefficients, in a model with one equation to a block."""
         none, more = (0, 0), (0, extra)
-        return Doubt(np.pad(self.sums, [none, none, more]), np.pad(self.noise, [none, more, more]))
+        return Move(np.pad(self.sums, [none, none, more]), np.pad(self.noise, [none, more, more]))
 
     def allowance(self, pull: Array) -> Array:
-        """The whole of the move that they caused, once it is beyond chance."""
+        """The whole of the move, once it is beyond chance."""
         move = (pull * self.sums.reshape(len(pull), 1, -1)).sum(axis=-1)
-        return np.sqrt(np.maximum(move**2 - CLEAR_MOVE**2 * (pull @ self.noise * pull).sum(axis=-1), 0))
+        return np.sqrt(np.maximum(move**2 - _CLEAR_MOVE**2 * (pull @ self.noise * pull).sum(axis=-1), 0))
 
 
-class Bias(NamedTuple):
-    """The measures of refitting/bias.py, summed over a stream's rows."""
+class Evidence(NamedTuple):
+    """All that is known of the bias in a stream's first `n` rows."""
 
-    sums: Array  # 3 × θ's shape
-    noise: Array  # 3 × the covariance within each block
-    novel: float  # rows with values that no nuisance has learned from, over √n
-    doubt: Doubt | None = None
+    n: int
+    shape: tuple[int, ...]  # θ's
+    measured: Bias | None
+    move: Move | None = None
+    inherited: Format2Bias | None = None
+    share: float = 1.0  # of those rows, in a segment or a window
 
-    def share(self, fraction: float) -> "Bias":
-        """For some of the rows. They keep the whole doubt, since they may hold every doubted row."""
-        return Bias(self.sums * fraction, self.noise * fraction**2, self.novel * fraction**0.5, self.doubt)
+    def answer(self, pull: Array, sampling: Array) -> tuple[Array, Array]:
+        """What to add to each estimate, and the allowance for the bias that may then be left.
+
+        `pull` takes a block's scores to its estimates, whose sampling errors are `sampling`.
+        """
+        correction, variance, n = np.zeros_like(sampling), np.zeros_like(sampling), self.n
+        if self.inherited:
+            # Until a refit checks the rows that followed, they are answered for in the same way.
+            inherited = replace(self.inherited, novel=0) if self.measured else self.inherited
+            own = inherited.rows if self.measured else self.n
+            correction, allowance = inherited.answer(own, self.shape, self.share, pull, sampling)
+            variance, n = allowance**2, n - own
+        if self.measured:
+            # Rows that have not been checked yet are taken to be like the rest.
+            checked = self.measured.rows / max(n, 1)
+            changes = padded(self.measured.changes, (3, *self.shape)) * self.share / checked
+            known, searched, fine = (pull * changes.reshape(3, len(pull), 1, -1)).sum(axis=-1)
+            noise = sampling**2 * (self.measured.variances / checked / self.n)[:, None, None]
+            total = known + searched + _clear(fine, noise[2] / _CLEAR**2)
+            # A refinement that changed the answer shows how much the next one might.
+            unseen = np.maximum(fine**2 - noise[2], 0) + (_clear(searched, noise[1]) / 2) ** 2
+            # The bias may lie unevenly: over time, or inside and outside a segment.
+            uneven = _clear(total, noise[0] + noise[1]) ** 2 * ((1 - checked) ** 2 + 1 / self.share - 1)
+            correction, variance = correction + total, variance + noise[0] + noise[1] + unseen + uneven
+        return correction, np.sqrt(variance + (self.move.allowance(pull) ** 2 if self.move else 0))
 
 
-def answer_bias(bias: Bias, pull: Array, sampling: Array, clustered: bool) -> tuple[Array, Array]:
-    """What to add to each estimate, and the allowance for the bias that may then be left.
+def padded(array: Array, shape: tuple[int, ...]) -> Array:
+    """With zeros for the features or the coefficients that have been added since."""
+    if array.shape == shape:
+        return array
+    return np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)])
 
-    `pull` takes a block's scores to its estimates, whose sampling errors are `sampling`.
-    """
-    measures = (pull * bias.sums.reshape(3, len(pull), 1, -1)).sum(axis=-1)
-    variances = (pull @ bias.noise * pull).sum(axis=-1)
-    seen, noise = (
-        measures[:2],
-        np.sqrt(np.maximum(variances[:2], (clustered * _CLUSTERED_NOISE * sampling) ** 2)),
-    )
-    removed = np.sqrt(np.maximum(measures[2] ** 2 - 2 * variances[2], 0))
-    # Where the networks had much to remove, some bias is to be expected, and less evidence will do.
-    scepticism = 1 - np.minimum(removed / sampling / 4, 0.5)
-    chance = np.nan_to_num((scepticism * noise / seen) ** 2, nan=1)
-    sure, visible = (np.maximum(1 - level**2 * chance, 0) for level in (_CLEAR, _VISIBLE))
-    whole = seen / _SHARE_SEEN
-    uncorrected = whole * (1 - sure) * np.sqrt(visible)
-    doubt = sure * np.hypot(_DOUBT * whole, noise / _SHARE_SEEN)
-    # Two views of one bias agree in sign, and the larger has seen more of it. Otherwise the first, which is
-    # the more local, is believed, and the other is allowed for.
-    strength = seen * visible
-    conflict = strength[0] * strength[1] < 0
-    first = conflict | (np.abs(strength[0]) > np.abs(strength[1]))
 
-    def pick(both: Array) -> Array:
-        return np.where(first, both[0], both[1])
-
-    most = np.maximum(_UNSEEN_MOST * sampling, _UNSEEN_ROOT_SHARE * np.sqrt(removed * sampling))
-    unseen = np.clip(most, _UNSEEN_LEAST_SHARE * removed, _UNSEEN_SHARE * removed)
-    parts = pick(uncorrected), pick(doubt), conflict * strength[1], unseen, NOVEL_BIAS * bias.novel * sampling
-    moved = bias.doubt.allowance(pull) if bias.doubt else 0
-    return pick(whole * sure), np.hypot(np.sqrt(np.square(parts).sum(axis=0)), moved)
+def _clear(measure: Array, noise_variance: Array) -> Array:
+    """The measure, shrunk to 0 where chance could explain it."""
+    return measure * np.maximum(1 - np.nan_to_num(_CLEAR**2 * noise_variance / measure**2, nan=1), 0)

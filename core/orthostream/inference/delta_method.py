@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from orthostream.inference.accumulators import Accumulator, Estimation
-from orthostream.inference.allowance import Bias, answer_bias
+from orthostream.inference.allowance import Evidence
 from orthostream.inference.support import Shortfall, coefficient_shortfalls, inflation, lowest
 from orthostream.models.arms import ArmModel
 from orthostream.models.averages import AverageEffect
@@ -60,7 +60,7 @@ class DeltaMethod:
         model: Model,
         estimation: Estimation,
         accumulator: Accumulator,
-        bias: Bias | None = None,
+        bias: Evidence | None = None,
         sums: ScoreSums | None = None,
     ) -> None:
         self.model, self._coordinates, self._accumulator, self._bias = (
@@ -130,9 +130,7 @@ class DeltaMethod:
             sampling = np.sqrt(sandwich.variance(pull, self._sums) * self._inflation)
             correction = allowance = np.zeros_like(sampling)
             if self._bias is not None:
-                correction, allowance = answer_bias(
-                    self._bias, pull, sampling, self.model.spec.cluster is not None
-                )
+                correction, allowance = self._bias.answer(pull, sampling)
             # An optimizer's distance from the solution is an error of its estimate like any other.
             error = np.sqrt(sampling**2 + allowance**2 + (shown - solved.value) ** 2)
         known = np.isfinite(shown) & ((solved.gradient == 0) | self._known.reshape(blocks, 1, -1)).all(

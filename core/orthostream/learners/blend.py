@@ -30,7 +30,8 @@ from orthostream.storage import stored
 _FIRST_TERMS, _MOST_TERMS = 40, 56
 _FEWEST_TO_SEARCH, _FEWEST_FOR_NETWORK, _FEWEST_TO_REVISE = 50, 300, 1000
 _REVISION_GROWTH = 1.9  # between revisions the network takes up the slack, which is cheaper
-_TWO_PASSES_UNTIL = 100_000
+_TWO_PASSES_UNTIL, _CONTEST_UNTIL = 100_000, 200_000
+_FEWEST_FOR_TWO_NETWORKS = 2000
 _DULL = 0.1  # the salience of an input that nothing points to
 
 
@@ -44,6 +45,9 @@ class Blend:
     trust: Array  # per target, the network's share of the prediction
     revised_at: int
     network: Network | None = None
+    # Terms can mislead a network, as when the truth is a smooth function of many covariates at once. So for a
+    # while one without them trains alongside, and takes over if it does better on rows that neither has seen.
+    challenger: Network | None = None
 
     @classmethod
     def fit(cls, sample: Sample, rng: np.random.Generator, *, searches: bool, network: bool) -> "Blend":
@@ -71,6 +75,11 @@ class Blend:
     def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Blend":
         blend = replace(self, ridge=widened(self.ridge, 1 + len(self.terms) + len(sample.x)))
         blend.network = self.network and self.network.grown(len(self.terms) + len(sample.x))
+        blend.challenger = (
+            self.challenger.grown(len(sample.x)) if self.challenger and seen < _CONTEST_UNTIL else None
+        )
+        if blend.challenger:
+            blend._hold_contest(sample)
         total, new_features = seen + len(sample), blend.ridge.shape != self.ridge.shape
         due = new_features or total >= _REVISION_GROWTH * self.revised_at
         if blend.network is None or (self.searches and due and len(sample) >= _FEWEST_TO_REVISE):
@@ -79,7 +88,13 @@ class Blend:
         if blend.network is None:
             blend._start_network(sample, rng)
             return blend
-        blend.network.train(blend._with_terms(sample), 2 if total < _TWO_PASSES_UNTIL else 1, sparing=True)
+        if sample.clusters is not None:  # a network would in time learn each cluster by heart
+            sample, unseen = map(sample.take, sample.split())
+            blend._weigh(unseen)
+        passes = 2 if total < _TWO_PASSES_UNTIL else 1
+        blend.network.train(blend._with_terms(sample), passes, sparing=True)
+        if blend.challenger:
+            blend.challenger.train(sample, passes, sparing=True)
         return blend
 
     def _with_terms(self, sample: Sample) -> Sample:
@@ -93,17 +108,32 @@ class Blend:
             return
         # It starts without the terms: it could not unlearn a staircase that stands in for a slope.
         linear = fit_ridge(self.terms[:0], sample) if len(self.terms) else self.ridge
-        linear = np.insert(linear, [1] * len(self.terms), 0, axis=2)
         terms = as_terms(self.terms)
         salience = np.full(len(sample.x), _DULL)
         salience[[factor.feature for term in terms for factor in term if factor != UNIT]] = 1
         salience = np.r_[
             [1 if first.shape == second.shape == LINE else _DULL for first, second in terms], salience
         ]
-        training, held_out = map(self._with_terms(sample).take, sample.split())
-        self.network = Network.start(training, linear, salience, rng).trained(training, held_out)
+        training, held_out = map(sample.take, sample.split())
+        widened_linear = np.insert(linear, [1] * len(terms), 0, axis=2)
+        own, unseen = self._with_terms(training), self._with_terms(held_out)
+        self.network = Network.start(own, widened_linear, salience, rng).trained(own, unseen)
+        if terms and sample.thorough and len(sample) >= _FEWEST_FOR_TWO_NETWORKS:
+            self.challenger = Network.start(training, linear, np.ones(len(sample.x)), rng).trained(
+                training, held_out
+            )
+            self._hold_contest(held_out)
         if self.searches:
-            self._weigh(held_out)
+            self._weigh(unseen)
+
+    def _hold_contest(self, unseen: Sample) -> None:
+        assert self.network
+        assert self.challenger
+        fits = self.network.fit_of(self._with_terms(unseen)), self.challenger.fit_of(unseen)
+        held, challenged = (np.log(unseen.loss(fit) + 1e-12).mean() for fit in fits)
+        if challenged < held - 1 / len(unseen) ** 0.5 / 10:
+            self.network, self.challenger = self.challenger.grown(len(unseen.x), 0, len(self.terms)), None
+            self._weigh(unseen)
 
     def _weigh(self, unseen: Sample) -> None:
         """Set the trust by one Newton step from an even mix, pulled a little towards that mix."""

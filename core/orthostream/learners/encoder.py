@@ -1,21 +1,23 @@
 """Covariates as features of about unit scale, whatever their units, origins, gaps and outliers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 
 import numpy as np
 
+from orthostream.learners.axes import Catalogue
 from orthostream.learners.sample import columns_of
 from orthostream.numerics.arrays import Array, kernel
-from orthostream.numerics.scaling import centre_and_scale, plausible_range
+from orthostream.numerics.scaling import centre_and_scale, tail_limits
 from orthostream.storage import stored
 
 _SCALED, _GAP, _LEVEL = 0, 1, 2
 _OWN_FEATURE_LEVELS = 32  # a column's further levels get an additive effect each (levels.py)
+_LEVEL_FEATURES = 64, 320  # the least and the most that all categories may share; between, one to five rows
+_CORRELATED_ROWS = 4_000
 # Standardised values are rounded to this many steps a unit. Other units or origins then give the very same
 # numbers, where a difference in the last bits would send training down another path.
 GRID = 2.0**14
-_MOST_FAMILIAR = 1_000
 _TILE = 128  # rows, which stay in cache while each feature reads them
 _RANKS = np.array([0.002, 0.01, 0.03, 0.07, 0.15, 0.25, 0.37, 0.5, 0.63, 0.75, 0.85, 0.93, 0.97, 0.99, 0.998])
 _NORMAL_SCORES = np.array([NormalDist().inv_cdf(rank) for rank in _RANKS])
@@ -53,15 +55,38 @@ def _encode(values: Array, places: Array, recipes: Array, features: Array) -> No
 
 @dataclass
 class Features:
+    """Some rows as a learner sees them."""
+
     matrix: Array  # features × rows
-    codes: dict[int, Array]  # the categories that have too many levels for features of their own
+    encoder: "Encoder"
+    values: Array  # the events that they are among, at `places`
+    places: Array
+    catalogue: Catalogue | None = None  # of `values`, where confounding is worth a search
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @property
+    def of_categories(self) -> Array:
+        """Which rows of the matrix are indicators of a level."""
+        kinds = self.encoder.recipes[:, 1]
+        return np.r_[np.zeros(len(self.matrix) - len(kinds), bool), kinds == _LEVEL]
+
+    def column(self, source: int) -> Array:
+        return self.values[self.places, source]
 
     def take(self, rows: slice | Array) -> "Features":
-        codes = {source: column[rows] for source, column in self.codes.items()}
-        return Features(columns_of(self.matrix, rows), codes)
+        return replace(self, matrix=columns_of(self.matrix, rows), places=self.places[rows])
 
     def led_by(self, inputs: Array) -> "Features":
-        return Features(np.concatenate([on_grid(inputs), self.matrix], dtype=np.float32), self.codes)
+        return replace(self, matrix=np.concatenate([on_grid(inputs), self.matrix], dtype=np.float32))
+
+    def correlations(self, series: Array) -> Array:
+        """Each of the encoder's features' strongest correlation with any of the series, on the first rows."""
+        x = self.matrix[len(self.matrix) - len(self.encoder.recipes) :, :_CORRELATED_ROWS]
+        x, series = (each - each.mean(axis=1, keepdims=True) for each in (x, series[:, :_CORRELATED_ROWS]))
+        sizes = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(series, axis=1))
+        return (np.abs(x @ series.T.astype(np.float32)) / (sizes + 1e-30)).max(axis=1)
 
 
 @stored("encoder")
@@ -73,8 +98,6 @@ class Encoder:
     recipes: Array = field(default_factory=lambda: np.zeros((0, 6)))
     ranked: dict[int, Array] = field(default_factory=dict)  # feature → quantiles, for skewed columns
     crowded: list[int] = field(default_factory=list)
-    # For constants and for categories with few levels: the values that the features can tell apart.
-    familiar: dict[int, Array] = field(default_factory=dict)
 
     @property
     def sources(self) -> Array:
@@ -88,20 +111,15 @@ class Encoder:
         for index, (quantiles, scores) in self.ranked.items():
             column = values[places, int(self.recipes[index, 0])]
             matrix[index] = on_grid(np.nan_to_num(np.interp(column, quantiles, scores)))
-        return Features(matrix, {source: values[places, source] for source in self.crowded})
-
-    def count_novel(self, values: Array) -> int:
-        """How many rows have a value that no feature shows yet."""
-        novel = np.zeros(len(values), bool)
-        for source, known in self.familiar.items():
-            novel |= ~(np.isin(values[:, source], known) | np.isnan(values[:, source]))
-        return int(novel.sum())
+        return Features(matrix, self, values, places)
 
     def extended(self, values: Array, categorical: list[bool]) -> "Encoder":
         """With features for whatever `values` show that has none yet. Covariates are the first columns."""
         grown = Encoder(self.recipes, dict(self.ranked), list(self.crowded))
         recipes = self.recipes.tolist()
         known = {(int(source), kind) for source, kind, *_ in recipes}
+        shared = int(np.clip(len(values) // 5, *_LEVEL_FEATURES))
+        own_levels = min(_OWN_FEATURE_LEVELS, shared // max(sum(categorical), 1))
         gaps = np.isnan(np.ones(len(values)) @ values)  # the quickest sum down the columns
         for source, is_category in enumerate(categorical):
             if gaps[source] and (source, _GAP) not in known and not np.isnan(values[:, source]).all():
@@ -110,12 +128,10 @@ class Encoder:
                 continue
             ordered = np.sort(values[:, source])
             ordered = ordered[: np.searchsorted(ordered, np.nan)]
-            if len(ordered):
-                (grown._add_levels if is_category else grown._add_number)(recipes, source, ordered)
-            if is_category and source not in grown.crowded:
-                grown.familiar[source] = np.union1d(self.familiar.get(source, []), ordered)[:_MOST_FAMILIAR]
-            elif not is_category and (not recipes or recipes[-1][:2] != [source, _SCALED]):
-                grown.familiar[source] = ordered[:1]
+            if len(ordered) and is_category:
+                grown._add_levels(recipes, source, ordered, own_levels)
+            elif len(ordered):
+                grown._add_number(recipes, source, ordered)
         grown.recipes = np.array(recipes, float).reshape(-1, 6)
         return grown
 
@@ -123,7 +139,7 @@ class Encoder:
         centre, scale = centre_and_scale(ordered)
         if scale < 1e-150:
             return
-        low, high = ((limit - centre) / scale for limit in plausible_range(ordered))
+        low, high = ((limit - centre) / scale for limit in tail_limits(ordered))
         recipes.append([source, _SCALED, centre, 1 / scale, min(low, -5), max(high, 5)])
         quantiles = ordered[(_RANKS * len(ordered)).astype(int)]
         below, above = quantiles[7] - quantiles[2], quantiles[-3] - quantiles[7]
@@ -132,12 +148,12 @@ class Encoder:
             self.ranked[len(recipes)] = np.array([distinct, _NORMAL_SCORES[first]])
             recipes.append(recipes[-1])
 
-    def _add_levels(self, recipes: list[list[float]], source: int, ordered: Array) -> None:
+    def _add_levels(self, recipes: list[list[float]], source: int, ordered: Array, most: int) -> None:
         known = [code for column, kind, code, *_ in recipes if (column, kind) == (source, _LEVEL)]
         codes, counts = np.unique(ordered, return_counts=True)
         new = np.flatnonzero(~np.isin(codes, known))
         common = new[counts[new] >= max(2, len(ordered) // 500)]
-        chosen = common[np.argsort(-counts[common], kind="stable")][: _OWN_FEATURE_LEVELS - len(known)]
+        chosen = common[np.argsort(-counts[common], kind="stable")][: max(most - len(known), 0)]
         recipes += [[source, _LEVEL, code, 0, 0, 0] for code in codes[chosen]]
         if counts[new].sum() - counts[chosen].sum() > len(ordered) // 200:
             self.crowded.append(source)

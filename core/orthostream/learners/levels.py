@@ -1,73 +1,156 @@
-"""An additive effect for each level of a category with very many, shrunk as far as the levels agree."""
+"""An additive effect for each cell of a grouping, shrunk as far as the cells agree: a random effect."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from orthostream.learners.axes import Axis, Grouping, hashed, labels_on, numbered, slope_of
+from orthostream.learners.encoder import Features
+from orthostream.learners.sample import Sample
+from orthostream.learners.screening import cell_sums
 from orthostream.numerics.arrays import Array, widened
 from orthostream.numerics.keys import KeyIndex
 from orthostream.storage import stored
 
-MAX_LEVELS = 131_072  # beyond this, the rarest levels are forgotten
+MAX_LEVELS = 131_072  # beyond this, the rarest cells are forgotten
+_NO_EFFECT = 1e6  # the prior's weight when the cells do not differ
 
 
 @stored("level_effects")
 @dataclass
 class LevelEffects:
-    sums: Array  # targets × levels: the working response times its curvature
+    axes: list[Axis]
+    edges: list[Array]  # of each axis that has bins
+    slope: int | None  # the column whose slope each cell has, if the effects are not means
+    scaling: Array  # that column's centre and scale
+    sums: Array  # targets × cells: the working response times its curvature
     weights: Array  # the curvature
-    prior: Array  # per target, the weight of the belief that a level's effect is 0
+    prior: Array  # per target, the weight of the belief that a cell's effect is 0
     rows: int = 0
     index: KeyIndex = field(default_factory=KeyIndex)
 
+    def __post_init__(self) -> None:
+        self.axes = [Axis(*axis) for axis in self.axes]  # they are saved as lists
+
     @classmethod
-    def start(cls, targets: int) -> "LevelEffects":
+    def start(cls, grouping: Grouping, features: Features, targets: int) -> "LevelEffects":
+        catalogue, nothing = features.catalogue, np.zeros((targets, 0), np.float32)
+        edges = [catalogue.edges(axis) if catalogue else np.zeros(0) for axis in grouping.axes]
+        scaling = catalogue.scaling(grouping.slope) if catalogue else np.zeros(0)
         return cls(
-            np.zeros((targets, 0), np.float32), np.zeros((targets, 0), np.float32), np.ones((targets, 1))
+            list(grouping.axes), edges, grouping.slope, scaling, nothing, nothing, np.ones((targets, 1))
         )
 
-    def predict(self, codes: Array) -> Array:
+    @property
+    def grouping(self) -> Grouping:
+        return Grouping(tuple(self.axes), self.slope)
+
+    @property
+    def effects(self) -> Array:
+        return (self.sums / (self.weights + self.prior)).astype(np.float32)
+
+    @property
+    def strength(self) -> float:
+        """The most variance that it explains in any target; 0 if the cells do not differ."""
+        explained = (self.effects**2 * self.weights).sum(axis=1) / max(self.rows, 1)
+        return float(np.max(explained * (self.prior[:, 0] < _NO_EFFECT / 2)))
+
+    def keys(self, features: Features) -> Array:
+        if [axis.view for axis in self.axes] == ["category"]:  # its codes are hashes already
+            return features.column(self.axes[0].source)
+        pairs = zip(self.axes, self.edges, strict=True)
+        return hashed([labels_on(axis, features.column(axis.source), edges) for axis, edges in pairs])
+
+    def heights(self, features: Features) -> Array | np.float32:
+        return np.float32(1) if self.slope is None else slope_of(features.column(self.slope), self.scaling)
+
+    def predict(self, features: Features) -> Array:
         if not self.index.size:
-            return np.zeros((len(self.prior), len(codes)), np.float32)
-        levels = self.index.find(codes)
-        effects = self.sums[:, levels] / (self.weights[:, levels] + self.prior)
-        return np.where(levels >= 0, effects, 0).astype(np.float32)
+            return np.zeros((len(self.prior), len(features)), np.float32)
+        cells = self.index.find(self.keys(features))
+        effects = self.sums[:, cells] / (self.weights[:, cells] + self.prior)
+        return np.where(cells >= 0, effects, 0).astype(np.float32) * self.heights(features)
 
-    def continued(self, codes: Array, slope: Array, curvature: Array) -> "LevelEffects":
-        """`slope` and `curvature` are the loss's, at a fit that includes the present effects."""
-        weighted = slope + curvature * self.predict(codes)
-        index = KeyIndex(self.index.keys[: self.index.size].copy(), self.index.size)
-        levels = index.add(codes)
 
-        def by_level(values: Array) -> Array:
-            return np.array([np.bincount(levels, row, index.size) for row in values], np.float32)
+class LevelFit:
+    """One grouping's effects while they are fitted to a sample, on top of what `earlier` rows showed."""
 
-        new_sums, new_weights = by_level(weighted), by_level(curvature)
+    def __init__(self, earlier: LevelEffects, features: Features, clusters: Array | None) -> None:
+        index = KeyIndex(earlier.index.keys[: earlier.index.size].copy(), earlier.index.size)
+        self._cells, self._heights = index.add(earlier.keys(features)), earlier.heights(features)
+        self._parts = None if clusters is None else numbered(self._cells, clusters.view(np.int64))
+        sums, weights = (widened(each, index.size) for each in (earlier.sums, earlier.weights))
+        self._earlier = self._now = replace(earlier, sums=sums, weights=weights, index=index)
+        self._own: list[Array | float] = [0.0, 0.0]
+
+    @property
+    def fit(self) -> Array:
+        return self._now.effects.take(self._cells, axis=1) * self._heights
+
+    @property
+    def held_out_fit(self) -> Array:
+        """As each row would be predicted without itself, or without its cluster."""
+        now, own = self._now, self._own
+        if self._parts is not None and isinstance(own[0], np.ndarray):
+            own = [cell_sums(self._parts, np.asarray(each)).take(self._parts, axis=1) for each in own]
+        sums, weights = (each.take(self._cells, axis=1) for each in (now.sums, now.weights))
+        return (sums - own[0]) / (np.maximum(weights - own[1], 0) + now.prior) * self._heights
+
+    def update(self, sample: Sample, fit: Array) -> Array:
+        """Take a Newton step from `fit`, which includes the present effects. Returns the new fit."""
+        earlier, others = self._earlier, fit - self.fit
+        slope, curvature = sample.working(fit)
+        weighted, mass = (slope + curvature * (fit - others)) * self._heights, curvature * self._heights**2
+        new_sums, new_weights = (
+            cell_sums(self._cells, each, earlier.index.size) for each in (weighted, mass)
+        )
         sums, weights = (
-            widened(self.sums, index.size) + new_sums,
-            widened(self.weights, index.size) + new_weights,
+            (earlier.sums + new_sums).astype(np.float32),
+            (earlier.weights + new_weights).astype(np.float32),
         )
-        # Moment estimates of the variance within levels and between them.
-        within = (weighted**2 / (curvature + 1e-12)).sum(axis=1) - (new_sums**2 / (new_weights + 1e-12)).sum(
-            axis=1
+        rows = earlier.rows + len(sample)
+        noise = self._noise(slope, curvature, weighted, mass, new_sums, new_weights)
+        self._now = replace(
+            earlier, sums=sums, weights=weights, prior=_prior(sums, weights, noise, rows), rows=rows
         )
-        repeats = np.count_nonzero(curvature, axis=1) - np.count_nonzero(new_weights, axis=1)
-        total = (slope**2 / (curvature + 1e-12)).sum(axis=1) / np.maximum(
-            np.count_nonzero(curvature, axis=1), 1
-        )
-        noise = np.maximum((within + 30 * total) / (repeats + 30), 1e-6)
-        # Each level counts alike once it is well measured, or a few large ones would speak for all.
-        credit = (
-            weights
-            / (weights + 4 * weights.sum(axis=1, keepdims=True) / max(self.rows + len(codes), 1) + 1e-30)
-        ) ** 2
-        excess = (sums**2 - noise[:, None] * weights) / (weights**2 + 1e-30)
-        between = (credit * excess).sum(axis=1) / (credit.sum(axis=1) + 1e-30)
-        # Half the shrinkage that would predict best: shrinking both nuisances alike is what biases the effect.
-        prior, rows = (noise / np.maximum(2 * between, 1e-6 * noise))[:, None], self.rows + len(codes)
-        if index.size > MAX_LEVELS:
-            kept = np.argsort(-weights.sum(axis=0), kind="stable")[:MAX_LEVELS]
-            return LevelEffects(
-                sums[:, kept], weights[:, kept], prior, rows, KeyIndex(index.keys[kept], MAX_LEVELS)
-            )
-        return LevelEffects(sums, weights, prior, rows, index)
+        self._own = [weighted, mass]
+        return others + self.fit
+
+    def _noise(
+        self, slope: Array, curvature: Array, weighted: Array, mass: Array, sums: Array, weights: Array
+    ) -> Array:
+        """Per target, the variance of a cell's sum for each unit of its weight."""
+        counted = np.count_nonzero(curvature, axis=1)
+        total = (slope**2 / (curvature + 1e-12)).sum(axis=1) / np.maximum(counted, 1)
+        if self._parts is not None:
+            weighted, mass = cell_sums(self._parts, weighted), cell_sums(self._parts, mass)
+        within = (weighted**2 / (mass + 1e-12)).sum(axis=1) - (sums**2 / (weights + 1e-12)).sum(axis=1)
+        repeats = np.count_nonzero(mass, axis=1) - np.count_nonzero(weights, axis=1)
+        return np.maximum((within + 30 * total) / (repeats + 30), 1e-6)[:, None]
+
+    def result(self) -> LevelEffects:
+        now = self._now
+        if now.index.size <= MAX_LEVELS:
+            return replace(now, index=KeyIndex(now.index.keys[: now.index.size].copy(), now.index.size))
+        kept = np.argsort(-now.weights.sum(axis=0), kind="stable")[:MAX_LEVELS]
+        index = KeyIndex(now.index.keys[kept], MAX_LEVELS)
+        return replace(now, sums=now.sums[:, kept], weights=now.weights[:, kept], index=index)
+
+
+def _prior(sums: Array, weights: Array, noise: Array, rows: int) -> Array:
+    """The noise over a moment estimate of the variance between cells, less that estimate's standard error."""
+    weights = weights.astype(float)
+    # Each cell counts alike once it is well measured, or a few large ones would speak for all.
+    credit = (weights / (weights + 4 * weights.sum(axis=1, keepdims=True) / max(rows, 1) + 1e-30)) ** 2
+    credit /= credit.sum(axis=1, keepdims=True) + 1e-30
+    between = (credit * (sums**2 - noise * weights) / (weights**2 + 1e-30)).sum(axis=1, keepdims=True)
+    error = noise * np.sqrt(2 * ((credit / (weights + 1e-30)) ** 2).sum(axis=1, keepdims=True))
+    return noise / np.maximum(between - error, noise / _NO_EFFECT)
+
+
+def backfit(fits: list[LevelFit], sample: Sample, fit: Array, sweeps: int) -> Array:
+    """Update each grouping in turn, so that none keeps what belongs to another. Returns the new fit."""
+    for _ in range(sweeps if len(fits) > 1 or sample.logistic else 1):
+        for each in fits:
+            fit = each.update(sample, fit)
+    return fit

@@ -1,24 +1,25 @@
 """From what a model asks to have learned to something that predicts it, in the user's units."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from orthostream.learners.axes import Axis, Grouping
 from orthostream.learners.blend import Blend
 from orthostream.learners.encoder import Features, on_grid
 from orthostream.learners.fourier import Fourier
-from orthostream.learners.levels import LevelEffects
-from orthostream.learners.sample import MAX_LOGIT, Regressor, Sample, sigmoid
+from orthostream.learners.grouped import fit_with_groupings
+from orthostream.learners.levels import LevelEffects, LevelFit, backfit
+from orthostream.learners.sample import MAX_LOGIT, Learner, Regressor, Sample, columns_of, sigmoid
 from orthostream.learners.trees import Trees
 from orthostream.numerics.arrays import Array
-from orthostream.numerics.scaling import plausible_range
+from orthostream.numerics.scaling import plausible_range, tail_limits
 from orthostream.storage import stored
 
 _LOGITS = np.linspace(-MAX_LOGIT, MAX_LOGIT, 151)
 _SLACK = 2.5  # log likelihood that a bound may cost on the training rows, which flatter the tails
-Learner = Callable[[Sample, np.random.Generator], Regressor]
+_MOST_GROUPINGS = 64
 LEARNERS: dict[str, Learner] = {
     "auto": partial(Blend.fit, searches=True, network=True),
     "linear": partial(Blend.fit, searches=False, network=False),
@@ -51,14 +52,14 @@ class Constant:
     value: Array
 
     def predict(self, features: Features) -> Array:
-        return np.broadcast_to(self.value[..., None], (*self.value.shape, features.matrix.shape[1]))
+        return np.broadcast_to(self.value[..., None], (*self.value.shape, len(features)))
 
 
 @stored("predictor")
 @dataclass
 class Predictor:
     regressor: Regressor
-    levels: dict[int, LevelEffects]
+    levels: list[LevelEffects]
     centre: Array
     scale: Array
     grouped: bool
@@ -69,17 +70,12 @@ class Predictor:
     def predict(self, features: Features) -> Array:
         """Targets × rows, or groups × targets × rows if the task had groups."""
         heads = self.regressor.predict(features.matrix[: self.width])
-        for source, effects in self.levels.items():
-            heads = heads + effects.predict(features.codes[source])
+        for effects in self.levels:
+            heads = heads + effects.predict(features)
         heads = heads if self.grouped else heads[0]
         if self.bounds is None:
             return heads * self.scale + self.centre
         return sigmoid(heads.astype(float))
-
-    def without_network(self) -> "Predictor":
-        if not isinstance(self.regressor, Blend) or not self.regressor.searches:
-            return self
-        return replace(self, regressor=replace(self.regressor, network=None))
 
 
 def learn(
@@ -88,34 +84,60 @@ def learn(
     """Fit from scratch, or train on from `previous`. The rows are in random order."""
     if task.inputs is not None:
         features = features.led_by(task.inputs)
-    targets, count = _tamed(task), task.targets.shape[1]
+    targets, count = _tamed(task, features.catalogue is not None), task.targets.shape[1]
     weight = np.ones(count) if task.weight is None else task.weight / (task.weight.mean() + 1e-300)
     centre, scale = _standardisation(targets, weight, task.logistic)
     if previous is not None and np.any(scale > 30 * previous.scale):
         previous = None  # a target has come to life, or changed beyond recognition
     if previous is not None:
         centre, scale = previous.centre, previous.scale
-    levels = {source: LevelEffects.start(len(targets)) for source in features.codes}
-    levels |= previous.levels if previous else {}
-    offset = np.zeros(targets.shape, np.float32)
-    for source, effects in levels.items():
-        offset += effects.predict(features.codes[source])
     y = on_grid((targets - centre) / scale).astype(np.float32, order="C")
     group = np.zeros(count, np.int64) if task.by is None else task.by
+    offset = np.zeros(targets.shape, np.float32)
     sample = Sample(features.matrix, y, weight.astype(np.float32), offset, group, task.groups, task.logistic)
-    regressor = previous.regressor.continued(sample, previous.seen, rng) if previous else learner(sample, rng)
-    if levels:
-        fit = offset + sample.own(regressor.predict(sample.x))
-        for source, effects in levels.items():
-            codes = features.codes[source]
-            levels[source] = effects.continued(codes, *sample.working(fit))
-            fit += levels[source].predict(codes) - effects.predict(codes)
-    seen = count + (previous.seen if previous else 0)
+    sample.thorough = features.catalogue is not None
+    if features.catalogue and features.catalogue.clusters is not None:
+        sample.clusters = features.catalogue.clusters[features.places]
+    searches = features.catalogue is not None and learner is LEARNERS["auto"]
+    if previous is None and searches:
+        regressor, fits = fit_with_groupings(sample, features, learner, rng)
+    else:
+        regressor, fits = _fit_on(sample, features, learner, previous, searches, rng)
     bounds = None
     if task.logistic:
-        some = sample.take(slice(20_000))
-        bounds = _logit_bounds(some.offset + regressor.predict(some.x)[0], some.y)
+        some = slice(20_000)
+        logits = regressor.predict(columns_of(sample.x, some))[0] + sum(f.held_out_fit[:, some] for f in fits)
+        bounds = _logit_bounds(logits, y[:, some])
+    levels = [each.result() for each in fits]
+    if searches:
+        levels = sorted((each for each in levels if each.strength), key=lambda each: -each.strength)[
+            :_MOST_GROUPINGS
+        ]
+    seen = count + (previous.seen if previous else 0)
     return Predictor(regressor, levels, centre, scale, task.by is not None, len(sample.x), seen, bounds)
+
+
+def _fit_on(
+    sample: Sample,
+    features: Features,
+    learner: Learner,
+    previous: Predictor | None,
+    searches: bool,
+    rng: np.random.Generator,
+) -> tuple[Regressor, list[LevelFit]]:
+    """The regressor, and then the effects of large categories or of the groupings that the bias check suggests."""
+    levels = {each.grouping: each for each in previous.levels} if previous else {}
+    wanted = [Grouping((Axis(source, "category"),)) for source in features.encoder.crowded]
+    for grouping in features.catalogue.suggested if searches and features.catalogue else wanted:
+        if grouping not in levels:
+            levels[grouping] = LevelEffects.start(grouping, features, len(sample.y))
+    fits = [LevelFit(each, features, sample.clusters) for each in levels.values()]
+    offset = sample.starting_from(sum((each.fit for each in fits), sample.offset))
+    regressor = previous.regressor.continued(offset, previous.seen, rng) if previous else learner(offset, rng)
+    if fits:
+        sweeps = 3 if features.catalogue else 1
+        backfit(fits, sample, offset.offset + sample.own(regressor.predict(sample.x)), sweeps)
+    return regressor, fits
 
 
 def _logit_bounds(logits: Array, y: Array) -> Array:
@@ -140,12 +162,12 @@ def residuals(task: Regress, predicted: Array) -> Array:
     """Targets × rows: what `predicted` leaves of each row's own targets."""
     if task.by is not None:
         predicted = np.take_along_axis(predicted, task.by[None, None], axis=0)[0]
-    return np.where(np.isnan(task.targets), 0, _tamed(task) - predicted)
+    return np.where(np.isnan(task.targets), 0, _tamed(task, True) - predicted)
 
 
 def held_out_losses(task: Regress, predicted: Array) -> Array:
     """The squared error of `predicted` and that of the targets' own mean, as 2 × targets."""
-    targets = _tamed(task)
+    targets = _tamed(task, True)
     weight = np.ones(targets.shape[1]) if task.weight is None else task.weight + 1e-300
     left = np.where(np.isnan(targets), np.nan, residuals(task, predicted))
     about_mean = targets - _means(targets, weight)
@@ -161,12 +183,17 @@ def _means(values: Array, weight: Array) -> Array:
     return means[:, None]
 
 
-def _tamed(task: Regress) -> Array:
-    """The targets without absurd values, which would spoil the predictions for every other row."""
+def _tamed(task: Regress, keeps_tails: bool) -> Array:
+    """The targets without absurd values, which would spoil the predictions for every other row.
+
+    A heavy tail is only noise to a randomised test, but elsewhere it may be a confounder's work.
+    """
     if task.logistic or task.weight is not None:  # a working response is large where its weight is small
         return task.targets
     known = [row[: np.searchsorted(row, np.nan)] for row in np.sort(task.targets, axis=1)]
-    limits = np.array([plausible_range(row) if len(row) else (0, 0) for row in known])
+    limits = np.array(
+        [(tail_limits if keeps_tails else plausible_range)(row) if len(row) else (0, 0) for row in known]
+    )
     return np.clip(task.targets, limits[:, :1], limits[:, 1:])
 
 

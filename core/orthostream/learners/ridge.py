@@ -41,12 +41,15 @@ def _newton(design: Design, free: int, sample: Sample, fit: Array) -> Array:
         slope, curvature = sample.working(fit)
         weighted = slope + curvature * (fit - sample.offset)
         squares = (weighted**2 / np.maximum(curvature, 1e-20)).sum(axis=1, dtype=float)
+        costs = np.ones(len(design.centre) - free)
+        if sample.clusters is not None and len(sample.x):
+            costs[-len(sample.x) :] = sample.design_effects(sample.x, slope)
         coefficients = np.zeros((len(fit), len(design.centre)))
         for part in _alike_in_curvature(sample):
             weight = curvature[part[0]]
-            if count := np.count_nonzero(weight):
+            if count := int(np.count_nonzero(weight)):
                 gram, moments = design.sums(weight, weighted[part])
-                coefficients[part] = _solve(gram, moments, squares[part], free, count, sample.logistic)
+                coefficients[part] = _solve(gram, moments, squares[part], costs, count, sample.logistic)
         if sample.logistic:
             previous, fit = fit, sample.offset + design.fit(coefficients)
             if np.mean(curvature * (fit - previous) ** 2) < 2e-3 * np.mean(curvature):
@@ -63,8 +66,12 @@ def _alike_in_curvature(sample: Sample) -> list[list[int]]:
     return list(parts.values())
 
 
-def _solve(gram: Array, moments: Array, squares: Array, free: int, count: int, logistic: bool) -> Array:
-    """Fit the free columns exactly, and shrink the rest after partialling those out."""
+def _solve(gram: Array, moments: Array, squares: Array, costs: Array, count: int, logistic: bool) -> Array:
+    """Fit the free columns exactly, and shrink the rest after partialling those out.
+
+    The rest are the last columns, and each has a cost in degrees of freedom, which clusters may raise above 1.
+    """
+    free = len(gram) - len(costs)
     cross = gram[:free, free:]
     inverse = np.linalg.inv(stabilised(gram[:free, :free], logistic))
     projection, explained = inverse @ cross, inverse @ moments[:free]
@@ -74,7 +81,7 @@ def _solve(gram: Array, moments: Array, squares: Array, free: int, count: int, l
     shrink = 1 / (sizes + _PENALTIES * count)
     left = squares - (moments[:free] * explained).sum(axis=0) - (shrink * (2 - sizes * shrink)) @ signal**2
     # Counting each degree of freedom 1.4 times is the usual guard against GCV's occasional overfit.
-    spare = np.maximum(count - free - 1.4 * (sizes * shrink).sum(axis=1), 1e-6)
+    spare = np.maximum(count - free - 1.4 * (sizes * shrink) @ (costs @ directions**2), 1e-6)
     best = np.argmin(np.maximum(left, 1e-6 * squares) / spare[:, None] ** 2, axis=0)
     rest = directions @ (shrink[best].T * signal)
     return np.concatenate([explained - projection @ rest, rest]).T

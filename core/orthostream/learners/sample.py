@@ -1,5 +1,6 @@
 """What a learner is given, and what it gives back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
@@ -7,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from orthostream.numerics.arrays import Array
+from orthostream.numerics.keys import KeyIndex
 
 MAX_LOGIT = 15.0
 NO_PRODUCTS = np.zeros((0, 2, 5), np.float32)
@@ -38,6 +40,8 @@ class Sample:
     groups: int
     logistic: bool
     products: Array = field(default_factory=lambda: NO_PRODUCTS)  # inputs that a network makes from `x`
+    clusters: Array | None = None  # hashes, where a cluster's rows must not vouch for each other
+    thorough: bool = False  # errors would bias an estimate, and not merely add to its variance
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -51,16 +55,37 @@ class Sample:
     def take(self, rows: slice | Array) -> "Sample":
         arrays = self.x, self.y, self.weight, self.offset, self.group
         x, y, weight, offset, group = (columns_of(array, rows) for array in arrays)
-        return Sample(x, y, weight, offset, group, self.groups, self.logistic, self.products)
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return replace(self, x=x, y=y, weight=weight, offset=offset, group=group, clusters=clusters)
+
+    def with_features(self, chosen: Array) -> "Sample":
+        return replace(self, x=self.x[chosen])
 
     def knowing(self, target: int) -> "Sample":
         """The rows that have this target."""
         return self if self.missing is None else self.take(np.flatnonzero(~self.missing[target]))
 
-    def split(self) -> tuple[slice, slice]:
-        """Rows to train on, and rows held out to say when to stop."""
+    def split(self) -> tuple[slice | Array, slice | Array]:
+        """Rows to train on, and rows held out to say when to stop. A cluster is always on the same side."""
+        if self.clusters is not None:
+            held_out = np.ascontiguousarray(self.clusters).view(np.uint64) % np.uint64(7) == 0
+            if 0.03 < held_out.mean() < 0.5:
+                return np.flatnonzero(~held_out), np.flatnonzero(held_out)
         cut = len(self) - len(self) // 7
         return slice(cut), slice(cut, None)
+
+    def design_effects(self, columns: Array, residuals: Array) -> Array:
+        """For each column, the factor by which clusters raise the variance of its slope (Moulton, 1986)."""
+        assert self.clusters is not None
+        cluster = KeyIndex().add(self.clusters)
+
+        def clumping(series: Array) -> Array:
+            centred = series - series.mean(axis=1, keepdims=True)
+            between = [np.sum(np.bincount(cluster, row) ** 2) for row in centred]
+            return np.maximum(between / (np.sum(centred**2, axis=1) + 1e-30) - 1, 0)
+
+        mates = np.sum(np.bincount(cluster) ** 2) / len(self) - 1
+        return 1 + clumping(columns) * min(clumping(residuals).mean() / max(mates, 1e-9), 1)
 
     def starting_from(self, fit: Array) -> "Sample":
         return replace(self, offset=fit.astype(np.float32, copy=False))
@@ -101,3 +126,6 @@ class Regressor(Protocol):
 
     def continued(self, sample: Sample, seen: int, rng: np.random.Generator) -> "Regressor":
         """A copy that has also learned from `sample`, after `seen` earlier rows. `x` may have grown."""
+
+
+Learner = Callable[[Sample, np.random.Generator], Regressor]

@@ -172,6 +172,8 @@ def _select(
     sizes = design.squares_times(np.vstack([weight, squares]))
     local = sizes[:, 1:] / (sizes[:, :1] + 1e-12)
     noise = np.maximum(np.maximum(local, local[0]), 1e-6) * len(sample) / max(len(sample) - len(gram), 1)
+    if sample.clusters is not None:
+        noise[fixed:] *= sample.design_effects(evaluate(as_array(candidates), sample.x), slope)[:, None]
     chance_level = 2 * np.log(len(sample.x) * len(sample.y))
     hurdle = np.array([0.0] * fixed + [chance_level + _complexity(term) for term in candidates])
     alive = np.arange(fixed, len(gram))

@@ -15,8 +15,7 @@ UNBOUNDED = "unbounded propensity"
 
 
 class ArmModel(Model):
-    bias_factor = "outcome"
-    assignment_nuisance = "propensity"
+    bias_pairs: Mapping[str, tuple[str, ...]] = {"propensity": ("outcome",)}
     pools_arms = True
 
     def names(self, coordinates: Coordinates, labels: Mapping[float, str]) -> list[EffectName]:

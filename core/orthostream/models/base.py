@@ -33,13 +33,11 @@ class Model:
     # linear learner, which is quick, and then some with the spec's.
     quick_rounds = 0
     rounds = 1
-    # If the score's bias is one nuisance's error times the others', that one's name.
-    bias_factor: str | None = None
+    takes_nuisances = True  # a user's fitted functions of the covariates may stand in for its own
     pools_arms = False  # every row adds to the Jacobian, whatever its arm
     treatment_nuisance: str | None = None  # the one that is the numeric treatments' mean, for diagnostics
-    # A score's bias is a product of errors in what explains the outcome and in what explains the assignment.
-    outcome_nuisance, assignment_nuisance = "outcome", "treatment"
-    takes_nuisances = True  # a user's fitted functions of the covariates may stand in for its own
+    # A score's bias is a product of errors: in a nuisance of the assignment, and in those listed for it here.
+    bias_pairs: Mapping[str, tuple[str, ...]] = {"treatment": ("outcome",)}
     headline = False  # its effects get a recent window and, in an experiment, a verdict
     compares_means = False  # a block is a control's mean and an arm's, rather than effects
 

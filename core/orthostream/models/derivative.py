@@ -24,7 +24,7 @@ class AverageDerivative(Model):
     quick_rounds = 1
     rounds = 2
     takes_nuisances = False
-    bias_factor = "outcome"
+    bias_pairs: Mapping[str, tuple[str, ...]] = {"treatment": ("outcome",)}
     treatment_nuisance = "treatment"
 
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:

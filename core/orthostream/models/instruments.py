@@ -15,7 +15,8 @@ from orthostream.optim.score import Score
 class PartiallyLinearInstrument(Model):
     """z, x and b are the instrument, the treatment and the outcome, each less its mean given the covariates."""
 
-    treatment_nuisance, assignment_nuisance = "treatment", "instrument"
+    treatment_nuisance = "treatment"
+    bias_pairs: Mapping[str, tuple[str, ...]] = {"instrument": ("outcome", "treatment")}
 
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
         instrument = rows.values[None, :, self.layout.instrument]

@@ -23,7 +23,11 @@ class Orthogonalized(Model):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        self.outcome_nuisance, self.assignment_nuisance = self.g_name(0), self.gamma_name(0)
+        outcomes = range(len(self.spec.outcomes))
+        self.bias_pairs = {
+            gamma: tuple(self.g_name(at) for at in outcomes if self.gamma_name(at) == gamma)
+            for gamma in map(self.gamma_name, outcomes)
+        }
 
     def derivatives(self, rows: Rows, outcome: int, theta: Array, g: Array) -> Derivatives:
         raise NotImplementedError

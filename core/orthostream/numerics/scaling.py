@@ -15,6 +15,22 @@ def plausible_range(ordered: Array) -> tuple[float, float]:
     return low - 2 * width, high + 2 * width
 
 
+def tail_limits(ordered: Array) -> tuple[float, float]:
+    """The plausible range, widened on a side whose tail is heavy enough to go on far beyond these values."""
+    limits = list(plausible_range(ordered))
+    middle = float(ordered[len(ordered) // 2])
+    for side, values in enumerate((ordered, ordered[::-1])):
+        near, far = (
+            abs(float(values[at]) - middle)
+            for at in (len(values) // 10, max(2, len(values) // 500) % len(values))
+        )
+        # A normal tail's ratio is about 2, and a log-normal one's may pass 10.
+        if far > 3 * near > 0:
+            reach = max(abs(limits[side] - middle), far * min(far / near, 20) ** 2)
+            limits[side] = middle + reach * (2 * side - 1)
+    return limits[0], limits[1]
+
+
 def centre_and_scale(ordered: Array) -> tuple[float, float]:
     """A mean and a standard deviation that ignore absurd values; the scale is 0 for a constant."""
     low, high = plausible_range(ordered)

@@ -7,19 +7,16 @@ import numpy as np
 from orthostream.engine.drift import shifted_treatment
 from orthostream.engine.refits.refit import FEWEST_TAUGHT
 from orthostream.engine.state import StreamState, leans_on_nuisances
-from orthostream.inference.allowance import NOVEL_BIAS
 from orthostream.inference.outcome_counts import EXTREMES
 from orthostream.inference.support import Shortfall, effective_size
-from orthostream.models.arms import ArmModel
-from orthostream.models.averages import EffectOnTreated
 from orthostream.models.base import Model
 from orthostream.reporting.effects import REASONS, Snapshot
 from orthostream.reporting.input_checks import input_problems
+from orthostream.reporting.overlap import overlap_problems
 from orthostream.result import Problem
 from orthostream.spec.labels import listed
 
 _FEWEST_TO_JUDGE = 60  # rows; no interval comes sooner
-_FEWEST_FOR_TAILS = 1000
 _WEAK_FIRST_STAGE = 16.0  # the F statistic; higher than the usual 10, since it is looked at continuously
 _SHORTFALL_PROBLEMS = {
     Shortfall.TOO_FEW_EVENTS: ("too_few_events", "Keep sending events.", False),
@@ -56,13 +53,12 @@ def problems(state: StreamState, model: Model, snapshot: Snapshot | None) -> lis
     for check in (
         _shortfalls,
         _collinearity,
-        _overlap,
+        overlap_problems,
         _determined,
         _weak_instrument,
         _heavy_tails,
         _leverage,
-        _novelty,
-        _changed_assignment,
+        _unlearned,
         _taught_rows,
     ):
         found += check(snapshot)
@@ -111,34 +107,6 @@ def _collinearity(snapshot: Snapshot) -> Iterator[Problem]:
     named = listed([term for term in terms if term != "intercept"] or terms)
     seen = f"The data cannot separate the effects of {named}: one is constant, or follows from the others."
     yield Problem("collinear", f"{seen} Remove one, or send events in which they vary apart.", True)
-
-
-def _overlap(snapshot: Snapshot) -> Iterator[Problem]:
-    model, fit = snapshot.model, snapshot.state.fit
-    if not isinstance(model, ArmModel) or fit is None or "clipped" not in fit.audit.means:
-        return
-    if fit.audit.rows < _FEWEST_TO_JUDGE:
-        return
-    tolerated = 0.03 + fit.audit.rows**-0.5
-    clipped, (treated, treated_clipped) = fit.audit.means["clipped"], fit.audit.means["treated"]
-    att_share = treated_clipped / max(treated, 1e-12)
-    own, constant = fit.audit.losses["propensity"].sum(axis=1)
-    if fit.audit.rows < _FEWEST_FOR_TAILS and own < 0.3 * constant:
-        # A fit to few rows is too shrunken to reach the floor, but it still foretells the arm.
-        clipped, att_share = fit.audit.means["histogram"][:, :3].sum(axis=1), 1.0
-    shares, whom = ([att_share], "treated rows") if isinstance(model, EffectOnTreated) else (clipped, "rows")
-    arms = model.spec.arms or []
-    thin = [arm for arm, share in enumerate(shares) if share > tolerated and snapshot.accumulator.sizes[arm]]
-    if thin:
-        seen = " and ".join(
-            f"{shares[k]:.0%} of {whom} have almost no chance of arm {arms[k]!r}" for k in thin[:3]
-        )
-        mend = "Restrict the events to those that could receive any arm"
-        if not isinstance(model, EffectOnTreated) and not model.spec.instrument and att_share <= tolerated:
-            mend += ", or use model 'att': the treated rows do have comparable controls"
-        yield Problem(
-            "poor_overlap", f"Given their covariates, {seen}, so their effect is a guess. {mend}.", True
-        )
 
 
 def _determined(snapshot: Snapshot) -> Iterator[Problem]:
@@ -204,21 +172,18 @@ def _leverage(snapshot: Snapshot) -> Iterator[Problem]:
         )
 
 
-def _novelty(snapshot: Snapshot) -> Iterator[Problem]:
-    if NOVEL_BIAS * snapshot.estimation.novel > snapshot.n**0.5:
-        seen = (
-            f"{snapshot.estimation.novel:,} recent rows have covariate values that the nuisances have not met"
-        )
-        yield Problem("unlearned_values", f"{seen}. Intervals are wider until the next refit learns them.")
-
-
-def _changed_assignment(snapshot: Snapshot) -> Iterator[Problem]:
-    spec = snapshot.model.spec
-    if snapshot.state.doubt and (snapshot.effect.allowance > 2 * snapshot.effect.sampling).any():
-        column = spec.instrument or spec.treatments[0]
-        seen = f"The nuisances did not foresee how {column!r} came to be assigned, and the estimate moved"
-        mend = "Intervals are wider by that move. For narrow ones, start a new stream at the change."
-        yield Problem("assignment_changed", f"{seen}, which may be new confounding. {mend}")
+def _unlearned(snapshot: Snapshot) -> Iterator[Problem]:
+    effect, bias = snapshot.effect, snapshot.state.bias(snapshot.model)
+    if bias is None or not (np.hypot(effect.correction / 2, effect.allowance) > 2 * effect.sampling).any():
+        return
+    if bias.move and (effect.allowance > 2 * effect.sampling).any():
+        seen = "Rows that have not been checked for bias have moved the estimate by more than chance"
+        yield Problem("unchecked_rows", f"{seen}. Intervals are wider by that move.")
+    elif bias.measured:
+        columns = [snapshot.model.layout.columns[source].name for source in bias.measured.sources]
+        seen = "The nuisances left confounding unlearned" + (f", along {listed(columns)}" if columns else "")
+        done = "The estimate is corrected for what the bias check measured, and its intervals are wider."
+        yield Problem("unlearned_confounding", f"{seen}. {done}")
 
 
 def _taught_rows(snapshot: Snapshot) -> Iterator[Problem]:

@@ -66,11 +66,7 @@ def unknown(model: Model, name: EffectName) -> Effect:
 def theta(state: StreamState, model: Model) -> list[float | None]:
     if not state.n or state.estimation is None:
         return [None] * len(names(state, model))
-    return known(
-        DeltaMethod(
-            model, state.estimation, state.estimation.overall, state.bias(state.estimation.doubt)
-        ).values()
-    )
+    return known(DeltaMethod(model, state.estimation, state.estimation.overall, state.bias(model)).values())
 
 
 @dataclass
@@ -86,9 +82,12 @@ class Snapshot:
         assert self.state.estimation
         self.estimation = self.state.estimation
         self.n = self.accumulator.sums.count
-        bias = self.state.bias(self.state.doubt)
+        bias = self.state.bias(self.model)
         self.delta_method = DeltaMethod(
-            self.model, self.estimation, self.accumulator, bias and bias.share(self.n / self.state.n)
+            self.model,
+            self.estimation,
+            self.accumulator,
+            bias and bias._replace(share=max(self.n, 1) / self.state.n),
         )
         self.effect, self.shortfalls = self._withheld(*self.delta_method.effects())
         spec = self.model.spec

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from orthostream.data.observations import Rows
-from orthostream.inference.allowance import Bias, Doubt
+from orthostream.inference.allowance import Bias, padded
 from orthostream.learners.encoder import Features
 from orthostream.learners.predictor import Regress, held_out_losses, residuals
 from orthostream.models.arms import UNBOUNDED, ArmModel
@@ -13,6 +13,7 @@ from orthostream.models.averages import EffectOnTreated
 from orthostream.models.base import Model, Nuisances
 from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
+from orthostream.storage.format_2_bias import Format2Bias
 
 HISTOGRAM_BINS = 20
 
@@ -23,30 +24,17 @@ class Audit:
     rows: int = 0
     means: dict[str, Array] = field(default_factory=dict)  # over those rows
     losses: dict[str, Array] = field(default_factory=dict)  # per nuisance, of the latest rows
+    bias: Bias | None = None
+    inherited: Format2Bias | None = None
 
     def followed_by(self, later: "Audit") -> "Audit":
         rows = self.rows + later.rows
         means = dict(self.means)
         for name, value in later.means.items():
-            earlier = _padded(means[name], value.shape) if name in means else value
+            earlier = padded(means[name], value.shape) if name in means else value
             means[name] = earlier + (value - earlier) * (later.rows / rows)
-        return Audit(rows, means, later.losses)
-
-    def bias(self, n: int, shape: tuple[int, ...], novel: int = 0, doubt: Doubt | None = None) -> Bias | None:
-        """Over the first `n` rows. Those not audited are taken to be like the rest, unless they are `novel`."""
-        if "bias" not in self.means and not novel and not doubt:
-            return None
-        blocks, size, nothing = shape[0], shape[1] * shape[2], np.zeros((0, 0, 0, 0))
-        sums = _padded(self.means.get("bias", nothing), (3, *shape)) * n
-        noise = _padded(self.means.get("bias noise", nothing), (3, blocks, size, size))
-        return Bias(sums, noise * n * max(n / max(self.rows, 1), 1), novel / max(n, 1) ** 0.5, doubt)
-
-
-def _padded(array: Array, shape: tuple[int, ...]) -> Array:
-    """With zeros for the features or the coefficients that have been added since."""
-    if array.shape == shape:
-        return array
-    return np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)])
+        bias = self.bias.followed_by(later.bias) if self.bias and later.bias else self.bias or later.bias
+        return Audit(rows, means, later.losses, bias, self.inherited)
 
 
 def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Array, stands_for: int) -> Audit:
@@ -79,6 +67,7 @@ def _overlap(model: ArmModel, rows: Rows, g: Nuisances, weights: Array) -> dict[
     bins = np.minimum(chances * HISTOGRAM_BINS, HISTOGRAM_BINS - 1).astype(int)
     return {
         "clipped": clipped.mean(axis=1),
+        "clipped in arm": (clipped & rows.in_arm).mean(axis=1),
         # The rows that `att` needs controls for, and those of them that have none.
         "treated": np.array([np.mean(~rows.in_arm[0]), np.mean(~rows.in_arm[0] & clipped[0])]),
         "histogram": np.array([np.bincount(row, minlength=HISTOGRAM_BINS) for row in bins]) / len(rows),

@@ -10,7 +10,7 @@ import numpy as np
 from orthostream.data.observations import TAUGHT, VERSION, Coordinates, Rows
 from orthostream.engine.anchoring import FEWEST_TO_SOLVE, has_strayed, reanchor
 from orthostream.engine.refits.audit import Audit, audit
-from orthostream.engine.refits.bias import measure_bias
+from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
 from orthostream.engine.refits.refit import FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
 from orthostream.engine.refits.training import Fold, cluster_folds, in_parallel
 from orthostream.engine.reservoir import joined
@@ -21,7 +21,6 @@ from orthostream.numerics.arrays import Array
 from orthostream.optim.sums import ScoreSums
 
 _AUDITED_ROWS = 4_000
-_ENOUGH_AUDITED = 150_000
 
 
 class Standing(NamedTuple):
@@ -53,9 +52,7 @@ def carry_on(job: Job, fit: Fit, standing: Standing) -> Refit:
         refit.anchor, refit.resummed, refit.fit.converged = reanchor(
             model, standing.anchor, standing.earlier, *latest
         )
-    # Fixed nuisances do not change, so there comes a point where auditing them shows nothing new.
-    fixed = model.spec.schedule == "fixed" and fit.audit.rows >= _ENOUGH_AUDITED
-    if not fixed and (fit.folds[0] or job.trainer.given):
+    if fit.folds[0] or job.trainer.given:
         _train_on(job, fit, standing.coordinates, refit.anchor, refit.fit)
     return refit
 
@@ -72,6 +69,7 @@ def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later:
     if len(taught) >= FEWEST_TO_LEARN:
         later.encoder = job.extended(fit.encoder, teachable)
     teaching, features = rows.take(taught), later.encoder.encode(rows.values, taught)
+    features.catalogue = job.catalogue(rows)
 
     fold_of, folds = cluster_folds(teaching), []
     for index, predictors in enumerate(fit.folds):
@@ -82,8 +80,13 @@ def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later:
             folds.append(Fold(teaching.take(others), features, others, theta, predictors))
     work = trainer.continuing([fold for fold in folds if len(fold.rows) >= FEWEST_TO_LEARN], job.end)
     if len(scored) >= FEWEST_TO_LEARN:
-        seen = features if scored is taught else later.encoder.encode(rows.values, scored)
-        work.append(partial(_audit, job, fit, rows.take(scored), seen, theta, later))
+        seen = features
+        if scored is not taught:
+            seen = later.encoder.encode(rows.values, scored)
+            seen.catalogue = features.catalogue
+        work.insert(0, partial(_audit, job, fit, rows.take(scored), seen, theta, later))
+        if job.trainer.measures_bias:  # the check goes first, since the learners take up what it finds
+            work.pop(0)()
     in_parallel(work)
     later.folds = [fold.predictors for fold in folds]
 
@@ -91,11 +94,12 @@ def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later:
 def _audit(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, later: Fit) -> None:
     """Judge the models that scored `rows`, which they had not seen."""
     model, count, some = job.trainer.model, len(rows), slice(_AUDITED_ROWS)
-    if not job.measures_bias:
+    if not job.trainer.measures_bias:
         rows, features = rows.take(some), features.take(some)
-    fold_of = cluster_folds(rows)
-    g = job.trainer.predict_by_fold(fit.folds, fold_of, rows, features)
+    g = job.trainer.predict_by_fold(fit.folds, cluster_folds(rows), rows, features)
     found: Audit = audit(model, rows.take(some), features.take(some), at_rows(g, some), theta, count)
-    if job.measures_bias:
-        found.means |= measure_bias(job.trainer, fit.folds, fold_of, rows, features, g, theta)
+    if job.trainer.measures_bias and features.catalogue and count >= FEWEST_TO_CHECK:
+        found.bias, features.catalogue.suggested = measure_bias(
+            job.trainer, fit.folds, rows, features, g, theta
+        )
     later.audit = fit.audit.followed_by(found)

@@ -11,10 +11,11 @@ from threadpoolctl import ThreadpoolController
 
 from orthostream.data.observations import Coordinates, Rows, without_taught
 from orthostream.engine.refits.audit import Audit
-from orthostream.engine.refits.training import Predictors, Trainer, cluster_folds
+from orthostream.engine.refits.training import Predictors, Trainer, adjusts_for_clusters, cluster_folds
 from orthostream.engine.reservoir import joined
 from orthostream.experiment.caps import Caps
 from orthostream.inference.accumulators import Estimation
+from orthostream.learners.axes import Catalogue
 from orthostream.learners.encoder import Encoder
 from orthostream.models.base import Nuisances
 from orthostream.numerics.arrays import Array
@@ -60,13 +61,6 @@ class Job:
     allocations: Array
     ordered: bool
 
-    @property
-    def measures_bias(self) -> bool:
-        """Known probabilities leave none, and nuisances that the user supplies are taken as they are."""
-        model = self.trainer.model
-        learns = model.layout.covariates.stop > 0 and not self.trainer.given
-        return learns and not model.spec.randomised and model.spec.gradient != "plain"
-
     def scored(self, fit: Fit, coordinates: Coordinates) -> tuple[Rows, Nuisances]:
         """Its events, and what the nuisances of `fit` predict for them."""
         layout = self.trainer.model.layout
@@ -77,10 +71,19 @@ class Job:
         )
 
     def extended(self, encoder: Encoder, values: Array) -> Encoder:
+        return encoder.extended(values, self._categorical)
+
+    def catalogue(self, rows: Rows) -> Catalogue | None:
+        """What a search for confounding needs. A randomised test has none to look for."""
+        if self.trainer.model.spec.randomised or not self._categorical or not len(rows):
+            return None
+        clusters = None if rows.clusters is None or adjusts_for_clusters(rows) else rows.clusters.copy()
+        return Catalogue(rows.values, self._categorical, clusters)
+
+    @property
+    def _categorical(self) -> list[bool]:
         layout = self.trainer.model.layout
-        return encoder.extended(
-            values, [column.kind != "number" for column in layout.columns[layout.covariates]]
-        )
+        return [column.kind != "number" for column in layout.columns[layout.covariates]]
 
 
 @cache

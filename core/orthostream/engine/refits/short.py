@@ -8,12 +8,13 @@ from orthostream.data.observations import TAUGHT, VERSION, Coordinates, Rows
 from orthostream.engine.anchoring import FEWEST_TO_SOLVE
 from orthostream.engine.history import FIRST_POINT, next_point
 from orthostream.engine.refits.audit import audit
-from orthostream.engine.refits.bias import measure_bias
+from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
 from orthostream.engine.refits.refit import FEWEST_TAUGHT, FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
-from orthostream.engine.refits.training import CLUSTER_FOLDS, Fold, cluster_folds
+from orthostream.engine.refits.training import CLUSTER_FOLDS, Fold, adjusts_for_clusters, cluster_folds
 from orthostream.engine.reservoir import joined
 from orthostream.experiment.caps import Caps
 from orthostream.inference.accumulators import Estimation
+from orthostream.inference.allowance import Evidence
 from orthostream.inference.confidence_sequence import Boundary
 from orthostream.inference.delta_method import DeltaMethod
 from orthostream.learners.encoder import Encoder
@@ -46,6 +47,7 @@ def cross_fit(
         not trainer.given
     )  # a user's functions are of the treatments as they are
     features = encoder.encode(values)
+    features.catalogue = job.catalogue(rows) if learns else None
 
     # A row's draws do not depend on how many follow it, so successive refits keep it in one fold.
     draws = np.random.default_rng(spec.seed).random((len(rows), 2))
@@ -60,7 +62,9 @@ def cross_fit(
     trainer.fit(folds, trainer.learner if learns else LEARNERS["linear"])
     predictors, pilot = [fold.predictors for fold in folds], folds[0].theta
     untaught = len(teachable) < FEWEST_TAUGHT and not trainer.given
-    fit = Fit(job.end, starter, encoder, predictors if spec.cluster else predictors[:1], caps, untaught)
+    fit = Fit(
+        job.end, starter, encoder, predictors if count == CLUSTER_FOLDS else predictors[:1], caps, untaught
+    )
     g = trainer.predict_by_fold(predictors, fold_of, rows, features)
     start = partial(_start, model, pilot)
     # A few events cannot place θ or set an optimizer's units, but the taught rows can.
@@ -77,9 +81,9 @@ def cross_fit(
     refit = Refit(fit, estimation.anchor, estimation)
     if learns:
         fit.audit = audit(model, rows, features, g, estimation.anchor, len(rows))
-        if job.measures_bias:
-            in_order = fold_of[order], rows.take(order), shuffled, at_rows(g, order)
-            fit.audit.means |= measure_bias(trainer, predictors, *in_order, estimation.anchor)
+        if job.trainer.measures_bias and len(rows) >= FEWEST_TO_CHECK:
+            in_order = rows.take(order), shuffled, at_rows(g, order)
+            fit.audit.bias = measure_bias(trainer, predictors, *in_order, estimation.anchor)[0]
     if unshown is not None and unshown < len(rows) and g:
         refit.lead_up = _lead_up(model, rows, g, refit, unshown)
     return refit
@@ -89,7 +93,7 @@ def _folds(model: Model, rows: Rows, is_taught: Array, draws: Array | None) -> t
     """How many models to fit, and for each row the one that must not learn from it."""
     if is_taught.any() or not model.tasks(rows.take(slice(1)), None, model.start(rows)):
         return 1, is_taught.astype(int)
-    if rows.clusters is not None:
+    if rows.clusters is not None and not adjusts_for_clusters(rows):
         return CLUSTER_FOLDS, cluster_folds(rows)
     return (2, np.arange(len(rows)) % 2) if draws is None else (_FOLDS, (draws * _FOLDS).astype(int))
 
@@ -130,10 +134,8 @@ def _lead_up(model: Model, rows: Rows, g: Nuisances, refit: Refit, start: int) -
         piece = slice(estimation.n, n)
         for own, nuisances in model.pieces(rows.take(piece), at_rows(g, piece)):
             estimation.overall.add(own, model.score(own, nuisances, refit.anchor), np.arange(len(own)))
-        bias = refit.fit.audit.bias(len(rows), refit.anchor.shape)
-        effect, _ = DeltaMethod(
-            model, estimation, estimation.overall, bias and bias.share(n / len(rows))
-        ).effects()
+        bias = Evidence(n, refit.anchor.shape, refit.fit.audit.bias)
+        effect, _ = DeltaMethod(model, estimation, estimation.overall, bias).effects()
         points[n] = np.array(
             [effect.value, effect.error * Boundary(spec.alpha, spec.planned_size, n).sequence]
         )

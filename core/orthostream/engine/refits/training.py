@@ -10,11 +10,14 @@ import numpy as np
 
 from orthostream.data.observations import Rows
 from orthostream.errors import SpecError
+from orthostream.learners.axes import numbered
 from orthostream.learners.encoder import Features
-from orthostream.learners.predictor import LEARNERS, Constant, Learner, Predictor, Regress, learn
+from orthostream.learners.predictor import LEARNERS, Constant, Predictor, Regress, learn
+from orthostream.learners.sample import Learner
 from orthostream.models.arms import ArmModel
 from orthostream.models.base import Model, Nuisances
 from orthostream.numerics.arrays import Array
+from orthostream.numerics.keys import KeyIndex
 from orthostream.optim.newton import solve
 from orthostream.spec import nearest
 
@@ -46,6 +49,13 @@ class Trainer:
     model: Model
     learner: Learner
     given: GivenNuisances
+
+    @property
+    def measures_bias(self) -> bool:
+        """Known probabilities leave none, and nuisances that the user supplies are taken as they are."""
+        model = self.model
+        learns = model.layout.covariates.stop > 0 and not self.given
+        return learns and not model.spec.randomised and model.spec.gradient != "plain"
 
     def predict(self, predictors: Predictors, rows: Rows, features: Features) -> Nuisances:
         g = self.model.predict(predictors, rows, features)
@@ -127,6 +137,26 @@ def in_parallel(work: list[Work], threads: bool = True) -> None:
         return
     with ThreadPoolExecutor(min(1 + (os.cpu_count() or 1), 8)) as pool:
         list(pool.map(quietly, work))
+
+
+def adjusts_for_clusters(rows: Rows) -> bool:
+    """Whether a covariate names the cluster, and treatment varies within clusters.
+
+    Each cluster's level must then be learned from its own other rows, so folds go by row.
+    """
+    layout = rows.layout
+    if rows.clusters is None or layout.spec.randomised:
+        return False
+    cluster = KeyIndex().add(rows.clusters)
+    assigned = rows.assigned[0] - rows.assigned[0].mean()
+    if np.bincount(cluster, assigned) ** 2 @ (1 / np.bincount(cluster)) > 0.9 * assigned @ assigned:
+        return False
+    for at, column in enumerate(layout.columns[layout.covariates]):
+        if column.kind != "number" or column.name == layout.spec.cluster:
+            level = numbered(rows.values[:, at].copy().view(np.int64))
+            if level.max() == cluster.max() and np.array_equal(level, cluster):
+                return True
+    return False
 
 
 def cluster_folds(rows: Rows) -> Array:

@@ -1,0 +1,144 @@
+"""The ways in which a business table's columns can move a treatment or an outcome.
+
+A structure takes the table's columns and a generator, and returns a value for each row, on any scale. It adds any
+column that it needs and the table lacks. `SET_ASIDE` are never run while the learners are being changed.
+"""
+
+import numpy as np
+
+DAY = 86_400
+
+
+def standard(values):
+    values = np.asarray(values, float)
+    return (values - values.mean()) / (values.std() + 1e-12)
+
+
+def _above(values, rng, low=0.15, high=0.85):
+    return values > np.quantile(values, rng.uniform(low, high))
+
+
+def _effects(codes, rng):
+    return rng.normal(size=codes.max() + 1)[codes]
+
+
+def _days(table):
+    return (table.time() // DAY).astype(int)
+
+
+def _weekday(table):
+    return (_days(table) + 3) % 7
+
+
+def _hour(table):
+    return table.time(clock=True) % DAY / 3600
+
+
+def _day_of_month(table):
+    days = _days(table).astype("M8[D]")
+    return (days - days.astype("M8[M]")).astype(int) + 1
+
+
+def _season(table, phase):
+    return np.sin(2 * np.pi * (_days(table) / 365.25 + phase))
+
+
+def _index(table, rng, most):
+    columns = np.array([table.number() for _ in range(rng.integers(3, most))])
+    return standard(rng.normal(size=len(columns)) @ columns)
+
+
+def _cells(table, rng):
+    first, second = table.category(3, 30), table.category(3, 30)
+    return _effects(first * 31 + second, rng)
+
+
+def _many_weak(table, rng):
+    columns = table.numbers()
+    return rng.normal(size=len(columns)) @ columns
+
+
+def _many_categories(table, rng):
+    return sum(_effects(table.category(2, 25), rng) for _ in range(5))
+
+
+def _tree(table, rng, depth=4):
+    if not depth:
+        return rng.normal()
+    return np.where(_above(table.number(), rng, 0.3, 0.7), *(_tree(table, rng, depth - 1) for _ in range(2)))
+
+
+def _network(table, rng):
+    inputs = np.array([table.number() for _ in range(5)])
+    return rng.normal(size=8) @ np.tanh(rng.normal(size=(8, 5)) @ inputs * 0.7 + rng.normal(size=(8, 1)))
+
+
+def _places(table, rng):
+    east, north = table.number(), table.number()
+    return sum(np.exp(-2 * ((east - a) ** 2 + (north - b) ** 2)) for a, b in rng.normal(size=(4, 2)))
+
+
+def _tiers(table, rng):
+    amount = table.amount()
+    return _effects(np.searchsorted(np.quantile(amount, np.sort(rng.random(7))), amount), rng)
+
+
+def _own_thresholds(table, rng):
+    return table.number() > 0.7 * _effects(table.category(3, 15), rng)
+
+
+def _campaigns(table, rng):
+    days = _days(table) - _days(table).min()
+    starts = rng.integers(days.max() + 1, size=(6, 1))
+    return ((days >= starts) & (days < starts + 2 + days.max() // 40)).any(axis=0)
+
+
+DEVELOPMENT = {
+    "line": lambda t, rng: t.number(),
+    "skewed line": lambda t, rng: t.amount(),
+    "logarithm": lambda t, rng: np.log(t.amount()),
+    "step": lambda t, rng: _above(t.number(), rng),
+    "kink": lambda t, rng: np.maximum(t.number() - rng.normal(0, 0.5), 0),
+    "bowl": lambda t, rng: (t.number() - rng.normal(0, 0.5)) ** 2,
+    "saturation": lambda t, rng: np.tanh(2 * t.number()),
+    "wave": lambda t, rng: np.sin(rng.uniform(1, 4) * t.number() + rng.uniform(0, 6)),
+    "product": lambda t, rng: t.number() * t.number(),
+    "both": lambda t, rng: _above(t.number(), rng, 0.2, 0.6) & _above(t.number(), rng, 0.2, 0.6),
+    "best of two": lambda t, rng: np.maximum(t.number(), t.number()),
+    "ratio": lambda t, rng: np.tanh(np.log(t.amount() / t.amount())),
+    "bent index": lambda t, rng: np.sin(1.5 * _index(t, rng, 12) + rng.uniform(0, 6)),
+    "many weak": _many_weak,
+    "gap": lambda t, rng: t.gap(),
+    "few levels": lambda t, rng: _effects(t.category(2, 12), rng),
+    "many levels": lambda t, rng: _effects(t.category(30, 2000), rng),
+    "many categories": _many_categories,
+    "numbered levels": lambda t, rng: _effects(t.category(5, 100, numbered=True), rng),
+    "cells": _cells,
+    "slopes": lambda t, rng: _effects(t.category(3, 60), rng) * t.number(),
+    "weekend": lambda t, rng: _weekday(t) >= 5,
+    "weekday": lambda t, rng: _effects(_weekday(t), rng),
+    "hour": lambda t, rng: np.sin(2 * np.pi * (_hour(t) / 24 + rng.random())),
+    "season": lambda t, rng: _season(t, rng.random()),
+    "trend": lambda t, rng: standard(t.time()) + 0.4 * standard(t.time()) ** 2,
+    "daily shocks": lambda t, rng: _effects(_days(t) - _days(t).min(), rng),
+}
+SET_ASIDE = {
+    "three at once": lambda t, rng: np.prod([_above(t.number(), rng, 0.2, 0.5) for _ in range(3)], axis=0),
+    "either but not both": lambda t, rng: (
+        _above(t.number(), rng, 0.4, 0.6) ^ _above(t.number(), rng, 0.4, 0.6)
+    ),
+    "decision tree": _tree,
+    "random network": _network,
+    "places": _places,
+    "tiers": _tiers,
+    "close to each other": lambda t, rng: np.abs(t.number() - t.number()) < 0.7,
+    "own thresholds": _own_thresholds,
+    "level times amount": lambda t, rng: (
+        np.exp(0.5 * _effects(t.category(10, 200), rng)) * np.sqrt(t.amount())
+    ),
+    "payday": lambda t, rng: (_day_of_month(t) >= 25) | (_day_of_month(t) <= 2),
+    "office hours": lambda t, rng: (_weekday(t) < 5) & (_hour(t) >= 9) & (_hour(t) < 17.5),
+    "own seasons": lambda t, rng: _season(t, _effects(t.category(3, 10), rng)),
+    "campaigns": _campaigns,
+    "staggered launch": lambda t, rng: standard(t.time()) > _effects(t.category(5, 40), rng),
+}

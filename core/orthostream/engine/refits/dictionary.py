@@ -1,0 +1,90 @@
+"""The functions of the covariates along which the bias check compares residuals."""
+
+import numpy as np
+
+from orthostream.learners.axes import Grouping, numbered
+from orthostream.learners.blend import Blend
+from orthostream.learners.encoder import Features
+from orthostream.learners.predictor import Predictor
+from orthostream.learners.terms import evaluate
+from orthostream.numerics.arrays import Array
+
+_KNOTS = 0.05, 0.2, 0.4, 0.6, 0.8, 0.95  # quantiles of a fitted nuisance
+_ROWS_IN_A_FINE_CELL = 12
+_PROBED_FEATURES, _PROBED_ROWS, _PROBE_STEP = 32, 128, 0.7
+
+
+def columns(features: Features, predictors: list[Predictor], fitted: Array) -> Array:
+    """Every feature, every term that either side's learner found, and a spline in each `fitted` nuisance."""
+    x = features.matrix
+    terms = [p.regressor.terms for p in predictors if isinstance(p.regressor, Blend)]
+    found = [evaluate(np.unique(np.concatenate(terms), axis=0), x)] if terms else []
+    standardised = (fitted - fitted.mean(axis=1, keepdims=True)) / (fitted.std(axis=1, keepdims=True) + 1e-30)
+    standardised = standardised.astype(np.float32)
+    knots = np.quantile(standardised[:, :2000], _KNOTS[:: 1 if len(features) > 500 else 2], axis=1)
+    splines = [standardised, *(np.maximum(standardised - knot[:, None], 0) for knot in knots)]
+    if len(x) > len(features) // 2:
+        x = x[np.sort(np.argsort(-features.correlations(fitted), kind="stable")[: len(features) // 2])]
+    return np.concatenate([x, *found, *splines], dtype=np.float32)
+
+
+def known_groupings(features: Features, predictors: list[Predictor]) -> list[Grouping]:
+    """Those that either side's learner uses."""
+    return list(dict.fromkeys(each.grouping for p in predictors for each in p.levels if each.strength))
+
+
+class Bends:
+    """Where the fitted functions depart from a line, found by moving a few rows along each likely feature."""
+
+    def __init__(self, features: Features, predictors: list[Predictor], outcome: Array) -> None:
+        self._x, self._predictors = features.matrix, predictors
+        sample, signal = self._x[:, :2000], outcome[:2000] - outcome[:2000].mean()
+        strength = np.abs(sample @ signal) + np.abs(sample**2 @ signal) / 2
+        self._probed = np.argsort(-strength, kind="stable")[:_PROBED_FEATURES]
+        probes = np.tile(self._x[:, None, None, :_PROBED_ROWS], (1, 3, len(self._probed), 1))
+        for place, feature in enumerate(self._probed):
+            probes[feature, :, place] += np.float32(_PROBE_STEP) * np.array([[-1], [0], [1]], np.float32)
+        flat = probes.reshape(len(self._x), -1)
+        # Predictors × (below, at, above) × features × rows. A logit moves further than a standardised mean.
+        self._heads = np.array(
+            [
+                p.regressor.predict(flat[: p.width])[0, 0].reshape(probes.shape[1:])
+                * (1 if p.bounds is None else 0.3)
+                for p in predictors
+            ]
+        )
+
+    def index_bins(self) -> Array:
+        """Bins along the mixture of features in which the fits' slopes vary most."""
+        slopes = self._heads[:, 2] - self._heads[:, 0]
+        slopes = np.concatenate(slopes - slopes.mean(axis=-1, keepdims=True), axis=-1)
+        index = np.linalg.eigh(slopes @ slopes.T)[1][:, -1] @ self._x[self._probed]
+        standardised = np.clip((index - index.mean()) / (index.std() + 1e-30), -4, 4)
+        return numbered(np.rint(standardised * len(index) ** 0.5 / 16).astype(np.int64))
+
+    def fine_cells(self) -> Array:
+        """A dozen rows each: a grid over the features that bend most, cut along the outcome's fit in the first two."""
+        x = self._x
+        below, middle, above = self._heads.swapaxes(0, 1)
+        bends = ((below - 2 * middle + above) ** 2 + 0.01 * (above - below) ** 2).mean(axis=-1).sum(axis=0)
+        splits = np.zeros(len(bends), int)
+        for _ in range(int(0.55 * np.log2(x.shape[1]))):
+            splits[np.argmax(bends / 2.0**splits)] += 1
+        grid = np.zeros(x.shape[1], np.int64)
+        for feature, bits in zip(self._probed, splits, strict=True):
+            ordered = np.sort(x[feature, :2000])
+            grid *= 2**bits
+            for edge in np.unique(ordered[np.arange(1, 2**bits) * len(ordered) // 2**bits]):
+                grid += x[feature] > edge
+        # The other features are held still, or their slopes would hide on which side of a bend a row lies.
+        leaders, outcome = self._probed[np.argsort(-bends, kind="stable")[:2]], self._predictors[0]
+        still = np.repeat(x[: outcome.width, :2000].mean(axis=1, keepdims=True), x.shape[1], axis=1)
+        leaders = leaders[leaders < outcome.width]
+        still[leaders] = x[leaders]
+        height = outcome.regressor.predict(still)[0, 0].astype(float)
+        height /= 3 * np.abs(height).max() + 1e-300
+        order, sizes = np.argsort(grid + height, kind="stable"), np.bincount(grid)
+        rank = np.empty(len(grid), np.int64)
+        rank[order] = np.arange(len(grid)) - (np.cumsum(sizes) - sizes)[grid[order]]
+        pieces = np.maximum(sizes // _ROWS_IN_A_FINE_CELL, 1)
+        return (np.cumsum(pieces) - pieces)[grid] + rank * pieces[grid] // sizes[grid]

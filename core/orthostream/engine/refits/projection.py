@@ -1,0 +1,51 @@
+"""Least squares on a growing set of columns and groupings, by taking each out of the residuals in turn."""
+
+import numpy as np
+
+from orthostream.numerics.arrays import Array, kernel
+
+_MOST_SWEEPS = 30
+_SETTLED = 1.0  # a sweep that explains less than this many rows' variance is the last
+
+
+@kernel()
+def _remove_cell_means(cells: Array, x: Array, weight: Array, mass: Array, left: Array) -> None:
+    for series in left:
+        sums = np.zeros(len(mass))
+        for row, cell in enumerate(cells):
+            sums[cell] += series[row] * x[row] * weight[row]
+        sums /= mass
+        for row, cell in enumerate(cells):
+            series[row] -= sums[cell] * x[row]
+
+
+class Projection:
+    """`left` is what the columns and the groupings added so far leave of each series."""
+
+    def __init__(self, series: Array, columns: Array, weight: Array) -> None:
+        """`columns` is overwritten. An intercept is implied."""
+        self._weight = (weight / weight.mean()).astype(np.float32)
+        self._columns, count = columns, len(weight)
+        columns -= (columns @ self._weight / count)[:, None]
+        rooted = columns if np.ptp(weight) == 0 else columns * np.sqrt(self._weight)
+        gram = (rooted @ rooted.T).astype(float)
+        self._inverse = np.linalg.inv(gram + np.diag(1e-5 * np.diag(gram) + 1e-6))
+        self._groupings: list[tuple[Array, Array, Array]] = []
+        self.left = (series - (series @ self._weight / count)[:, None]).astype(np.float32)
+
+    def add(self, cells: Array, slope: Array | None = None) -> None:
+        x = np.ones(len(cells), np.float32) if slope is None else slope
+        self._groupings.append((cells, x, np.bincount(cells, self._weight * x**2) + 1e-6))
+
+    def settle(self) -> Array:
+        before = self.left**2 @ self._weight
+        for _ in range(_MOST_SWEEPS if self._groupings else 1):
+            for cells, x, mass in self._groupings[::-1]:
+                _remove_cell_means(cells, x, self._weight, mass, self.left)
+            coefficients = (self.left * self._weight) @ self._columns.T @ self._inverse
+            self.left -= coefficients.astype(np.float32) @ self._columns
+            after = self.left.astype(float) ** 2 @ self._weight
+            if np.all(before - after <= _SETTLED * after / len(self._weight)):
+                break
+            before = after
+        return self.left
