@@ -78,6 +78,13 @@ def test_unrelated_files_all_count(kind, by_arm):
     assert added(*files) == sizes
 
 
+@pytest.mark.parametrize(("kind", "size"), [("measured", 10), ("counts", 25), ("yes or no", 60)])
+def test_a_short_file_with_an_edit_is_refused(kind, size):
+    whole = rows(kind, 2 * size)
+    with pytest.raises(UnclearFile):
+        added(whole[:size], np.r_[whole[:4], 1 - whole[4:5], whole[5:]])
+
+
 def test_a_short_start_that_may_be_chance_is_not_guessed_at():
     whole = rows("yes or no", 100)
     with pytest.raises(UnclearFile, match="by chance") as refusal:

@@ -1,5 +1,6 @@
 """Hashes of a file's parsed rows, which are the same however the file was saved."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ Hashes = NDArray[np.uint64]
 
 _BLOCK_ROWS = 4_096
 _RUN_ROWS = 32
+_SHORT_FILE = 256
 _EXACT_KINDS = ("arm", "category", "level", "identifier")
 
 
@@ -49,9 +51,11 @@ class Rarities:
 
     A few of them are kept as marks. Another file that has far more of the marks than chance would give it is
     an edited, cut or overlapping copy. Runs serve where every row is common, as with an arm and a yes or no.
+    A short file has too few of either, so a byte is kept for each of its rows as well.
     """
 
     def __init__(self, hashes: Hashes) -> None:
+        self._is_short, self._start = len(hashes) <= _SHORT_FILE, hashes[:_SHORT_FILE].astype(np.uint8)
         runs, width = hashes, 1
         while width < _RUN_ROWS:
             runs, width = _mixed(runs[:-width], runs[width:]), 2 * width
@@ -71,10 +75,10 @@ class Rarities:
                     )
                 ]
             marks.append(once.astype("<u8").tobytes())
-        return marks
+        return [*marks, self._start.tobytes() if self._is_short else b""]
 
     def resembles(self, marks: list[bytes]) -> bool:
-        for (once, twice), kept in zip(self._tallies, marks, strict=True):
+        for (once, twice), kept in zip(self._tallies, marks[:2], strict=True):
             if kept and len(once):
                 wanted = np.frombuffer(kept, "<u8", len(kept) // 8)
                 shared = np.count_nonzero(once.take(once.searchsorted(wanted), mode="clip") == wanted)
@@ -82,7 +86,19 @@ class Rarities:
                 chance = min(len(wanted), len(once)) * (2 * twice + 3) / len(once)
                 if shared > chance + 4 * chance**0.5 + 2:
                     return True
-        return False
+        return self._starts_like(np.frombuffer(marks[2], np.uint8))
+
+    def _starts_like(self, other: NDArray[np.uint8]) -> bool:
+        size = min(len(self._start), len(other))
+        start = self._start[:size]
+        same = np.count_nonzero(start == other[:size])
+        if same <= 0.8 * size:
+            return False
+        # Against itself, shifted, a file shows how often rows agree by chance: often, if arms are sorted or alternate.
+        usual = max(
+            np.count_nonzero(start == np.roll(start, shift)) for shift in range(1, min(size // 2, 20) + 2)
+        )
+        return bool(math.comb(size, same) * ((usual + 1) / (size + 2)) ** same < 1e-6)
 
     @cached_property
     def _tallies(self) -> list[tuple[Hashes, int]]:

@@ -20,7 +20,7 @@ Rows = NDArray[np.intp]
 _Text = Annotated[str, msgspec.Meta(max_length=255)]
 _Sum = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
 _Marks = Annotated[
-    list[Annotated[bytes, msgspec.Meta(max_length=1024)]], msgspec.Meta(min_length=2, max_length=2)
+    list[Annotated[bytes, msgspec.Meta(max_length=1024)]], msgspec.Meta(min_length=3, max_length=3)
 ]
 
 _TELLING_ROWS = 32  # fewer rows that recur in a file may begin another file by chance
