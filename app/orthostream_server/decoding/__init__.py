@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from orthostream.data.layout import Batch, Layout
 from orthostream.data.ordering import is_sorted, table_order
 from orthostream.data.readers import Reader, formats
@@ -21,7 +23,9 @@ from orthostream_server.decoding.budget import MAX_NESTING, Budget
 
 _JSON = (formats.JSON, formats.NDJSON)
 _WORKBOOK_SECONDS = 120
-_SMALLEST_FILE = 1_000
+# The order of fewer rows hardly matters, and those of a live sender should keep theirs.
+_SMALLEST_LOG, _SMALLEST_TABLE = 1_000, 5_000
+_SAMPLED_ROWS = 200
 
 
 def decode(reader: Reader, body: bytes, media_type: str, limit: int) -> Batch:
@@ -46,13 +50,14 @@ def decode(reader: Reader, body: bytes, media_type: str, limit: int) -> Batch:
 
 def _in_order(layout: Layout, batch: Batch) -> Batch:
     """A file that was posted as events is taken as any other file is, if it is visibly sorted."""
-    if len(batch) < _SMALLEST_FILE:
+    if len(batch) < (_SMALLEST_LOG if layout.time is not None else _SMALLEST_TABLE):
         return batch
+    sample = batch.values[:: len(batch) // _SAMPLED_ROWS]
     if layout.time is None:
-        is_arbitrary = is_sorted(batch.values)
+        is_arbitrary = is_sorted(sample)
     else:
-        times = batch.values[:: len(batch) // _SMALLEST_FILE * 10, layout.time]
-        is_arbitrary = (times[1:] < times[:-1]).mean() > 0.25
+        times = sample[:, layout.time]
+        is_arbitrary = bool((times < np.fmax.accumulate(times)).mean() > 0.25)
     return Batch(batch.values[table_order(layout, batch.values)], batch.labels) if is_arbitrary else batch
 
 
