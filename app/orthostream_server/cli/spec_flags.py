@@ -8,10 +8,22 @@ from typing import Any
 import click
 
 from orthostream.errors import SpecError
-from orthostream.spec.models import MODELS, models_with
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 sheet_flag = click.option("--sheet", metavar="NAME", help="The sheet, of a workbook in which several fit.")
+
+
+class _ModelOption(click.Option):
+    """Its help lists the models that use it. They are looked up only when it is shown, which keeps start-up quick."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        from orthostream.spec.models import MODELS, models_with
+
+        record = super().get_help_record(ctx)
+        return record and (
+            record[0],
+            record[1].replace("{models}", ", ".join(models_with(self.name or "") or MODELS)),
+        )
 
 
 def _split(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
@@ -33,8 +45,8 @@ def _shares(
     return shares or None
 
 
-def _names(*flags: str, help: str, metavar: str = "A,B") -> Any:
-    return click.option(*flags, multiple=True, callback=_split, metavar=metavar, help=help)
+def _names(*flags: str, help: str, metavar: str = "A,B", **more: Any) -> Any:
+    return click.option(*flags, multiple=True, callback=_split, metavar=metavar, help=help, **more)
 
 
 def _column(flag: str, help: str) -> Any:
@@ -59,13 +71,14 @@ _FLAGS = [
     click.option(
         "--model",
         metavar="NAME",
-        help=f"{', '.join(MODELS)}, or an installed loss; ate by default.",
+        cls=_ModelOption,
+        help="{models}, or an installed loss; ate by default.",
     ),
     _names("--arms", help="Every arm, if the file lacks some."),
     _names("--categorical", help="Covariates that are categories although they look like numbers."),
-    _names("--modifiers", help=f"What the effect varies with ({', '.join(models_with('modifiers'))})."),
+    _names("--modifiers", help="What the effect varies with ({models}).", cls=_ModelOption),
     _names("--segments", help="Columns to break the effect down by."),
-    _column("--instrument", f"The instrument ({', '.join(models_with('instrument'))})."),
+    click.option("--instrument", metavar="COLUMN", help="The instrument ({models}).", cls=_ModelOption),
     _column("--cluster", "Rows that share it are correlated."),
     _column("--unit", "Rows that share it are events of one randomised unit."),
     _column("--time", "Each event's time."),
