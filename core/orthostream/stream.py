@@ -32,6 +32,7 @@ from orthostream.models.loss import Loss
 from orthostream.numerics.arrays import Array
 from orthostream.reporting import diagnostics, effects, paths, summary
 from orthostream.result import Diagnostics, History, Prediction, Result
+from orthostream.result.headline import headline
 from orthostream.spec import Spec
 
 _STARTER_ROWS = 64
@@ -212,7 +213,9 @@ class Stream:
             self.install(refit(), now)
 
     def result(self) -> Result:
-        return summary.result(self._solved(), self.model, self.settled)
+        result = summary.result(self._solved(), self.model, self.settled)
+        result.headline = headline(self.spec, result)
+        return result
 
     def diagnostics(self) -> Diagnostics:
         own = self._trainer.learner is LEARNERS[self.spec.learner]

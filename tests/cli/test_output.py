@@ -3,12 +3,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orthostream.result import Effect, Lift, Problem, Result, Verdict
+from orthostream.result.headline import headline
 from orthostream.result.terminal import aligned, printable
 from orthostream.result.text import describe
+from orthostream.spec import Outcome, Spec
+
+SPEC = Spec.parse({"outcomes": ["y"], "treatment": "d", "control": "A", "allocation": {"A": 0.5, "B": 0.5}})
 
 
 def shown(effect, interval="cs", status="ready", problems=(), verdict=None):
     result = Result(64_000, 0, 3, status, list(problems), [effect.estimate], [effect], "ate", True, verdict)
+    result.headline = headline(SPEC.model_copy(update={"outcomes": [Outcome(name=effect.outcome)]}), result)
     return describe(result, interval)
 
 

@@ -84,8 +84,8 @@ def compose(name: str, uid: str, result: Result, news: list[Announced], now: flo
     if crossed := of_kind("guardrail"):
         breaches = [Breach(*entry.condition[1:]) for entry in crossed]
         alerts.append(alert(crossed, "Guardrail crossed.", _harm(breaches), {"guardrails": breaches}))
-    if (reached := of_kind("verdict")) and (verdict := result.verdict):
-        alerts.append(alert(reached, verdict.message, verdict.reason, {"verdict": verdict}))
+    if (reached := of_kind("verdict")) and (headline := result.headline):
+        alerts.append(alert(reached, headline.text, "\n".join(headline.details), {"verdict": result.verdict}))
     return alerts
 
 

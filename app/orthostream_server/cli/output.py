@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 _STYLES: dict[str, dict[str, Any]] = {
     "ship": {"fg": "green", "bold": True},
     "roll_back": {"fg": "red", "bold": True},
+    "ready": {"bold": True},
+    "rolled_back": {"bold": True},
+    "undecided": {"bold": True},
+    "nothing_counted": {"fg": "red", "bold": True},
     "no_effect": {"bold": True},
     "keep_running": {"fg": "yellow", "bold": True},
     "unreliable": {"fg": "red", "bold": True},

@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from orthostream.result import Effect, Result, Verdict
-from orthostream.spec import Spec
+from orthostream.result.claims import title
 from orthostream_server.errors import BrokenStream, NoSuchStream, StoreUnavailable
 from orthostream_server.store.base import Head
 from orthostream_server.streams.origin import is_source
@@ -22,43 +22,52 @@ _SMALL_BYTES, _SMALL_EFFECTS = (
     1000,
 )  # a list never loads, folds or reads more than this of a stream
 _STALLED_SECONDS = 30
+_TROUBLES = {
+    "broken": "Its stored data cannot be read. See the server's log.",
+    "unavailable": "The part of the store that holds it is down.",
+    "stalled": "A refit is overdue. Its events are safe; check that a worker is running.",
+}
 
 
 class Summary(msgspec.Struct):
     position: int
-    model: str | None
-    status: str
+    model: str | None = None
+    status: str = "warming_up"
     n: int | None = None
     pending: int | None = None
     leading: Effect | None = None
     verdict: Verdict | None = None
     activity: Activity = msgspec.field(default_factory=Activity)
     small: bool = False
+    standing: str = ""
+    attention: str | None = None
+    leading_title: str | None = None
+    closed: bool = False
 
 
 def summarise(state: State, result: Result | None = None) -> Summary:
     result = result or state.stream.result()
-    facts = (result.model, result.status, result.n, result.pending, _leading(state.stream.spec, result))
-    effects = len(result.effects) * (1 + len(result.segments))
-    small = state.stream.nbytes <= _SMALL_BYTES and effects <= _SMALL_EFFECTS
+    assert result.headline
+    leading, effects = result.headline.effect, len(result.effects) * (1 + len(result.segments))
     return Summary(
-        state.cursor.position, *facts, result.verdict, msgspec.structs.replace(state.activity), small
+        state.cursor.position,
+        result.model,
+        result.status,
+        result.n,
+        result.pending,
+        leading,
+        result.verdict,
+        msgspec.structs.replace(state.activity),
+        small=state.stream.nbytes <= _SMALL_BYTES and effects <= _SMALL_EFFECTS,
+        standing=result.headline.standing,
+        attention=result.headline.attention,
+        leading_title=title(state.stream.spec, leading) if leading else None,
+        closed=result.closed,
     )
 
 
-def _leading(spec: Spec, result: Result) -> Effect | None:
-    """The first goal's first term, in the arm that the verdict names or else the one that does best."""
-    goal = next((outcome for outcome in spec.outcomes if outcome.role == "goal"), spec.outcomes[0])
-    known = [
-        effect for effect in result.effects if effect.outcome == goal.name and effect.estimate is not None
-    ]
-    named = result.verdict.arm if result.verdict else None
-    sign = 1 if goal.direction == "up" else -1
-    return max(
-        (effect for effect in known if effect.term == known[0].term),
-        key=lambda effect: (effect.arm == named, sign * (effect.estimate or 0)),
-        default=None,
-    )
+def _in_trouble(summary: Summary, status: str) -> Summary:
+    return msgspec.structs.replace(summary, status=status, standing=status, attention=_TROUBLES[status])
 
 
 async def summaries(replicas: Replicas) -> list[tuple[Head, Summary]]:
@@ -76,7 +85,7 @@ async def summaries(replicas: Replicas) -> list[tuple[Head, Summary]]:
                     except NoSuchStream:
                         del found[head]
                     except BrokenStream:
-                        found[head] = Summary(head.end.position, None, "broken")
+                        found[head] = _in_trouble(Summary(head.end.position), "broken")
                     except StoreUnavailable:
                         continue
     return [(head, _current(replicas, head, summary)) for head, summary in found.items()]
@@ -84,9 +93,13 @@ async def summaries(replicas: Replicas) -> list[tuple[Head, Summary]]:
 
 def _read(head: Head, note: bytes | None) -> Summary | None:
     if not head.reachable:
-        return Summary(head.end.position, None, "unavailable")
+        return _in_trouble(Summary(head.end.position), "unavailable")
     with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(note or b"", type=Summary)
+        summary = msgspec.json.decode(note or b"", type=Summary)
+        # A note from before streams had headlines serves until the stream next changes.
+        decided = summary.verdict.decision if summary.verdict and summary.status == "ready" else None
+        summary.standing = summary.standing or decided or summary.status
+        return summary
     return None
 
 
@@ -101,12 +114,12 @@ def _is_worth_updating(replicas: Replicas, head: Head, summary: Summary | None) 
 
 def _current(replicas: Replicas, head: Head, summary: Summary | None) -> Summary:
     """With the counts of any later copy in memory, and a status that says if they are not moving."""
-    summary, replica = summary or Summary(0, None, "warming_up"), replicas.peek(head.ref)
+    summary, replica = summary or Summary(0, standing="warming_up"), replicas.peek(head.ref)
     if summary.status in ("broken", "unavailable"):
         return summary
     if replica and (progress := replica.progress).cursor.position > summary.position:
         later = {"n": progress.n, "pending": progress.pending, "activity": progress.activity}
         summary = msgspec.structs.replace(summary, model=replica.spec.model, **later)
     if summary.activity.worker_lag(replicas.store.now()) > _STALLED_SECONDS:
-        return msgspec.structs.replace(summary, status="stalled")
+        return _in_trouble(summary, "stalled")
     return summary

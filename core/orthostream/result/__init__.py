@@ -5,10 +5,12 @@ from typing import Any, Literal
 
 import msgspec
 
-from orthostream.spec.models import Scale
-
 Interval = list[float]
+Scale = Literal["difference", "log"]
 Status = Literal["warming_up", "ready", "unreliable"]
+Decision = Literal["ship", "roll_back", "no_effect", "keep_running"]
+# Where a stream stands, in one word. `ready` is for one that has an estimate, and no verdict to come.
+Conclusion = Literal[Status, Decision, "empty", "nothing_counted", "rolled_back", "undecided"]
 
 
 class _Report:
@@ -114,11 +116,37 @@ class Breach:
 
 @dataclass
 class Verdict:
-    decision: Literal["ship", "roll_back", "no_effect", "keep_running"]
+    decision: Decision
     arm: str | None
     message: str
     reason: str
     guardrails_crossed: list[Breach] = field(default_factory=list)
+
+
+@dataclass
+class Targeting:
+    """What an `uplift` model has found about who benefits from one arm, on one outcome."""
+
+    outcome: str
+    arm: str
+    varies: bool  # whether the effect has been shown to differ between people
+    share_treated: float | None  # by the policy
+    over_everyone: Effect  # the policy's gain against treating everyone
+    importance: dict[
+        str, float
+    ]  # each modifier's share of the variation, largest first; empty unless it `varies`
+
+
+@dataclass
+class Headline:
+    """What to conclude, in the words that every interface shows."""
+
+    standing: Conclusion
+    text: str
+    details: list[str] = field(default_factory=list)
+    effect: Effect | None = None  # the one that leads
+    caveat: str | None = None  # what makes the effect causal, where the design does not
+    attention: str | None = None  # why someone should look now, if they should
 
 
 @dataclass
@@ -147,6 +175,11 @@ class Result(_Report):
     alpha: float = 0.05
     closed: bool = False
     revision: int = 0  # how many times the spec or the events have been revised
+    headline: Headline | None = None
+    averages: list[Effect] = field(default_factory=list)  # over everyone, where `effects` are slopes
+    base_levels: dict[str, str] = field(default_factory=dict)  # of categorical modifiers
+    targeting: list[Targeting] = field(default_factory=list)
+    rebuilding: float | None = None  # from 0 to 1, while a stream is counted again from its source
 
     def __str__(self) -> str:
         """The summary that the command line prints."""

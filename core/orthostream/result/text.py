@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from orthostream.result import Effect, Result
 from orthostream.result.terminal import aligned, printable
+from orthostream.result.wording import confidence
 from orthostream.spec.models import declaration_of
 
 # A line of text and its tone, which a terminal may show in colour.
@@ -21,7 +22,10 @@ def describe(
     result: Result, interval: str = "cs", style: Callable[[str, str], str] = lambda text, tone: text
 ) -> str:
     alpha = result.alpha
-    sections = [_headline(result), _effects([([], effect) for effect in result.effects], [], alpha, interval)]
+    sections = [
+        _headline(result),
+        _effects([([], effect) for effect in [*result.averages, *result.effects]], [], alpha, interval),
+    ]
     if result.segments:
         rows = [([f"{s.column} = {s.level}", f"{s.n:,}"], e) for s in result.segments for e in s.effects]
         sections.append(_effects(rows, ["segment", "n"], alpha, interval))
@@ -30,30 +34,26 @@ def describe(
 
 
 def _headline(result: Result) -> list[Line]:
-    if verdict := result.verdict:
-        return [(_wrap(verdict.message), verdict.decision), (_wrap(verdict.reason), "plain")]
-    if result.status == "unreliable":
-        return [("Unreliable: do not act on these figures. The problems are below.", "unreliable")]
-    if result.status == "warming_up":
-        return [("Warming up: there is not enough data yet.", "warming_up")]
-    declared = declaration_of(result.model)
-    if "role" in declared.fields:
-        reason = "No verdict, since no allocation declares a randomised experiment."
-        return [(_wrap(f"{reason} {declared.assumption}"), "plain")]
-    return []
+    if (headline := result.headline) is None:
+        return []
+    opening = "Unreliable. " * (headline.standing == "unreliable") + headline.text
+    details = list(headline.details)
+    if headline.standing == "ready" and "role" in declaration_of(result.model).fields:
+        details.append("No verdict, since no allocation declares a randomised experiment.")
+    details += filter(None, [headline.caveat])
+    return [(_wrap(opening), headline.standing), *((_wrap(detail), "plain") for detail in details)]
 
 
 def _effects(
     rows: list[tuple[list[str], Effect]], leading: list[str], alpha: float, interval: str
 ) -> list[Line]:
-    level = f"{100 * (1 - alpha):.10g}%"
     headings = [
         *leading,
         "outcome",
         "arm",
         "term",
         "effect",
-        f"{level} interval",
+        f"{confidence(alpha)} interval",
         "p",
         "lift",
         "lift interval",

@@ -1,0 +1,79 @@
+"""What leads a result, and its words."""
+
+import numpy as np
+import pytest
+
+from orthostream import Estimator, fit
+from orthostream.result.wording import number, percent
+
+THIRDS = {"A": 1 / 3, "B": 1 / 3, "C": 1 / 3}
+TEST = {"treatment": "arm", "control": "A", "allocation": THIRDS}
+
+
+def rows(n, gains, harms=None, arms="ABC", seed=0):
+    rng = np.random.default_rng(seed)
+    arm, age = rng.choice(list(arms), n), rng.integers(18, 71, n)
+    shift = lambda by: np.array([(by or {}).get(label, 0) for label in arm])  # noqa: E731
+    sales, delay = 10 + shift(gains) + rng.normal(size=n), 5 + shift(harms) + rng.normal(size=n)
+    return {"arm": arm, "age": age, "sales": sales, "delay": delay}
+
+
+@pytest.mark.parametrize(("direction", "promising"), [("up", "C"), ("down", "B")])
+def test_an_undecided_test_leads_with_its_most_promising_arm_and_that_arms_wait(direction, promising):
+    table = rows(1_500, {"B": -0.1, "C": 0.1})
+    result = fit(table, outcomes=[{"name": "sales", "direction": direction}], **TEST)
+    headline = result.headline
+    assert (headline.standing, headline.effect.arm, headline.attention) == ("keep_running", promising, None)
+    assert f"So far {promising} is the most promising." in headline.details
+    assert (
+        f"About {float(f'{headline.effect.needed.events:.2g}'):,.0f} more observations"
+        in headline.details[-1]
+    )
+
+
+def test_once_a_harmful_arm_is_stopped_the_other_leads_and_the_guardrail_is_recalled():
+    stream = Estimator(
+        outcomes=["sales", {"name": "delay", "role": "guardrail", "direction": "down"}], **TEST
+    )
+    stream.update(rows(900, {"B": 2}, harms={"B": 1}))
+    before = stream.estimate().headline
+    assert (before.text, before.effect.arm, before.effect.outcome) == ("Roll back B.", "B", "delay")
+    assert before.attention.startswith("Roll back B. Against A, it raises delay")
+
+    stream.set_allocation({"A": 0.5, "C": 0.5})
+    stream.update(rows(200, {}, arms="AC", seed=1))
+    after = stream.estimate().headline
+    assert (after.standing, after.effect.arm, after.attention) == ("keep_running", "C", None)
+
+
+def test_every_arm_is_told_where_there_is_no_verdict():
+    table = rows(3_000, {"B": 0.5, "C": -2})
+    headline = fit(table, outcomes=["sales"], treatment="arm", control="A").headline
+    assert headline.text.startswith("C lowers sales by")
+    assert headline.details[-1].startswith("B raises sales by 0.")
+    assert headline.caveat.startswith("Nothing is adjusted for")
+
+
+def test_events_that_were_all_skipped_are_not_taken_for_none():
+    stream = Estimator(outcomes=["sales"], **TEST)
+    assert stream.estimate().headline.standing == "empty"
+    stream.update([{"arm": arm, "sales": None} for arm in "ABC" * 20])
+    headline = stream.estimate().headline
+    assert headline.standing == "nothing_counted"
+    assert "missing outcome (60)" in headline.attention
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (percent(0.021 / 99.9), "0.021%"),
+        (percent(0.341), "34.1%"),
+        (percent(-0.0049, "+"), "−0.49%"),
+        (percent(0), "0.0%"),
+        (number(1234.567, 12, "+"), "+1,235"),
+        (number(-0.0004, 0.2), "0.00"),
+        (number(3e-14), "3.00e−14"),
+    ],
+)
+def test_a_number_keeps_the_digits_that_matter(written, expected):
+    assert written == expected
