@@ -16,17 +16,27 @@ _FEW_TIES = 16
 
 
 def table_order(layout: Layout, values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """The rows by their `time`, if there is one. Whatever that leaves open is settled at random, by `seed`."""
-    rows, rng = len(values), np.random.default_rng(layout.spec.seed)
-    if layout.time is None:
-        return rng.permutation(rows) if rows > _ALWAYS_SHUFFLED or is_sorted(values) else np.arange(rows)
+    """By `time` if there is one, and otherwise at random unless the rows already seem to be so.
+
+    A long observational table is shuffled even so, as its nuisances must not lag behind a drift.
+    """
+    spec, is_long = layout.spec, len(values) > _ALWAYS_SHUFFLED
+    if layout.time is not None and (spec.unit or spec.randomised or not is_long):
+        return time_order(layout, values)
+    if is_long or is_sorted(values):
+        return np.random.default_rng(spec.seed).permutation(len(values))
+    return np.arange(len(values))
+
+
+def time_order(layout: Layout, values: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Long runs of one time are shuffled, by `seed`."""
     times = values[:, layout.time]
     order = times.argsort(kind="stable")
     in_order = times[order]
     if (in_order[_FEW_TIES:] > in_order[:-_FEW_TIES]).all():
         return order
     # Times as coarse as days leave long runs in the file's order. In each, exposures go before outcomes.
-    order = rng.permutation(rows)
+    order = np.random.default_rng(layout.spec.seed).permutation(len(values))
     if layout.unit is not None:
         treatment = layout.treatments.start if layout.arm is None else layout.arm
         order = order[np.isnan(values[order, treatment]).argsort(kind="stable")]
