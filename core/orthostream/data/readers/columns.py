@@ -1,6 +1,7 @@
 """Arrow columns to floats. Arrow's casts take the usual spellings, and `cells` reads each distinct other."""
 
 import re
+import string
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import inf, nan
@@ -27,6 +28,12 @@ _BLOCK_VALUES = 1 << 16  # a block of the matrix stays in the cache while its co
 _UNUSUAL_IDENTIFIER = r"^[^!-~]|[^!-~]$|\.0+$|^(?i:true|false)$|^(?:{}|{})$".format(
     "|".join(map(re.escape, sorted(cells.NO_IDENTIFIER))), cells.ROUNDED_PATTERN
 )
+_MANY_IDENTIFIERS = 16_384  # fewer are not worth loading numba for
+# An identifier is surely its own label if it has a digit, and otherwise only these characters.
+_DIGIT, _PLAIN, _OTHER = 1, 0, 2
+_BYTE_CLASSES = np.full(256, _OTHER, np.uint8)
+_BYTE_CLASSES[list(f"{string.ascii_letters}_-:@/=+|#".encode())] = _PLAIN
+_BYTE_CLASSES[list(string.digits.encode())] = _DIGIT
 _DOUBLE = pa.float64()
 _TIMESTAMPS = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
 
@@ -72,6 +79,19 @@ def convert(field: Field, column: Array, labels: dict[float, str]) -> Floats:
         return np.where(to_numpy(array.is_valid()), inf, nan)
     if not field.is_label and (values := _cast(field, array)) is not None:
         return values
+    if (
+        field.kind == "identifier"
+        and len(array) >= _MANY_IDENTIFIERS
+        and (is_text(kind) or pa.types.is_integer(kind))
+    ):
+        hashes, doubtful = _hash_plain(array.cast(pa.large_string()))
+        if doubtful.any():
+            hashes[doubtful] = _by_distinct(field, array.filter(doubtful), labels)
+        return hashes
+    return _by_distinct(field, array, labels)
+
+
+def _by_distinct(field: Field, array: Array, labels: dict[float, str]) -> Floats:
     values, codes = distinct(array)
 
     def read_each(part: Array) -> Floats:
@@ -200,6 +220,19 @@ def _split(
 
 def _floats(texts: Array) -> Floats:
     return to_numpy(pc.ascii_trim_whitespace(texts).cast(pa.float64()))
+
+
+def _hash_plain(texts: Array) -> tuple[Floats, NDArray[np.bool_]]:
+    """`cells.text_hash` of each large string, and which of them need a closer look."""
+    from orthostream.numerics.hashing import digests
+
+    _, offsets, data = texts.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    found, classes = digests(np.frombuffer(data or b"", np.uint8), offsets, _BYTE_CLASSES)
+    doubtful = classes != _DIGIT
+    if texts.null_count:
+        doubtful |= to_numpy(texts.is_null())
+    return cells.hash_bits(found).view(np.float64), doubtful
 
 
 def _hash_all(texts: Array) -> Floats:

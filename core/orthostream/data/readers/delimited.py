@@ -33,7 +33,7 @@ class Header:
 
 def read_delimited(body: bytes, wanted: Wanted, numbers: Collection[str]) -> Frame:
     """Columns are text, but for those among `numbers` if all of those are plainly written."""
-    header = _find_header(body, wanted)
+    header = find_header(body, wanted)
     found = find_columns(wanted, header.names)
     if not found:
         return Frame({}, 0, header.names)
@@ -51,7 +51,7 @@ def read_delimited(body: bytes, wanted: Wanted, numbers: Collection[str]) -> Fra
     return Frame(columns, table.num_rows, header.names, header.delimiter)
 
 
-def _find_header(body: bytes, wanted: Wanted) -> Header:
+def find_header(body: bytes, wanted: Wanted) -> Header:
     """The first line, split by any delimiter, that has the most of the wanted names."""
     start = len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0
     best, best_score = None, (0, -1)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,13 +27,14 @@ _FEWEST_SUMMED = 10
 def load(source: object, fields: Mapping[str, Any], sheet: str | None = None) -> tuple[Spec, Batch]:
     """The spec, with `arms` and `categorical` completed from a table or a file, and its events."""
     draft = draft_rules(fields)
-    frame = open_frame(source, draft, sheet)
+    return load_frame(open_frame(source, draft, sheet), fields, draft, isinstance(source, str | os.PathLike))
+
+
+def load_frame(frame: Frame, fields: Mapping[str, Any], draft: Rules, is_file: bool) -> tuple[Spec, Batch]:
     require_columns(draft.names, frame.columns, frame.header)
     spec = complete(fields, draft, frame)
     reader = Reader(Layout(spec))
-    return spec, read_file(reader, frame) if isinstance(source, str | os.PathLike) else reader.read_frame(
-        frame
-    )
+    return spec, read_file(reader, frame) if is_file else reader.read_frame(frame)
 
 
 def read_file(reader: Reader, frame: Frame) -> Batch:
@@ -61,16 +62,25 @@ def read_arrow(source: object, sheet: str | None = None) -> Any:
     return pa.table(open_frame(source, None, sheet).columns)
 
 
+def opened(path: Path) -> IO[bytes]:
+    try:
+        return path.expanduser().open("rb")
+    except OSError as error:
+        raise InputError(f"cannot read {str(path)!r}: {error.strerror}; check the path") from None
+
+
+def default_format(path: Path) -> str:
+    """For a file whose first bytes do not show one."""
+    return formats.JSON if _JSON_SUFFIXES & set(path.suffixes[-2:]) else formats.CSV
+
+
 def open_frame(source: Any, rules: Rules | None, sheet: str | None = None) -> Frame:
     """The columns that the rules name, of a path, a file's bytes or a table."""
     default = formats.CSV
     if isinstance(source, str | os.PathLike):
-        path = Path(source)
-        default = formats.JSON if _JSON_SUFFIXES & set(path.suffixes[-2:]) else default
-        try:
-            source = path.expanduser().read_bytes()
-        except OSError as error:
-            raise InputError(f"cannot read {str(path)!r}: {error.strerror}; check the path") from None
+        default = default_format(Path(source))
+        with opened(Path(source)) as file:
+            source = file.read()
     if isinstance(source, bytes):
         body = formats.unpack(source)
         return formats.parse(body, formats.format_of(body, default), rules, sheet)

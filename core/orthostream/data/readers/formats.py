@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
+from typing import IO
 
 import pyarrow as pa
 
@@ -30,9 +31,9 @@ WORKBOOK = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 MEDIA_TYPES = (JSON, NDJSON, CSV, ARROW, PARQUET, WORKBOOK)
 ARROW_FILE_MAGIC = b"ARROW1"
 
-_ZIP_MAGIC = b"PK\x03\x04"
+ZIP_MAGIC = b"PK\x03\x04"
 _CODECS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd", "bz2": rb"BZh[1-9]1AY"}
-_TABLE_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx", ".xls", ".gz"}
+TABLE_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx", ".xls", ".gz"}
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
 _SIGNATURES = {
     PARQUET: re.compile(rb"PAR1"),
@@ -81,30 +82,35 @@ def refusing_damage(name: str) -> Iterator[None]:
 
 def unpack(body: bytes, most: int | None = None) -> bytes:
     """What a zip archive or a compressed file holds, or its first `most` bytes. UTF-16 text becomes UTF-8."""
-    if body.startswith(_ZIP_MAGIC):
+    if body.startswith(ZIP_MAGIC):
         with refusing_damage("zip"), zipfile.ZipFile(io.BytesIO(body)) as archive:
-            if _WORKBOOK_PARTS.isdisjoint(archive.namelist()):
-                body = archive.open(_only_table(archive)).read(most or -1)
-    for codec, magic in _CODECS.items():
-        if re.match(magic, body) and len(body) != most:
-            with refusing_damage(codec):
-                body = pa.input_stream(pa.py_buffer(body), codec).read(most)
-            break
+            if table := open_table(archive):
+                body = table.read(most or -1)
+    if (codec := codec_of(body)) and len(body) != most:
+        with refusing_damage(codec):
+            body = pa.input_stream(pa.py_buffer(body), codec).read(most)
     if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and len(body) != most:
         with refusing_damage("UTF-16"):
             body = body.decode("utf-16").encode()
     return body
 
 
-def _only_table(archive: zipfile.ZipFile) -> str:
+def codec_of(body: bytes) -> str | None:
+    return next((codec for codec, magic in _CODECS.items() if re.match(magic, body)), None)
+
+
+def open_table(archive: zipfile.ZipFile) -> IO[bytes] | None:
+    """The one table that an archive holds, unless the archive is itself a workbook."""
+    if not _WORKBOOK_PARTS.isdisjoint(archive.namelist()):
+        return None
     paths = [PurePosixPath(member.filename) for member in archive.infolist() if not member.is_dir()]
     paths = [path for path in paths if not path.name.startswith(".")]  # such as macOS adds
-    names = [str(path) for path in paths if path.suffix.lower() in _TABLE_SUFFIXES] or list(map(str, paths))
+    names = [str(path) for path in paths if path.suffix.lower() in TABLE_SUFFIXES] or list(map(str, paths))
     if len(names) != 1:
         raise InputError(f"the zip archive holds {listed(names) or 'no file'}; unzip it, and give one table")
     if archive.getinfo(names[0]).flag_bits & 1:
         raise InputError("the zip archive has a password; unzip it first")
-    return names[0]
+    return archive.open(names[0])
 
 
 def format_of(body: bytes, default: str) -> str:

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from orthostream.data.readers.arrays import NOT_CONVERTIBLE, Array, from_cells, joined, to_array
+from orthostream.data.readers.arrays import NOT_CONVERTIBLE, Array, from_cells, joined, plain, to_array
 from orthostream.data.readers.cells import shown
 from orthostream.data.readers.names import Wanted, find_columns, require_columns
 from orthostream.data.readers.rules import Rules
@@ -29,6 +30,18 @@ class Frame:
     rows: int
     header: Sequence[str]  # every name that the input has
     delimiter: str | None = None  # of a CSV, where it hints at the decimal mark
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
+
+    def take(self, rows: slice | NDArray[np.intp]) -> "Frame":
+        if isinstance(rows, slice):
+            columns = {name: column[rows] for name, column in self.columns.items()}
+            return replace(self, columns=columns, rows=len(range(self.rows)[rows]))
+        return replace(
+            self, columns={name: plain(c).take(rows) for name, c in self.columns.items()}, rows=len(rows)
+        )
 
 
 def is_events(rows: object) -> bool:
@@ -126,12 +139,34 @@ def from_events(events: Sequence[Any], rules: Rules | None, *, whole: bool) -> F
     """The keys of a `whole` table's events are its header. Those of streamed events must match exactly."""
     header = names = keys = rules.names if rules else []
     if whole:
-        present = list(dict.fromkeys(chain.from_iterable(e for e in events if isinstance(e, Mapping))))
+        present = _keys_of(events)
         header = list(map(str, present))
         found = find_columns(rules.names if rules else None, header)
         if rules and all(isinstance(event, Mapping) for event in events[:1]):
             require_columns(rules.needed(found, header), found, header)
         names, keys = list(found), [present[at] for at in found.values()]
+    return _from_keys(events, rules, names, keys, header)
+
+
+def from_sparse_events(events: Sequence[Any], rules: Rules) -> Frame:
+    """Some of a whole table's events. A key that none of them has may still be in the others."""
+    header = _keys_of(events)
+    found = find_columns(rules.names, header)
+    keys = [header[found[name]] if name in found else name for name in rules.names]
+    return _from_keys(events, rules, rules.names, keys, header)
+
+
+def _keys_of(events: Sequence[Any]) -> list[Any]:
+    return list(dict.fromkeys(chain.from_iterable(e for e in events if isinstance(e, Mapping))))
+
+
+def _from_keys(
+    events: Sequence[Any],
+    rules: Rules | None,
+    names: Sequence[str],
+    keys: Sequence[Any],
+    header: Sequence[str],
+) -> Frame:
     absent = [rules.absent(name) if rules else None for name in names]
     blocks = (
         records_of(events[start : start + BLOCK_ROWS], keys, absent, start + 1)

@@ -1,0 +1,21 @@
+"""A long column of identifiers is hashed by a compiled loop, which must agree with the rule for one value."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from orthostream.data.readers import cells
+from orthostream.data.readers.columns import convert
+from orthostream.data.readers.rules import Field
+
+RNG = np.random.default_rng(0)
+EVERY_LENGTH = ["".join(RNG.choice(list("ab019_-Z"), size)) for size in range(1, 140) for _ in range(20)]
+UNUSUAL = [" 12", "12.0", "TRUE", "NA", "", None, "é1", "a.b@c1.org", "null", "7 7"]
+WHOLE = [0, 7, -3, None, 2**63 - 1, *RNG.integers(0, 10 ** RNG.integers(1, 18, 2_000)).tolist()]
+
+
+@pytest.mark.parametrize("values", [EVERY_LENGTH + UNUSUAL, WHOLE], ids=["text", "integers"])
+def test_many_identifiers_hash_as_each_does_alone(values):
+    column = pa.array(values * 10)[3:]
+    expected = np.array([cells.identifier(value) for value in values] * 10)[3:]
+    np.testing.assert_array_equal(convert(Field.of_kind("identifier"), column, {}), expected)
