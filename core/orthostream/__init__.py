@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from orthostream.errors import InputError
     from orthostream.estimator import Estimator, fit
     from orthostream.models.loss import Loss
+    from orthostream.planning import plan
     from orthostream.result import Result
     from orthostream.spec import Spec
 
 __version__ = "0.1.0"
-__all__ = ["Client", "Estimator", "InputError", "Loss", "Result", "Spec", "check_model", "fit"]
+__all__ = ["Client", "Estimator", "InputError", "Loss", "Result", "Spec", "check_model", "fit", "plan"]
 
 # Imported on first use, so that a program which only sends events does not pay for numba.
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "Spec": "spec",
     "check_model": "conformance",
     "fit": "estimator",
+    "plan": "planning",
 }
 
 

@@ -9,13 +9,17 @@ from typing import Any, Unpack
 import numpy as np
 
 from orthostream.data import readers
+from orthostream.data.changes import event_time, read_change
 from orthostream.data.layout import Batch
+from orthostream.data.ordering import table_order
 from orthostream.engine.reservoir import SHORT_STREAM
 from orthostream.errors import SpecError
+from orthostream.experiment.periods import with_periods
 from orthostream.models.loss import Loss
+from orthostream.numerics.arrays import Array
 from orthostream.result import Diagnostics, History, Prediction, Result, page
 from orthostream.spec import Spec
-from orthostream.spec.keywords import SpecKeywords
+from orthostream.spec.keywords import Moment, SpecKeywords
 from orthostream.stream import Code, Stream
 
 _PIECE = 20_000  # rows handed to the stream at once, which bounds what waits for a refit
@@ -59,15 +63,22 @@ class Estimator:
         self._flush()
         _feed(self._stream, batch, self._stream.teach)
 
-    def set_allocation(self, allocation: Mapping[Any, float]) -> None:
-        """The split from the next event on. An arm that is left out, or given 0, is stopped."""
-        self._flush()
-        self._stream.set_allocation(allocation, time.time())
+    def set_allocation(self, allocation: Mapping[Any, float], at: Moment | None = None) -> None:
+        """Declare the split. An arm that is left out, or given 0, is stopped.
 
-    def close(self) -> None:
-        """End the experiment: every open unit takes its step."""
+        With a time column it applies to events timed from `at` on, by default the stream's time.
+        """
+        self._change({"allocation": allocation, "at": at})
+
+    def revise(self, **fields: Unpack[SpecKeywords]) -> None:
+        """Change what only affects the reading, such as `min_size`, or the roles and margins in `outcomes`."""
+        self._change(fields)
+
+    def close(self, until: Moment | None = None) -> None:
+        """End the test for good. The log is complete up to `until`, by default its latest event."""
+        end = event_time(self.spec, "until", until)
         self._flush()
-        self._stream.close(time.time())
+        self._stream.close(time.time(), end)
 
     def estimate(self) -> Result:
         return page.keep_for_notebook(self._settled().result(), self.spec)
@@ -105,6 +116,12 @@ class Estimator:
             page.render("Stream", self.spec, self.estimate(), self.diagnostics(), self.history())
         )
 
+    def _change(self, asked: Mapping[str, Any]) -> None:
+        change = read_change(self.spec, self._stream.closed, asked)
+        self._flush()
+        self._stream.apply(change, time.time())
+        self.spec = self._stream.spec
+
     def _flush(self) -> None:
         if self._buffer:
             values = np.frombuffer(b"".join(self._buffer)).reshape(len(self._buffer), -1)
@@ -121,9 +138,14 @@ class Estimator:
         return self._stream
 
 
-def fit(table: object, *, sheet: str | None = None, **spec: Unpack[SpecKeywords]) -> Result:
-    """The estimate for a finished table, or a file's path, in any row order. `sheet` is a workbook's."""
-    stream = fit_stream(table, spec, sheet=sheet)
+def fit(
+    table: object, *, sheet: str | None = None, until: Moment | None = None, **spec: Unpack[SpecKeywords]
+) -> Result:
+    """The estimate for a finished table, or a file's path, in any row order. `sheet` is a workbook's.
+
+    With a time column, the table is complete up to `until`, by default its latest event.
+    """
+    stream = fit_stream(table, spec, sheet=sheet, until=until)
     return page.keep_for_notebook(stream.result(), stream.spec, stream.diagnostics())
 
 
@@ -132,6 +154,7 @@ def fit_stream(
     fields: Mapping[str, Any],
     *,
     sheet: str | None = None,
+    until: Moment | None = None,
     history: bool = False,
     progress: Callable[[int, int], object] | None = None,
 ) -> Stream:
@@ -139,8 +162,20 @@ def fit_stream(
     spec, batch = readers.load(table, fields, sheet)
     if spec.schedule != "interleaved":
         raise SpecError("fit learns from its own table; use Estimator.teach for the other schedules")
-    stream = Stream(spec, code, finished=True, history=history)
-    done = 0
+    end, periods = event_time(spec, "until", until), 0
+    if not (code.nuisances or code.loss):  # those are functions of the user's own covariates
+        spec, batch, periods = with_periods(spec, batch)
+    stream = finish(Stream(spec, code, finished=True, history=False, until=end), batch, progress)
+    if periods:
+        stream.state.admission.notes["periods"] = periods
+    if history and spec.time:  # without a time, the rows have no order for a history to follow
+        stream.adopt_history(finish(Stream(spec, code, finished=True, until=end), batch))
+    return stream
+
+
+def finish(stream: Stream, batch: Batch, progress: Callable[[int, int], object] | None = None) -> Stream:
+    """Give a stream the whole of a finished table, and settle it."""
+    done, order = 0, None
 
     def add(piece: Batch) -> None:
         nonlocal done
@@ -149,16 +184,18 @@ def fit_stream(
         if progress:
             progress(done, len(batch))
 
-    # A long stream learns from earlier rows for later ones, which needs them alike. Files are often sorted.
-    _feed(stream, batch, add, shuffle=len(batch) > SHORT_STREAM and spec.unit is None)
-    if spec.unit is not None:
-        stream.close()
+    if stream.spec.unit is None and stream.state.history_log:
+        order = table_order(stream.layout, batch.values)
+    elif stream.spec.unit is None and len(batch) > SHORT_STREAM:
+        # A long stream learns from earlier rows for later ones, which needs them alike. Files are often sorted.
+        order = np.random.default_rng(stream.spec.seed).permutation(len(batch))
+    _feed(stream, batch, add, order)
+    stream.close()
     stream.settle()
     return stream
 
 
-def _feed(stream: Stream, batch: Batch, add: Callable[[Batch], None], shuffle: bool = False) -> None:
-    order = np.random.default_rng(stream.spec.seed).permutation(len(batch)) if shuffle else None
+def _feed(stream: Stream, batch: Batch, add: Callable[[Batch], None], order: Array | None = None) -> None:
     for start in range(0, len(batch), _PIECE):
         rows = slice(start, start + _PIECE)
         add(

@@ -3,18 +3,22 @@
 It refits only when told to: its holder asks what is due, runs that anywhere, and installs the outcome.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from orthostream import storage
+from orthostream.data.changes import Change
 from orthostream.data.layout import Batch, Layout
-from orthostream.data.observations import Rows, without_taught
+from orthostream.data.observations import Rows, counted_rows, without_taught
 from orthostream.engine import drift
 from orthostream.engine.anchoring import Anchored, has_strayed, reanchor
+from orthostream.engine.early import EarlyResults
 from orthostream.engine.history import HistoryLog
 from orthostream.engine.refits.check import Check, check_latest, checkable_end
 from orthostream.engine.refits.long import Standing, carry_on
@@ -24,16 +28,19 @@ from orthostream.engine.refits.training import GivenNuisances, Trainer, cluster_
 from orthostream.engine.reservoir import SHORT_STREAM, joined, next_refit
 from orthostream.engine.state import PROVISIONAL_REACH, StreamState, leans_on_nuisances, learns_confounding
 from orthostream.errors import FormatError, SpecError
-from orthostream.ingest.admission import Admission
+from orthostream.ingest.admission import Admission, Admitted
+from orthostream.ingest.problems import is_serious
 from orthostream.learners.predictor import LEARNERS, scikit_learner
 from orthostream.models import model_for
+from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Nuisances
 from orthostream.models.loss import Loss
 from orthostream.numerics.arrays import Array
-from orthostream.reporting import diagnostics, effects, paths, summary
+from orthostream.reporting import diagnostics, effects, looks, paths, summary
 from orthostream.result import Diagnostics, History, Prediction, Result
 from orthostream.result.headline import headline
 from orthostream.spec import Spec
+from orthostream.spec.revision import check_allocation, reread
 
 _STARTER_ROWS = 64
 _FIRST_REACH = 256
@@ -52,8 +59,16 @@ class Code:
 
 class Stream:
     def __init__(
-        self, spec: Spec, code: Code | None = None, *, finished: bool = False, history: bool = True
+        self,
+        spec: Spec,
+        code: Code | None = None,
+        *,
+        finished: bool = False,
+        history: bool = True,
+        until: float | None = None,
+        revision: int = 0,
     ) -> None:
+        """A `finished` table may be in any order, unless it has a `history`. Events after `until` are ignored."""
         code = code or Code()
         self.spec = spec
         self.layout = Layout(spec)
@@ -64,6 +79,7 @@ class Stream:
             raise SpecError(f"{spec.model} learns its own nuisances; pre-fit them with schedule 'fixed'")
         admission = Admission.start(self.layout, finished)
         self._state = StreamState(spec.to_dict(), not finished, admission, HistoryLog() if history else None)
+        admission.until, self._state.revision = until, revision
         self._anchored: tuple[tuple[int, int], Anchored] | None = None  # the last one, and for which rows
 
     @property
@@ -85,7 +101,11 @@ class Stream:
 
     @property
     def n(self) -> int:
-        return self._state.n
+        return int(self._state.sizes.sum())
+
+    @property
+    def closed(self) -> bool:
+        return self._state.admission.closed
 
     @property
     def pending(self) -> int:
@@ -124,7 +144,7 @@ class Stream:
 
     def add(self, batch: Batch, now: float | None = None) -> None:
         state = self._state
-        if now is not None and len(batch):
+        if now is not None and len(batch) and not self.closed:
             state.arrivals = [state.arrivals[0] if state.arrivals else now, now]
         self._enqueue(state.admission.admit(self.layout, batch), now)
 
@@ -134,21 +154,53 @@ class Stream:
         self._state.reservoir.append(self._state.admission.taught_rows(self.layout, batch))
         self._step(None)
 
-    def set_allocation(self, allocation: object, now: float | None = None) -> None:
-        if not self.spec.randomised:
-            raise SpecError("this stream is observational; only one created with an allocation can change it")
-        shares, state = self.spec.shares(allocation), self._state
-        state.admission.assignment.change(np.array(shares))
-        if state.history_log:
-            state.history_log.mark_allocation(state.n + state.pending, now, shares)
+    def apply(self, change: Change, now: float | None = None) -> None:
+        if change.allocation is not None:
+            self.set_allocation(change.allocation, now, change.at)
+        if change.fields:
+            self.revise(change.fields)
 
-    def close(self, now: float | None = None) -> None:
-        if self.spec.unit is None:
-            raise SpecError("only a stream with a unit has windows to close")
-        units = self._state.admission.close(self.layout)
-        self._enqueue(
-            units if self._state.ordered else np.random.default_rng(self.spec.seed).permutation(units), now
-        )
+    def set_allocation(self, allocation: object, now: float | None = None, at: float | None = None) -> None:
+        """The split from event time `at` on, by default the stream's time. A closed stream ignores it."""
+        shares, state = check_allocation(self.spec, allocation), self._state
+        if self.closed:
+            return
+        self._note_established()
+        admission = state.admission
+        was_running = admission.assignment.shares(admission.latest()) > 0
+        at, restamped = admission.change_split(self.layout, np.array(shares), at)
+        if is_serious(restamped, self.n + state.pending) and np.all(np.array(shares)[was_running]):
+            state.early = EarlyResults()  # they weighted these units by a split that did not hold
+        if state.history_log:
+            time = now if self.layout.time is None or math.isinf(at) else at
+            state.history_log.mark_allocation(self.n + state.pending, time, shares)
+
+    def close(self, now: float | None = None, until: float | None = None) -> None:
+        """End the test for good. The log is complete up to `until`, by default its latest event."""
+        admission = self._state.admission
+        if not admission.closed:
+            admission.until = next(
+                (t for t in (until, admission.until, admission.latest()) if t is not None), None
+            )
+            self.end_windows(math.inf if admission.until is None else admission.until, now)
+            admission.closed = True
+
+    def end_windows(self, until: float, now: float | None = None) -> None:
+        """Step the units whose windows had ended by `until`, and drop the other open ones."""
+        self._enqueue(self._state.admission.end_windows(self.layout, until), now)
+
+    def revise(self, changes: Mapping[str, Any]) -> None:
+        """Change what only affects the reading."""
+        spec = reread(self.spec, changes)
+        if spec != self.spec:
+            self._note_established()
+            self.spec = self.layout.spec = self.model.spec = spec
+            self._state.spec = spec.to_dict()
+            self._state.revision += 1
+
+    def adopt_history(self, other: "Stream") -> None:
+        """Show the path of a stream that had the same rows in their own order."""
+        self._state.history_log = other.state.history_log
 
     @property
     def blocked(self) -> bool:
@@ -203,8 +255,12 @@ class Stream:
             state.estimation.start_block()
             state.reservoir.forget_before(rows)
         if state.history_log:
-            state.history_log.mark_refit(state.n, now)
+            timed = self.layout.time is not None
+            state.history_log.mark_refit(
+                state.counted, state.history_log.moment(state.n)[1] if timed else now
+            )
             paths.record(self._solved(), self.model, now, refit.lead_up)
+            state.history_log.forget_moments_before(state.n if state.is_long else 0)
         self._step(now)
 
     def settle(self, now: float | None = None) -> None:
@@ -304,9 +360,34 @@ class Stream:
         parts = state.reservoir.between(state.reservoir.start, end)
         return Job(self._trainer, parts, end, state.admission.assignment.allocations, state.ordered)
 
-    def _enqueue(self, values: Array, now: float | None) -> None:
-        state = self._state
-        if state.first_event_at is None and len(values):
+    def _note_established(self) -> None:
+        """People change a test because of what it shows, so that stays on record."""
+        if self.spec.has_verdict:
+            looks.note_present(self._solved(), self.model)
+
+    def _enqueue(self, admitted: list[Admitted], now: float | None) -> None:
+        state, layout, allocations = self._state, self.layout, self._state.admission.assignment.allocations
+        for _, early in admitted:
+            if early and isinstance(self.model, AverageEffect):
+                state.early.add(
+                    self.model, early, allocations, state.family(self.model, early=True) * state.ordered
+                )
+        if not (parts := [complete for complete, _ in admitted if len(complete)]):
+            return
+        values, ends = joined([part.values for part in parts]), joined([part.ends for part in parts])
+        if layout.unit is not None and not state.ordered and not state.history_log:
+            values = np.random.default_rng(self.spec.seed).permutation(values)
+        if state.history_log:
+            times = np.full(len(values), np.nan)
+            if layout.time is not None:
+                times = values[:, layout.time] + np.nan_to_num(ends, posinf=0)
+            if layout.unit is not None and not state.ordered:
+                values, times = values[times.argsort(kind="stable")], np.sort(times)
+            counted = (
+                counted_rows(layout, values, allocations) if layout.unit is not None else np.ones(len(values))
+            )
+            state.history_log.note_rows(counted, times)
+        if state.first_event_at is None:
             state.first_event_at = state.reservoir.end
         state.reservoir.append(values)
         self._step(now)
@@ -335,8 +416,12 @@ class Stream:
             if len(values):
                 with np.errstate(all="ignore"):
                     estimation.advance(model, *self.with_nuisances(values), ordered=state.ordered)
-                if state.history_log and state.history_log.due(state.n, now):
-                    paths.record(self._solved(), model, now)
+                clock = now if self.layout.time is None else None
+                if state.history_log and state.history_log.due(state.n, state.counted, clock):
+                    at_fixed_count = state.n >= state.history_log.next_n
+                    snapshot = paths.record(self._solved(), model, now)
+                    if at_fixed_count and snapshot and self.spec.has_verdict:
+                        state.established = looks.with_complete(state.established, snapshot)
 
 
 def warm_up() -> None:
@@ -358,7 +443,6 @@ def warm_up() -> None:
             values[:, :1] > 0.5
         )  # gives the term search something to find
         stream.add(Batch(values))
-        if stream.spec.unit:
-            stream.close()
+        stream.close(until=9 if stream.spec.unit else None)
         stream.settle()
         stream.result()

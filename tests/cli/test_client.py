@@ -90,8 +90,8 @@ def test_taught_events_stay_out_of_the_estimate(client, name, table):
 def test_closing_units_brings_them_into_the_estimate(client, name, table):
     client.create(name, SPEC, unit="user", time="at", window=3600)
     assert client.send(name, table.assign(user=table.index, at=1.7e9)).n == 0
-    client.close_units(name)
-    assert client.estimate(name, wait=300).n == 1_000
+    client.close_units(name, until=1.7e9 + 3600)
+    assert client.estimate(name, wait=300).effects[0].n == 1_000
 
 
 def test_a_generator_is_taken_and_a_repeated_column_is_not(client, name, table):

@@ -27,9 +27,9 @@ def test_the_size_needed_gives_its_power():
 
 @pytest.mark.parametrize(("counts", "log_odds"), [((5200, 4800), 5.6136), ((100, 0), 25.959)])
 def test_sample_ratio_odds(counts, log_odds):
-    test = SampleRatioTest.start(np.array([0.5, 0.5]))
-    test.add(np.repeat([0, 1], counts))
-    assert test.log_odds() == pytest.approx(log_odds, abs=1e-3)
+    test = SampleRatioTest.start(2)
+    test.add(np.repeat([0, 1], counts), np.zeros(sum(counts), int))
+    assert test.log_odds(np.array([[0.5, 0.5]])) == pytest.approx(log_odds, abs=1e-3)
 
 
 def test_one_event_in_each_arm_has_no_interval():

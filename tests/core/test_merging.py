@@ -35,7 +35,7 @@ def scored(request):
     batch = readers.Reader(stream.layout).read(table)
     stream.add(batch)
     stream.settle()
-    values = Admission.start(stream.layout, finished=True).admit(stream.layout, batch)
+    values = Admission.start(stream.layout, finished=True).admit(stream.layout, batch)[0].complete.values
     return stream, values
 
 

@@ -49,7 +49,7 @@ def test_released_state_carries_on(path):
         more | {"user": np.arange(25_000) + 10**6, "at": np.full(25_000, 2e9), "kind": more["other"] > 0}
     )
     if estimator.spec.unit:
-        estimator.close()
+        estimator.close(until=3e9)
     after = estimator.estimate()
     assert after.n == before.n + before.pending + 25_000
     assert errors_off(after, 1) < 3

@@ -48,14 +48,15 @@ def simulate(units, seed, span=50_000, repeats=0.1):
     return log.iloc[np.argsort(log["at"] + random.uniform(0, LATENESS, len(log)))].reset_index(drop=True)
 
 
-def roll_up(log, aggregate="sum", window=WINDOW):
+def roll_up(log, aggregate="sum", window=WINDOW, start=0):
     """One row per unit, in order of exposure."""
     log = log.drop_duplicates("id").sort_values("at")
     units = log.dropna(subset="variant").drop_duplicates("user").set_index("user")
     purchases = log.dropna(subset="revenue")
     delay = purchases["at"] - purchases["user"].map(units["at"])
-    totals = purchases[delay.between(0, window)].groupby("user")["revenue"].agg(aggregate)
-    return units.assign(revenue=totals.astype(float)).fillna({"revenue": 0.0}).reset_index()
+    totals = purchases[delay.between(start, window)].groupby("user")["revenue"].agg(aggregate)
+    units = units.assign(revenue=totals.astype(float)).reset_index()
+    return units if aggregate in ("mean", "min", "max") else units.fillna({"revenue": 0.0})
 
 
 def as_events(log):

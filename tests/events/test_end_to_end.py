@@ -9,6 +9,7 @@ from tests.events.logs import SPEC, as_events, roll_up, simulate
 from tests.tables.routes import as_ndjson
 
 UDACITY = Path(__file__).parents[3] / "shared" / "data" / "udacity_ab.csv.gz"
+UNTIL = 1.8e9
 ROLLED_UP_SPEC = {
     name: SPEC[name] for name in ("outcomes", "treatment", "control", "allocation", "covariates")
 }
@@ -43,12 +44,12 @@ def test_the_library_across_a_restart(log, expected, tmp_path):
     estimator.save(tmp_path / "saved")
     estimator = orthostream.Estimator.load(tmp_path / "saved")
     estimator.update(log[4_000:])
-    estimator.close()
+    estimator.close(UNTIL)
     assert_matches(estimator.estimate().to_dict(), expected, log)
 
 
 def test_fit_takes_the_log_in_any_order(log, expected):
-    result = orthostream.fit(log.sample(frac=1, random_state=0), **SPEC)
+    result = orthostream.fit(log.sample(frac=1, random_state=0), until=UNTIL, **SPEC)
     assert result.n == 3_000
     # The folds differ with the order of the units.
     assert result.effects[0].estimate == pytest.approx(expected.estimate, abs=0.2 * expected.std_error)
@@ -72,7 +73,7 @@ def test_the_service_across_a_kill(log, expected, start_server, store, request):
     )
     assert (refusal.status_code, refusal.json()["row"], refusal.json()["column"]) == (422, 3, "at")
     post(log[4_000:].to_csv(index=False), "text/csv").raise_for_status()
-    server.http.post(f"{stream}/close").raise_for_status()
+    server.http.post(f"{stream}/close", params={"until": UNTIL}).raise_for_status()
     assert_matches(server.http.get(f"{stream}/estimate", params={"wait": 50}).json(), expected, log)
 
 

@@ -8,31 +8,41 @@ from orthostream.data.layout import Layout
 from orthostream.data.readers import Reader
 from orthostream.errors import SpecError
 from orthostream.ingest import units as ledger
+from orthostream.ingest.problems import unit_problems
 from orthostream.ingest.units import UnitLedger
 from orthostream.spec import Spec
 from tests.events.logs import LATENESS, SPEC, WINDOW, roll_up, simulate
 
 
 class Books:
-    """A ledger, fed as a stream feeds it, and the rows that it has closed."""
+    """A ledger, fed as a stream feeds it, and the rows that it has given."""
 
     def __init__(self, finished=False, **changes):
         self.layout = Layout(Spec.parse(SPEC | {"event_id": None} | changes))
         self.ledger = UnitLedger.start(self.layout, finished)
-        self.rows = self.exposed = np.zeros((0, self.layout.width + 2))
-        self.sent = 0
+        self.exposed = np.zeros((0, self.layout.width + self.layout.stamps))
+        self.rollups, self.sent = [], 0
 
     def add(self, events):
         values = Reader(self.layout).read(events).values
         arrival = self.sent + np.arange(len(values))
         self.sent += len(values)
-        closed, exposed = self.ledger.add(self.layout, np.column_stack([values, arrival, arrival]))
-        self.rows, self.exposed = np.vstack([self.rows, closed]), np.vstack([self.exposed, exposed])
+        stamped = np.column_stack([values, *[arrival] * self.layout.stamps])
+        rollups, exposed = self.ledger.add(self.layout, stamped)
+        self.rollups, self.exposed = self.rollups + rollups, np.vstack([self.exposed, exposed])
         return self
 
-    def close(self):
-        self.rows = np.vstack([self.rows, self.ledger.close(self.layout)])
+    def close(self, until=np.inf):
+        self.rollups += self.ledger.finish(self.layout, until)[0]
         return self
+
+    def rows_at(self, end=None, kind="complete"):
+        parts = [getattr(rollup, kind) for rollup in self.rollups]
+        return np.vstack([self.exposed[:0], *(p.values[p.ends == end] if end else p.values for p in parts)])
+
+    @property
+    def rows(self):
+        return self.rows_at()
 
     def pass_time(self, at):
         """Other users' activity, with neither an exposure nor an outcome."""
@@ -45,7 +55,9 @@ class Books:
     @property
     def problems(self):
         """But for the one that `pass_time` causes."""
-        found = self.ledger.problems(self.layout)
+        found = unit_problems(
+            self.layout.spec, self.ledger.counts(), LATENESS, self.ledger.out_of_range, self.sent
+        )
         return {problem.code: problem.serious for problem in found if problem.code != "empty_events"}
 
     def count(self, name):
@@ -64,13 +76,13 @@ def purchase(user, at, revenue=5):
     return {"user": user, "at": at, "revenue": revenue}
 
 
-@pytest.mark.parametrize("aggregate", ["sum", "count", "max", "mean", "any"])
+@pytest.mark.parametrize("aggregate", ["sum", "count", "max", "mean", "any", "min"])
 @pytest.mark.parametrize("window", [WINDOW, LATENESS / 5])
 def test_a_disordered_log_rolls_up_as_pandas_does(aggregate, window):
     log = simulate(1_500, seed=1, repeats=0)
     books = Books(outcomes=[{"name": "revenue", "aggregate": aggregate}], window=window).add(log)
     assert len(books.rows) > 1_200
-    assert books.ledger.open_units == 1_500 - len(books.rows)
+    assert books.ledger.pending == 1_500 - len(books.rows)
     books.close().assert_equal(roll_up(log, aggregate, window))
     assert len(books.exposed) == books.count("units") == 1_500
     assert books.count("several_arms") == (log.groupby("user")["variant"].nunique() > 1).sum() > 0
@@ -93,6 +105,7 @@ def test_batches_and_restarts_change_nothing(seed, monkeypatch):
         pieces.add(log[start:stop])
         pieces.ledger = storage.loads(storage.dumps(pieces.ledger))
     assert pieces.close().rows.tobytes() == whole.rows.tobytes()
+    assert pieces.rows_at(kind="early").tobytes() == whole.rows_at(kind="early").tobytes()
     assert pieces.exposed.tobytes() == whole.exposed.tobytes()
     assert pieces.ledger.counts() == whole.ledger.counts()
     assert whole.ledger.index.size < 400
@@ -143,14 +156,74 @@ def test_one_wild_clock_closes_no_other_window(position, burst, wild):
     events = [exposure(user, 1.7e9 + user) for user in range(200)]
     events[position:position] = [exposure("wild", wild + tick) for tick in range(burst)]
     books = Books().add(events + [purchase(user, 1.7e9 + 300) for user in range(200)])
-    assert books.ledger.open_units >= 200
+    assert books.ledger.pending >= 200
     assert sum(books.close().outcomes) == 1_000
 
 
-def test_a_real_jump_in_time_closes_windows():
-    books = Books().add([exposure(user, user) for user in range(100)])
-    books.add([exposure(user, 1e7 + user) for user in range(100, 120)])
-    assert (len(books.rows), books.ledger.open_units) == (100, 20)
+def test_a_jump_in_time_ends_windows_once_enough_events_bear_it_out():
+    books = Books().add([exposure(user, user) for user in range(1_000)])
+    books.add([exposure(user, 1e7 + user) for user in range(1_000, 1_450)])
+    assert len(books.rows) == 0
+    books.add([exposure(user, 1e7 + user) for user in range(1_450, 1_550)])
+    assert (len(books.rows), books.ledger.pending) == (1_000, 550)
+
+
+@pytest.mark.parametrize("ahead", [2 * WINDOW, 30 * 86_400])
+@pytest.mark.parametrize("misdated", [slice(1_000, 1_016), slice(1_200, 1_700), slice(1, None, 3)])
+def test_a_minority_of_misdated_rows_ends_no_window(ahead, misdated):
+    users = np.arange(3_000)
+    at = 1.7e9 + users / 10
+    at[misdated] += ahead
+    books = Books().add(
+        {"user": users, "at": at, "variant": np.full(3_000, "A"), "age": at, "revenue": users}
+    )
+    assert len(books.rows) == 0
+
+
+@pytest.mark.parametrize(("gap", "each"), [(86_400, 300), (7 * 86_400, 300), (5 * WINDOW, 1)])
+def test_the_clock_keeps_up_with_daily_batches_and_with_a_trickle(gap, each):
+    books = Books().add([exposure(user, 1.7e9 + user // each * gap) for user in range(3_000)])
+    assert books.ledger.pending <= each + 50
+
+
+OWN_WINDOWS = [
+    {"name": "soon", "column": "revenue", "window": 900},
+    {"name": "all", "column": "revenue"},
+    {"name": "later", "column": "revenue", "window": [1_200, 3_000], "aggregate": "max"},
+]
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_each_outcome_has_its_own_window_and_early_horizons(finished):
+    log, until = simulate(1_500, seed=4, repeats=0), 1.7e9 + 40_000
+    log = log[log["at"] <= until]
+    books = Books(finished, outcomes=OWN_WINDOWS).add(log).close(until)
+    cases = [
+        ("complete", 1, "sum", 0, WINDOW),
+        ("complete", 0, "sum", 0, 900),
+        ("complete", 2, "max", 1_200, 3_000),
+    ]
+    for kind, column, aggregate, start, end in [*cases, ("early", 1, "sum", 0, 600)]:
+        expected = roll_up(log, aggregate, end, start).query("at + @end <= @until")
+        totals = books.rows_at(end, kind)[:, books.layout.outcomes]
+        np.testing.assert_allclose(totals[:, column], expected["revenue"])
+        assert kind == "early" or np.isnan(np.delete(totals, column, axis=1)).all()
+    assert books.count("unfinished_units") == books.count("units") - len(books.rows_at(WINDOW)) > 50
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_listed_values_are_those_behind_each_total(finished, monkeypatch):
+    monkeypatch.setattr(ledger, "_RUN_EVENTS", 50)
+    books = Books(finished, outcomes=OWN_WINDOWS[:2], retention=2 * WINDOW)
+    books.ledger.lists[:] = True
+    books.add(simulate(800, seed=5, repeats=0))
+    assert finished or len(books.ledger.listed) < 600  # of about 2,000, as closed units' are forgotten
+    for rollup in books.close(1.7e9 + 45_000).rollups:
+        for rows in (rollup.complete, rollup.early):
+            totals = np.zeros((len(rows), 2))
+            np.add.at(totals, tuple(rows.listed[:, :2].T.astype(int)), rows.listed[:, 2])
+            np.testing.assert_allclose(totals, np.nan_to_num(rows.values[:, books.layout.outcomes]))
+    assert sum(len(rollup.complete.listed) for rollup in books.rollups) > 500
 
 
 def test_the_stream_recovers_from_a_run_of_wild_times():
@@ -194,9 +267,9 @@ def test_a_total_that_the_model_cannot_take_is_reported():
     assert "outcome_out_of_range" in books.problems
 
 
-def test_closing_before_windows_end_is_reported():
-    assert Books().add([exposure(1, 0)]).close().problems == {"closed_early": False}
-    assert Books().add([exposure(1, 0)]).pass_time(WINDOW).close().problems == {}
+def test_a_window_that_has_not_ended_gives_no_row():
+    assert Books().add([exposure(1, 0)]).close(WINDOW - 1).outcomes == []
+    assert Books().add([exposure(1, 0)]).close(WINDOW).outcomes == [0]
 
 
 def test_outcomes_that_never_meet_an_exposure_are_reported():
@@ -215,7 +288,8 @@ def test_units_are_compact():
 
 def test_events_with_a_misspelt_key_are_counted_and_reported():
     books = Books().add([exposure("ada", 0), purchase("ada", 1)])
-    assert not books.ledger.problems(books.layout)
+    assert books.count("empty_events") == 0
     books.add([{"user": "ada", "at": 2, "revenu": 5}])
     assert books.count("empty_events") == 1
-    assert [problem.code for problem in books.ledger.problems(books.layout)] == ["empty_events"]
+    (problem,) = unit_problems(books.layout.spec, books.ledger.counts(), LATENESS, 0, 3)
+    assert problem.code == "empty_events"

@@ -129,7 +129,7 @@ def test_a_change_of_allocation_matches_the_library(server, name):
     for bad in (
         {"allocation": {"0": 0.5}},
         {"allocation": {"Z": 1}},
-        {"alpha": 0.1},
+        {"alpha": 7},
         {"allocation": None},
         [],
     ):
@@ -146,23 +146,34 @@ def test_a_change_of_allocation_matches_the_library(server, name):
 def test_requests_that_a_stream_has_no_use_for_are_refused(server, name):
     path = create(server, name)
     assert server.http.patch(path, json={"allocation": {"0": 0.5, "1": 0.5}}).status_code == 422
-    assert server.http.post(f"{path}/close").status_code == 422
+    assert server.http.post(f"{path}/close?until=1700000000").status_code == 422
     assert server.http.post(f"{path}/predict", json={"w0": 1}).status_code == 422
     assert post(server, path, table(5), to="nuisance-events").status_code == 409
     assert server.http.get(f"{path}/events").status_code == 405
     assert stored(server, path) == 0
 
 
-def test_closing_counts_the_open_units(server, name):
-    spec = EXPERIMENT | {"unit": "user", "time": "at", "window": 3600}
-    path = create(server, name, spec)
+def test_a_test_is_ramped_revised_and_closed_as_in_the_library(server, name):
+    spec = EXPERIMENT | {"unit": "user", "time": "at", "window": "1h"}
+    path, estimator = create(server, name, spec), Estimator(**spec)
     events = table(300, randomised=True) | {"user": np.arange(300), "at": 1.7e9 + np.arange(300)}
+    ramp, until = {"allocation": {"0": 0.4, "1": 0.6}, "at": 1.7e9 + 100}, "2023-11-14T23:17:29Z"
+    assert server.http.patch(path, json=ramp).status_code == 200
     assert post(server, path, events).json()["pending"] == 300
-    assert server.http.post(f"{path}/close").status_code == 200
-    estimator = Estimator(**spec)
+    assert server.http.patch(path, json={"min_size": 500}).json()["spec"]["min_size"] == 500
+    assert server.http.patch(path, json={"window": "2h"}).status_code == 409
+    assert server.http.post(f"{path}/close", params={"until": "noon"}).status_code == 422
+    assert server.http.post(f"{path}/close", params={"until": until}).status_code == 200
+    assert server.http.patch(path, json=ramp).status_code == 409
+    post(server, path, events)
+    estimator.set_allocation(**ramp)
     estimator.update(events)
-    estimator.close()
-    assert_same(settled(server, path), estimator.estimate().to_dict())
+    estimator.close(until)
+    result = settled(server, path)
+    assert_same(result, estimator.estimate().to_dict())
+    assert (result["n"], result["effects"][0]["n"], result["skipped"]) == (300, 250, 300)
+    assert (result["closed"], result["revision"]) == (True, 1)
+    assert "250 of the 500" in result["verdict"]["reason"]
 
 
 def test_nuisance_events_teach_and_are_not_counted(server, name):

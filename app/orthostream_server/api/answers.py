@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from orthostream.errors import InputError, LimitError
+from orthostream.errors import FixedError, InputError, LimitError
 from orthostream_server.errors import ServiceError
 
 EXPECTED_ERRORS = (ServiceError, InputError, RequestValidationError, HTTPException)
@@ -37,7 +37,7 @@ class Json(Response):
 
 def refusal(error: Exception) -> Json:
     if isinstance(error, InputError):
-        status = 413 if isinstance(error, LimitError) else 422
+        status = 413 if isinstance(error, LimitError) else 409 if isinstance(error, FixedError) else 422
         return Json(Error(_encodable(error), error.row, error.column and _encodable(error.column)), status)
     if isinstance(error, ServiceError):
         return Json(Error(_encodable(error)), error.status, _HEADERS.get(error.status))

@@ -8,6 +8,7 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from orthostream.data.changes import event_time, read_change
 from orthostream.errors import SpecError
 from orthostream.spec import Spec
 from orthostream_server.api.answers import Json
@@ -22,12 +23,14 @@ from orthostream_server.streams.state import Kind, Record
 
 _INFO = json_of(StreamInfo)
 _FILE = {"application/octet-stream": BINARY}
-_ALLOCATION = {
+_CHANGE = {
     "schema": {
         "type": "object",
-        "required": ["allocation"],
-        "properties": {"allocation": {"type": "object", "additionalProperties": {"type": "number"}}},
-        "additionalProperties": False,
+        "description": "A new `allocation`, with the event time `at` which it began; or other fields of the spec",
+        "properties": {
+            "allocation": {"type": "object", "additionalProperties": {"type": "number"}},
+            "at": {"type": ["string", "number"]},
+        },
     },
     "example": {"allocation": {"A": 0.1, "B": 0.9}},
 }
@@ -65,34 +68,27 @@ async def list_streams(service: Serving) -> Response:
 
 @router.get("/streams/{name}", **documented({200: _INFO}))
 async def get_stream(name: Name, service: Serving) -> Response:
-    """The spec that the stream was created with. The result's `arms` have the allocation in force."""
+    """The stream's spec, with its first allocation. The result's `arms` have the one in force."""
     return _info(await service.replicas.fresh(name))
 
 
-@router.patch("/streams/{name}", **documented({200: _INFO}, takes={JSON: _ALLOCATION}))
-async def set_allocation(name: Name, request: Request, service: Serving) -> Response:
-    """Declare the split from now on. An arm that is left out is stopped."""
-    change = await service.bodies.document(dict(request.headers.raw), request.receive, "a change")
+@router.patch("/streams/{name}", **documented({200: _INFO}, 409, takes={JSON: _CHANGE}))
+async def change_stream(name: Name, request: Request, service: Serving) -> Response:
+    """Declare a split, in which an arm that is left out is stopped; or change roles, margins and minimums."""
+    asked = await service.bodies.document(dict(request.headers.raw), request.receive, "a change")
 
     def record(replica: Replica) -> Record:
-        if not isinstance(change, dict) or list(change) != ["allocation"]:
-            raise SpecError('only the allocation can change; send {"allocation": {"A": 0.1, "B": 0.9}}')
-        if not replica.spec.randomised:
-            raise SpecError("this stream is observational; only one created with an allocation can change it")
-        replica.spec.shares(change["allocation"])
-        return Kind.ALLOCATION, msgspec.json.encode(change["allocation"])
+        return Kind.CHANGE, msgspec.json.encode(read_change(replica.spec, replica.progress.closed, asked))
 
     return _info(await service.ingest.change(name, record))
 
 
 @router.post("/streams/{name}/close", **documented({200: _INFO}))
-async def close_units(name: Name, service: Serving) -> Response:
-    """Close every open unit's window, at the end of an experiment."""
+async def close_stream(name: Name, service: Serving, until: str | None = None) -> Response:
+    """End the test for good. Its log is complete up to the event time `until`, by default its latest event."""
 
     def record(replica: Replica) -> Record:
-        if replica.spec.unit is None:
-            raise SpecError("only a stream with a unit has windows to close")
-        return Kind.CLOSE, b""
+        return Kind.CLOSE, msgspec.json.encode(event_time(replica.spec, "until", until))
 
     return _info(await service.ingest.change(name, record))
 

@@ -6,7 +6,7 @@ import click
 
 from orthostream.errors import InputError
 from orthostream.result.terminal import printable
-from orthostream_server.cli import fit, remote, servers
+from orthostream_server.cli import fit, plan, remote, servers
 
 
 class _Commands(click.Group):
@@ -27,6 +27,7 @@ def main() -> None:
 
 
 for _command in (
+    plan.plan,
     fit.fit,
     remote.send,
     remote.export,

@@ -14,6 +14,7 @@ from orthostream_server.cli.spec_flags import FILE, require_essentials, sheet_fl
 @click.argument("file", type=FILE)
 @spec_flags
 @sheet_flag
+@click.option("--until", metavar="TIME", help="The file is complete up to here; its latest event by default.")
 @result_flags
 @click.option(
     "--report",
@@ -22,7 +23,13 @@ from orthostream_server.cli.spec_flags import FILE, require_essentials, sheet_fl
     help="Also write the dashboard's view as one self-contained page.",
 )
 def fit(
-    file: Path, as_json: bool, interval: str, report: Path | None, sheet: str | None, **flags: Any
+    file: Path,
+    as_json: bool,
+    interval: str,
+    report: Path | None,
+    sheet: str | None,
+    until: str | None,
+    **flags: Any,
 ) -> None:
     """Estimate the effect in a file, with no server.
 
@@ -37,7 +44,9 @@ def fit(
     with progress_bar("Fitting") as progress:
         from orthostream.estimator import fit_stream
 
-        stream = fit_stream(file, fields, sheet=sheet, history=report is not None, progress=progress)
+        stream = fit_stream(
+            file, fields, sheet=sheet, until=until, history=report is not None, progress=progress
+        )
     result = stream.result()
     if report:
         from orthostream.result.page import render

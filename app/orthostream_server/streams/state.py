@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from orthostream import storage
+from orthostream.data.changes import Change
 from orthostream.data.layout import Batch
 from orthostream.errors import FormatError
 from orthostream.stream import Stream
@@ -26,11 +27,13 @@ _JOIN_SECONDS = 0.2  # events this close together are added as one batch, and so
 class Kind(IntEnum):
     EVENTS = 0
     NUISANCE_EVENTS = 1
-    ALLOCATION = 2
-    CLOSE = 3
+    ALLOCATION = 2  # of formats 1 and 2: a split for every later event, whatever its time
+    END_WINDOWS = 3  # of formats 1 and 2: every open unit steps, and the stream goes on
     REFIT = 4
     WAITING = 5  # someone is waiting for the stream to settle
     POSITIONED = 6  # records that apply only if their spans start where the stream has got to
+    CHANGE = 7  # of the split, or of how the estimates are read
+    CLOSE = 8
 
 
 Record = tuple[Kind, bytes]
@@ -88,6 +91,7 @@ class Progress(NamedTuple):
     nbytes: int
     activity: Activity
     positions: Positions
+    closed: bool
 
 
 class State:
@@ -122,7 +126,7 @@ class State:
         counts = (stream.n, stream.pending, stream.theta, stream.backlog)
         activity = msgspec.structs.replace(self.activity)
         facts = (stream.refit_due(False), stream.settled, stream.nbytes)
-        return Progress(self.cursor, *counts, *facts, activity, self.positions)
+        return Progress(self.cursor, *counts, *facts, activity, self.positions, stream.closed)
 
     def fold(self, entries: Sequence[Entry]) -> None:
         events: list[memoryview] = []
@@ -176,9 +180,13 @@ class State:
         if kind is Kind.NUISANCE_EVENTS:
             self.stream.teach(Batch.from_bytes([payload], self.stream.layout.width))
         elif kind is Kind.ALLOCATION:
-            self.stream.set_allocation(msgspec.json.decode(payload), time)
+            self.stream.set_allocation(msgspec.json.decode(payload), time, at=-math.inf)
+        elif kind is Kind.END_WINDOWS:
+            self.stream.end_windows(math.inf, time)
+        elif kind is Kind.CHANGE:
+            self.stream.apply(msgspec.json.decode(payload, type=Change), time)
         else:
-            self.stream.close(time)
+            self.stream.close(time, until=msgspec.json.decode(payload))
         self._note_change(time)
 
     def _note_change(self, time: float) -> None:

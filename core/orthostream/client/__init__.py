@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 import httpx
@@ -14,6 +14,9 @@ from orthostream.client.bodies import json_body, rows_body
 from orthostream.client.transport import Refusal, Transport, Unavailable
 from orthostream.errors import InputError
 from orthostream.result import Diagnostics, History, Prediction, Result
+
+if TYPE_CHECKING:
+    from orthostream.spec.keywords import Moment
 
 __all__ = ["Client", "Receipt", "Refusal", "Unavailable"]
 
@@ -76,8 +79,14 @@ class Client:
     def delete(self, name: str) -> None:
         self._request("DELETE", _path(name), repeatable=False)
 
-    def set_allocation(self, name: str, allocation: Mapping[Any, float]) -> None:
-        self._request("PATCH", _path(name), **json_body({"allocation": allocation}))
+    def set_allocation(self, name: str, allocation: Mapping[Any, float], at: "Moment | None" = None) -> None:
+        """Declare the split. With a time column it applies from `at`, by default the stream's time."""
+        when = {} if at is None else {"at": str(at)}
+        self._request("PATCH", _path(name), **json_body({"allocation": allocation, **when}))
+
+    def revise(self, name: str, **fields: Any) -> None:
+        """Change the spec's fields, such as `min_size`, or the roles and margins in `outcomes`."""
+        self._request("PATCH", _path(name), **json_body(fields))
 
     def send(self, name: str, rows: object, *, key: str | None = None) -> Receipt:
         """Add a dict, a list or generator of dicts, or a table, whole or not at all.
@@ -103,9 +112,9 @@ class Client:
         """Add events that train the nuisances and stay out of the estimate."""
         self._post_once(_path(name, "nuisance-events"), rows, key)
 
-    def close_units(self, name: str) -> None:
-        """End the attribution window of every open unit."""
-        self._request("POST", _path(name, "close"))
+    def close_units(self, name: str, until: "Moment | None" = None) -> None:
+        """End the test for good. Its log is complete up to `until`, by default its latest event."""
+        self._request("POST", _path(name, "close"), params={} if until is None else {"until": str(until)})
 
     def estimate(self, name: str, *, wait: float = 0) -> Result:
         """The result, after waiting up to `wait` seconds for the stream to settle."""

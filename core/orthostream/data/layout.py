@@ -64,6 +64,14 @@ class Layout:
         # Per outcome, its first and last place among the outcome columns. They differ for a ratio.
         ends = np.cumsum([len(outcome.columns) for outcome in spec.outcomes])
         self.outcome_columns = np.stack([np.r_[0, ends[:-1]], ends - 1], axis=1)
+        # Per outcome column, the seconds after exposure from which and to which a unit's events count.
+        self.windows = np.array([spec.window_of(o) for o in spec.outcomes for _ in o.columns], float)
+        self.window_ends = np.unique(self.windows[:, 1])
+        # A unit gives a row as each window ends. `observations` describes the stamps that follow a row's columns.
+        several_rows = len(self.window_ends) > 1
+        self.stamps = 3 if several_rows else 2
+        # Rows that share this column must never be scored by a nuisance that has learned from one of them.
+        self.fold_key = self.unit if several_rows and self.cluster is None else self.cluster
 
     def _covariate_kind(self, name: str) -> Kind:
         if name not in self.spec.categorical:

@@ -10,10 +10,10 @@ from orthostream.numerics.arrays import Array
 from orthostream.numerics.scaling import centre_and_scale
 from orthostream.storage import stored
 
-# Two columns follow the layout's own, filled in when an event is accepted.
+# Stamps follow the layout's own columns. The first is there only if the outcomes' windows differ.
+FIRST_VALUE = -3  # 1 if no earlier row of this unit had a value
 PROBABILITY = -2  # of the arm that the event received, if known
-VERSION = -1  # which allocation was in force; plus LATER × how many before it the row's cluster was assigned
-LATER = 2**26
+VERSION = -1  # which of the allocations it was assigned under
 TAUGHT = -1.0  # in the version column: this row only teaches the nuisances
 MISSING_LEVEL = 0.0  # no label hashes to this
 
@@ -89,6 +89,16 @@ def without_taught(layout: Layout, values: Array) -> Array:
     return values[~is_taught]
 
 
+def counted_rows(layout: Layout, values: Array, allocations: Array) -> Array:
+    """Of units' rows, those that bring their unit into an effect for the first time."""
+    counted = values[:, FIRST_VALUE] > 0 if len(layout.window_ends) > 1 else np.ones(len(values), bool)
+    if not allocations.all():
+        running = allocations > 0
+        compared = running & running[:, :1] & running[:, 1:].any(axis=1, keepdims=True)
+        counted &= compared[values[:, VERSION].astype(np.int64), values[:, layout.arm].astype(np.int64)]
+    return counted
+
+
 @dataclass
 class Rows:
     layout: Layout
@@ -108,12 +118,23 @@ class Rows:
 
     @cached_property
     def y(self) -> Array:
-        """The outcome columns, capped. A ratio's two are scaled together, which leaves the row's ratio as it is."""
+        """The outcome columns, capped, and NaN where missing. A ratio's two are scaled together."""
         y = self.values[:, self.layout.outcomes].T.copy()
         for outcome in np.flatnonzero(self.caps < np.inf):
             top, bottom = self.layout.outcome_columns[outcome]
             y[top : bottom + 1] *= self.caps[outcome] / np.maximum(np.abs(y[top]), self.caps[outcome])
         return y
+
+    @cached_property
+    def observed(self) -> Array | None:
+        """Outcomes × rows: whether there is a value. None if there always is."""
+        missing = np.isnan(self.y)
+        return ~missing[self.layout.outcome_columns[:, 0]] if missing.any() else None
+
+    @cached_property
+    def counted(self) -> Array | None:
+        """Which rows add one to the number of observations. None if all do."""
+        return None if self.layout.unit is None else counted_rows(self.layout, self.values, self.allocations)
 
     def capped(self) -> Array | int:
         """Per outcome, how many of these values its cap changes."""
@@ -159,8 +180,7 @@ class Rows:
         """The allocation under which each row was assigned, as arms × rows, with 0 for arms stopped since."""
         if len(self.allocations) == 1:
             return np.broadcast_to(self.allocations.T, (self.layout.arms, len(self)))
-        age, version = np.divmod(np.maximum(self.values[:, VERSION], 0).astype(np.int64), LATER)
-        return self.allocations.T[:, version - age] * (self.allocations.T > 0)[:, version]
+        return self.allocations.T[:, np.maximum(self.values[:, VERSION], 0).astype(np.int64)]
 
     @cached_property
     def sides(self) -> Array:

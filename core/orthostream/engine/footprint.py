@@ -76,7 +76,7 @@ def _new_clusters(state: StreamState, model: Model, more: Array | int) -> int:
     if layout.cluster is None:
         return 0
     segments = range(layout.width)[layout.segments]
-    in_open_units = state.admission.ledger.open_units if state.admission.ledger else 0
+    in_open_units = state.admission.ledger.pending if state.admission.ledger else 0
     stepped = estimation.overall.sums.clusters.size if estimation else 0
     unstepped = max(state.admission.assignment.clusters.size - stepped, 0)
     waiting = min(in_open_units, unstepped) * (_WHOLE_SUMS + len(segments))

@@ -1,19 +1,23 @@
 """The estimates as they were shown, thinned so that the path stays small however long the stream."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
+from orthostream.ingest.timeline import middle_of
 from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
 
 MAX_POINTS = 500
 _MAX_MARKS = 100  # of each kind
-FIRST_POINT, _GROWTH = 60, 1.1
+_RECENT_ROWS = 31
+# The counts of rows at which there is always a point: 10% apart up to 5,000, and then 4%.
+_COUNTS = np.concatenate([70 * 1.1 ** np.arange(45), 5_000 * 1.04 ** np.arange(700)]).astype(np.int64)
 
 
-def next_point(n: int) -> int:
-    return int(n * _GROWTH)
+def next_point_after(rows: int) -> int:
+    return int(_COUNTS[np.searchsorted(_COUNTS, rows, "right")])
 
 
 @stored("point")
@@ -33,19 +37,45 @@ class HistoryLog:
     refits: list[tuple[int, float | None]] = field(default_factory=list)
     allocations: list[tuple[int, float | None, list[float]]] = field(default_factory=list)
     refit_count: int = 0
-    next_n: int = FIRST_POINT  # a large batch leaves a point at each of a growing series of counts
+    next_n: int = next_point_after(0)  # in rows, of which a unit has one for each window
+    # At each fixed count that may still get a point, and last at the latest row: the rows, their n and their time.
+    moments: Array = field(default_factory=lambda: np.array([[0, 0, np.nan]]))
+    recent_times: Array = field(default_factory=lambda: np.zeros(0))
 
-    def due(self, n: int, now: float | None) -> bool:
-        if n >= self.next_n or not self.points:
+    def note_rows(self, counted: Array, times: Array) -> None:
+        """Rows on their way to a step: whether each adds to n, and when it was complete, if that is known."""
+        rows, n, _ = self.moments[-1]
+        fixed = _COUNTS[(rows < _COUNTS) & (rows + len(counted) > _COUNTS)] - int(rows)
+        totals, moments = n + np.cumsum(counted), []
+        for start, end in pairwise([0, *fixed.tolist(), len(counted)]):
+            known = times[start:end][~np.isnan(times[start:end])]
+            recent = self.recent_times = np.concatenate([self.recent_times, known[-_RECENT_ROWS:]])[
+                -_RECENT_ROWS:
+            ]
+            moments.append([rows + end, totals[end - 1], middle_of(recent) if len(recent) else np.nan])
+        self.moments = np.vstack([self.moments[: None if rows in _COUNTS else -1], moments])
+
+    def moment(self, rows: int) -> tuple[int, float | None]:
+        """The n that so many rows make, and their own time."""
+        n, time = (np.interp(rows, self.moments[:, 0], self.moments[:, at]) for at in (1, 2))
+        return round(n), None if np.isnan(time) else float(time)
+
+    def forget_moments_before(self, rows: int) -> None:
+        self.moments = self.moments[max(np.searchsorted(self.moments[:, 0], rows) - 1, 0) :]
+
+    def due(self, rows: int, n: int, now: float | None) -> bool:
+        """Between the fixed counts, a stream that goes by the clock `now` gets a point every so often."""
+        if rows >= self.next_n or (now is not None and not self.points):
             return True
-        first, last = self.points[0].time, self.points[-1].time
-        if now is None or first is None or last is None or n == self.points[-1].n:
+        if now is None or n == self.points[-1].n:
             return False
-        return now - last >= max(1.0, (now - first) / MAX_POINTS)
+        first, last = self.points[0].time, self.points[-1].time
+        return first is not None and last is not None and now - last >= max(1.0, (now - first) / MAX_POINTS)
 
-    def record(self, n: int, now: float | None, names: list[list[str | None]], values: Array) -> None:
-        while self.next_n <= n:
-            self.next_n = next_point(self.next_n)
+    def record(
+        self, rows: int, n: int, now: float | None, names: list[list[str | None]], values: Array
+    ) -> None:
+        self.next_n = next_point_after(rows)
         while self.points and self.points[-1].n >= n:
             self.points.pop()
         if not self.names or self.names[-1] != names:

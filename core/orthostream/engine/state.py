@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from orthostream.engine.early import EarlyResults
 from orthostream.engine.history import HistoryLog
 from orthostream.engine.refits.check import Check, checkable_end
 from orthostream.engine.refits.refit import Fit
 from orthostream.engine.reservoir import SHORT_STREAM, Reservoir
+from orthostream.experiment.established import Established
 from orthostream.inference.accumulators import Estimation
 from orthostream.inference.allowance import Evidence, Move, padded
 from orthostream.ingest.admission import Admission
 from orthostream.models.base import Model
+from orthostream.numerics.arrays import Array
 from orthostream.numerics.matrices import inverses_of, times
 from orthostream.storage import stored
 
@@ -35,15 +38,32 @@ class StreamState:
     arrivals: list[float] = field(default_factory=list)  # the first and the latest, in seconds
     drifted: str | None = None  # what showed that the order of events is not random
     check: Check | None = None  # of the rows since the last refit
+    early: EarlyResults = field(default_factory=EarlyResults)
+    established: Established | None = None  # by complete windows, at the history's points and at each change
+    revision: int = 0
 
     @property
     def n(self) -> int:
+        """The rows that have taken a step. A unit has one for each of the outcomes' different windows."""
         return self.estimation.n if self.estimation else 0
+
+    @property
+    def counted(self) -> int:
+        """The rows, or units, that are in any effect."""
+        return int(self.estimation.overall.sizes.sum()) if self.estimation else 0
+
+    @property
+    def sizes(self) -> Array:
+        """Per arm, the observations that a result reports: those in any effect, and at the end every unit."""
+        admission = self.admission
+        return (
+            self.estimation.overall.sizes if self.estimation else 0
+        ) + admission.uncounted * admission.closed
 
     @property
     def pending(self) -> int:
         ledger = self.admission.ledger
-        return self.admission.observations - self.n + (ledger.open_units if ledger else 0)
+        return self.admission.observations - self.n + (ledger.pending if ledger else 0)
 
     @property
     def is_long(self) -> bool:
@@ -95,8 +115,17 @@ class StreamState:
             return earlier
         return Move(earlier.sums + sums, earlier.noise + noise) if earlier else Move(sums, noise)
 
+    def family(self, model: Model, early: bool = False) -> int:
+        """How many of a verdict's intervals must hold at once: one for each deciding outcome, arm and horizon."""
+        spec, ledger = model.spec, self.admission.ledger
+        looks = np.array([outcome.role != "secondary" for outcome in spec.outcomes])
+        if early and ledger:
+            looks = looks * ledger.stages.early.sum(axis=0)[model.layout.outcome_columns[:, 0]]
+        arms = self.admission.assignment.allocations[:, 1:].any(axis=0).sum()
+        return max(int(looks.sum() * arms), 1) if spec.correction == "bonferroni" else 1
+
     def duration(self) -> float | None:
-        """Seconds from the first event to the latest: by their own times where they have them."""
+        """Seconds from the first exposure to the latest event: by their own times where they have them."""
         if "time" in self.spec:
             return self.admission.duration()
         return float(np.ptp(self.arrivals)) if self.arrivals else None

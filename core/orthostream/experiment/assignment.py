@@ -1,17 +1,22 @@
-"""How events were assigned to arms: the allocation over time, and whatever it was that was randomised."""
+"""How events were assigned to arms: the split over time, and whatever it was that was randomised."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from orthostream.data.layout import Layout
-from orthostream.data.observations import LATER, PROBABILITY, VERSION
+from orthostream.data.observations import PROBABILITY, VERSION
+from orthostream.experiment.balance import BalanceTest, Features
 from orthostream.experiment.sample_ratio import PropensityTest, SampleRatioTest
 from orthostream.numerics.arrays import Array, kernel, with_room
 from orthostream.numerics.keys import KeyIndex
 from orthostream.storage import stored
 
 _MIXED_SHARE = 0.02  # with more repeat rows than this in another arm, rows were randomised and not clusters
+_MOST_TESTED_LABELS = 100
+_PERIODS = 60.0, 3_600.0, 86_400.0  # the split is compared between minutes, hours and days
+_CLOCK_LAG = 3_600.0
 
 
 @kernel()
@@ -31,16 +36,42 @@ def _follow_clusters(clusters: Array, stamps: Array, first: Array, repeats: Arra
         repeats[0] += 1
         repeats[1] += not same
         if same and repeats[1] <= _MIXED_SHARE * repeats[0]:
-            stamps[row, 1] = first[cluster, 1]
-            stamps[row, 2] += LATER * (stamps[row, 2] - first[cluster, 2])
+            stamps[row, 1], stamps[row, 2] = first[cluster, 1], first[cluster, 2]
     return is_first
+
+
+def balance_features(layout: Layout) -> Features | None:
+    """What the arms must not differ on. Without randomisation that is only the time, if nothing is adjusted for."""
+    spec = layout.spec
+    if layout.arm is None or (spec.propensity and layout.arms > 2):
+        return None  # one arm's chance does not give the others'
+    covariates = range(layout.covariates.stop)
+    if not spec.randomised and (covariates or spec.cluster):
+        return None
+    numbers = [at for at in covariates if layout.columns[at].kind == "number"]
+    labels = [*range(layout.segments.start, layout.segments.stop)]
+    labels += [at for at in covariates if layout.columns[at].kind != "number"][:_MOST_TESTED_LABELS]
+    numbers += [] if layout.propensity is None else [layout.propensity]
+    periods = [0.0] * len(labels)
+    if layout.time is not None:
+        labels, periods = [*labels, *[layout.time] * len(_PERIODS)], [*periods, *_PERIODS]
+    if not numbers and not labels:
+        return None
+    return Features(np.array(numbers, np.int64), np.array(labels, np.int64), np.array(periods, float))
 
 
 @stored("assignment")
 @dataclass
 class Assignment:
-    allocations: Array  # versions × arms; even shares where none was given
+    # Versions × arms; even shares where none were given. Besides the declared splits it has those that rows
+    # are left with when an arm stops after they were assigned, with 0 for that arm.
+    allocations: Array
     tests: list[SampleRatioTest | PropensityTest]  # if randomised: of rows, and of any clusters
+    starts: Array = field(
+        default_factory=lambda: np.array([-np.inf])
+    )  # of the splits, in order of event time
+    versions: Array = field(default_factory=lambda: np.zeros(1, np.int64))  # of those splits
+    balance: BalanceTest = field(default_factory=BalanceTest)
     clusters: KeyIndex = field(default_factory=KeyIndex)
     first_of_cluster: Array = field(default_factory=lambda: np.zeros((0, 3)))
     repeats: Array = field(
@@ -50,15 +81,10 @@ class Assignment:
     @classmethod
     def start(cls, layout: Layout) -> "Assignment":
         spec = layout.spec
-        shares = np.array(
-            spec.shares(spec.allocation) if spec.allocation else [1 / layout.arms] * layout.arms
-        )
+        shares = spec.shares(spec.allocation) if spec.allocation else [1 / layout.arms] * layout.arms
+        kind = PropensityTest if spec.propensity else SampleRatioTest
         count = spec.randomised * (2 if spec.cluster else 1)
-        tests: list[SampleRatioTest | PropensityTest] = [
-            PropensityTest.start(layout.arms) if spec.propensity else SampleRatioTest.start(shares)
-            for _ in range(count)
-        ]
-        return cls(shares[None], tests)
+        return cls(np.array([shares]), [kind.start(layout.arms) for _ in range(count)])
 
     @property
     def by_cluster(self) -> bool:
@@ -68,46 +94,125 @@ class Assignment:
     def test(self) -> SampleRatioTest | PropensityTest:
         return self.tests[self.by_cluster]
 
-    def change(self, shares: Array) -> None:
-        if np.array_equal(shares, self.allocations[-1]):
-            return
-        self.allocations = np.vstack([self.allocations, shares])
-        for test in self.tests:
-            if isinstance(test, SampleRatioTest):
-                test.change(shares)
+    def in_force(self, now: float | None) -> int:
+        """Which split holds now. One that starts within the hour does, since the stream's time lags."""
+        return int(np.searchsorted(self.starts, -math.inf if now is None else now + _CLOCK_LAG, "right")) - 1
+
+    def shares(self, now: float | None) -> Array:
+        return self.allocations[self.versions[self.in_force(now)]]
+
+    def shares_at(self, time: float) -> Array:
+        return self.allocations[self.versions[np.searchsorted(self.starts, time, "right") - 1]]
+
+    def copy_of_schedule(self) -> "Assignment":
+        return Assignment(self.allocations, [], self.starts, self.versions)
+
+    def change(self, shares: Array, at: float) -> None:
+        """The split from `at` until the next that was declared, in place of any from the same moment."""
+        others, version = self.starts != at, self._version_of(shares)
+        place = np.count_nonzero(self.starts < at)
+        self.starts = np.insert(self.starts[others], place, at)
+        self.versions = np.insert(self.versions[others], place, version)
 
     def stamp(self, layout: Layout, values: Array) -> None:
         """Fix each event's probability, which is 0 in a stopped arm, and the allocation's version."""
-        values[:, VERSION] = len(self.allocations) - 1
+        values[:, VERSION] = self._versions_at(layout, values)
         values[:, PROBABILITY] = 1
         if not self.tests:
             return
         assigned = np.flatnonzero(~np.isnan(values[:, layout.arm]))
-        arm = values[assigned, layout.arm].astype(np.int64)
-        share = self.allocations[-1][arm]
+        arm, version = (
+            values[assigned, layout.arm].astype(np.int64),
+            values[assigned, VERSION].astype(np.int64),
+        )
+        share = self.allocations[version, arm]
         if layout.propensity is not None:
             share = values[assigned, layout.propensity] * (share > 0)
         values[assigned, PROBABILITY] = share
         if layout.cluster is not None:
-            running, arm, share = assigned[share > 0], arm[share > 0], share[share > 0]
+            running, stamps = assigned[share > 0], np.column_stack([arm, share, version])[share > 0]
             positions = self.clusters.add(values[running, layout.cluster])
             self.first_of_cluster = with_room(self.first_of_cluster, self.clusters.size)
-            stamps = np.column_stack([arm, share, values[running, VERSION]])
             first = _follow_clusters(positions, stamps, self.first_of_cluster, self.repeats)
-            self._test(self.tests[1], arm[first], share[first])
-            values[running, VERSION] = stamps[:, 2]
+            self._test(layout, self.tests[1], values[running[first]], balance=True)
+            values[running, VERSION] = self._stopped_since(stamps[:, 2].astype(np.int64), version[share > 0])
             if layout.propensity is None:
                 values[running, PROBABILITY] = stamps[:, 1]
 
     def count(self, layout: Layout, values: Array) -> None:
-        """Enter rows, or units' first exposures, in the sample-ratio test, with or without an outcome."""
-        if self.tests:
-            arm, probability = values[:, layout.arm], values[:, PROBABILITY]
-            counted = ~np.isnan(arm) & (probability > 0)
-            self._test(self.tests[0], arm[counted].astype(np.int64), probability[counted])
+        """Enter rows, or units' first exposures, in the tests of the split, with or without an outcome."""
+        if layout.arm is not None:
+            test = self.tests[0] if self.tests else None
+            self._test(layout, test, _assigned(layout, values), balance=layout.cluster is None)
 
-    def _test(self, test: SampleRatioTest | PropensityTest, arm: Array, probability: Array) -> None:
+    def restamp(self, layout: Layout, values: Array, earlier: "Assignment") -> None:
+        """Stamp exposures again, for a split that was declared after they came under the `earlier` schedule."""
+        test, counted = self.tests[0], _assigned(layout, values.copy())
+        self.stamp(layout, values)
         if isinstance(test, SampleRatioTest):
-            test.add(arm)
-        else:
-            test.add(arm, probability, self.allocations[-1] > 0)
+            test.add(counted[:, layout.arm].astype(np.int64), earlier._versions_at(layout, counted), sign=-1)
+            self.balance = BalanceTest()  # its sums cannot be taken apart
+            self.count(layout, values)
+
+    def cut_short(self, layout: Layout, values: Array, ends: Array) -> None:
+        """Take rows out of the comparisons that stopped before their windows, which last `ends`, were over."""
+        for place in np.flatnonzero(~self.allocations[self.versions].all(axis=1) & np.isfinite(self.starts)):
+            start, stop = np.append(self.starts, np.inf)[place : place + 2]
+            cut = np.flatnonzero((values[:, layout.time] + ends > start) & (values[:, layout.time] < stop))
+            versions = values[cut, VERSION].astype(np.int64)
+            values[cut, VERSION] = self._stopped_since(versions, np.full(len(cut), self.versions[place]))
+
+    def chances(self, layout: Layout, values: Array) -> Array:
+        """Rows × arms: the chances that each had when it was assigned."""
+        if layout.propensity is None:
+            return self.allocations.take(self._versions_at(layout, values), axis=0)
+        own = values[:, layout.propensity, None]
+        return np.where(
+            values[:, layout.arm, None] == np.arange(layout.arms), own, (1 - own) / (layout.arms - 1)
+        )
+
+    def _versions_at(self, layout: Layout, values: Array) -> Array:
+        if len(self.starts) == 1:
+            return np.full(len(values), self.versions[0])
+        return self.versions[np.searchsorted(self.starts, values[:, layout.time], "right") - 1]
+
+    def _version_of(self, shares: Array) -> int:
+        same = np.flatnonzero((self.allocations == shares).all(axis=1))
+        if not len(same):
+            self.allocations = np.vstack([self.allocations, shares])
+        return int(same[-1]) if len(same) else len(self.allocations) - 1
+
+    def _stopped_since(self, assigned: Array, later: Array) -> Array:
+        """The versions with the shares of `assigned`, but 0 for the arms that `later` gives none."""
+        if self.allocations.all():
+            return assigned
+        count = len(self.allocations)
+        pairs, places = np.unique(assigned * count + later, return_inverse=True)
+        versions = [
+            self._version_of(self.allocations[pair // count] * (self.allocations[pair % count] > 0))
+            for pair in pairs.tolist()
+        ]
+        return np.array(versions, np.int64)[places]
+
+    def _test(
+        self, layout: Layout, test: SampleRatioTest | PropensityTest | None, values: Array, balance: bool
+    ) -> None:
+        features = balance_features(layout) if balance else None
+        if not len(values) or not (test or features):
+            return
+        arm, version = values[:, layout.arm].astype(np.int64), self._versions_at(layout, values)
+        if isinstance(test, SampleRatioTest):
+            test.add(arm, version)
+        elif test:
+            test.add(arm, values[:, PROBABILITY], self.allocations[version] > 0)
+        if features:
+            chances = self.chances(layout, values)
+            if layout.propensity is not None:  # tested as the last arm's chance, which shows a miscalibration
+                values = values.copy()
+                values[:, layout.propensity] = chances[:, -1]
+            self.balance.add(features, values, arm, chances)
+
+
+def _assigned(layout: Layout, values: Array) -> Array:
+    counted = ~np.isnan(values[:, layout.arm]) & (values[:, PROBABILITY] > 0)
+    return values if counted.all() else values[counted]

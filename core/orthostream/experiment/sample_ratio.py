@@ -1,11 +1,11 @@
 """Do the arms receive the shares that were planned? The test stays valid however often it is read."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from orthostream.numerics.arrays import Array
+from orthostream.numerics.arrays import Array, with_room
 from orthostream.storage import stored
 
 ALARM = math.log(1000)
@@ -16,36 +16,36 @@ _PRIOR_ROWS = 200.0
 @stored("sample_ratio_test")
 @dataclass
 class SampleRatioTest:
-    """Lindon and Malek's sequential multinomial test. When the split changes, counts restart and odds carry on."""
+    """Lindon and Malek's sequential multinomial test. Each split has its own counts, and their odds multiply."""
 
-    shares: Array
-    counts: Array  # under the present split
-    observed: Array  # under earlier ones
+    counts: Array  # versions of the allocation × arms
+    # What came under splits whose counts are no longer told apart.
+    observed: Array
     expected: Array
     earlier_log_odds: float = 0.0
 
     @classmethod
-    def start(cls, shares: Array) -> "SampleRatioTest":
-        return cls(shares, *np.zeros((3, len(shares))))
+    def start(cls, arms: int) -> "SampleRatioTest":
+        return cls(np.zeros((1, arms)), *np.zeros((2, arms)))
 
-    def add(self, arm: Array) -> None:
-        self.counts += np.bincount(arm, minlength=len(self.shares))
+    def add(self, arm: Array, version: Array, sign: int = 1) -> None:
+        versions, arms = max(len(self.counts), version.max(initial=0) + 1), self.counts.shape[1]
+        added = np.bincount(version * arms + arm, minlength=versions * arms).reshape(versions, arms)
+        self.counts = np.maximum(with_room(self.counts, versions)[:versions] + sign * added, 0)
 
-    def change(self, shares: Array) -> None:
-        self.observed, self.expected = self.totals()
-        self.earlier_log_odds = self.log_odds()
-        self.shares, self.counts = shares, np.zeros(len(shares))
+    def totals(self, allocations: Array) -> tuple[Array, Array]:
+        expected = self.counts.sum(axis=1) @ allocations[: len(self.counts)]
+        return self.observed + self.counts.sum(axis=0), self.expected + expected
 
-    def totals(self) -> tuple[Array, Array]:
-        return self.observed + self.counts, self.expected + self.counts.sum() * self.shares
-
-    def log_odds(self) -> float:
-        odds = math.lgamma(_CONCENTRATION) - math.lgamma(_CONCENTRATION + self.counts.sum())
-        for share, count in zip(self.shares.tolist(), self.counts.tolist(), strict=True):
-            if share > 0:
-                prior = _CONCENTRATION * share
-                odds += math.lgamma(prior + count) - math.lgamma(prior) - count * math.log(share)
-        return self.earlier_log_odds + odds
+    def log_odds(self, allocations: Array) -> float:
+        odds = self.earlier_log_odds
+        for shares, counts in zip(allocations.tolist(), self.counts.tolist(), strict=False):
+            odds += math.lgamma(_CONCENTRATION) - math.lgamma(_CONCENTRATION + sum(counts))
+            for share, count in zip(shares, counts, strict=True):
+                if share > 0:
+                    prior = _CONCENTRATION * share
+                    odds += math.lgamma(prior + count) - math.lgamma(prior) - count * math.log(share)
+        return odds
 
 
 @stored("propensity_test")
@@ -56,18 +56,29 @@ class PropensityTest:
     observed: Array
     surplus: Array  # Σ (1[d = k]/p − 1)
     squares: Array
+    # Were p the chance of the last arm in every row: the sums of its residuals and their variances, plain and
+    # weighted by p − ½.
+    as_treated: Array = field(default_factory=lambda: np.zeros((2, 2)))
 
     @classmethod
     def start(cls, arms: int) -> "PropensityTest":
         return cls(*np.zeros((3, arms)))
 
     def add(self, arm: Array, probability: Array, running: Array) -> None:
-        counts, weights, squares = (
-            np.bincount(arm, probability**-power, len(running)) for power in (0, 1, 2)
-        )
+        """`running` is rows × arms."""
+        arms, chances = len(self.observed), running.sum(axis=0)
+        counts, weights, squares = (np.bincount(arm, probability**-power, arms) for power in (0, 1, 2))
         self.observed += counts
-        self.surplus += weights - len(arm) * running
-        self.squares += squares - 2 * weights + len(arm) * running
+        self.surplus += weights - chances
+        self.squares += squares - 2 * weights + chances
+        residual, variance = (arm == arms - 1) - probability, probability * (1 - probability)
+        tilt = probability - 0.5
+        self.as_treated += [[residual.sum(), variance.sum()], [tilt @ residual, tilt**2 @ variance]]
+
+    def fits_as_treated(self) -> bool:
+        """Whether the column would make sense as the chance of treatment, rather than of the arm received."""
+        sums, variances = self.as_treated.T
+        return len(self.observed) == 2 and bool(variances[0] > 0 and (sums**2 <= 16 * variances).all())
 
     def log_odds_by_arm(self) -> Array:
         """A normal mixture. A rare arm's long absences are expected, so its variance has a generous floor."""

@@ -1,9 +1,31 @@
 """A decision in plain words, from intervals that hold for all arms and outcomes under continuous looking."""
 
+import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from orthostream.experiment.established import Harm
 from orthostream.result import Breach, Effect, Verdict
 from orthostream.spec import Outcome, Spec, absolute
+from orthostream.spec.durations import in_words
+
+
+class Finding(NamedTuple):
+    """All that bears on one effect."""
+
+    outcome: Outcome
+    effect: Effect
+    bounds: tuple[float, float]  # from complete windows, and exact where the outcome is rare; NaN if unknown
+    harm: Harm | None  # beyond the margin, at any look so far
+    unseen: str | None  # why nothing is known of it, if that is so
+    comparable: bool  # false if the arms lack the outcome at different rates
+
+
+class Progress(NamedTuple):
+    n: int
+    duration: float | None
+    waiting: int  # the units whose goals' windows are open
+    closed: bool
 
 
 @dataclass
@@ -11,31 +33,49 @@ class _Standing:
     """What is established about one arm."""
 
     arm: str
-    merit: float = 0.0  # the first goal's estimate, signed so that more is better
+    merit: float | None = None  # the first goal's estimate, signed so that more is better
     wins: list[str] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)
-    open_goals: list[str] = field(default_factory=list)
+    open_goals: dict[str, str] = field(default_factory=dict)  # each with how bad it could be
     flat_goals: list[str] = field(default_factory=list)
-    open_guardrails: list[str] = field(default_factory=list)
+    open_guardrails: dict[str, str | None] = field(default_factory=dict)  # each with why it is unseen
     crossed: dict[str, str] = field(default_factory=dict)
 
-    def enter(self, outcome: Outcome, effect: Effect) -> None:
+    def enter(self, finding: Finding) -> None:
+        if finding.outcome.role == "guardrail":
+            self._enter_guardrail(finding)
+        elif finding.outcome.role == "goal":
+            self._enter_goal(finding)
+
+    def _enter_guardrail(self, finding: Finding) -> None:
+        outcome, harm = finding.outcome, finding.harm
+        margin = absolute(outcome.margin, finding.effect.control_mean) or 0
+        worst = finding.bounds[0] if outcome.direction == "up" else -finding.bounds[1]
+        if harm:
+            self.crossed[outcome.name] = _harm(finding, harm)
+        elif finding.unseen or (absolute(outcome.margin, 1) and not worst > -margin):
+            self.open_guardrails[outcome.name] = finding.unseen
+
+    def _enter_goal(self, finding: Finding) -> None:
+        outcome, effect = finding.outcome, finding.effect
         sign, margin = 1 if outcome.direction == "up" else -1, absolute(outcome.margin, effect.control_mean)
-        low, high = sorted(sign * end for end in effect.adjusted_cs or (-float("inf"), float("inf")))
-        if outcome.role == "guardrail":
-            if high < -(margin or 0):
-                self.crossed[outcome.name] = _change(effect)
-            elif margin and low <= -margin:
-                self.open_guardrails.append(outcome.name)
-            return
-        if not (self.wins or self.losses or self.open_goals or self.flat_goals):
+        low, high = sorted(sign * end for end in effect.adjusted_cs or (-math.inf, math.inf))
+        if self.merit is None:
             self.merit = sign * (effect.estimate or 0)
-        if margin and -margin < low and high < margin:
-            self.flat_goals.append(f"{outcome.name} is within ±{margin:g} of the control")
+        if not finding.comparable:
+            self.open_goals[outcome.name] = "the arms lack it at different rates"
+        elif margin and -margin < low and high < margin:
+            shown = outcome.margin if isinstance(outcome.margin, str) else f"{margin:g}"
+            self.flat_goals.append(f"{outcome.name} is within ±{shown} of the control")
         elif low > 0 or high < 0:
             (self.wins if low > 0 else self.losses).append(_change(effect))
+        elif effect.adjusted_cs is None:
+            self.open_goals[outcome.name] = finding.unseen or "it has no interval yet"
         else:
-            self.open_goals.append(outcome.name)
+            worst = _size(low, effect.control_mean if effect.lift else None)
+            self.open_goals[outcome.name] = (
+                f"it could be as much as {worst} {'lower' if sign > 0 else 'higher'}"
+            )
 
     @property
     def harms(self) -> list[str]:
@@ -50,35 +90,53 @@ class _Standing:
         return bool(self.flat_goals) and not (self.wins or self.losses or self.open_goals)
 
 
-def decide(spec: Spec, effects: list[Effect], running: list[str], n: int, duration: float | None) -> Verdict:
-    """`running` are the arms, but the control, that are still up for a decision."""
-    outcomes = {outcome.name: outcome for outcome in spec.outcomes}
-    standings = {arm: _Standing(arm) for arm in running}
-    for effect in effects:
-        if effect.arm in standings:
-            standings[effect.arm].enter(outcomes[effect.outcome], effect)
-    arms = list(standings.values())
-    verdict = _too_early(spec, n, duration) or _choose(spec, arms)
-    verdict.guardrails_crossed = [Breach(arm.arm, outcome) for arm in arms for outcome in arm.crossed]
+def decide(spec: Spec, findings: list[Finding], candidates: list[str], progress: Progress) -> Verdict:
+    """`candidates` are the arms, but the control, that are still up for a decision."""
+    standings = {arm: _Standing(arm) for arm in (spec.arms or [])[1:]}
+    for finding in findings:
+        standings[finding.effect.arm or ""].enter(finding)
+    arms = [standings[arm] for arm in candidates]
+    if not arms:
+        verdict = _keep_running("No arm but the control has had a share yet.")
+    elif reason := _too_early(spec, progress):
+        # Minimums guard against a hasty launch. They are no reason to go on doing harm.
+        verdict = _roll_back(spec, [arm for arm in arms if arm.crossed], len(arms)) or _keep_running(reason)
+    else:
+        harmful = [arm for arm in arms if arm.harms]
+        verdict = _ship(spec, arms) or _roll_back(spec, harmful, len(arms)) or _undecided(arms, progress)
+    if progress.closed and verdict.decision == "keep_running":
+        verdict.message = "The test ended undecided."
+    verdict.guardrails_crossed = [Breach(arm.arm, name) for arm in standings.values() for name in arm.crossed]
     return verdict
 
 
-def _choose(spec: Spec, arms: list[_Standing]) -> Verdict:
-    if winners := [arm for arm in arms if arm.ships]:
-        best = max(winners, key=lambda arm: arm.merit)
-        reason = f"Against {spec.control}, it {_joined(best.wins)}"
-        if any(outcome.role == "guardrail" for outcome in spec.outcomes):
-            reason += ", with no guardrail crossed"
-        if len(winners) > 1:
-            reason += f". {len(winners)} arms beat the control; this one has the best estimate"
-        return Verdict("ship", best.arm, f"Ship {best.arm}.", f"{reason}.")
-    if harmful := [arm for arm in arms if arm.harms]:
-        worst = min(harmful, key=lambda arm: (not arm.crossed, arm.merit))
-        reason = f"Against {spec.control}, it {_joined(worst.harms)}"
-        reason += ", which crosses a guardrail." if worst.crossed else "."
-        if len(arms) > 1:
-            reason += " Give it no allocation to carry on with the others."
-        return Verdict("roll_back", worst.arm, f"Roll back {worst.arm}.", reason)
+def _ship(spec: Spec, arms: list[_Standing]) -> Verdict | None:
+    if not (winners := [arm for arm in arms if arm.ships]):
+        return None
+    best = max(winners, key=lambda arm: arm.merit or 0)
+    reason = f"Against {spec.control}, it {_joined(best.wins)}"
+    if any(outcome.role == "guardrail" for outcome in spec.outcomes):
+        reason += ", with no guardrail crossed"
+    if len(winners) > 1:
+        reason += f". {len(winners)} arms beat the control; this one has the best estimate"
+    unresolved = [f"{goal} is unresolved ({worst})" for goal, worst in best.open_goals.items()]
+    if unresolved:
+        reason += f". But {_joined(unresolved)}"
+    return Verdict("ship", best.arm, f"Ship {best.arm}.", f"{reason}.")
+
+
+def _roll_back(spec: Spec, harmful: list[_Standing], candidates: int) -> Verdict | None:
+    if not harmful:
+        return None
+    worst = min(harmful, key=lambda arm: (not arm.crossed, arm.merit or 0))
+    reason = f"Against {spec.control}, it {_joined(worst.harms)}"
+    reason += ", which crosses a guardrail." if worst.crossed else "."
+    if candidates > 1:
+        reason += " Give it no allocation to carry on with the others."
+    return Verdict("roll_back", worst.arm, f"Roll back {worst.arm}.", reason)
+
+
+def _undecided(arms: list[_Standing], progress: Progress) -> Verdict:
     if all(arm.is_flat for arm in arms):
         goals = _joined(arms[0].flat_goals)
         return Verdict("no_effect", None, "No effect that matters.", f"In every arm, {goals}.")
@@ -88,27 +146,30 @@ def _choose(spec: Spec, arms: list[_Standing]) -> Verdict:
                 f"{arm.arm} {_joined(arm.wins)} but {_joined(arm.losses)}; weigh that yourself."
             )
         if arm.wins:
-            open_guardrails = _joined(arm.open_guardrails)
+            guardrails = [name + (f" ({why})" if why else "") for name, why in arm.open_guardrails.items()]
             return _keep_running(
-                f"{arm.arm} {_joined(arm.wins)}, but harm to {open_guardrails} is not ruled out."
+                f"{arm.arm} {_joined(arm.wins)}, but harm to {_joined(guardrails)} is not ruled out."
             )
+    if progress.waiting and not progress.n:
+        return _keep_running(
+            f"None of the {progress.waiting:,} units has finished its window, and early results show no harm"
+            " beyond a guardrail."
+        )
     goals = _joined(list(dict.fromkeys(goal for arm in arms for goal in arm.open_goals)))
+    yet = "" if progress.closed else " yet"
     return _keep_running(
-        f"No arm's effect on {goals} can be told from chance yet." if goals else "No harm is shown."
+        f"No arm's effect on {goals} can be told from chance{yet}." if goals else "No harm is shown."
     )
 
 
-def _too_early(spec: Spec, n: int, duration: float | None) -> Verdict | None:
+def _too_early(spec: Spec, progress: Progress) -> str | None:
+    n, duration = progress.n, progress.duration
     if n < spec.min_size:
-        return _keep_running(f"The test has {n:,} of the {spec.min_size:,} observations that it must have.")
+        return f"The test has {n:,} of the {spec.min_size:,} observations that it must have."
     if spec.min_duration and duration is None and n:
-        return _keep_running(
-            "The test has a minimum duration, and its events have no time column to show it."
-        )
+        return "The test has a minimum duration, and its events have no time column to show it."
     if (duration or 0) < spec.min_duration:
-        return _keep_running(
-            f"The test has run for {_span(duration or 0)} of at least {_span(spec.min_duration)}."
-        )
+        return f"The test has run for {in_words(duration or 0)} of at least {in_words(spec.min_duration)}."
     return None
 
 
@@ -118,18 +179,26 @@ def _keep_running(reason: str) -> Verdict:
 
 def _change(effect: Effect) -> str:
     assert effect.estimate is not None
-    size = f"{abs(effect.lift.estimate):.1%}" if effect.lift else f"{abs(effect.estimate):.3g}"
+    size = _size(effect.estimate, effect.control_mean if effect.lift else None)
     return f"{'raises' if effect.estimate > 0 else 'lowers'} {effect.outcome} by {size}"
+
+
+def _harm(finding: Finding, harm: Harm) -> str:
+    effect = finding.effect
+    if math.isnan(harm.horizon) and harm.estimate == effect.estimate:
+        return _change(effect)
+    verb = "raise" if harm.estimate > 0 else "lower"
+    if math.isnan(harm.horizon):
+        size = _size(harm.estimate, harm.control_mean if effect.lift else None)
+        return f"was seen to {verb} {effect.outcome} by {size}"
+    seen = f"from {harm.control_mean:.3g} to {harm.control_mean + harm.estimate:.3g}"
+    return f"{verb}s {effect.outcome} {seen} within {in_words(harm.horizon)} of exposure (an early result)"
+
+
+def _size(change: float, base: float | None) -> str:
+    return f"{abs(change / base):.1%}" if base else f"{abs(change):.3g}"
 
 
 def _joined(parts: list[str]) -> str:
     parts = parts if len(parts) <= 4 else [*parts[:3], f"{len(parts) - 3} more"]
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-
-
-def _span(seconds: float) -> str:
-    size, unit = next(
-        ((s, u) for s, u in ((86400, "days"), (3600, "hours"), (60, "minutes")) if seconds >= 2 * s),
-        (1, "seconds"),
-    )
-    return f"{seconds / size:.3g} {unit}"

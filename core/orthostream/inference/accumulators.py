@@ -9,6 +9,7 @@ from orthostream.data.layout import Layout
 from orthostream.data.observations import Coordinates, Rows
 from orthostream.inference.allowance import Move
 from orthostream.inference.outcome_counts import Extremes, OutcomeCounts
+from orthostream.models.arms import ArmModel
 from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Model, Nuisances, at_rows
 from orthostream.numerics.arrays import Array, kernel, with_room
@@ -33,7 +34,7 @@ class Accumulator:
 
     sums: ScoreSums
     outcome_counts: OutcomeCounts
-    sizes: Array  # per arm
+    sizes: Array  # per arm, the rows or units that are in any effect
     cluster_arms: Array  # per cluster, a bit for each arm that it has had
     levels: list[OutcomeCounts] = field(default_factory=list)  # in the coordinates' order
 
@@ -48,7 +49,7 @@ class Accumulator:
         clusters = rows.clusters
         self.sums.add(score, which, clusters)
         self.outcome_counts.add(rows.y, rows.sides, rows.probability, which)
-        _count_arms(rows.arm, which, self.sizes)
+        _count_arms(rows.arm, which if rows.counted is None else which[rows.counted[which]], self.sizes)
         self.levels += [_outcome_counts(rows.layout) for _ in rows.coordinates.levels[len(self.levels) :]]
         for outcome_counts, (column, code) in zip(self.levels, rows.coordinates.levels, strict=True):
             outcome_counts.add(rows.y, rows.sides, None, which[rows.values[which, column] == code])
@@ -69,6 +70,22 @@ class Accumulator:
         places = self.sums.clusters.find(other.sums.clusters.keys[: other.sums.clusters.size])
         self.cluster_arms = with_room(self.cluster_arms, self.sums.clusters.size)
         self.cluster_arms[places] |= other.cluster_arms[: len(places)]
+
+    def rows_by_block(self, model: Model) -> Array:
+        """How many rows, in all arms, have had each block's outcome."""
+        sizes = self.outcome_counts.sizes
+        rows = (
+            sizes[0].sum(axis=0)
+            if model.layout.arm is None
+            else sizes[:, 0].max(axis=0) + sizes[:, 1].sum(axis=0)
+        )
+        return model.by_block(np.broadcast_to(rows, sizes[:, 0].shape), np.max).ravel()
+
+    def sizes_by_block(self, model: Model) -> Array:
+        """How many of those are in the block's effects."""
+        if not isinstance(model, ArmModel):
+            return self.rows_by_block(model)
+        return model.by_block(self.outcome_counts.sizes.sum(axis=1), np.max).ravel()
 
     def fewest_clusters(self) -> int:
         """In any arm that has some."""
@@ -132,7 +149,7 @@ class Estimation:
     def advance(self, model: Model, rows: Rows, g: Nuisances, *, ordered: bool) -> None:
         """One step for each row. Only `ordered` rows have a "recent"."""
         self._make_room(model, rows)
-        self.extremes.add(rows.y, self.n)
+        self.extremes.add(rows.y)
         for piece, nuisances in model.pieces(rows, g):
             score, every = model.score(piece, nuisances, self.anchor), np.arange(len(piece))
             if ordered and model.headline:
@@ -152,7 +169,7 @@ class Estimation:
         assert self.descent is None  # a first-order optimizer's path is no sum
         other = deepcopy(other)
         other.move_anchor(self.anchor)
-        self.extremes.merge(other.extremes, self.n, other.n)
+        self.extremes.merge(other.extremes)
         self.overall.merge(other.overall)
         if self.unadjusted and other.unadjusted:
             self.unadjusted.merge(other.unadjusted)

@@ -8,8 +8,6 @@ import numpy as np
 
 from orthostream.numerics.arrays import Array
 
-_POWER_QUANTILE = NormalDist().inv_cdf(0.8)
-
 
 @lru_cache(maxsize=64)
 def _tightest(alpha: float) -> float:
@@ -21,30 +19,30 @@ def _tightest(alpha: float) -> float:
 
 
 class Boundary:
-    """Multipliers of the standard error after `n` observations, for `family` comparisons at once."""
+    """Multipliers of the standard error for `family` comparisons at once, after `n` observations in each."""
 
-    def __init__(self, alpha: float, planned_size: int, n: int, family: int = 1) -> None:
-        self.n = max(n, 1)
-        self._alpha, self._family = alpha, family
+    def __init__(self, alpha: float, planned_size: int, n: int | Array, family: int = 1) -> None:
+        self.n = np.maximum(n, 1.0)
+        self._family, self.alpha_each = family, alpha / family
         self._per_event = _tightest(alpha) / planned_size
         self.one_look = NormalDist().inv_cdf(1 - alpha / 2)
-        self.sequence = float(self._multiplier(np.float64(self.n), alpha))
-        self.adjusted = float(self._multiplier(np.float64(self.n), alpha / family))
+        self.sequence = self._multiplier(self.n, alpha)
+        self.adjusted = self._multiplier(self.n, self.alpha_each)
 
-    def _multiplier(self, n: Array | np.float64, alpha: float) -> Array:
+    def _multiplier(self, n: Array, alpha: float) -> Array:
         u = n * self._per_event
         return np.sqrt((1 + 1 / u) * np.log((1 + u) / alpha**2))
 
     def p_values(self, t: Array) -> tuple[Array, Array]:
         """Always-valid p-values, alone and with Bonferroni's correction."""
         u = self.n * self._per_event
-        p = np.maximum(math.sqrt(1 + u) * np.exp(-u * t**2 / (2 * (1 + u))), 1e-300)
+        p = np.maximum(np.sqrt(1 + u) * np.exp(-u * t**2 / (2 * (1 + u))), 1e-300)
         return np.minimum(p, 1), np.minimum(p * self._family, 1)
 
-    def size_to_detect(self, t: Array) -> Array:
-        """The n by which effects that are now `t` standard errors have an 80% chance of being detected."""
-        size = np.full(t.shape, float(self.n))
+    def size_to_detect(self, t: Array, power: float = 0.8) -> Array:
+        """The n by which effects that are now `t` standard errors have that chance of being detected."""
+        size = np.zeros(t.shape) + self.n
         for _ in range(12):  # the boundary changes slowly with n, so this settles quickly
-            multiplier = self._multiplier(size, self._alpha / self._family)
-            size = np.sqrt(size * self.n) * (multiplier + _POWER_QUANTILE) / np.abs(t)
+            multiplier = self._multiplier(size, self.alpha_each)
+            size = np.sqrt(size * self.n) * (multiplier + NormalDist().inv_cdf(power)) / np.abs(t)
         return size

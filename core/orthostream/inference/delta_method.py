@@ -114,10 +114,11 @@ class DeltaMethod:
         """Whether the arms involved have any rows. The nuisances alone would give a number anyway."""
         sizes = self._accumulator.outcome_counts.sizes
         if not isinstance(self.model, ArmModel):
-            return self._accumulator.sizes.sum(keepdims=True) >= _FEWEST_FOR_A_SLOPE
-        blocks, r, _ = self._shift.shape
-        seen = np.tile(sizes > 0, r // 2) if self.model.compares_means else sizes.all(axis=1)
-        return np.resize(seen, (blocks, r, 1))
+            return self._accumulator.rows_by_block(self.model)[:, None, None] >= _FEWEST_FOR_A_SLOPE
+        control, arm = (self.model.by_block(sizes[:, side] > 0, np.all) for side in (0, 1))
+        if not self.model.compares_means:
+            return control & arm
+        return np.hstack([control, arm] * (self._shift.shape[1] // 2))
 
     @cached_property
     def _inflation(self) -> Array:

@@ -1,19 +1,30 @@
 """From accepted events to the observations that take a step. Whatever is left out is counted."""
 
+import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from orthostream.data.layout import Batch, Layout
-from orthostream.data.observations import MISSING_LEVEL, PROBABILITY, TAUGHT, VERSION, treatments_of
+from orthostream.data.observations import MISSING_LEVEL, PROBABILITY, TAUGHT, VERSION, counted_rows
 from orthostream.experiment.assignment import Assignment
+from orthostream.experiment.balance import BalanceTest, Features
 from orthostream.ingest.duplicates import Deduplicator
+from orthostream.ingest.missingness import Missingness
+from orthostream.ingest.rollup import Rollup, UnitRows
+from orthostream.ingest.timeline import Timeline
 from orthostream.ingest.units import UnitLedger
 from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
 
 MAX_LEVELS = 50  # reported, per segment column and over all modifiers
-_ENDS_KEPT = 3  # so that a wild timestamp or two do not set the duration
+PRIOR_OUTCOME = Features(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))  # one number, 0 or 1
+
+
+class Admitted(NamedTuple):
+    complete: UnitRows  # the observations
+    early: UnitRows | None = None  # of units that have passed an early horizon
 
 
 @stored("admission")
@@ -23,13 +34,20 @@ class Admission:
     deduplicator: Deduplicator | None
     ledger: UnitLedger | None
     unseen_covariates: list[int]
+    unseen_outcomes: list[int]  # the outcome columns that no event has had a value for
+    uncounted: Array  # per arm, the units that are in no effect and no longer pending
+    until: float | None = None  # the time up to which the log is complete, once that is known
+    closed: bool = False
+    complete_cases: bool = False  # whether a row that lacks one outcome is left out of all
     labels: dict[float, str] = field(default_factory=lambda: {MISSING_LEVEL: "(missing)"})
     levels: dict[int, list[float]] = field(default_factory=dict)
     skips: dict[str, int] = field(default_factory=dict)
     notes: dict[str, int] = field(default_factory=dict)
-    # For rows with and without an outcome: their number, then sums of the treatments and of their squares.
-    by_outcome_presence: Array = field(default_factory=lambda: np.zeros(0))
-    event_times: Array = field(default_factory=lambda: np.zeros(0))  # the few earliest and latest
+    timeline: Timeline = field(default_factory=Timeline)
+    missingness: Missingness = field(default_factory=Missingness)
+    prior_outcomes: BalanceTest = field(
+        default_factory=BalanceTest
+    )  # whether a unit had one just before exposure
     observations: int = 0
 
     @classmethod
@@ -39,6 +57,8 @@ class Admission:
             None if layout.event_id is None else Deduplicator.start(layout, finished),
             None if layout.unit is None else UnitLedger.start(layout, finished),
             list(range(layout.covariates.stop)),
+            list(range(layout.outcomes.start, layout.outcomes.stop)),
+            np.zeros(layout.arms, np.int64),
         )
 
     @property
@@ -49,39 +69,117 @@ class Admission:
     def skipped(self) -> int:
         return sum(self.skips.values()) + sum(part.skipped for part in self.parts)
 
-    def admit(self, layout: Layout, batch: Batch) -> Array:
-        values = _with_stamp_columns(batch)
+    def admit(self, layout: Layout, batch: Batch) -> list[Admitted]:
+        if self.closed:
+            _tally(self.skips, "after_close", len(batch))
+            return []
+        values = _with_stamps(layout, batch)
+        if self.until is not None:
+            later = values[:, layout.time] > self.until
+            _tally(self.skips, "after_close", np.count_nonzero(later))
+            values = values[~later]
         if self.deduplicator:
             values = self.deduplicator.admit(layout, values)
+        exposure = ~np.isnan(values[:, layout.treatments.start if layout.arm is None else layout.arm])
+        if layout.time is not None:
+            self.timeline.add(values[:, layout.time], exposure)
+        self.unseen_outcomes = _still_empty(self.unseen_outcomes, values)
         self.assignment.stamp(layout, values)
         self._register_levels(layout, values, batch.labels)
-        values, exposed = self.ledger.add(layout, values) if self.ledger else (values, values)
+        if self.ledger is None:
+            self.assignment.count(layout, values)
+            return [Admitted(self._observations(layout, UnitRows(values, np.zeros(len(values)))))]
+        rollups, exposed = self.ledger.add(layout, values)
         self.assignment.count(layout, exposed)
-        return self._observations(layout, values)
+        return [self._rolled_up(layout, rollup) for rollup in rollups]
 
-    def close(self, layout: Layout) -> Array:
-        assert self.ledger
-        return self._observations(layout, self.ledger.close(layout))
+    def end_windows(self, layout: Layout, until: float) -> list[Admitted]:
+        """Take the log as complete up to `until`. A window that had not ended by then gives no observation."""
+        if self.ledger is None:
+            return []
+        rollups, exposures = self.ledger.finish(layout, until)
+        if layout.time is not None:
+            later = exposures[:, layout.time] > until
+            _tally(self.skips, "after_close", np.count_nonzero(later))
+            exposures = exposures[~later]
+        self._note_uncounted(layout, exposures[self._eligible(layout, exposures, np.True_)], 1)
+        return [self._rolled_up(layout, rollup) for rollup in rollups]
+
+    def latest(self) -> float | None:
+        """The time of the latest event, misdated ones aside."""
+        latest = self.timeline.latest()
+        return max(latest, self.ledger.clock.now) if latest is not None and self.ledger else latest
+
+    def now(self) -> float | None:
+        """The stream's time: that of the events which are arriving."""
+        now = self.timeline.now()
+        return max(now, self.ledger.clock.now) if now is not None and self.ledger else now
+
+    def duration(self) -> float | None:
+        """The seconds from the first exposure to the latest event."""
+        enrolment, latest = self.timeline.enrolment(), self.latest() if self.until is None else self.until
+        return None if enrolment is None or latest is None else max(latest - enrolment[0], 0)
+
+    def change_split(self, layout: Layout, shares: Array, at: float | None) -> tuple[float, int]:
+        """Returns the time from which it applies, and how many pending units it has stamped anew."""
+        assignment, now = self.assignment, self.now()
+        if at is None:  # the events that have come keep their stamps, even if they have the same time
+            at = -math.inf if now is None else max(now, assignment.starts[assignment.in_force(self.latest())])
+            assignment.change(shares, at)
+            return at, 0
+        earlier = assignment.copy_of_schedule()
+        assignment.change(shares, at)
+        if math.isinf(at) or np.array_equal(earlier.shares_at(at), shares):
+            return at, 0
+        counted, restamped = self.timeline.exposures_since(at), 0
+        if self.ledger:
+            places, counted = self.ledger.exposed_since(at)
+            if len(places) and layout.cluster is None:
+                rows, restamped = self.ledger.rows[places], len(places)
+                assignment.restamp(layout, rows, earlier)
+                self.ledger.rows[places] = rows
+            counted += len(places) - restamped
+        if layout.propensity is None:
+            _tally(self.notes, "counted_before_their_split", counted)
+        return at, restamped
 
     def taught_rows(self, layout: Layout, batch: Batch) -> Array:
         """Rows for the nuisances alone, an observation each."""
-        if layout.spec.schedule == "fixed" and self.observations:
-            _tally(self.notes, "late_lessons", len(batch))
-            return np.zeros((0, layout.width + 2))
-        values = _with_stamp_columns(batch)
-        shares = np.append(self.assignment.allocations[-1], 1)
+        if self.closed or (layout.spec.schedule == "fixed" and self.observations):
+            _tally(
+                self.skips if self.closed else self.notes,
+                "after_close" if self.closed else "late_lessons",
+                len(batch),
+            )
+            return np.zeros((0, layout.width + layout.stamps))
+        values = _with_stamps(layout, batch)
+        shares = np.append(self.assignment.shares(self.latest()), 1)
         arm = 0 if layout.arm is None else np.nan_to_num(values[:, layout.arm], nan=-1).astype(int)
         values[:, PROBABILITY], values[:, VERSION] = np.maximum(shares[arm], 1e-3), TAUGHT
         self._register_levels(layout, values, batch.labels)
-        values = values[~np.any(list(_gaps(layout, values).values()), axis=0)]
+        values = values[
+            self._eligible(layout, values, np.False_) & self._has_outcome(_missing(layout, values))
+        ]
         _tally(self.notes, "lessons", len(values))
         return values
 
     def _register_levels(self, layout: Layout, values: Array, labels: dict[float, str]) -> None:
         """Name missing levels, and blank the levels that come after the limit."""
         for column in [*layout.level_modifiers, *range(layout.segments.start, layout.segments.stop)]:
-            codes, known = values[:, column], self.levels.setdefault(column, [])
-            exposure = True if layout.arm is None else ~np.isnan(values[:, layout.arm])
+            codes, known, name = (
+                values[:, column],
+                self.levels.setdefault(column, []),
+                layout.columns[column].name,
+            )
+            exposure = np.ones(len(values), bool) if layout.arm is None else ~np.isnan(values[:, layout.arm])
+            if layout.unit is not None:  # a unit's level is its exposure's
+                _tally(
+                    self.notes, f"given_on_exposures:{name}", np.count_nonzero(~np.isnan(codes) & exposure)
+                )
+                _tally(
+                    self.notes, f"given_on_outcomes:{name}", np.count_nonzero(~np.isnan(codes) & ~exposure)
+                )
+                codes[~exposure] = np.nan
             codes[np.isnan(codes) & exposure] = MISSING_LEVEL
             new = np.flatnonzero(~np.isin(codes, known) & ~np.isnan(codes))
             if not len(new):
@@ -95,67 +193,95 @@ class Admission:
                 self.labels.setdefault(code, labels.get(code, ""))
             surplus = new[~np.isin(codes[new], known)]
             codes[surplus] = np.nan
-            _tally(self.notes, f"surplus_levels:{layout.columns[column].name}", len(surplus))
+            _tally(self.notes, f"surplus_levels:{name}", len(surplus))
 
-    def _observations(self, layout: Layout, values: Array) -> Array:
-        gaps = _gaps(layout, values)
-        self._compare_missingness(layout, values, gaps)
-        left_out = np.zeros(len(values), bool)
-        for cause, rows in gaps.items():
-            _tally(self.skips, cause, np.count_nonzero(rows & ~left_out))
-            left_out |= rows
-        if left_out.any():
-            values = values[~left_out]
-        if self.unseen_covariates:
-            unseen = np.isnan(values[:1].sum(axis=0)) | (len(values) == 0)
-            self.unseen_covariates = [
-                c for c in self.unseen_covariates if unseen[c] and np.isnan(values[:, c]).all()
-            ]
-        if layout.time is not None:
-            times = np.sort(np.concatenate([self.event_times, values[:, layout.time]]))
-            times = times[~np.isnan(times)]
-            self.event_times = np.delete(times, slice(_ENDS_KEPT, max(len(times) - _ENDS_KEPT, _ENDS_KEPT)))
-        self.observations += len(values)
-        return values
-
-    def _compare_missingness(self, layout: Layout, values: Array, gaps: dict[str, Array]) -> None:
-        missing, known = gaps["missing_outcome"], ~gaps["missing_treatment"]
-        sides = ~missing & known, missing & known
-        if layout.arm is None:
-            doses = np.nan_to_num(treatments_of(layout, values))
-            sums = np.array(sides, float) @ np.vstack([known, doses, doses * doses]).T
-        else:
-            arm = values[:, layout.arm]
-            counts = np.array(
-                [np.bincount(arm[rows].astype(int), minlength=layout.arms) for rows in sides], float
+    def _rolled_up(self, layout: Layout, rollup: Rollup) -> Admitted:
+        assignment, complete, early = self.assignment, rollup.complete, rollup.early
+        if len(early):
+            assignment.cut_short(layout, early.values, early.ends)
+            usable = self._eligible(layout, early.values, np.False_)
+            early = early.where(usable & self._has_outcome(_missing(layout, early.values)))
+        if not len(complete):
+            return Admitted(complete, early)
+        assignment.cut_short(layout, complete.values, complete.ends)
+        entering = rollup.is_first & self._eligible(layout, complete.values, np.False_)
+        first = complete.where(entering).values
+        if (
+            layout.spec.randomised
+            and layout.cluster is None
+            and (layout.arms == 2 or layout.propensity is None)
+        ):
+            had_outcome, arms = (
+                rollup.had_outcome[entering, None] * 1.0,
+                first[:, layout.arm].astype(np.int64),
             )
-            sums = np.hstack([counts.sum(axis=1, keepdims=True), counts, counts])
-        self.by_outcome_presence = sums + (self.by_outcome_presence if self.by_outcome_presence.size else 0)
+            self.prior_outcomes.add(PRIOR_OUTCOME, had_outcome, arms, assignment.chances(layout, first))
+        self._note_uncounted(layout, first, 1)
+        complete = self._observations(layout, complete, rollup.is_first)
+        counted = counted_rows(layout, complete.values, assignment.allocations)
+        self._note_uncounted(layout, complete.where(counted).values, -1)
+        return Admitted(complete, early)
 
-    def duration(self) -> float | None:
-        """The seconds that the observations' own times span."""
-        ends = self.event_times
-        return float(ends[_ENDS_KEPT] - ends[_ENDS_KEPT - 1]) if len(ends) == 2 * _ENDS_KEPT else None
+    def _note_uncounted(self, layout: Layout, units: Array, sign: int) -> None:
+        arm = np.zeros(len(units)) if layout.arm is None else units[:, layout.arm]
+        self.uncounted += sign * np.bincount(arm.astype(np.int64), minlength=layout.arms)
+
+    def _observations(
+        self, layout: Layout, rows: UnitRows, is_first: Array | np.bool_ = np.True_
+    ) -> UnitRows:
+        rows = rows.where(self._eligible(layout, rows.values, is_first))
+        missing = _missing(layout, rows.values)
+        ends = layout.windows[layout.outcome_columns[:, 0], 1]
+        due = rows.ends[:, None] == ends if len(layout.window_ends) > 1 else None
+        self.missingness.add(layout, rows.values, missing, due, self.assignment.allocations)
+        has_outcome = self._has_outcome(missing)
+        if layout.unit is None or self.complete_cases:  # otherwise the unit stays enrolled
+            _tally(self.skips, "missing_outcome", len(rows) - np.count_nonzero(has_outcome))
+        rows = rows.where(has_outcome)
+        self.unseen_covariates = _still_empty(self.unseen_covariates, rows.values)
+        self.observations += len(rows)
+        return rows
+
+    def _has_outcome(self, missing: Array) -> Array:
+        return ~np.asarray(missing.any(axis=1) if self.complete_cases else missing.all(axis=1))
+
+    def _eligible(self, layout: Layout, values: Array, tallied: Array | np.bool_) -> Array:
+        """The rows that could take a step. Of the others, those that are `tallied` count as skipped."""
+        treatments = [*range(layout.treatments.start, layout.treatments.stop)]
+        treatments += [column for column in (layout.arm, layout.instrument) if column is not None]
+        causes = {"missing_treatment": np.isnan(values[:, treatments]).any(axis=1)}
+        if not self.assignment.allocations.all():
+            never_shared = np.flatnonzero(~self.assignment.allocations.any(axis=0))
+            causes["holdout"] = np.isin(values[:, layout.arm], never_shared)
+            causes["stopped_arm"] = values[:, PROBABILITY] == 0
+        if layout.modifiers:
+            causes["missing_modifier"] = np.isnan(values[:, layout.modifiers]).any(axis=1)
+        left_out = np.zeros(len(values), bool)
+        for cause, rows in causes.items():
+            _tally(self.skips, cause, np.count_nonzero(rows & ~left_out & tallied))
+            left_out |= rows
+        return ~left_out
 
 
-def _with_stamp_columns(batch: Batch) -> Array:
-    values = np.empty((len(batch), batch.values.shape[1] + 2))
-    values[:, :-2], values[:, -2:] = batch.values, 0
+def _with_stamps(layout: Layout, batch: Batch) -> Array:
+    values = np.empty((len(batch), layout.width + layout.stamps))
+    values[:, : layout.width], values[:, layout.width :] = batch.values, 0
     return values
 
 
-def _gaps(layout: Layout, values: Array) -> dict[str, Array]:
-    """The rows that cannot take a step, by cause."""
-    treatments = [*range(layout.treatments.start, layout.treatments.stop)]
-    treatments += [column for column in (layout.arm, layout.instrument) if column is not None]
-    gaps = {
-        "missing_treatment": np.isnan(values[:, treatments]).any(axis=1),
-        "stopped_arm": values[:, PROBABILITY] == 0,
-        "missing_outcome": np.isnan(values[:, layout.outcomes]).any(axis=1),
-    }
-    if layout.modifiers:
-        gaps["missing_modifier"] = np.isnan(values[:, layout.modifiers]).any(axis=1)
-    return gaps
+def _missing(layout: Layout, values: Array) -> Array:
+    """Rows × outcomes. A ratio that lacks one of its columns loses the other too."""
+    outcomes = values[:, layout.outcomes]
+    missing = np.isnan(outcomes)
+    if len(layout.spec.outcomes) == outcomes.shape[1]:
+        return missing
+    missing = missing[:, layout.outcome_columns[:, 0]] | missing[:, layout.outcome_columns[:, 1]]
+    outcomes[np.repeat(missing, [len(outcome.columns) for outcome in layout.spec.outcomes], axis=1)] = np.nan
+    return missing
+
+
+def _still_empty(columns: list[int], values: Array) -> list[int]:
+    return [at for at in columns if np.isnan(values[:1, at]).all() and np.isnan(values[:, at]).all()]
 
 
 def _tally(counts: dict[str, int], name: str, count: int | np.integer) -> None:

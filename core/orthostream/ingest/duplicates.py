@@ -7,7 +7,7 @@ import numpy as np
 
 from orthostream.data.layout import Layout
 from orthostream.ingest.problems import is_serious
-from orthostream.ingest.units import lateness_of
+from orthostream.ingest.stages import lateness_of
 from orthostream.numerics.arrays import Array, kernel, with_room
 from orthostream.numerics.keys import KeyIndex
 from orthostream.result import Problem
@@ -124,16 +124,16 @@ class Deduplicator:
         self.conflicts += _sift(
             values, layout.width, earlier, positions, older.fingerprints, newer.fingerprints, size, keep
         )
-        if layout.spec.window:
+        if math.isfinite(layout.window_ends[-1]):
             times = np.concatenate([self.recent_times, values[-_RECENT_EVENTS:, layout.time]])
             self.recent_times = times[-_RECENT_EVENTS:]
 
     def _turn_generations(self, layout: Layout) -> None:
-        spec, newer = layout.spec, self.newer
+        window, newer = layout.window_ends[-1], self.newer
         covered = math.inf
-        if spec.window:  # a repeat matters for as long as its unit can be open
+        if math.isfinite(window):  # a repeat matters for as long as its unit can be open
             now = float(np.median(self.recent_times))
             newer.since = now if newer.since is None else newer.since
-            covered = (now - newer.since) / (spec.window + 2 * lateness_of(spec))
+            covered = (now - newer.since) / (window + 2 * lateness_of(layout))
         if newer.index.size >= (MIN_REMEMBERED if covered > 1 else MAX_REMEMBERED):
             self.older, self.newer = newer, SeenIds()

@@ -1,6 +1,6 @@
 """When the counts of a `UnitLedger` amount to a problem."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from orthostream.result import Problem
 from orthostream.spec import Spec
@@ -8,6 +8,8 @@ from orthostream.spec import Spec
 NOTICEABLE_SHARE = 0.001
 SERIOUS_SHARE = 0.05
 _SERIOUS_COUNT = 10  # a stray event or two in a young stream proves nothing
+_BULK_SHARE = 0.2
+_NONE_MATCH = 200  # strays for each match
 
 
 def is_serious(part: int, whole: int) -> bool:
@@ -18,6 +20,31 @@ def _past_share(code: str, part: int, whole: int, message: str) -> list[Problem]
     if part <= NOTICEABLE_SHARE * whole:
         return []
     return [Problem(code, f"{part:,} of {whole:,} {message}", is_serious(part, whole))]
+
+
+def _unmatched(spec: Spec, counts: Mapping[str, int]) -> Iterator[Problem]:
+    """Outcomes that find no exposure before them. A log may rightly hold some, from other users and earlier days."""
+    counted, strays = counts["outcome_events"], counts["outcomes_without_exposure"]
+    matched = counted + counts["outcomes_outside_window"] + counts["late_outcomes"]
+    if strays >= _SERIOUS_COUNT and strays > _BULK_SHARE * (strays + matched):
+        seen = f"{strays:,} of {strays + matched:,} outcome events match no exposure, and are left out"
+        mend = (
+            f"check that exposures carry {spec.treatments[0]!r}, and spell {spec.unit!r} as their outcomes do"
+        )
+        yield Problem(
+            "outcomes_without_exposure",
+            f"{seen}. Unless those units are outside the test, {mend}.",
+            serious=strays >= _NONE_MATCH * max(matched, 1) and counts["units"] >= _NONE_MATCH,
+        )
+    before, rounded = counts["outcomes_just_before_exposure"], counts["outcomes_with_rounded_times"]
+    if rounded > before / 2 and is_serious(rounded, rounded + counted):
+        seen = f"{rounded:,} outcomes have times rounded to the day or hour, which puts them before exposure"
+        mend = f"Give {spec.time!r} the same precision in every event."
+        yield Problem("outcomes_before_exposure", f"{seen}, so they are left out. {mend}", True)
+    elif before >= 3 * _SERIOUS_COUNT and before > _BULK_SHARE * matched:
+        seen = f"{before:,} outcomes are timed in the day before their exposure, and are left out"
+        mend = f"Unless they did come first, check that {spec.time!r} has one clock and time zone."
+        yield Problem("outcomes_before_exposure", f"{seen}. {mend}", serious=False)
 
 
 def unit_problems(
@@ -51,18 +78,7 @@ def unit_problems(
         f"units have a rolled-up outcome that model {spec.model!r} cannot take, and were left out. "
         'Give the outcome another aggregate, such as "any".',
     )
-    if counts["closed_early"] > SERIOUS_SHARE * units:
-        message = (
-            f"{counts['closed_early']:,} of {units:,} units were closed before their window had ended, which "
-            "favours an arm that converts sooner. To avoid it, close one window after the last exposure."
-        )
-        problems.append(Problem("closed_early", message))
-    if counts["outcomes_without_exposure"] >= _SERIOUS_COUNT and not counts["outcome_events"]:
-        message = (
-            f"None of {counts['outcomes_without_exposure']:,} outcome events had an exposure. Check that "
-            f"exposures carry {spec.treatments[0]!r}, and the same {spec.unit!r} as their outcomes."
-        )
-        problems.append(Problem("outcomes_without_exposure", message))
+    problems += _unmatched(spec, counts)
     if counts["empty_events"] > NOTICEABLE_SHARE * events:  # not serious: a log may hold other activity
         message = (
             f"{counts['empty_events']:,} of {events:,} events had neither {spec.treatments[0]!r} nor an "

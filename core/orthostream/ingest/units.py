@@ -1,6 +1,7 @@
-"""One observation per unit: its first exposure, and the outcomes within its window."""
+"""A unit's events as observations: its first exposure, and the outcomes within each window."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -9,112 +10,190 @@ import numpy as np
 from orthostream.data.layout import Layout
 from orthostream.errors import SpecError
 from orthostream.ingest import windows
-from orthostream.ingest.problems import unit_problems
-from orthostream.ingest.windows import CLOSED, DEADLINES, HELD, LAST, ROWS, START, STATE, UNIT, WAITING
+from orthostream.ingest.clock import Clock
+from orthostream.ingest.rollup import Rollup, roll_up
+from orthostream.ingest.stages import DEFAULT_LATENESS, Stages, lateness_of, nearest_edge
+from orthostream.ingest.windows import (
+    CLOSED,
+    DEADLINES,
+    HELD,
+    LAST,
+    LISTED,
+    NEWEST,
+    OLDER,
+    OPEN,
+    OWNER,
+    ROWS,
+    STAGE,
+    START,
+    STATE,
+    TIME,
+    UNIT,
+    WAITING,
+    Passages,
+)
 from orthostream.numerics.arrays import Array, with_room
 from orthostream.numerics.keys import KeyIndex
-from orthostream.result import Problem
-from orthostream.spec import Spec
 from orthostream.storage import stored
 
-DEFAULT_LATENESS = 3_600.0
 DEFAULT_RETENTION = 90 * 86_400.0
 _RUN_EVENTS = 1 << 14  # the most events in one call of the loop, and the fewest between sweeps
-_BOOKS = attrgetter(*windows.Books._fields)
-# What a model needs of a rolled-up outcome; single events are free to be refunds.
-
-
-def lateness_of(spec: Spec) -> float:
-    return min(spec.window or 0, DEFAULT_LATENESS) if spec.lateness is None else spec.lateness
+_OWN_BOOKS = attrgetter(*windows.Books._fields[windows.Books._fields.index("lateness") :])
+_UNDEFINED_WHEN_EMPTY = ("mean", "min", "max")
+# A jump in time must be borne out by half as many events as the windows that it would end. If it is short
+# beside a window it harms little, and needs at most the first number. One of over four days needs the second.
+_VOTES_FOR_SHORT_JUMP, _VOTES_FOR_LONG_JUMP, _LONG_JUMP = 500, 200, 4 * 86_400.0
 
 
 @stored("unit_ledger")
 @dataclass
 class UnitLedger:
-    """`windows` describes the arrays. A closed unit keeps only its entries in the first four."""
+    """`windows` describes the arrays. A closed unit gives up its entries in `rows` and `tallies`."""
 
-    window: float
+    stages: Stages
     lateness: float
     retention: float
     columns: Array
     aggregates: Array
+    empty: Array  # per outcome column, the total of a unit with no value
+    lists: Array  # per outcome column, whether its single values are kept until the window ends
+    passed: Array  # per stage, the units that have passed it or missed it
+    rows: Array  # exposures, with outcomes so far
+    tallies: Array
+    held: Array
     until_sweep: int
+    clock: Clock = field(default_factory=Clock)
     index: KeyIndex = field(default_factory=KeyIndex)
-    marks: Array = field(default_factory=lambda: np.zeros((0, 3), np.int8))
+    marks: Array = field(default_factory=lambda: np.zeros((0, 5), np.int8))
     times: Array = field(default_factory=lambda: np.zeros((0, 2)))
     row_of: Array = field(default_factory=lambda: np.zeros(0, np.int32))
-    rows: Array = field(default_factory=lambda: np.zeros((0, 0)))  # exposures, with outcomes so far
-    tallies: Array = field(default_factory=lambda: np.zeros((0, 0), np.int32))  # values per outcome; events
-    held: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    listed: Array = field(default_factory=lambda: np.zeros((0, 4)))
     deadlines: Array = field(default_factory=lambda: np.zeros((0, 2)))
-    witnesses: Array = field(default_factory=lambda: np.full((3, windows.WITNESSES), -np.inf))
+    set_aside: list[Array] = field(default_factory=list)  # a finished table's outcomes, as rows of `held`
     sizes: Array = field(default_factory=lambda: np.zeros(4, np.int64))
     counters: Array = field(default_factory=lambda: np.zeros(len(windows.COUNTERS), np.int64))
-    closed_units: int = 0
-    closed_early: int = 0
+    released: int = 0  # the units that have given a row, or never will
+    unfinished: int = 0  # those with a window that had not ended when the log did
     out_of_range: int = 0
     events: int = 0
     empty_events: int = 0  # with neither a treatment nor an outcome
 
     @classmethod
     def start(cls, layout: Layout, finished: bool) -> "UnitLedger":
-        """For a `finished` table, nothing is late and no unit closes before `close`."""
+        """For a `finished` table, nothing is late and no unit gives a row before `finish`."""
         spec = layout.spec
-        if not finished and (spec.time is None or spec.window is None):
+        if not finished and (spec.time is None or math.isinf(layout.window_ends[-1])):
             raise SpecError(
-                "spec: a stream with unit needs time (a column) and window (the seconds after exposure in "
-                "which outcomes count), to know when a unit is complete; for a finished table, use fit"
+                "spec: a stream with unit needs time (a column) and window (how long after exposure outcomes "
+                'count, such as "14d"), to know when a unit is complete; for a finished table, use fit'
             )
         treatment = layout.treatments.start if layout.arm is None else layout.arm
         columns = [layout.outcomes.start, treatment, layout.arm, layout.unit, layout.time]
-        aggregates = [windows.AGGREGATES.index(o.aggregate) for o in spec.outcomes for _ in o.columns]
+        outcomes = [outcome for outcome in spec.outcomes for _ in outcome.columns]
+        lateness = math.inf if finished else lateness_of(layout)
+        stages = Stages.of(layout, lateness)
         return cls(
-            window=spec.window or math.inf,
-            lateness=math.inf if finished else lateness_of(spec),
+            stages=stages,
+            lateness=lateness,
             retention=spec.retention or DEFAULT_RETENTION,
             columns=np.array([-1 if column is None else column for column in columns], np.int64),
-            aggregates=np.array(aggregates, np.int64),
+            aggregates=np.array([windows.AGGREGATES.index(o.aggregate) for o in outcomes], np.int64),
+            empty=np.array([np.nan if o.aggregate in _UNDEFINED_WHEN_EMPTY else 0.0 for o in outcomes]),
+            lists=np.zeros(len(outcomes), np.bool_),
+            passed=np.zeros(len(stages.ends), np.int64),
+            rows=np.zeros((0, layout.width + layout.stamps)),
+            tallies=np.zeros((0, len(outcomes) + 2), np.int32),
+            held=np.zeros((0, windows.VALUES + len(outcomes))),
             until_sweep=_RUN_EVENTS,
-            rows=np.zeros((0, layout.width + 2)),
-            tallies=np.zeros((0, len(aggregates) + 1), np.int32),
-            held=np.zeros((0, windows.VALUES + len(aggregates))),
         )
 
-    def add(self, layout: Layout, values: Array) -> tuple[Array, Array]:
-        """The rows of the units that close, in order of exposure; and the events that opened a unit.
+    def add(self, layout: Layout, values: Array) -> tuple[list[Rollup], Array]:
+        """The rows of the units that pass a stage, in order of time; and the events that opened a unit.
 
-        `values` has the layout's columns, then the arm's probability and the allocation's version.
+        `values` has the layout's columns and their stamps.
         """
         if values.shape[1] != self.rows.shape[1]:
             raise ValueError(f"events must have {self.rows.shape[1]} columns, not {values.shape[1]}")
-        untreated = np.isnan(values[:, self.columns[windows.TREATMENT_AT]])
-        self.empty_events += int((untreated & np.isnan(values[:, layout.outcomes]).all(axis=1)).sum())
+        treated = ~np.isnan(values[:, self.columns[windows.TREATMENT_AT]])
+        has_outcome = ~np.isnan(values[:, layout.outcomes]).all(axis=1)
+        self.empty_events += len(values) - int((treated | has_outcome).sum())
         self.events += len(values)
-        closed, exposed = [values[:0]], np.zeros(len(values), np.bool_)
-        start = 0
+        if math.isinf(self.lateness):
+            return [], self._set_aside(layout, values, np.flatnonzero(treated), np.flatnonzero(has_outcome))
+        rollups, exposed, start = list[Rollup](), np.zeros(len(values), np.bool_), 0
         while start < len(values):
             # Sweeps come at fixed counts of events, so what is forgotten does not depend on the batches.
-            run = slice(start, start + min(len(values) - start, _RUN_EVENTS, self.until_sweep))
-            closed.append(self._advance(layout, values[run], exposed[run]))
-            self.until_sweep -= run.stop - start
-            start = run.stop
+            events, before = values[start : start + min(_RUN_EVENTS, self.until_sweep)], self.clock.now
+            free = max(self.stages.ends[-1] + self.lateness, _LONG_JUMP), max(self.lateness, DEFAULT_LATENESS)
+            nows = self.clock.read(
+                events[:, layout.unit], events[:, layout.time], (float(free[0]), float(free[1]))
+            )
+            events = events[: len(nows)]
+            units = self.index.add(events[:, layout.unit])
+            rollups += self._advance(layout, before, events, units, nows, exposed[start:])
+            if (target := self.clock.jump) is not None:
+                self.clock.needs(self._votes_for(target))
+                rollups += self._advance(layout, self.clock.now, events[:0], units, nows, exposed)
+            self.until_sweep -= len(events)
+            start += len(events)
             if not self.until_sweep:
                 self._sweep()
                 self.until_sweep = max(_RUN_EVENTS, self.index.size // 4)
-        return np.concatenate(closed), values[exposed]
+        return rollups, values[exposed]
 
-    def close(self, layout: Layout) -> Array:
-        """The rows of all open units, with the outcomes that they have had so far."""
-        if math.isfinite(self.lateness):
-            is_open = self.marks[:, STATE] == windows.OPEN
-            self.closed_early += int((self.times[is_open, START] + self.window > self.witnesses[2, -1]).sum())
-        closed = self._advance(layout, self.rows[:0], np.zeros(0, np.bool_))
+    def finish(self, layout: Layout, until: float) -> tuple[list[Rollup], Array]:
+        """The log is complete up to `until`, and every unit closes.
+
+        Returns the rows of the stages that were over by then, and the exposures of the units that never gave one.
+        """
+        stages, units = self.stages, np.flatnonzero(self.marks[:, STATE] == OPEN)
+        units = units[np.argsort(self.times[units, START], kind="stable")]
+        starts, reached = self.times[units, START], self.marks[units, STAGE]
+        over = [(starts + end <= until) | math.isinf(end) for end in stages.ends.tolist()]
+        is_final = stages.is_final
+        any_unfinished = not all(over[stage].all() for stage in np.flatnonzero(is_final))
+        held = self.held[: self.sizes[HELD]]
+        parts = [*self.set_aside, held[np.lexsort((held[:, UNIT], held[:, TIME]))]]
+        self._make_room_to_list(sum(map(len, parts)))
+        books = self._books(layout)
+        # A window picks its own events. Only early horizons need them stage by stage.
+        turns = [np.zeros(len(part), np.int8) for part in parts]
+        for part, turn in zip(parts, turns, strict=True):
+            if any_unfinished and stages.early.any():
+                windows.find_stages(books, part, turn)
+        finals_before = np.r_[0, np.cumsum(is_final)]
+        rollups, silent = [], finals_before[reached] == finals_before[self.marks[units, windows.JOINED]]
+        for stage in range(len(stages.ends)):
+            for part, turn in zip(parts, turns, strict=True):
+                windows.attribute_all(books, part, turn == stage)
+            passing = over[stage] & (reached <= stage)
+            self.passed[stage] += np.count_nonzero(passing)
+            if is_final[stage] or any_unfinished:
+                rollups.append(self._roll_up(layout, self._as_they_stand(units[passing], stage)))
+                silent &= ~(passing & is_final[stage])
+        self.released += int(silent.sum())
+        self.unfinished += int((~np.all(over, axis=0)).sum())
+        exposures = self.rows[self.row_of[units[silent]]]
+        self.marks[units, STATE], self.times[units, LAST] = CLOSED, starts + stages.ends[-1]
+        self.set_aside, self.sizes[[HELD, DEADLINES]] = [], 0
         self._free_rows()
-        return closed
+        return rollups, exposures
+
+    def exposed_since(self, time: float) -> tuple[Array, int]:
+        """Of the units exposed from `time` on: the places in `rows` of the pending ones, and how many others."""
+        units = np.flatnonzero((self.marks[:, STATE] >= OPEN) & (self.times[:, START] >= time))
+        marks = self.marks[units]
+        untouched = (marks[:, STATE] == OPEN) & (marks[:, STAGE] <= self.stages.of_columns.min())
+        return self.row_of[units[untouched]], int((~untouched).sum())
 
     @property
-    def open_units(self) -> int:
-        return int(self.counters[windows.UNITS]) - self.closed_units
+    def pending(self) -> int:
+        """The units that have yet to give a row."""
+        return int(self.counters[windows.UNITS]) - self.released
+
+    def open_windows(self) -> Array:
+        """Per outcome column, the units whose window has not ended."""
+        return self.counters[windows.UNITS] - self.passed[self.stages.of_columns]
 
     @property
     def skipped(self) -> int:
@@ -123,64 +202,146 @@ class UnitLedger:
     @property
     def nbytes(self) -> int:
         arrays = (self.marks, self.times, self.row_of, self.rows, self.tallies, self.held, self.deadlines)
-        return self.index.nbytes + sum(array.nbytes for array in arrays)
+        return self.index.nbytes + self.listed.nbytes + sum(array.nbytes for array in arrays)
 
     def counts(self) -> dict[str, int]:
-        counts = dict(zip(windows.COUNTERS, self.counters.tolist(), strict=True))
-        waiting = {"open_units": self.open_units, "held_outcomes": int(self.sizes[HELD])}
-        return counts | waiting | {"closed_early": self.closed_early, "empty_events": self.empty_events}
+        return dict(zip(windows.COUNTERS, self.counters.tolist(), strict=True)) | {
+            "open_units": max(int(self.open_windows().max()) - self.unfinished, 0),
+            "unfinished_units": self.unfinished,
+            "held_outcomes": int(self.sizes[HELD]),
+            "empty_events": self.empty_events,
+        }
 
-    def problems(self, layout: Layout) -> list[Problem]:
-        return unit_problems(layout.spec, self.counts(), self.lateness, self.out_of_range, self.events)
+    def _books(self, layout: Layout) -> windows.Books:
+        stages, finals = self.stages, self.stages.of_columns
+        fixed = (
+            stages.ends,
+            float(stages.lead),
+            layout.windows,
+            nearest_edge(layout),
+            finals,
+            int(finals.min()),
+        )
+        return windows.Books(*fixed, *_OWN_BOOKS(self))
 
-    def _advance(self, layout: Layout, events: Array, exposed: Array) -> Array:
-        known = self.index.size
-        units = self.index.add(events[:, layout.unit])
-        size, rows = self.index.size, self.sizes[ROWS] + self.index.size - known
+    def _set_aside(self, layout: Layout, values: Array, exposures: Array, outcomes: Array) -> Array:
+        """Apply a finished table's exposures, and keep its outcomes until they are all known."""
+        units = self.index.add(values[:, layout.unit])
+        events, exposed = values.take(exposures, axis=0), np.zeros(len(exposures), np.bool_)
+        self._advance(layout, -math.inf, events, units[exposures], np.full(len(events), -math.inf), exposed)
+        part = np.zeros((len(outcomes), self.held.shape[1]))
+        part[:, UNIT], part[:, windows.VALUES :] = units[outcomes], values[outcomes, layout.outcomes]
+        if layout.time is not None:
+            part[:, TIME] = values[outcomes, layout.time]
+        self.set_aside.append(part)
+        return events[exposed]
+
+    def _advance(
+        self, layout: Layout, now: float, events: Array, units: Array, nows: Array, exposed: Array
+    ) -> list[Rollup]:
+        size, rows = self.index.size, self.sizes[ROWS] + len(events)
         self.marks, self.times = with_room(self.marks, size), with_room(self.times, size)
         self.row_of = with_room(self.row_of, size)
         self.rows, self.tallies = with_room(self.rows, rows), with_room(self.tallies, rows)
         self.held = with_room(self.held, self.sizes[HELD] + len(events))
         self.deadlines = with_room(self.deadlines, self.sizes[DEADLINES] + len(events))
-        closing = np.empty(self.open_units + len(events), np.int32)  # untouched pages cost nothing
-        books = windows.Books(*_BOOKS(self))
-        count = windows.advance(books, np.ascontiguousarray(events), units, exposed, closing)
-        self.closed_units += count
-        closed = self.rows[self.row_of[closing[:count]]]
+        self._make_room_to_list(self.sizes[HELD] + len(events))
+        found = list(
+            self._passages(self._books(layout), now, np.ascontiguousarray(events), units, nows, exposed)
+        )
+        if not found:
+            return []
+        return [self._roll_up(layout, Passages(*map(np.concatenate, zip(*found, strict=True))))]
+
+    def _passages(
+        self, books: windows.Books, now: float, events: Array, units: Array, nows: Array, exposed: Array
+    ) -> Iterator[Passages]:
+        done, room = 0, 64 + len(events)
+        while True:
+            parts = self.rows, self.tallies, self.marks, self.times
+            passages = Passages(*(np.empty((room, part.shape[1]), part.dtype) for part in parts))
+            rest = events[done:], units[done:], nows[done:], exposed[done:]
+            applied, count = windows.advance(books, nows[done - 1] if done else now, *rest, passages)
+            done += applied
+            if count:
+                yield Passages(*(part[:count] for part in passages))
+            if count < room:
+                return
+            room *= 2
+
+    def _as_they_stand(self, units: Array, stage: int) -> Passages:
+        rows, marks = self.row_of[units], self.marks.take(units, axis=0)
+        marks[:, STAGE] = stage
+        return Passages(
+            self.rows.take(rows, axis=0),
+            self.tallies.take(rows, axis=0),
+            marks,
+            self.times.take(units, axis=0),
+        )
+
+    def _roll_up(self, layout: Layout, passages: Passages) -> Rollup:
+        rollup = roll_up(layout, self.stages, self.empty, passages, self.listed[: self.sizes[LISTED]])
+        self.released += int(rollup.is_first.sum())
+        # A model may need a total within a range; single events are free to be refunds.
         if layout.spec.declaration.outcome != "number":
             low, high = layout.spec.declaration.outcome_range
-            outcomes = closed[:, layout.outcomes]
+            outcomes = rollup.complete.values[:, layout.outcomes]
             outside = (outcomes < low) | (outcomes > high)
             outcomes[outside] = np.nan
             self.out_of_range += int(outside.any(axis=1).sum())
-        return closed
+        return rollup
+
+    def _make_room_to_list(self, events: int) -> None:
+        self.listed = with_room(self.listed, self.sizes[LISTED] + events * np.count_nonzero(self.lists))
+
+    def _votes_for(self, target: float) -> float:
+        """How many events must bear out a jump of the clock to `target`."""
+        is_open, ends = self.marks[:, STATE] == OPEN, self.stages.ends
+        waited, reached = target - self.lateness - self.times[is_open, START], self.marks[is_open, STAGE]
+        half = (
+            max(np.count_nonzero((reached <= stage) & (waited > end)) for stage, end in enumerate(ends)) / 2
+        )
+        jump = abs(target - self.clock.now)
+        votes = min(half, max(_VOTES_FOR_SHORT_JUMP, half * jump / ends[-1]))
+        return max(votes, min(self.counters[windows.UNITS] / 2, _VOTES_FOR_LONG_JUMP) * (jump > _LONG_JUMP))
 
     def _sweep(self) -> None:
         """Forget closed units past their retention, and outcomes that no exposure can claim any more."""
         size = self.index.size
-        state = self.marks[:size, STATE]
-        watermark = self.witnesses[2, windows.WITNESSES // 2] - self.lateness
-        last = self.times[:size, LAST]
+        state, last = self.marks[:size, STATE], self.times[:size, LAST]
+        watermark = self.clock.now - self.lateness
         kept = (state != CLOSED) | (last >= watermark - self.retention)
-        kept &= (state != WAITING) | (last >= watermark - self.window)
+        kept &= (state != WAITING) | (last >= watermark - self.stages.ends[-1])
         heaps = self.held[: self.sizes[HELD]], self.deadlines[: self.sizes[DEADLINES]]
         if not kept.all():
             for heap in heaps:
                 kept[heap[:, UNIT].astype(np.int64)] = True
         if size - kept.sum() > size // 16:  # rebuilding the index for a few would cost more than they do
+            self._forget_listed(kept & (state != CLOSED))
             renumbered = np.cumsum(kept) - 1  # keeps the order, so the heaps stay heaps
-            for heap in heaps:
-                heap[:, UNIT] = renumbered[heap[:, UNIT].astype(np.int64)]
+            for units in (heaps[0][:, UNIT], heaps[1][:, UNIT], self.listed[:, OWNER]):
+                units[:] = renumbered[units.astype(np.int64)]
             self.index = KeyIndex(self.index.keys[:size][kept], int(kept.sum()))
             self.marks, self.times = self.marks[:size][kept], self.times[:size][kept]
             self.row_of = self.row_of[:size][kept]
         self._free_rows()
 
     def _free_rows(self) -> None:
-        live = np.flatnonzero(self.marks[: self.index.size, STATE] != CLOSED)
+        state = self.marks[: self.index.size, STATE]
+        is_live = (state == WAITING) | (state == OPEN)
+        live = np.flatnonzero(is_live)
         if 8 * len(live) < 7 * self.sizes[ROWS]:
+            self._forget_listed(is_live)
             self.rows, self.tallies = self.rows[self.row_of[live]], self.tallies[self.row_of[live]]
             self.row_of[live] = np.arange(len(live))
             self.sizes[ROWS] = len(live)
             self.held = self.held[: self.sizes[HELD]].copy()
             self.deadlines = self.deadlines[: self.sizes[DEADLINES]].copy()
+
+    def _forget_listed(self, is_live: Array) -> None:
+        listed = self.listed[: self.sizes[LISTED]]
+        kept = is_live[listed[:, OWNER].astype(np.int64)]
+        places = np.r_[0, np.cumsum(kept) * kept]
+        self.listed, self.sizes[LISTED] = listed[kept], kept.sum()
+        self.listed[:, OLDER] = places[self.listed[:, OLDER].astype(np.int64)]
+        self.tallies[:, NEWEST] = places[self.tallies[:, NEWEST]]

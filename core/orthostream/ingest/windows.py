@@ -1,7 +1,8 @@
 """The compiled loop behind `UnitLedger`. It looks at one event at a time, so batching cannot matter.
 
-An exposure takes effect on arrival. An outcome waits in a heap until the watermark (the stream's time less
-the lateness) has passed it; by then every earlier exposure that is on time has arrived.
+An exposure takes effect on arrival. So does an outcome whose fate nothing on time can change. Any other waits
+in a heap until the watermark (the stream's time less the lateness) has passed it. Outcomes and stages take their
+turns in order of time, so a unit that passes a stage has exactly the totals of the time up to it.
 """
 
 from typing import Any, NamedTuple
@@ -10,18 +11,20 @@ import numpy as np
 
 from orthostream.numerics.arrays import Array, kernel
 
-AGGREGATES = ("sum", "count", "max", "mean", "any")
-SUM, COUNT, MAX, MEAN, ANY = range(5)
-
-# The stream's time is the median of the latest times of this many units, so no few clocks can move it.
-WITNESSES = 31
+AGGREGATES = ("sum", "count", "max", "mean", "any", "min")
+SUM, COUNT, MAX, MEAN, ANY, MIN = range(6)
 
 # A unit's row of `marks`, and its states. A waiting unit has had outcomes and no exposure.
-STATE, ARM, IN_SEVERAL_ARMS = range(3)
+# STAGE is the next that it will pass, and JOINED the first: a late exposure has missed some.
+STATE, ARM, IN_SEVERAL_ARMS, STAGE, JOINED = range(5)
 NEW, WAITING, OPEN, CLOSED = range(4)
 # A unit's row of `times`: its exposure (while waiting, its first outcome), and when it was last heard of.
 # Until it closes, LAST is the time of its latest outcome that no exposure had preceded.
 START, LAST = range(2)
+# A unit's row of `tallies` counts the values of each outcome column, and ends with these two.
+EVENTS, NEWEST = -2, -1
+# A row of `listed`. A unit's values form a chain from its NEWEST. Places count from 1, and 0 ends a chain.
+OWNER, COLUMN, VALUE, OLDER = range(4)
 # Where an event's values stand, or -1.
 OUTCOMES_AT, TREATMENT_AT, ARM_AT, UNIT_AT, TIME_AT = range(5)
 # A row of either heap. Held outcomes follow these with their values.
@@ -36,45 +39,65 @@ COUNTERS = (
     "late_outcomes",
     "late_exposures",
     "late_units",
+    "outcomes_just_before_exposure",
+    "outcomes_with_rounded_times",  # of those, the ones on the hour or half hour, unlike their exposure
 )
 UNITS, SEVERAL_ARMS, COUNTED, OUTSIDE, UNEXPOSED, LATE_OUTCOMES, LATE_EXPOSURES, LATE_UNITS = range(8)
-# The used lengths of the growing arrays, and the next witness to replace.
-ROWS, HELD, DEADLINES, NEXT_WITNESS = range(4)
+JUST_BEFORE, ROUNDED = range(8, 10)
+JUST_BEFORE_SECONDS, _ROUND_SECONDS = 86_400.0, 1_800.0
+# The used lengths of the growing arrays.
+ROWS, HELD, DEADLINES, LISTED = range(4)
 
 
 class Books(NamedTuple):
-    """What the loop reads and changes: a ledger's fields of the same names."""
+    """What the loop reads and changes. From `columns` on they are a ledger's fields of the same names."""
 
-    window: float
+    ends: Array
+    lead: float
+    windows: Array
+    nearest_edge: float
+    final_stages: Array
+    first_final: int
     lateness: float
     columns: Array
     aggregates: Array
+    lists: Array
     marks: Array
     times: Array
     row_of: Array
     rows: Array
     tallies: Array
+    listed: Array
     held: Array
     deadlines: Array
-    witnesses: Array
     sizes: Array
     counters: Array
+    passed: Array
 
 
-@kernel()
+class Passages(NamedTuple):
+    """Units as they stood when they passed a stage."""
+
+    rows: Array
+    tallies: Array
+    marks: Array
+    times: Array
+
+
+@kernel(_nrt=False)
 def _before(heap: Array, one: int, other: int) -> bool:
     if heap[one, TIME] != heap[other, TIME]:
         return heap[one, TIME] < heap[other, TIME]
     return heap[one, UNIT] < heap[other, UNIT]
 
 
-@kernel()
+@kernel(_nrt=False)
 def _swap(heap: Array, one: int, other: int) -> None:
     for column in range(heap.shape[1]):
         heap[one, column], heap[other, column] = heap[other, column], heap[one, column]
 
 
-@kernel()
+@kernel(_nrt=False)
 def _push(heap: Array, size: int) -> int:
     """Take in the entry written at `size`."""
     child = size
@@ -84,7 +107,7 @@ def _push(heap: Array, size: int) -> int:
     return size + 1
 
 
-@kernel()
+@kernel(_nrt=False)
 def _pop(heap: Array, size: int) -> int:
     """Move the earliest entry just past the end, and return that position, which is the new size."""
     size -= 1
@@ -101,49 +124,104 @@ def _pop(heap: Array, size: int) -> int:
     return size
 
 
-@kernel()
-def _witness(witnesses: Array, sizes: Array, key: float, time: float) -> float:
-    """Note an event and return the stream's time. The rows are units, their times, and those times sorted."""
-    seat = 0
-    while seat < WITNESSES and witnesses[0, seat] != key:
-        seat += 1
-    if seat == WITNESSES:
-        seat = sizes[NEXT_WITNESS]
-        sizes[NEXT_WITNESS] = (seat + 1) % WITNESSES
-    rank = 0
-    while witnesses[2, rank] != witnesses[1, seat]:
-        rank += 1
-    while rank + 1 < WITNESSES and witnesses[2, rank + 1] < time:
-        witnesses[2, rank] = witnesses[2, rank + 1]
-        rank += 1
-    while rank and witnesses[2, rank - 1] > time:
-        witnesses[2, rank] = witnesses[2, rank - 1]
-        rank -= 1
-    witnesses[0, seat], witnesses[1, seat], witnesses[2, rank] = key, time, time
-    return witnesses[2, WITNESSES // 2]
+@kernel(_nrt=False)
+def _deadline(books: Books, start: float, stage: int) -> float:
+    return start + books.ends[stage] - (0.0 if stage else books.lead)
 
 
-@kernel()
-def _aggregate(totals: Array, tallies: Array, aggregates: Array, values: Array) -> None:
-    tallies[-1] += 1
-    for outcome, how in enumerate(aggregates):
-        value = values[outcome]
-        if np.isnan(value):
+@kernel(_nrt=False)
+def _await_stage(books: Books, unit: int) -> None:
+    entry = books.sizes[DEADLINES]
+    books.deadlines[entry, TIME] = _deadline(books, books.times[unit, START], books.marks[unit, STAGE])
+    books.deadlines[entry, UNIT] = unit
+    books.sizes[DEADLINES] = _push(books.deadlines, entry)
+
+
+@kernel(_nrt=False, inline="always")
+def _aggregate(books: Books, unit: int, column: int, value: float) -> None:
+    row, at, how = books.row_of[unit], books.columns[OUTCOMES_AT] + column, books.aggregates[column]
+    books.tallies[row, column] += 1
+    total, count = books.rows[row, at], books.tallies[row, column]
+    if how == SUM:
+        total += value
+    elif how == COUNT:
+        total += 1
+    elif how == MEAN:
+        total += (value - total) / count
+    elif how == ANY:
+        total = 1.0 if value else total
+    elif count == 1 or (value > total if how == MAX else value < total):
+        total = value
+    books.rows[row, at] = total
+    if books.lists[column]:
+        entry = books.listed[books.sizes[LISTED]]
+        entry[OWNER], entry[COLUMN], entry[VALUE] = unit, column, value
+        books.sizes[LISTED] += 1
+        entry[OLDER], books.tallies[row, NEWEST] = books.tallies[row, NEWEST], books.sizes[LISTED]
+
+
+@kernel(_nrt=False)
+def _note_before(counters: Array, time: float, start: float) -> None:
+    if start - JUST_BEFORE_SECONDS <= time < start:
+        counters[JUST_BEFORE] += 1
+        counters[ROUNDED] += time % _ROUND_SECONDS == 0 and start % _ROUND_SECONDS != 0
+
+
+@kernel(_nrt=False, inline="always")
+def _attribute(books: Books, unit: int, time: float, values: Array) -> None:
+    """Apply an outcome event to each column whose window holds it."""
+    state, start = books.marks[unit, STATE], books.times[unit, START]
+    fate = UNEXPOSED if state <= WAITING else OUTSIDE
+    if state == WAITING:
+        books.times[unit, START] = min(start, time)
+        books.tallies[books.row_of[unit], EVENTS] += 1
+    elif state != NEW and time < start:
+        _note_before(books.counters, time, start)
+    if state == WAITING or (state == OPEN and time < start):
+        books.times[unit, LAST] = max(books.times[unit, LAST], time)
+    for column in range(len(books.aggregates) if state != NEW else 0):
+        if np.isnan(values[column]):
             continue
-        tallies[outcome] += 1
-        if how == SUM:
-            totals[outcome] += value
-        elif how == COUNT:
-            totals[outcome] += 1
-        elif how == MEAN:
-            totals[outcome] += (value - totals[outcome]) / tallies[outcome]
-        elif how == ANY:
-            totals[outcome] = 1 if value else totals[outcome]
-        elif tallies[outcome] == 1 or value > totals[outcome]:
-            totals[outcome] = value
+        if state != WAITING:
+            if not start + books.windows[column, 0] <= time <= start + books.windows[column, 1]:
+                continue
+            if state == CLOSED or books.final_stages[column] < books.marks[unit, STAGE]:
+                fate = LATE_OUTCOMES
+                continue
+            fate = fate if fate == LATE_OUTCOMES else COUNTED
+        _aggregate(books, unit, column, values[column])
+    books.counters[fate] += 1
 
 
-@kernel()
+@kernel(_nrt=False)
+def _claim(books: Books, unit: int, time: float) -> None:
+    """Give a first exposure the outcomes that were merged while it was awaited, where they all fall in its window."""
+    row, counters = books.row_of[unit], books.counters
+    first, last, tallies = books.times[unit, START], books.times[unit, LAST], books.tallies[row]
+    fate = OUTSIDE
+    for column in range(len(books.aggregates)):
+        opens, closes = time + books.windows[column, 0], time + books.windows[column, 1]
+        if not tallies[column]:
+            continue
+        if opens <= first and last <= closes:
+            fate = fate if fate == LATE_OUTCOMES else COUNTED
+            continue
+        if last >= opens and first <= closes:  # some do and some do not, and they cannot be parted
+            fate = LATE_OUTCOMES
+        books.rows[row, books.columns[OUTCOMES_AT] + column], tallies[column] = 0, 0
+        place = tallies[NEWEST]
+        while place:
+            if books.listed[place - 1, COLUMN] == column:
+                books.listed[place - 1, COLUMN] = -1
+            place = int(books.listed[place - 1, OLDER])
+    counters[UNEXPOSED] -= tallies[EVENTS]
+    counters[fate] += 1 if fate == LATE_OUTCOMES else tallies[EVENTS]
+    counters[OUTSIDE] += tallies[EVENTS] - 1 if fate == LATE_OUTCOMES else 0
+    _note_before(counters, last, time)
+    books.times[unit, LAST] = last if last < time else -np.inf
+
+
+@kernel(_nrt=False)
 def _expose(books: Books, event: Array, unit: int, time: float, now: float) -> bool:
     """Apply an exposure, and say whether it opened its unit."""
     mark, times, counters = books.marks[unit], books.times[unit], books.counters
@@ -156,97 +234,133 @@ def _expose(books: Books, event: Array, unit: int, time: float, now: float) -> b
         counters[SEVERAL_ARMS] += 1
     if state != WAITING and time >= times[START]:
         return False
-    if state == CLOSED or time + books.window < now - books.lateness:
+    stage = mark[STAGE]
+    while stage < len(books.ends) and _deadline(books, time, stage) < now - books.lateness:
+        stage += 1
+    if state == CLOSED or stage > books.first_final:
         counters[LATE_EXPOSURES] += 1
-        if state == WAITING:
+        if state != WAITING:
+            return False
+        if stage == len(books.ends):
             counters[LATE_UNITS] += 1
             mark[STATE], times[START], times[LAST] = CLOSED, time, now
-        return False
+            return False
 
-    row, tallies = books.rows[books.row_of[unit]], books.tallies[books.row_of[unit]]
-    # Only an exposure past the lateness can find that outcomes from after its own time went before it.
-    claims = state == WAITING and time <= times[START] and times[LAST] <= time + books.window
-    if claims:
-        counters[UNEXPOSED] -= tallies[-1]
-        counters[COUNTED] += tallies[-1]
-        times[LAST] = -np.inf
+    if state == WAITING:
+        _claim(books, unit, time)
+        mark[JOINED] = stage
+        counters[UNITS] += 1
     elif times[LAST] >= time:
         counters[LATE_OUTCOMES] += 1
+    row = books.rows[books.row_of[unit]]
     for column in range(len(event)):
-        outcome = column - books.columns[OUTCOMES_AT]
-        if not 0 <= outcome < len(books.aggregates):
+        if not 0 <= column - books.columns[OUTCOMES_AT] < len(books.aggregates):
             row[column] = event[column]
-        elif state == WAITING and not claims:
-            row[column], tallies[outcome] = 0, 0
-    mark[STATE], mark[ARM], times[START] = OPEN, arm, time
-    entry = books.sizes[DEADLINES]
-    books.deadlines[entry, TIME], books.deadlines[entry, UNIT] = time, unit
-    books.sizes[DEADLINES] = _push(books.deadlines, entry)
-    counters[UNITS] += state == WAITING
+    for missed in range(mark[STAGE], stage):
+        books.passed[missed] += 1
+    mark[STATE], mark[ARM], mark[STAGE], times[START] = OPEN, arm, stage, time
+    if books.lateness < np.inf:
+        _await_stage(books, unit)
     return state == WAITING
 
 
-@kernel()
-def _attribute(books: Books, outcome: Array) -> None:
-    """Apply an outcome that the watermark has passed."""
-    time, unit = outcome[TIME], int(outcome[UNIT])
-    state, times, row = books.marks[unit, STATE], books.times[unit], books.row_of[unit]
-    if state == WAITING:
-        times[START] = min(times[START], time)
-        fate = UNEXPOSED
-    elif times[START] <= time <= times[START] + books.window:
-        fate = COUNTED if state == OPEN else LATE_OUTCOMES
+@kernel(_nrt=False)
+def _take_outcome(books: Books, values: Array, unit: int, time: float, now: float) -> None:
+    state, start = books.marks[unit, STATE], books.times[unit, START]
+    in_turn = state == OPEN and start <= time <= start + books.ends[books.marks[unit, STAGE]]
+    # An earlier exposure may yet move the windows back as far as the watermark.
+    settled = start < now - books.lateness or time < max(now, start) - books.lateness + books.nearest_edge
+    if state == CLOSED or (in_turn and settled):
+        _attribute(books, unit, time, values)
+        return
+    entry = books.sizes[HELD]
+    books.held[entry, TIME], books.held[entry, UNIT] = time, unit
+    for column in range(len(values)):
+        books.held[entry, VALUES + column] = values[column]
+    books.sizes[HELD] = _push(books.held, entry)
+
+
+@kernel(_nrt=False)
+def _pass_stage(books: Books, unit: int, passages: Passages, at: int) -> None:
+    mark, times, row = books.marks[unit], books.times[unit], books.row_of[unit]
+    for column in range(books.rows.shape[1]):
+        passages.rows[at, column] = books.rows[row, column]
+    for column in range(books.tallies.shape[1]):
+        passages.tallies[at, column] = books.tallies[row, column]
+    for column in range(len(mark)):
+        passages.marks[at, column] = mark[column]
+    passages.times[at, START], passages.times[at, LAST] = times[START], times[LAST]
+    books.passed[mark[STAGE]] += 1
+    mark[STAGE] += 1
+    if mark[STAGE] < len(books.ends):
+        _await_stage(books, unit)
     else:
-        fate = OUTSIDE
-    books.counters[fate] += 1
-    if state == WAITING or (state == OPEN and time < times[START]):
-        times[LAST] = max(times[LAST], time)
-    if fate == COUNTED or state == WAITING:
-        totals = books.rows[row, books.columns[OUTCOMES_AT] :]
-        _aggregate(totals, books.tallies[row], books.aggregates, outcome[VALUES:])
+        mark[STATE], times[LAST] = CLOSED, times[START] + books.ends[-1]
 
 
-@kernel()
-def advance(books: Books, events: Array, units: Array, exposed: Array, closed: Array) -> int:
-    """Apply events, flagging first exposures in `exposed` and listing units in `closed`; return how many.
+@kernel(_nrt=False)
+def advance(
+    books: Books, now: float, events: Array, units: Array, nows: Array, exposed: Array, passages: Passages
+) -> tuple[int, int]:
+    """Catch up with `now`, and then apply events, flagging first exposures in `exposed`.
 
-    Without events, time runs out: every held outcome is applied and every open unit closes.
+    Returns the numbers of events applied and of passages. If those fill their arrays, there may be more to do.
     """
     marks, times, held, deadlines = books.marks, books.times, books.held, books.deadlines
-    sizes, columns = books.sizes, books.columns
-    closings = 0
-    for index in range(max(len(events), 1)):
-        watermark = np.inf
-        if len(events):
-            event, unit = events[index], units[index]
-            time = event[columns[TIME_AT]] if columns[TIME_AT] >= 0 else 0.0
-            now = _witness(books.witnesses, sizes, event[columns[UNIT_AT]], time)
-            watermark = now - books.lateness
-            if marks[unit, STATE] == NEW:
-                marks[unit, STATE], books.row_of[unit] = WAITING, sizes[ROWS]
-                times[unit, START], times[unit, LAST] = np.inf, -np.inf
-                sizes[ROWS] += 1
-            elif marks[unit, STATE] == CLOSED:
-                times[unit, LAST] = max(times[unit, LAST], now)
-            if not np.isnan(event[columns[TREATMENT_AT]]):
-                exposed[index] = _expose(books, event, unit, time, now)
-            entry, has_outcome = sizes[HELD], False
-            held[entry, TIME], held[entry, UNIT] = time, unit
-            for outcome in range(len(books.aggregates)):
-                held[entry, VALUES + outcome] = event[columns[OUTCOMES_AT] + outcome]
-                has_outcome |= not np.isnan(held[entry, VALUES + outcome])
-            if has_outcome:
-                sizes[HELD] = _push(held, entry)
-
-        while sizes[HELD] and held[0, TIME] < watermark:
-            sizes[HELD] = _pop(held, sizes[HELD])
-            _attribute(books, held[sizes[HELD]])
-
-        while sizes[DEADLINES] and (deadlines[0, TIME] + books.window < watermark or not len(events)):
+    sizes, columns, count = books.sizes, books.columns, 0
+    for index in range(len(events) + 1):
+        while True:
+            outcome_at = held[0, TIME] if sizes[HELD] else np.inf
+            stage_at = deadlines[0, TIME] if sizes[DEADLINES] else np.inf
+            if not min(outcome_at, stage_at) < now - books.lateness:
+                break
+            if outcome_at <= stage_at:
+                sizes[HELD] = _pop(held, sizes[HELD])
+                _attribute(books, int(held[sizes[HELD], UNIT]), outcome_at, held[sizes[HELD], VALUES:])
+                continue
+            if count == len(passages.rows):
+                return index, count
             sizes[DEADLINES] = _pop(deadlines, sizes[DEADLINES])
             due = int(deadlines[sizes[DEADLINES], UNIT])
-            if marks[due, STATE] == OPEN:  # an earlier exposure leaves the later one's entry behind
-                marks[due, STATE], times[due, LAST] = CLOSED, times[due, START] + books.window
-                closed[closings] = due
-                closings += 1
-    return closings
+            # An earlier exposure leaves the later one's entry behind.
+            if marks[due, STATE] == OPEN and stage_at == _deadline(
+                books, times[due, START], marks[due, STAGE]
+            ):
+                _pass_stage(books, due, passages, count)
+                count += 1
+        if index == len(events):
+            break
+
+        event, unit, now = events[index], units[index], nows[index]
+        time = event[columns[TIME_AT]] if columns[TIME_AT] >= 0 else 0.0
+        if marks[unit, STATE] == NEW:
+            marks[unit, STATE], books.row_of[unit] = WAITING, sizes[ROWS]
+            times[unit, START], times[unit, LAST] = np.inf, -np.inf
+            sizes[ROWS] += 1
+        elif marks[unit, STATE] == CLOSED:
+            times[unit, LAST] = max(times[unit, LAST], now)
+        if not np.isnan(event[columns[TREATMENT_AT]]):
+            exposed[index] = _expose(books, event, unit, time, now)
+        values = event[columns[OUTCOMES_AT] : columns[OUTCOMES_AT] + len(books.aggregates)]
+        for value in values:
+            if not np.isnan(value) and books.lateness < np.inf:
+                _take_outcome(books, values, unit, time, now)
+                break
+    return len(events), count
+
+
+@kernel(_nrt=False)
+def find_stages(books: Books, outcomes: Array, stages: Array) -> None:
+    """For each held outcome, the first stage that it must be applied before."""
+    for index in range(len(outcomes)):
+        start, stage = books.times[int(outcomes[index, UNIT]), START], 0
+        while stage + 1 < len(books.ends) and outcomes[index, TIME] > start + books.ends[stage]:
+            stage += 1
+        stages[index] = stage
+
+
+@kernel(_nrt=False)
+def attribute_all(books: Books, outcomes: Array, chosen: Array) -> None:
+    for index in range(len(outcomes)):
+        if chosen[index]:
+            _attribute(books, int(outcomes[index, UNIT]), outcomes[index, TIME], outcomes[index, VALUES:])

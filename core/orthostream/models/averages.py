@@ -5,7 +5,7 @@ import numpy as np
 from orthostream.data.layout import Layout
 from orthostream.data.observations import Coordinates, Rows
 from orthostream.models.arms import ArmModel, while_comparing
-from orthostream.models.base import Nuisances, Tasks
+from orthostream.models.base import Nuisances, Tasks, where_observed
 from orthostream.numerics.arrays import Array
 from orthostream.optim.score import Score
 
@@ -54,7 +54,8 @@ class AverageEffect(ArmModel):
         )
         if weights is not None or rows.comparing is not None:
             gradient *= curvature
-        return Score(gradient.reshape(*theta.shape, -1), curvature[:, :, None, None])
+        score = Score(gradient.reshape(*theta.shape, -1), curvature[:, :, None, None])
+        return where_observed(score, rows.observed)
 
 
 class EffectOnTreated(AverageEffect):
@@ -77,4 +78,5 @@ class EffectOnTreated(AverageEffect):
         if rows.comparing is not None:
             gradient *= rows.comparing[:, None]
         curvature = while_comparing(rows, np.stack([treated, treated], axis=1).astype(float))
-        return Score(gradient.reshape(*theta.shape, -1), curvature[:, :, None, None])
+        score = Score(gradient.reshape(*theta.shape, -1), curvature[:, :, None, None])
+        return where_observed(score, rows.observed)

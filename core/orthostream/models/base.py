@@ -106,7 +106,19 @@ def at_rows(g: Nuisances, rows: slice | Array) -> Nuisances:
 def linear_score(z: Array, x: Array, b: Array, theta: Array) -> Score:
     """S = z·(⟨x, θ⟩ − b). `z` and `x` are arms × coefficients × rows, and `b` is outcomes × arms × rows."""
     residual = index(x, theta, b.shape) - b
-    return Score(per_block(z * residual[:, :, None]), (z[:, :, None] * x[:, None])[:, None])
+    score = Score(per_block(z * residual[:, :, None]), (z[:, :, None] * x[:, None])[:, None])
+    missing = np.isnan(b[:, 0])  # wherever the outcome is
+    return where_observed(score, ~missing if missing.any() else None)
+
+
+def where_observed(score: Score, observed: Array | None) -> Score:
+    """A row has no weight in the blocks of an outcome that it lacks. `observed` is outcomes × rows."""
+    if observed is None:
+        return score
+    blocks = len(score.gradient)
+    kept = np.repeat(observed, blocks // len(observed), axis=0)[:, None, None]
+    jacobian = score.jacobian[np.arange(blocks) % len(score.jacobian)]
+    return Score(np.where(kept, score.gradient, 0), np.where(kept[:, None], jacobian, 0))
 
 
 def index(x: Array, theta: Array, shape: tuple[int, ...]) -> Array:

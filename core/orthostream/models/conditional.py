@@ -7,7 +7,7 @@ import numpy as np
 from orthostream.data.observations import Coordinates, Rows
 from orthostream.learners.sample import sigmoid
 from orthostream.models.arms import ArmModel, while_comparing
-from orthostream.models.base import Nuisances, index, linear_score, per_block
+from orthostream.models.base import Nuisances, index, linear_score, per_block, where_observed
 from orthostream.numerics.arrays import Array
 from orthostream.optim.score import Score
 
@@ -72,4 +72,4 @@ class RelativeRisk(ModifiedEffect):
         z = while_comparing(rows, rows.v[None])
         gradient = z * (both * share - phi[:, 1:])[:, :, None]
         jacobian = z[:, :, None] * rows.v * (both * share * (1 - share))[:, :, None, None]
-        return Score(per_block(gradient), per_block(jacobian))
+        return where_observed(Score(per_block(gradient), per_block(jacobian)), rows.observed)

@@ -7,7 +7,7 @@ import numpy as np
 from orthostream.data.layout import Layout
 from orthostream.data.observations import Rows
 from orthostream.learners.predictor import Regress
-from orthostream.models.base import Model, Nuisances, Tasks
+from orthostream.models.base import Model, Nuisances, Tasks, where_observed
 from orthostream.numerics.arrays import Array
 from orthostream.optim import orthogonalized_gradient as orthogonalized
 from orthostream.optim.orthogonalized_gradient import Derivatives
@@ -41,8 +41,17 @@ class Orthogonalized(Model):
         for outcome, coefficients in enumerate(theta[:, 0]):
             start = self.g_at(rows, outcome, coefficients, g)
             targets = orthogonalized.targets(self.derivatives(rows, outcome, coefficients, start), start)
-            tasks[self.g_name(outcome)] = Regress(targets.g, weight=targets.weight)
-            tasks[self.gamma_name(outcome)] = Regress(targets.gamma, weight=targets.weight)
+            g_target, gamma, weight = targets.g, targets.gamma, targets.weight
+            if rows.observed is not None:
+                seen = rows.observed[outcome]
+                g_target, weight = (
+                    np.where(seen, g_target, np.nan),
+                    weight if weight is None else np.where(seen, weight, 0),
+                )
+                is_shared = self.gamma_name(outcome) == self.gamma_name(outcome - 1)
+                gamma = gamma if is_shared else np.where(seen, gamma, np.nan)
+            tasks[self.g_name(outcome)] = Regress(g_target, weight=weight)
+            tasks[self.gamma_name(outcome)] = Regress(gamma, weight=weight)
         return tasks
 
     def g_at(self, rows: Rows, outcome: int, theta: Array, g: Nuisances | None) -> Array:
@@ -67,14 +76,16 @@ class Orthogonalized(Model):
         return (self._score(*piece, theta, corrected, summed=True) for piece in self.pieces(rows, g, size))
 
     def _score(self, rows: Rows, g: Nuisances, theta: Array, corrected: bool, summed: bool) -> Score:
-        gradients, jacobians = [], []
+        gradients, jacobians, summed = [], [], summed and rows.observed is None
         for outcome, coefficients in enumerate(theta[:, 0]):
             own, gamma = g[self.g_name(outcome)], self._gamma(g, outcome)
             at = self.derivatives(rows, outcome, coefficients, own)
             hessian = self.hessian(rows, outcome, coefficients, own, summed)
             gradients.append(orthogonalized.gradient(at, gamma) if corrected else at.gradient)
             jacobians.append(orthogonalized.jacobian(hessian, at, gamma) if corrected else hessian)
-        return Score(np.array(gradients)[:, None], np.array(jacobians)[:, None])
+        return where_observed(
+            Score(np.array(gradients)[:, None], np.array(jacobians)[:, None]), rows.observed
+        )
 
     def _gamma(self, g: Nuisances, outcome: int) -> Array:
         flat = g[self.gamma_name(outcome)]
@@ -82,7 +93,9 @@ class Orthogonalized(Model):
 
     def _best_constant(self, rows: Rows, outcome: int, theta: Array) -> Array:
         """Where Newton's method starts. Bisection finds it at any scale, since m grows with g."""
-        sample = rows.take(slice(2048))
+        sample = rows.take(np.flatnonzero(~np.isnan(rows.y[outcome]))[:2048])
+        if not len(sample):
+            return np.zeros((self.nuisance_count, len(rows)))
         low, high = np.full((2, self.nuisance_count, 1), [[[-40.0]], [[40.0]]])
         for _ in range(12):
             middle = (low + high) / 2

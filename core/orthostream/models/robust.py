@@ -7,7 +7,7 @@ With ℓ = (⟨θ, x⟩ − y)²/2 the worst weights are q = max(0, 1 + (ℓ −
 import numpy as np
 
 from orthostream.data.observations import Coordinates, Rows
-from orthostream.models.base import Model, Nuisances, Tasks, index
+from orthostream.models.base import Model, Nuisances, Tasks, index, where_observed
 from orthostream.numerics.arrays import Array
 from orthostream.optim.score import Score
 
@@ -25,20 +25,21 @@ class RobustRegression(Model):
         )  # the intercept is no effect
 
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
-        x = _design(rows)
+        x, observed = _design(rows), ~np.isnan(rows.y)
+        y, count = np.nan_to_num(rows.y), np.maximum(observed.sum(axis=1), 1)
         ordinary = self.start(rows)[:, 0]
-        nu = self.spec.nu * np.mean((ordinary @ x - rows.y) ** 2, axis=1) + 1e-100
-        residual = theta[:, 0] @ x - rows.y
+        nu = self.spec.nu * np.sum(observed * (ordinary @ x - y) ** 2, axis=1) / count + 1e-100
+        residual = observed * (theta[:, 0] @ x - y)
         loss = residual**2 / 2
-        level = loss.mean(axis=1)
+        level = loss.sum(axis=1) / count
         for _ in range(20):  # E q is convex and piecewise linear in λ, so Newton's steps end quickly
-            weight = np.maximum(1 + (loss - level[:, None]) / nu[:, None], 0)
+            weight = observed * np.maximum(1 + (loss - level[:, None]) / nu[:, None], 0)
             active = weight > 0
-            change = nu * (weight.mean(axis=1) - 1) / active.mean(axis=1)
+            change = nu * (weight.sum(axis=1) - observed.sum(axis=1)) / np.maximum(active.sum(axis=1), 1)
             level += change
             if np.all(change < 1e-6 * nu):
                 break
-        mean_gradient = (residual * active) @ x.T / active.sum(axis=1, keepdims=True)
+        mean_gradient = (residual * active) @ x.T / np.maximum(active.sum(axis=1, keepdims=True), 1)
         excess = (weight - 1) * active
         by_nu = (mean_gradient * excess.sum(axis=1, keepdims=True) - (excess * residual) @ x.T) / nu[:, None]
         return {
@@ -46,7 +47,7 @@ class RobustRegression(Model):
             "nu": nu,
             "lambda": level,
             "gamma": mean_gradient,
-            "by nu": by_nu / len(rows),
+            "by nu": by_nu / count[:, None],
         }
 
     def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
@@ -63,11 +64,12 @@ class RobustRegression(Model):
         jacobian = (weight * x)[:, :, None] * x + (weighted * ((weight > 0) / nu))[:, :, None] * slope[
             :, None
         ]
-        return Score(gradient[:, None], jacobian[:, None])
+        return where_observed(Score(gradient[:, None], jacobian[:, None]), rows.observed)
 
     def start(self, rows: Rows) -> Array:
         x = _design(rows)
-        return np.linalg.lstsq(x @ x.T, x @ rows.y.T, rcond=1e-10)[0].T[:, None]
+        fits = [np.linalg.lstsq(x * (y == y) @ x.T, x @ np.nan_to_num(y), rcond=1e-10)[0] for y in rows.y]
+        return np.array(fits)[:, None]
 
 
 def _design(rows: Rows) -> Array:

@@ -49,7 +49,10 @@ _SHORTFALL_PROBLEMS = {
 def problems(state: StreamState, model: Model, snapshot: Snapshot | None) -> list[Problem]:
     found = input_problems(state, model)
     if snapshot is None:
-        return [*found, Problem("too_few_events", "No observation has been counted yet. Send events.")]
+        message = "No observation has been counted yet. Send events."
+        if state.admission.ledger and state.admission.ledger.counts()["units"]:
+            message = "No unit has finished a window with a value, so there is no estimate."
+        return [*found, Problem("too_few_events", message)]
     for check in (
         _shortfalls,
         _collinearity,
@@ -80,6 +83,9 @@ def _shortfalls(snapshot: Snapshot) -> Iterator[Problem]:
         )
     elif snapshot.estimation.descent and snapshot.estimation.descent.diverged.any():  # even during warm-up
         shortfalls = np.where(np.isnan(snapshot.effect.value), Shortfall.DIVERGED, shortfalls)
+    had_share = snapshot.state.admission.assignment.allocations.sum(axis=0).tolist()
+    holdouts = [arm for arm, had in zip(snapshot.model.spec.arms or [], had_share, strict=False) if not had]
+    shortfalls = np.where([name.arm in holdouts for name in snapshot.names], Shortfall.NONE, shortfalls)
     for shortfall in sorted(set(shortfalls.tolist()) & _SHORTFALL_PROBLEMS.keys()):
         code, mend, serious = _SHORTFALL_PROBLEMS[shortfall]
         outcomes = listed(snapshot.names[at].outcome for at in np.flatnonzero(shortfalls == shortfall))

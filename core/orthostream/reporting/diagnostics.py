@@ -7,14 +7,14 @@ from orthostream.engine.state import StreamState
 from orthostream.learners.predictor import Predictor
 from orthostream.models.base import Model
 from orthostream.reporting.effects import known, names, overall
-from orthostream.reporting.input_checks import sample_ratio
+from orthostream.reporting.split_checks import sample_ratio
 from orthostream.result import Balance, Diagnostics, EffectHealth, NuisanceFit, Overlap
 
 
 def report(state: StreamState, model: Model, learner: str) -> Diagnostics:
     fit = state.fit if state.fitted else None
     return Diagnostics(
-        n=state.n,
+        n=state.counted,
         refits=state.history_log.refit_count if state.history_log else 0,
         overlap=_overlap(fit, model) if fit else [],
         balance=_balance(fit, model) if fit else [],

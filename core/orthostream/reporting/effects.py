@@ -40,7 +40,7 @@ def known(values: Array) -> list[float | None]:
     return [value if math.isfinite(value) else None for value in values.tolist()]
 
 
-def intervals(estimate: Estimate, multiplier: float) -> list[Interval | None]:
+def intervals(estimate: Estimate, multiplier: float | Array) -> list[Interval | None]:
     half = estimate.error * multiplier
     pairs = np.stack([estimate.value - half, estimate.value + half], axis=1).tolist()
     return [pair if pair[0] < pair[1] else None for pair in pairs]
@@ -90,9 +90,13 @@ class Snapshot:
             bias and bias._replace(share=max(self.n, 1) / self.state.n),
         )
         self.effect, self.shortfalls = self._withheld(*self.delta_method.effects())
-        spec = self.model.spec
-        family = len(self.shortfalls) * self.families if spec.correction == "bonferroni" else 1
-        self.boundary = Boundary(spec.alpha, spec.planned_size, self.n, family)
+        self.boundary = self._boundary(len(self.shortfalls))
+
+    def _boundary(self, effects: int) -> Boundary:
+        spec, rows = self.model.spec, self.accumulator.rows_by_block(self.model)
+        family = self.state.family(self.model) if spec.has_verdict else len(self.shortfalls)
+        family = family * self.families if spec.correction == "bonferroni" else 1
+        return Boundary(spec.alpha, spec.planned_size, np.repeat(rows, effects // len(rows)), family)
 
     def _withheld(self, effect: Estimate, shortfalls: Array) -> tuple[Estimate, Array]:
         diverged = self.state.fit is not None and not self.state.fit.converged
@@ -123,7 +127,7 @@ class Snapshot:
         return rows
 
     def _rows(self, names: list[EffectName], effect: Estimate, shortfalls: Array) -> list[Effect]:
-        boundary = self.boundary
+        boundary, sizes = self._boundary(len(names)), self.accumulator.sizes_by_block(self.model)
         alone, adjusted = boundary.p_values(effect.value / effect.error)
         columns = zip(
             names,
@@ -133,6 +137,7 @@ class Snapshot:
             known(alone),
             known(adjusted),
             shortfalls.tolist(),
+            np.repeat(sizes, len(names) // len(sizes)).tolist(),
             strict=True,
         )
         return [
@@ -151,8 +156,9 @@ class Snapshot:
                 adjusted_p_value=joint_p,
                 fixed_p_value=fixed_p_value(value, error),
                 scale=self.model.spec.declaration.scale,
+                n=n,
             )
-            for name, value, error, ci, cs, joint, p, joint_p, shortfall in columns
+            for name, value, error, ci, cs, joint, p, joint_p, shortfall, n in columns
         ]
 
     def _add_lifts(self, rows: list[Effect]) -> None:

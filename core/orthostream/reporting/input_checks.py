@@ -1,93 +1,75 @@
-"""Trouble with the events themselves: their split, their gaps and their columns."""
+"""Trouble with the events themselves: their gaps, their times and their columns."""
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from orthostream.engine.state import StreamState
-from orthostream.experiment.sample_ratio import ALARM, SampleRatioTest
 from orthostream.ingest.admission import MAX_LEVELS
+from orthostream.ingest.problems import unit_problems
 from orthostream.models.base import Model
-from orthostream.numerics.arrays import Array
-from orthostream.result import Problem, SampleRatio
+from orthostream.reporting.split_checks import split_problems
+from orthostream.result import Problem
+from orthostream.spec.durations import as_date
 from orthostream.spec.labels import listed
+
+_FEWEST_TO_MISS = 30  # observations, before an outcome's absence is worth a word
 
 
 def input_problems(state: StreamState, model: Model) -> list[Problem]:
-    found = [*_sample_ratio(state, model), *_missingness(state, model), *_columns(state, model)]
-    for part in state.admission.parts:
-        found += part.problems(model.layout)
-    return found
-
-
-def sample_ratio(state: StreamState, model: Model) -> SampleRatio | None:
-    assignment, arms = state.admission.assignment, model.spec.arms or []
-    if not assignment.tests:
-        return None
-    test, expected = assignment.test, None
-    if isinstance(test, SampleRatioTest):
-        observed, planned = test.totals()
-        expected, log_odds = dict(zip(arms, planned.tolist(), strict=True)), test.log_odds()
-    else:
-        observed, log_odds = test.observed, float(test.log_odds_by_arm().max())
-    counts = dict(zip(arms, map(int, observed), strict=True))
-    if assignment.by_cluster:
-        return SampleRatio("clusters", counts, expected, log_odds, log_odds >= ALARM)
-    return SampleRatio("units" if model.spec.unit else "rows", counts, expected, log_odds, log_odds >= ALARM)
-
-
-def _sample_ratio(state: StreamState, model: Model) -> Iterator[Problem]:
-    found = sample_ratio(state, model)
-    if found is None or not found.mismatch:
-        return
-    test = state.admission.assignment.test
-    if found.expected is not None:
-        expected = found.expected
-        arm = max(
-            expected, key=lambda arm: abs(found.observed[arm] - expected[arm]) / (expected[arm] + 1) ** 0.5
+    admission = state.admission
+    found = [*split_problems(state, model), *_missingness(state, model), *_columns(state, model)]
+    if admission.deduplicator:
+        found += admission.deduplicator.problems(model.layout)
+    if ledger := admission.ledger:
+        found += unit_problems(
+            model.spec, ledger.counts(), ledger.lateness, ledger.out_of_range, ledger.events
         )
-        seen = (
-            f"Arm {arm!r} has {found.observed[arm]:,} {found.counted} where {expected[arm]:,.0f} were planned"
-        )
-    else:
-        assert not isinstance(test, SampleRatioTest)
-        arm = list(found.observed)[int(test.log_odds_by_arm().argmax())]
-        seen = (
-            f"Arm {arm!r} has {found.observed[arm]:,} {found.counted}, which the propensities do not explain"
-        )
-    mend = "Look for lost or misassigned events. Declare any change of split with the allocation or a propensity."
-    yield Problem("sample_ratio_mismatch", f"{seen}; chance alone would not do that. {mend}", True)
+    found += _times(state)
+    # One cause may show in two ways.
+    first = {problem.code: problem for problem in sorted(found, key=lambda problem: problem.serious)}
+    return [p for p in found if p.code != "outcomes_before_exposure" or p is first[p.code]]
+
+
+def absent_outcomes(state: StreamState, model: Model) -> list[str]:
+    """Those that no event has had a value for. A unit's total of no values is 0, which would pass for clean."""
+    layout, unseen = model.layout, state.admission.unseen_outcomes
+    columns = (layout.outcomes.start + layout.outcome_columns).tolist()
+    return [o.name for o, own in zip(model.spec.outcomes, columns, strict=True) if set(own) & set(unseen)]
 
 
 def _missingness(state: StreamState, model: Model) -> Iterator[Problem]:
     """Rows without an outcome must not differ in treatment from the rest."""
-    sums: Array = state.admission.by_outcome_presence
-    if not sums.size or not sums[1, 0]:
+    spec, found = model.spec, list(state.admission.missingness.uneven(model.layout))
+    if not found:
         return
-    counts, (totals, squares) = sums[:, :1], np.split(sums[:, 1:], 2, axis=1)
-    if not counts[0, 0]:
-        return
-    everyone = counts.sum()
-    spread = np.sqrt(
-        np.maximum(squares.sum(axis=0) / everyone - (totals.sum(axis=0) / everyone) ** 2, 1e-300)
-    )
-    gap = (totals[1] / counts[1] - totals[0] / counts[0]) / spread
-    # The same statistic as a correlation, which for arms is about the difference in rates.
-    evidence = gap / np.sqrt((1 / counts).sum())
-    worst = int(evidence.argmax() if model.layout.arm is not None else np.abs(evidence).argmax())
-    if abs(evidence[worst]) < 4.5 or counts[1, 0] < 8:
-        return
-    if model.spec.arms:
-        rate = totals[1, worst] / totals[:, worst].sum()
-        others = (counts[1, 0] - totals[1, worst]) / (everyone - totals[:, worst].sum())
-        seen = f"Outcomes are missing for {rate:.1%} of arm {model.spec.arms[worst]!r} and {others:.1%} of the rest"
+    first, names = found[0], listed(spec.outcomes[one.outcome].name for one in found)
+    if spec.arms:
+        seen = f"Values of {names} are missing for {first.rate:.1%} of arm {spec.arms[first.treatment]!r}"
+        seen += f" and {first.other_rate:.1%} of the rest"
     else:
-        seen = f"Whether the outcome is missing depends on {model.spec.treatments[worst]!r}"
+        seen = f"Whether {names} is missing depends on {spec.treatments[first.treatment]!r}"
     mend = "Record the outcome for every row, as 0 where nothing happened."
-    serious = bool(counts[1, 0] > 0.002 * everyone)
+    if spec.unit:
+        mend = "Judge the test by an outcome that every unit has, such as a sum."
+    # A verdict can set such a goal aside, and rest on the others.
+    goals = {at for at, outcome in enumerate(spec.outcomes) if outcome.role == "goal"}
+    affected = {one.outcome for one in found if one.material}
+    serious = bool(goals & affected) and (goals <= affected or not spec.has_verdict)
     yield Problem(
         "uneven_missingness", f"{seen}, so the rows that are left may not be comparable. {mend}", serious
     )
+
+
+def _times(state: StreamState) -> Iterator[Problem]:
+    admission, latest = state.admission, state.admission.latest()
+    if admission.ledger is None or latest is None:
+        return
+    if (admission.until or latest) <= latest and (events := admission.timeline.events_after(latest)):
+        seen = f"{events:,} events are dated long after the rest, which end at {as_date(latest)}"
+        yield Problem("misdated_events", f"{seen}. They are taken for misdated, and end no window.")
+    if admission.closed and admission.until is not None and (units := admission.ledger.unfinished):
+        seen = f"{units:,} units had a window that had not ended by {as_date(admission.until)}, and are left out of it"
+        mend = "Run one window past the last exposure; or if the log is complete to a later time, give that as until."
+        yield Problem("unfinished_windows", f"{seen}. {mend}")
 
 
 def _columns(state: StreamState, model: Model) -> Iterator[Problem]:
@@ -96,6 +78,9 @@ def _columns(state: StreamState, model: Model) -> Iterator[Problem]:
         empty = listed(model.layout.columns[column].name for column in admission.unseen_covariates)
         message = f"No event has had a value for {empty}, so nothing is adjusted for it. Check the spelling."
         yield Problem("empty_covariate", message, serious=not model.spec.randomised)
+    if (absent := absent_outcomes(state, model)) and state.counted + state.pending >= _FEWEST_TO_MISS:
+        mend = "Check the spelling. If it is only rare, send it as 0 in some event."
+        yield Problem("empty_outcome", f"No event has had a value for {listed(absent)}. {mend}")
     stragglers = admission.skips.get("stopped_arm", 0)
     if stragglers >= 30 and stragglers > 0.02 * admission.observations:
         seen = f"{stragglers:,} events came in arms that have no allocation, and were skipped"
@@ -103,6 +88,15 @@ def _columns(state: StreamState, model: Model) -> Iterator[Problem]:
             "stopped_arm", f"{seen}. If those arms are still being served, set the allocation to match."
         )
     for column in [*model.spec.modifiers, *model.spec.segments]:
+        on_exposures, on_outcomes = (
+            admission.notes.get(f"given_on_{kind}:{column}", 0) for kind in ("exposures", "outcomes")
+        )
+        if on_outcomes > max(10, 100 * on_exposures):
+            seen = (
+                f"{column!r} is given on outcome events and not on exposures, so the units' level is missing"
+            )
+            mend = "Send it with the exposure: a value that comes later may have been caused by the arm."
+            yield Problem("segment_not_on_exposure", f"{seen}. {mend}")
         if rows := admission.notes.get(f"surplus_levels:{column}"):
             is_modifier = column in model.spec.modifiers
             fate = "were skipped" if is_modifier else "count overall but in no segment"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from orthostream.engine.history import Point
+from orthostream.engine.history import Point, next_point_after
 from orthostream.engine.state import StreamState
 from orthostream.models.base import Model
 from orthostream.numerics.arrays import Array
@@ -12,11 +12,23 @@ from orthostream.result import History, Mark, Path
 
 def record(
     state: StreamState, model: Model, now: float | None, lead_up: dict[int, Array] | None = None
-) -> None:
-    """The present point, after any that `lead_up` to it."""
-    if state.history_log and (snapshot := overall(state, model)):
-        for n, values in ((lead_up or {}) | {state.n: _values(snapshot)}).items():
-            state.history_log.record(n, now, [list(name) for name in snapshot.names], values)
+) -> Snapshot | None:
+    """The present point, after any that `lead_up` to it.
+
+    With a time column, points are on the rows' own clock and at fixed counts alone, so batching cannot matter.
+    """
+    log, snapshot, timed = state.history_log, overall(state, model), model.layout.time is not None
+    if log is None or snapshot is None:
+        return None
+    points = dict(lead_up or {})
+    if not timed or next_point_after(state.n - 1) == state.n:
+        points[state.n] = _values(snapshot)
+    for rows, values in points.items():
+        n, time = log.moment(rows)
+        n = state.counted if rows == state.n else n
+        log.record(rows, n, time if timed else now, [list(name) for name in snapshot.names], values)
+    log.next_n = next_point_after(state.n)
+    return snapshot
 
 
 def report(state: StreamState, model: Model) -> History:
@@ -24,8 +36,10 @@ def report(state: StreamState, model: Model) -> History:
     if history_log is None or snapshot is None:
         return History([], [], [], [])
     # The last point is always the present one.
-    points = [point for point in history_log.points if point.n < state.n]
-    present = Point(state.n, state.arrivals[-1] if state.arrivals else None, _values(snapshot), -1)
+    points = [point for point in history_log.points if point.n < state.counted]
+    now = state.arrivals[-1] if state.arrivals else None
+    now = now if model.layout.time is None else history_log.moment(state.n)[1]
+    present = Point(state.counted, now, _values(snapshot), -1)
     places = {tuple(name): at for at, name in enumerate(snapshot.names)}
     columns = [[places.get(tuple(name), -1) for name in names] for names in history_log.names] + [
         list(places.values())
@@ -47,7 +61,11 @@ def report(state: StreamState, model: Model) -> History:
         for n, time, shares in history_log.allocations
     ]
     marks.sort(key=lambda mark: mark.n)
-    return History([point.n for point in points], [point.time for point in points], paths, marks)
+    times = np.array([point.time for point in points], float)
+    if (enrolment := state.admission.timeline.enrolment()) is not None:
+        # A run of late or misdated rows must not turn the clock back, or send it far ahead.
+        times = np.fmax.accumulate(np.clip(times, enrolment[0], enrolment[0] + (state.duration() or 0)))
+    return History([point.n for point in points], known(times), paths, marks)
 
 
 def _values(snapshot: Snapshot) -> Array:

@@ -3,13 +3,15 @@
 import numpy as np
 
 from orthostream.engine.state import StreamState
-from orthostream.experiment.verdict import decide
 from orthostream.inference.delta_method import DeltaMethod
 from orthostream.inference.support import Shortfall
 from orthostream.models.base import Model
 from orthostream.reporting.checks import problems
+from orthostream.reporting.decision import verdict
 from orthostream.reporting.effects import Snapshot, intervals, known, names, overall, unknown
-from orthostream.result import Arm, CapReport, Effect, Needed, Recent, Result, Segment, Status, Verdict
+from orthostream.reporting.looks import add_early
+from orthostream.result import Arm, CapReport, Effect, Needed, Recent, Result, Segment, Status
+from orthostream.spec import absolute
 
 _MOST_NEEDED = 1e12
 
@@ -23,6 +25,7 @@ def result(state: StreamState, model: Model, settled: bool) -> Result:
         _add_unadjusted(snapshot, effects)
         _add_recent(snapshot, effects)
         _add_needed(snapshot, effects)
+    early = add_early(state, model, effects)
     found = problems(state, model, snapshot)
     status: Status = "warming_up"
     if any(problem.serious for problem in found):
@@ -34,8 +37,9 @@ def result(state: StreamState, model: Model, settled: bool) -> Result:
         ).any()
     ):
         status = "ready"
+    decides = model.spec.has_verdict and status != "unreliable"
     return Result(
-        n=state.n,
+        n=int(state.sizes.sum()),
         pending=state.pending,
         skipped=state.admission.skipped,
         status=status,
@@ -44,12 +48,14 @@ def result(state: StreamState, model: Model, settled: bool) -> Result:
         effects=effects,
         model=model.spec.model,
         settled=settled,
-        verdict=None if status == "unreliable" else _verdict(state, model, effects),
+        verdict=verdict(state, model, snapshot, effects, early) if decides else None,
         arms=_arms(state, model, effects),
         segments=_segments(state, model),
         caps=_caps(state, model),
         counts=_counts(state),
         alpha=model.spec.alpha,
+        closed=state.admission.closed,
+        revision=state.revision,
     )
 
 
@@ -70,48 +76,55 @@ def _add_recent(snapshot: Snapshot, effects: list[Effect]) -> None:
         return
     recent = Snapshot(snapshot.state, snapshot.model, snapshot.estimation.windows[0])
     columns = effects, known(recent.effect.value), intervals(recent.effect, recent.boundary.one_look)
-    for effect, value, ci in zip(*columns, strict=True):
-        effect.recent = Recent(recent.n, value, ci)
+    sizes = recent.accumulator.rows_by_block(recent.model).tolist()
+    for effect, value, ci, n in zip(*columns, sizes, strict=True):
+        effect.recent = Recent(n, value, ci)
 
 
 def _add_needed(snapshot: Snapshot, effects: list[Effect]) -> None:
-    spec = snapshot.model.spec
-    if not snapshot.model.headline or not spec.randomised:
+    state, spec, layout = snapshot.state, snapshot.model.spec, snapshot.model.layout
+    if not spec.has_verdict:
         return
-    planned = np.repeat(
-        [o.detect or o.margin or np.nan for o in spec.outcomes], snapshot.model.layout.arms - 1
-    )
+    asked = {outcome.name: outcome.detect or outcome.margin for outcome in spec.outcomes}
+    planned = np.array([absolute(asked[e.outcome], e.control_mean) or np.nan for e in effects])
     sizes = np.where(np.isnan(planned), np.abs(snapshot.effect.value), planned)
     with np.errstate(all="ignore"):
-        totals = snapshot.boundary.size_to_detect(sizes / snapshot.effect.error)
-    duration = snapshot.state.duration()
-    for effect, size, total in zip(effects, sizes.tolist(), totals.tolist(), strict=True):
-        if total < _MOST_NEEDED:
+        further = snapshot.boundary.size_to_detect(sizes / snapshot.effect.error) - snapshot.boundary.n
+    ledger, enrolled = state.admission.ledger, state.counted + state.pending + state.admission.uncounted.sum()
+    waiting = np.zeros(len(effects))
+    if ledger and not state.admission.closed:
+        waiting = np.repeat(ledger.open_windows()[layout.outcome_columns[:, 0]], layout.arms - 1)
+    # Only some of those who enrol may come to have a value.
+    further = np.maximum(further, 0) * np.maximum((enrolled - waiting) / snapshot.boundary.n, 1)
+    enrolment = state.admission.timeline.enrolment()
+    span = state.duration() if enrolment is None else enrolment[1] - enrolment[0]
+    for effect, size, more, pending in zip(
+        effects, sizes.tolist(), further.tolist(), waiting.tolist(), strict=True
+    ):
+        if more < _MOST_NEEDED:
             found = effect.adjusted_p_value is not None and effect.adjusted_p_value < spec.alpha
-            events = 0 if found and size == abs(effect.estimate or 0) else max(round(total) - snapshot.n, 0)
-            effect.needed = Needed(size, events, events * duration / snapshot.n if duration else None)
-
-
-def _verdict(state: StreamState, model: Model, effects: list[Effect]) -> Verdict | None:
-    spec = model.spec
-    if not model.headline or not spec.randomised or spec.arms is None:
-        return None
-    shares = state.admission.assignment.allocations[-1]
-    running = [arm for arm, share in zip(spec.arms[1:], shares[1:], strict=True) if share > 0]
-    return decide(spec, effects, running or spec.arms[1:], state.n, state.duration())
+            more = 0 if found and size == abs(effect.estimate or 0) else more
+            # Windows end at the pace at which units enrolled, so pending units save traffic and not time.
+            effect.needed = Needed(
+                size, max(round(more - pending), 0), float(more * span / enrolled) if span else None
+            )
 
 
 def _arms(state: StreamState, model: Model, effects: list[Effect]) -> list[Arm]:
     labels, assignment = model.spec.arms or [], state.admission.assignment
-    sizes = state.estimation.overall.sizes.tolist() if state.estimation else [0] * len(labels)
+    sizes = state.sizes.tolist()
     declared = model.spec.allocation is not None or len(assignment.allocations) > 1
-    shares = assignment.allocations[-1].tolist() if declared else [None] * len(labels)
+    shares = assignment.shares(state.admission.latest()).tolist() if declared else [None] * len(labels)
     arms = {
         label: Arm(label, size, share, {}) for label, size, share in zip(labels, sizes, shares, strict=False)
     }
     if model.compares_means:
         # The control's mean differs between comparisons that ended at different times; show the longest one's.
-        longest = labels[1 + int((assignment.allocations[:, 1:] > 0).sum(axis=0).argmax())]
+        longest = labels[1]
+        if state.estimation:
+            longest = labels[
+                1 + int(state.estimation.overall.outcome_counts.sizes[:, 0].sum(axis=1).argmax())
+            ]
         for effect in effects:
             arms[effect.arm or ""].means[effect.outcome] = effect.arm_mean
             if effect.arm == longest:
@@ -126,7 +139,7 @@ def _segments(state: StreamState, model: Model) -> list[Segment]:
         Segment(
             model.layout.columns[column].name,
             labels[code],
-            accumulator.sums.count,
+            int(accumulator.sizes.sum()),
             Snapshot(state, model, accumulator, count).effects(),
         )
         for column, accumulators in by_column.items()

@@ -94,7 +94,7 @@ def _as_window(window: Any) -> Any:
     return ends if ends[0] else ends[1]
 
 
-def _as_size(size: Any) -> Any:
+def as_size(size: Any) -> Any:
     is_relative = isinstance(size, str) and size.rstrip().endswith("%")
     with suppress(ValueError):
         size = float(size.rstrip().removesuffix("%")) if isinstance(size, str) else size
@@ -110,7 +110,7 @@ def _is_size(value: Any) -> bool:
 Window = Annotated[
     float | list[float], BeforeValidator(_as_window, json_schema_input_type=float | str | list[float | str])
 ]
-Size = Annotated[float | str, BeforeValidator(_as_size)]  # of an effect: in the outcome's units, or "2%"
+Size = Annotated[float | str, BeforeValidator(as_size)]  # of an effect: in the outcome's units, or "2%"
 
 
 def absolute(size: float | str | None, control_mean: float | None) -> float | None:
@@ -230,6 +230,10 @@ class Spec(_Strict):
     @property
     def randomised(self) -> bool:
         return self.allocation is not None or self.propensity is not None
+
+    @property
+    def has_verdict(self) -> bool:
+        return self.randomised and "role" in self.declaration.fields
 
     @property
     def treatments(self) -> list[str]:

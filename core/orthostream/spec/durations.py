@@ -1,6 +1,7 @@
 """Spans of time, as seconds or as text such as "14d"."""
 
 import re
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -20,3 +21,17 @@ def seconds(duration: Any) -> Any:
 
 
 Seconds = Annotated[float, BeforeValidator(seconds, json_schema_input_type=float | str)]
+
+
+def in_words(duration: float) -> str:
+    units = (86_400, "day"), (3_600, "hour"), (60, "minute")
+    size, unit = next(((s, u) for s, u in units if duration >= 2 * s or duration == s), (1, "second"))
+    return f"{duration / size:.3g} {unit}{'' if duration == size else 's'}"
+
+
+def as_date(time: float) -> str:
+    """Seconds since 1970, for a message."""
+    try:
+        return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
+    except (ValueError, OverflowError, OSError):
+        return f"{time:g}"

@@ -1,10 +1,12 @@
 """The spec's fields as keywords of `fit` and `Estimator`, typed so that an editor can offer and check them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date
 from typing import Any, Literal, TypedDict
 
 Names = str | Sequence[str]
 Duration = float | str
+Moment = float | str | date  # written as an event's time may be
 Label = str | int | bool
 
 

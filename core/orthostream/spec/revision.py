@@ -3,12 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from orthostream.errors import FixedError
+from orthostream.errors import FixedError, SpecError
 from orthostream.spec import Spec
 
 # These say how the estimates are read, and play no part in making them.
 READING_FIELDS = frozenset({"alpha", "correction", "min_duration", "min_size", "planned_size"})
 OUTCOME_READING_FIELDS = frozenset({"detect", "direction", "margin", "role"})
+
+
+def check_allocation(spec: Spec, allocation: object) -> list[float]:
+    """A new split, as one share per arm."""
+    if not spec.randomised:
+        raise SpecError("this stream is observational; only one created with an allocation can change it")
+    return spec.shares(allocation)
 
 
 def revised(spec: Spec, changes: Mapping[str, Any]) -> Spec:

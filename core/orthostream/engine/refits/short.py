@@ -6,7 +6,7 @@ import numpy as np
 
 from orthostream.data.observations import TAUGHT, VERSION, Coordinates, Rows
 from orthostream.engine.anchoring import FEWEST_TO_SOLVE
-from orthostream.engine.history import FIRST_POINT, next_point
+from orthostream.engine.history import next_point_after
 from orthostream.engine.refits.audit import audit
 from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
 from orthostream.engine.refits.refit import FEWEST_TAUGHT, FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
@@ -93,7 +93,7 @@ def _folds(model: Model, rows: Rows, is_taught: Array, draws: Array | None) -> t
     """How many models to fit, and for each row the one that must not learn from it."""
     if is_taught.any() or not model.tasks(rows.take(slice(1)), None, model.start(rows)):
         return 1, is_taught.astype(int)
-    if rows.clusters is not None and not adjusts_for_clusters(rows):
+    if model.layout.fold_key is not None and not adjusts_for_clusters(rows):
         return CLUSTER_FOLDS, cluster_folds(rows)
     return (2, np.arange(len(rows)) % 2) if draws is None else (_FOLDS, (draws * _FOLDS).astype(int))
 
@@ -129,15 +129,15 @@ def _start_descent(model: Model, rows: Rows, g: Nuisances, anchor: Array) -> Des
 def _lead_up(model: Model, rows: Rows, g: Nuisances, refit: Refit, start: int) -> dict[int, Array]:
     """The estimates and half-widths along `rows`, from `start` on."""
     estimation, spec = Estimation.start(model, rows, refit.anchor), model.spec
-    points, n = {}, max(start, FIRST_POINT)
-    while n < len(rows):
+    points, n = {}, next_point_after(start)
+    while n <= len(rows):
         piece = slice(estimation.n, n)
         for own, nuisances in model.pieces(rows.take(piece), at_rows(g, piece)):
             estimation.overall.add(own, model.score(own, nuisances, refit.anchor), np.arange(len(own)))
         bias = Evidence(n, refit.anchor.shape, refit.fit.audit.bias)
         effect, _ = DeltaMethod(model, estimation, estimation.overall, bias).effects()
-        points[n] = np.array(
-            [effect.value, effect.error * Boundary(spec.alpha, spec.planned_size, n).sequence]
-        )
-        n = next_point(n)
+        sizes = estimation.overall.rows_by_block(model)
+        boundary = Boundary(spec.alpha, spec.planned_size, np.repeat(sizes, len(effect.value) // len(sizes)))
+        points[n] = np.array([effect.value, effect.error * boundary.sequence])
+        n = next_point_after(n)
     return points

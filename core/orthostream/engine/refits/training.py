@@ -160,8 +160,8 @@ def adjusts_for_clusters(rows: Rows) -> bool:
 
 
 def cluster_folds(rows: Rows) -> Array:
-    """By a hash of the cluster, so that none is ever scored by a model that has seen it."""
-    if rows.clusters is None:
+    """By a hash of the cluster, or of a unit with several rows, so that no model scores one that it has seen."""
+    if rows.layout.fold_key is None:
         return np.zeros(len(rows), np.int64)
-    bits = np.ascontiguousarray(rows.clusters).view(np.uint64) + np.uint64(rows.layout.spec.seed)
+    bits = rows.values[:, rows.layout.fold_key].copy().view(np.uint64) + np.uint64(rows.layout.spec.seed)
     return ((bits * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)).astype(np.int64) % CLUSTER_FOLDS

@@ -1,0 +1,128 @@
+"""When a stream's events happened, hour by hour. It gives the log's first and latest time, misdated rows aside."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from orthostream.numerics.arrays import Array, kernel, with_room
+from orthostream.storage import stored
+
+# A row of the table: the period's number, its events' first and last times, the same of its exposures, and
+# how many exposures and other events it has.
+PERIOD, FIRST, LAST, FIRST_EXPOSURE, LAST_EXPOSURE, EXPOSURES, OTHERS = range(7)
+_MOST_PERIODS = 8_192  # beyond this they double in length
+_RECENT = 31
+_LONG_SILENCE = 86_400.0
+_LARGE_SHARE, _SOME_SHARE = 1 / 3, 0.02
+
+
+@kernel(_nrt=False)
+def _enter(table: Array, size: int, width: float, times: Array, exposed: Array) -> tuple[int, int]:
+    """The rows entered, which are fewer than all if the table fills, and its new size."""
+    at = 0
+    for row, time in enumerate(times):
+        if np.isnan(time):
+            continue
+        period = np.floor(time / width)
+        at = int(min(max(at + period - table[at, PERIOD], 0), max(size - 1, 0)))  # right if none is skipped
+        if not size or table[at, PERIOD] != period:
+            at, high = 0, size
+            while at < high:
+                middle = (at + high) // 2
+                at, high = (middle + 1, high) if table[middle, PERIOD] < period else (at, middle)
+            if at == size or table[at, PERIOD] != period:
+                if size == len(table):
+                    return row, size
+                for later in range(size, at, -1):
+                    for column in range(table.shape[1]):
+                        table[later, column] = table[later - 1, column]
+                for column, value in enumerate((period, time, time, np.inf, -np.inf, 0.0, 0.0)):
+                    table[at, column] = value
+                size += 1
+        table[at, FIRST], table[at, LAST] = min(table[at, FIRST], time), max(table[at, LAST], time)
+        table[at, EXPOSURES if exposed[row] else OTHERS] += 1
+        if exposed[row]:
+            table[at, FIRST_EXPOSURE] = min(table[at, FIRST_EXPOSURE], time)
+            table[at, LAST_EXPOSURE] = max(table[at, LAST_EXPOSURE], time)
+    return len(times), size
+
+
+@stored("timeline")
+@dataclass
+class Timeline:
+    """Times are None until there is an event to give them."""
+
+    table: Array = field(default_factory=lambda: np.zeros((1, 7)))
+    size: int = 0
+    width: float = 3_600.0
+    recent: Array = field(default_factory=lambda: np.zeros(0))  # the times of the last events to arrive
+
+    def add(self, times: Array, exposed: Array) -> None:
+        times, done = times.copy(), 0
+        while done < len(times):
+            entered, self.size = _enter(self.table, self.size, self.width, times[done:], exposed[done:])
+            done += entered
+            if done < len(times) and self.size < _MOST_PERIODS:
+                self.table = with_room(self.table, self.size + 16)
+            elif done < len(times):
+                self._coarsen()
+        self.recent = np.concatenate([self.recent, times[times == times][-_RECENT:]])[-_RECENT:]
+
+    def latest(self) -> float | None:
+        table = self.table[: self.size]
+        return _last_credible(table[:, FIRST], table[:, LAST], table[:, [EXPOSURES, OTHERS]])
+
+    def now(self) -> float | None:
+        """The time of the events that are arriving."""
+        latest = self.latest()
+        return latest if latest is None or not len(self.recent) else min(latest, middle_of(self.recent))
+
+    def enrolment(self) -> tuple[float, float] | None:
+        """The times of the first and the latest exposure."""
+        table = self.table[np.flatnonzero(self.table[: self.size, EXPOSURES])]
+        firsts, lasts, counts = table[:, FIRST_EXPOSURE], table[:, LAST_EXPOSURE], table[:, [EXPOSURES]]
+        first = _last_credible(-lasts[::-1], -firsts[::-1], counts[::-1])
+        last = _last_credible(firsts, lasts, counts)
+        return None if first is None or last is None else (-first, last)
+
+    def events_after(self, time: float) -> int:
+        table = self.table[: self.size]
+        return int(table[table[:, FIRST] > time, EXPOSURES:].sum())
+
+    def exposures_since(self, time: float) -> int:
+        """Those of the period that `time` falls in are taken to be evenly spread."""
+        table = self.table[np.flatnonzero(self.table[: self.size, LAST_EXPOSURE] >= time)]
+        first, last = table[:, FIRST_EXPOSURE], table[:, LAST_EXPOSURE]
+        shares = np.where(first >= time, 1, (last - time) / np.maximum(last - first, 1e-9))
+        return round(float(shares @ table[:, EXPOSURES]))
+
+    def _coarsen(self) -> None:
+        table = self.table[: self.size]
+        table[:, PERIOD] //= 2
+        starts = np.unique(table[:, PERIOD], return_index=True)[1]
+        merges = np.minimum, np.minimum, np.maximum, np.minimum, np.maximum, np.add, np.add
+        merged = [merge.reduceat(column, starts) for merge, column in zip(merges, table.T, strict=True)]
+        self.table[: len(starts)], self.size, self.width = np.transpose(merged), len(starts), 2 * self.width
+
+
+def middle_of(times: Array) -> float:
+    """The median, as one of the times themselves."""
+    return float(np.sort(times)[len(times) // 2])
+
+
+def _last_credible(firsts: Array, lasts: Array, counts: Array) -> float | None:
+    """The last time before a silence that is far longer than the log's others, and that only a minority follows.
+
+    `counts` has a column for each kind of event. Outcomes may all come long after their exposures.
+    """
+    if not len(counts):
+        return None
+    silences, after = firsts[1:] - lasts[:-1], counts.sum(axis=0) - counts.cumsum(axis=0)[:-1]
+    share = after.sum(axis=1) / counts.sum()
+    of_a_kind = (after > _LARGE_SHARE * counts.sum(axis=0)).any(axis=1)
+    followed = of_a_kind & (share > _SOME_SHARE)
+    usual = np.sort(silences[followed & (share < 1 - _SOME_SHARE)])[:-1].max(
+        initial=0
+    )  # a single pause sets no custom
+    breaks = np.flatnonzero(~followed & (silences > max(_LONG_SILENCE, 3 * usual)))
+    return float(lasts[breaks[0] if len(breaks) else -1])

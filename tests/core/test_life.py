@@ -1,0 +1,364 @@
+"""A test's life: outcomes that stand alone, early results, ramps, stops, the end, and the history."""
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pytest
+
+import orthostream
+from orthostream import Estimator, InputError
+from orthostream.estimator import fit_stream
+from tests.core.samples import codes, errors_off
+
+HOUR, DAY, START = 3_600, 86_400, 1.7e9 + 17
+AB = {"treatment": "arm", "control": "A", "allocation": {"A": 0.5, "B": 0.5}}
+UNITS = AB | {"unit": "user", "time": "at"}
+ERRORS = {"name": "errors", "role": "guardrail", "direction": "down", "margin": 0.1}
+
+
+def enrolled(n, days, seed=0, share=0.5, first_day=0):
+    rng = np.random.default_rng(seed)
+    at = START + DAY * (first_day + np.sort(rng.uniform(0, days, n)))
+    arm = np.where(rng.random(n) < share, "B", "A")
+    return pd.DataFrame({"user": seed * 10**6 + np.arange(n), "at": at, "arm": arm, "x": rng.normal(size=n)})
+
+
+def acts(users, name, rate, within, extra=0.0, seed=0):
+    """Each user's events of value 1, at times up to `within` after exposure. Arm B has `extra` more."""
+    rng = np.random.default_rng(seed + 100)
+    who = users.loc[users.index.repeat(rng.poisson(rate + extra * (users["arm"] == "B")))]
+    return who[["user"]].assign(at=who["at"] + rng.uniform(0, within, len(who)), **{name: 1.0})
+
+
+def log_of(*parts, until=np.inf):
+    log = pd.concat(parts).sort_values("at", kind="stable")
+    return log[log["at"] <= until].reset_index(drop=True)
+
+
+def difference(users, events, name, window, until):
+    """The size and the difference in means among the users whose window had ended, by pandas."""
+    done = users[users["at"] + window <= until].set_index("user")
+    delay = events["at"] - events["user"].map(done["at"])
+    totals = events[delay.between(0, window)].groupby("user")[name].sum().reindex(done.index, fill_value=0)
+    return len(done), totals.groupby(done["arm"]).mean().diff().iloc[-1]
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_each_outcome_has_its_own_window_and_size(live):
+    users, until = enrolled(3_000, 6), START + 6 * DAY
+    events = acts(users, "y", 2, 4 * DAY, extra=0.5)
+    spec = UNITS | {"outcomes": [{"name": "day", "column": "y", "window": "1d"}, "y"], "window": "4d"}
+    if live:
+        estimator = Estimator(**spec)
+        estimator.update(log_of(users, events, until=until))
+        running = estimator.estimate()
+        assert running.n == running.effects[0].n == 3_000 - running.pending
+        estimator.close(until)
+    result = estimator.estimate() if live else orthostream.fit(log_of(users, events), until=until, **spec)
+    for effect, window in zip(result.effects, (DAY, 4 * DAY), strict=True):
+        assert (effect.n, effect.estimate) == pytest.approx(difference(users, events, "y", window, until))
+    early = result.effects[1].early
+    assert (early.n, early.estimate) == pytest.approx(difference(users, events, "y", early.horizon, until))
+    assert (early.horizon, result.n, result.pending, result.closed) == (3 * DAY, 3_000, 0, True)
+    assert msgspec.convert(result.to_dict(), type(result)) == result
+
+
+def test_a_unit_is_never_scored_by_a_model_that_saw_its_other_window():
+    users = enrolled(600, 6)
+    outcomes = [{"name": "day", "column": "y", "window": "1d"}, "y"]
+    spec = UNITS | {"outcomes": outcomes, "window": "2d", "covariates": ["x"], "learner": "linear"}
+    stream = fit_stream(log_of(users, acts(users, "y", 2, DAY)), spec)
+    assert (len(stream.state.fit.folds), stream.layout.fold_key) == (3, stream.layout.unit)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"allocation": {"0": 0.5, "1": 0.5}},
+        {},
+        {"model": "att"},
+        {"model": "plm"},
+        {"model": "plm", "gradient": "orthogonalized"},
+        {"model": "logistic_plm"},
+        {"model": "cate", "modifiers": ["x"]},
+        {"model": "relative_risk", "modifiers": ["x"]},
+        {"model": "robust_regression", "covariates": [], "learner": None},
+    ],
+    ids=lambda fields: "-".join(map(str, fields.values())),
+)
+def test_a_sparse_outcome_leaves_the_others_alone(fields):
+    rng, n = np.random.default_rng(0), 3_000
+    x, d, pays = rng.normal(size=n), rng.integers(2, size=n), rng.random(n) < 0.4
+    y, z = (
+        rng.random(n) < 0.3 + 0.1 * np.tanh(x) + effect * d for effect in (np.where(pays, 0.3, -0.1), 0.2)
+    )
+    table = {"x": x, "d": d, "y": y, "z": np.where(pays, z, np.nan)}
+    spec = {"treatment": "d", "covariates": ["x"], "learner": "linear"} | fields
+    both = orthostream.fit(table, outcomes=["y", "z"], **spec)
+    for name, size in (("y", n), ("z", pays.sum())):
+        alone = orthostream.fit(table, outcomes=[name], **spec).effects[0]
+        own = next(effect for effect in both.effects if effect.outcome == name)
+        assert own.n == alone.n == size
+        assert own.estimate == pytest.approx(alone.estimate, abs=0.3 * alone.std_error)
+        assert own.std_error == pytest.approx(alone.std_error, rel=0.05)
+
+
+def test_a_goal_that_one_arm_lacks_more_cannot_win():
+    users, rng = enrolled(6_000, 1), np.random.default_rng(1)
+    basket = rng.normal(50, 10, 6_000)
+    buys = basket > np.where(users["arm"] == "B", 55, 50)  # B only drives off the small baskets
+    table = users.assign(basket=np.where(buys, basket, np.nan), noise=rng.normal(size=6_000))
+    result = orthostream.fit(table, outcomes=["basket", "noise"], **AB)
+    assert (result.status, result.verdict.decision) == ("ready", "keep_running")
+    assert codes(result) == {"uneven_missingness"}
+    assert orthostream.fit(table, outcomes=["basket"], **AB).status == "unreliable"
+
+
+def harmful(days, goal=0.3, **fields):
+    """B raises the goal, and adds an error within an hour."""
+    users = enrolled(1_000 * days, days)
+    parts = users, acts(users, "y", 1, HOUR, goal), acts(users, "errors", 0.5, HOUR, extra=1, seed=1)
+    return Estimator(**UNITS | {"outcomes": ["y", ERRORS], "window": "2d"} | fields), log_of(*parts)
+
+
+def test_early_results_come_within_the_first_hour_and_ship_nothing():
+    users = enrolled(3_000, 1 / 24)
+    estimator = Estimator(**UNITS, outcomes=["y"], window="14d")
+    events = acts(users, "y", 1, 600, extra=1)
+    estimator.update(log_of(users, events, until=START + HOUR))
+    result = estimator.estimate()
+    early = result.effects[0].early
+    expected = difference(users[: early.n], events, "y", 600, np.inf)[1]
+    assert (early.horizon, early.estimate) == (600, pytest.approx(expected))
+    assert 1_900 < early.n < 2_100
+    assert early.cs[0] > 0.5
+    assert (result.n, result.effects[0].estimate, result.verdict.decision) == (0, None, "keep_running")
+
+
+def test_an_early_breach_rolls_back_despite_minimums_and_follows_edits():
+    estimator, log = harmful(1, min_duration="14d", min_size=10**6)
+    estimator.update(log)
+    verdict = estimator.estimate().verdict
+    assert (verdict.decision, "early result" in verdict.reason) == ("roll_back", True)
+    for change in ({"margin": 5}, {"margin": "900%"}, {"role": "secondary"}, {"direction": "up"}):
+        estimator.revise(outcomes=["y", ERRORS | change])
+        assert estimator.estimate().verdict.guardrails_crossed == []
+    estimator.revise(outcomes=["y", ERRORS | {"margin": "20%"}])
+    result = estimator.estimate()
+    assert (result.verdict.decision, result.revision) == ("roll_back", 5)
+    with pytest.raises(InputError, match="changing window needs the events again"):
+        estimator.revise(window="1d")
+
+
+def test_a_crossed_guardrail_stays_on_record_when_the_harm_fades():
+    estimator, rng = Estimator(**AB, outcomes=["y", ERRORS]), np.random.default_rng(0)
+    for n, harm in ((1_000, 1), (19_000, 0)):
+        is_b = rng.random(n) < 0.5
+        estimator.update(
+            {"arm": np.where(is_b, "B", "A"), "y": rng.normal(is_b), "errors": rng.normal(harm * is_b)}
+        )
+    result = estimator.estimate()
+    assert result.effects[1].estimate < 0.1
+    assert (result.verdict.decision, "was seen to raise errors" in result.verdict.reason) == (
+        "roll_back",
+        True,
+    )
+
+
+def test_a_stop_ends_one_comparison_with_the_windows_complete_by_then():
+    users, rng, stop = enrolled(4_500, 6), np.random.default_rng(1), START + 4 * DAY
+    before = users["at"] < stop
+    users["arm"] = np.where(before & (rng.random(4_500) < 1 / 3), "C", users["arm"])
+    events = acts(users, "y", 2, 2 * DAY)
+    log = log_of(users, events)
+    estimator = Estimator(**UNITS | {"allocation": dict.fromkeys("ABC", 1 / 3)}, outcomes=["y"], window="2d")
+    estimator.update(log[log["at"] < stop])
+    estimator.set_allocation({"A": 0.5, "B": 0.5}, at=stop)
+    estimator.update(log[log["at"] >= stop])
+    estimator.close(START + 9 * DAY)
+    result = estimator.estimate()
+    expected = difference(users[users["arm"] != "B"], events, "y", 2 * DAY, stop)
+    assert (result.effects[1].n, result.effects[1].estimate) == pytest.approx(expected)
+    assert (result.effects[0].n, result.n, result.problems) == ((users["arm"] != "C").sum(), 4_500, [])
+
+
+def ramped():
+    """No effect, as the share goes from 10% to 50% and the outcome rises."""
+    parts = [enrolled(4_000, 1, seed, share, first_day=seed) for seed, share in enumerate([0.1, 0.5])]
+    table = pd.concat(parts, ignore_index=True)
+    return table.assign(y=table["x"] + 3 * (table.index >= 4_000))
+
+
+@pytest.mark.parametrize("units", [False, True])
+def test_the_split_applies_by_event_time_in_any_order_of_arrival(units):
+    fields = {"unit": "user", "window": "1h", "lateness": "3d"} if units else {}
+    estimator = Estimator(**AB | {"allocation": {"A": 1, "B": 0}} | fields, outcomes=["y"], time="at")
+    estimator.set_allocation({"A": 0.5, "B": 0.5}, at=pd.Timestamp(START + DAY, unit="s"))
+    estimator.set_allocation({"A": 0.9, "B": 0.1}, at=START)
+    estimator.update(ramped().sample(frac=1, random_state=0))
+    estimator.close(START + 3 * DAY)
+    result = estimator.estimate()
+    assert (result.problems, result.n) == ([], 8_000)
+    assert errors_off(result, 0) < 2.5
+
+
+def test_a_ramp_that_is_declared_late_is_mended_while_windows_are_open():
+    for fields, found in (({"unit": "user", "window": "3d"}, set()), ({}, {"late_allocation"})):
+        estimator = Estimator(**AB | {"allocation": {"A": 0.9, "B": 0.1}} | fields, outcomes=["y"], time="at")
+        estimator.update(ramped())
+        assert "split_changed" in codes(estimator.estimate())
+        estimator.set_allocation({"A": 0.5, "B": 0.5}, at=START + DAY)
+        estimator.close(START + 9 * DAY)
+        result = estimator.estimate()
+        assert codes(result) & {"late_allocation"} == found
+        assert result.status == ("unreliable" if found else "ready")
+        assert found or errors_off(result, 0) < 2.5
+
+
+@pytest.mark.parametrize("unit", [None, "user"])
+def test_a_ramp_in_a_file_is_adjusted_for_or_reported(unit):
+    spec = {"outcomes": ["y"], "treatment": "arm", "control": "A", "time": "at", "unit": unit}
+    table = ramped().sample(frac=1, random_state=0)
+    result = orthostream.fit(table, **spec)
+    assert (codes(result), errors_off(result, 0) < 2.5) == ({"ramp_adjusted"}, True)
+    declared = orthostream.fit(table, **spec, allocation={"A": 0.7, "B": 0.3})
+    assert (codes(declared), declared.verdict) == ({"split_changed"}, None)
+
+
+def test_a_holdout_and_a_start_at_all_control_are_no_problem():
+    estimator = Estimator(**AB | {"allocation": {"A": 1, "B": 0, "held out": 0}}, outcomes=["y"])
+    estimator.update({"arm": np.full(500, "A"), "y": np.arange(500.0)})
+    assert estimator.estimate().verdict.decision == "keep_running"
+    estimator.set_allocation({"A": 0.5, "B": 0.5})
+    users = enrolled(2_000, 1)
+    estimator.update(users.assign(y=users["x"] + (users["arm"] == "B")))
+    estimator.update({"arm": np.full(300, "held out"), "y": np.zeros(300)})
+    result = estimator.estimate()
+    assert (result.problems, result.verdict.decision, result.effects[0].n) == ([], "ship", 2_000)
+    assert result.counts == {"holdout": 300}
+
+
+def test_close_is_final(tmp_path):
+    estimator, log = harmful(3)
+    estimator.update(log)
+    estimator.close()
+    before = estimator.estimate()
+    estimator.save(tmp_path / "saved")
+    estimator = Estimator.load(tmp_path / "saved")
+    estimator.update(enrolled(100, 1, seed=1))
+    estimator.close(START + 99 * DAY)
+    after = estimator.estimate()
+    assert (after.effects, after.verdict, after.counts["after_close"]) == (
+        before.effects,
+        before.verdict,
+        100,
+    )
+    with pytest.raises(InputError, match="closed"):
+        estimator.set_allocation({"B": 1})
+
+
+def test_misdated_rows_neither_complete_a_file_nor_meet_a_minimum_duration():
+    users = enrolled(2_000, 3)
+    events = acts(users, "y", 1, HOUR, extra=1)
+    strays = enrolled(100, 3, seed=1, first_day=40), enrolled(20, 1, seed=2, first_day=-900)
+    before = events.assign(at=events["at"] - 30 * DAY)
+    log = log_of(users, events, before, *strays)
+    result = orthostream.fit(log, **UNITS, outcomes=["y"], window="2d", min_duration="4d")
+    assert result.effects[0].n == 20 + (users["at"] + 2 * DAY <= events["at"].max()).sum()
+    assert "misdated_events" in codes(result)
+    assert "of at least 4 days" in result.verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("crashes", "margin", "decision"), [(0, 0.01, "ship"), (0, 1e-4, "keep_running"), (50, 1e-4, "roll_back")]
+)
+def test_a_rare_guardrail_is_judged_by_exact_bounds(crashes, margin, decision):
+    users = enrolled(10_000, 1)
+    is_b = users["arm"] == "B"
+    table = users.assign(y=users["x"] + is_b, errors=is_b & (is_b.cumsum() <= crashes))
+    result = orthostream.fit(table, **AB, outcomes=["y", ERRORS | {"margin": margin}])
+    assert (result.effects[1].cs, result.verdict.decision) == (None, decision)
+
+
+def test_a_verdict_says_what_it_has_not_seen():
+    users = enrolled(3_000, 3)
+    log = log_of(users, acts(users, "y", 1, HOUR, extra=1), acts(users, "z", 1, HOUR, seed=1))
+    guardrail = {"name": "errors", "role": "guardrail"}
+    for outcome, decision, words in (
+        (guardrail, "keep_running", "no event has had a value"),
+        (guardrail | {"column": "z", "window": "9d"}, "keep_running", "too few"),
+        (guardrail | {"role": "secondary"}, "ship", "raises y"),
+        ("z", "ship", "z is unresolved (it could be as much as"),
+    ):
+        estimator = Estimator(**UNITS, outcomes=["y", outcome], window="1h")
+        estimator.update(log.assign(errors=np.nan))
+        verdict = estimator.estimate().verdict
+        assert (verdict.decision, words in verdict.reason) == (decision, True)
+
+
+def test_needed_counts_the_units_that_are_pending():
+    users = enrolled(4_000, 4)
+    estimator = Estimator(**UNITS, outcomes=[{"name": "y", "detect": 0.05}], window="2d")
+    estimator.update(log_of(users, acts(users, "y", 1, HOUR)))
+    result = estimator.estimate()
+    needed = result.effects[0].needed
+    assert needed.events + 4_000 == pytest.approx(4 * ((3.13 + 0.84) / 0.05) ** 2, rel=0.1)
+    assert needed.seconds == pytest.approx((needed.events + result.pending) / 1_000 * DAY, rel=0.01)
+
+
+def slips():
+    users = enrolled(4_000, 4).assign(device=lambda rows: np.where(rows["x"] > 0, "phone", "desktop"))
+    events, is_b = acts(users, "y", 1, 6 * HOUR, extra=0.5), users["arm"] == "B"
+    yield "unbalanced_covariate", [users.assign(x=users["x"] + 0.3 * is_b), events]
+    yield "unbalanced_covariate", [users.assign(x=users["x"].mask(is_b & (users.index % 5 == 0))), events]
+    yield (
+        "split_differs_by_segment",
+        [users.assign(device=users["device"].mask(is_b & (users.index % 9 == 0), "app")), events],
+    )
+    yield "segment_not_on_exposure", [users.assign(device=None), events.assign(device="phone")]
+    yield "outcomes_before_exposure", [users, events.assign(at=events["at"] // DAY * DAY)]
+    yield "outcomes_before_exposure", [users, events.assign(at=events["at"] - 5 * HOUR)]
+    yield (
+        "outcomes_without_exposure",
+        [users, events.assign(user=events["user"] + 10**9 * (events["user"] % 2))],
+    )
+    yield None, [users, events]
+
+
+@pytest.mark.parametrize(("code", "parts"), list(slips()))
+def test_each_slip_is_named(code, parts):
+    spec = UNITS | {"outcomes": ["y"], "window": "1d", "covariates": ["x"], "segments": ["device"]}
+    estimator = Estimator(**spec, learner="linear")
+    estimator.update(log_of(*parts))
+    result = estimator.estimate()
+    assert codes(result) - {"too_few_events"} == ({code} if code else set())
+    harmless = (None, "segment_not_on_exposure", "outcomes_without_exposure")
+    assert result.status == ("ready" if code in harmless else "unreliable")
+
+
+@pytest.mark.parametrize("slope", [0, 0.3])
+def test_the_chance_of_treatment_is_told_from_the_propensity(slope):
+    rng = np.random.default_rng(0)
+    chance = 1 / (1 + np.exp(0.5 * (slope == 0) - slope * rng.normal(size=4_000)))
+    d = rng.random(4_000) < chance
+    for p, found in ((chance, {"propensity_of_treatment"}), (np.where(d, chance, 1 - chance), set())):
+        table = {"d": d, "p": p, "y": rng.normal(size=4_000)}
+        assert codes(orthostream.fit(table, outcomes=["y"], treatment="d", propensity="p")) == found
+
+
+def test_the_history_is_on_the_rows_own_clock_however_they_are_batched():
+    table = enrolled(3_000, 3)
+    table["y"] = table["x"] + np.where(table.index < 1_000, 4, -1) * (table["arm"] == "B")
+    spec, histories = AB | {"outcomes": ["y"], "time": "at"}, []
+    for size in (3_000, 37):
+        estimator = Estimator(**spec)
+        for start in range(0, 3_000, size):
+            estimator.update(table[start : start + size])
+            estimator.estimate()
+        histories.append(estimator.history())
+    shuffled = table.sample(frac=1, random_state=0)
+    for history in (*histories, fit_stream(shuffled, spec, history=True).history()):
+        means = [table[:n].groupby("arm")["y"].mean().diff().iloc[-1] for n in histories[0].n]
+        assert (history.n, history.effects[0].estimate) == (histories[0].n, pytest.approx(means))
+        assert history.time == pytest.approx(table["at"].iloc[np.array(history.n) - 16].tolist(), abs=1)
+    assert fit_stream(shuffled, spec | {"time": None}, history=True).history().n == []
