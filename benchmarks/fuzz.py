@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.feather
 import pyarrow.parquet
 
 from benchmarks.measuring import print_heading, print_row
@@ -85,7 +86,11 @@ def samples() -> dict[str, list[bytes]]:
         JSON: [json.dumps(rows).encode(), json.dumps(rows[0]).encode()],
         NDJSON: ["\n".join(map(json.dumps, rows)).encode()],
         CSV: [text, b"A title\n\n" + local, text.replace(b"2024-01-13", b"13 Sep 2024 1:00 PM")],
-        ARROW: [written(write_stream, table), written(write_stream, coded, compression="zstd")],
+        ARROW: [
+            written(write_stream, table),
+            written(write_stream, coded, compression="zstd"),
+            written(pyarrow.feather.write_feather, coded),
+        ],
         PARQUET: [
             written(pyarrow.parquet.write_table, table, compression="none", store_schema=False),
             written(pyarrow.parquet.write_table, coded, row_group_size=8),

@@ -4,6 +4,7 @@ import gzip
 import io
 import uuid
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
@@ -126,6 +127,25 @@ def test_every_row_counts_once(run, server, client, seed, binary, newest_first, 
             client.delete(name)
             client.import_stream(name, saved)
     assert_holds(client, name, rows)
+
+
+def test_versions_of_a_file_that_race_count_once(run, server, client, name):
+    rows = log(1, False)
+    client.create(name, SPEC)
+
+    def attempt(size):
+        rows[:size].to_csv(path := Path(uuid.uuid4().hex))
+        with suppress(orthostream.InputError):  # a shorter version is refused after a longer one
+            remote._send_file(client, path, name, {}, None, None)
+        server.http.post(f"/v1/streams/{name}/files", content=path.read_bytes())
+
+    with patch.object(upload, "BATCH_ROWS", 20), ThreadPoolExecutor() as threads:
+        list(threads.map(attempt, [200, ROWS, 300, ROWS]))
+    assert_holds(client, name, rows)
+    assert server.http.post(f"/v1/streams/{name}/files", content="arm,y\n").json() == {
+        "accepted": 0,
+        "rows": 0,
+    }
 
 
 def test_a_sending_goes_on_after_the_server_is_killed(run, start_server):

@@ -8,13 +8,14 @@ import msgspec
 
 from orthostream.data.layout import Batch
 from orthostream.data.readers.files import read_file
-from orthostream.errors import InputError
+from orthostream.errors import InputError, LimitError
 from orthostream_server.decoding import decode, open_body
 from orthostream_server.streams.ingest import Ingest
 from orthostream_server.streams.positions import Positions, Span
 from orthostream_server.streams.replica import Replica
 from orthostream_server.uploads.parts import KnownPart, ParsedFile, Part
 
+MAX_PARTS = 100_000
 # It counts the parts. Opening one moves it, so of two senders who planned from the same list, one plans again.
 _LIST = "files"
 _PART = "file:"
@@ -31,6 +32,10 @@ def _spans(part: Part, start: int, end: int) -> list[Span]:
     name = f"{_PART}{part.index}:{part.sequence}"
     if start:
         return [Span(name, start, end)]
+    if part.index >= MAX_PARTS:
+        raise LimitError(
+            f"the stream has taken rows from files {MAX_PARTS:,} times; post further events to /events"
+        )
     return [Span(_LIST, part.index, part.index + 1), Span(name, 0, end, msgspec.msgpack.encode(part))]
 
 

@@ -118,22 +118,29 @@ class ParsedFile:
         sums = np.r_[np.uint64(0), self._hashes[order].cumsum()]
         lengths = np.array([part.rows for part in parts])
         totals = np.array([int(part.total, 16) for part in parts], np.uint64)
+        following: dict[int, list[int]] = {}
+        for part in sorted(parts, key=lambda part: -part.rows):
+            following.setdefault(int(part.after, 16), []).append(part.index)
         unused, at = np.ones(len(parts), bool), 0
-        while at < len(order):
-            ends = at + lengths
-            fitting = np.flatnonzero(
-                unused & (ends <= len(order)) & (sums.take(ends, mode="clip") - sums[at] == totals)
-            )
-            # One that followed these very rows comes first, and then the longest.
-            follows = {index: parts[index].after == _hex(sums[at]) for index in fitting.tolist()}
-            for index in sorted(follows, key=lambda index: (not follows[index], -lengths[index])):
-                rows = np.sort(order[at : ends[index]])
-                if self._holds(parts[index], rows) and (follows[index] or self._is_telling(rows)):
+
+        def fitting(indices: Rows) -> Iterator[tuple[int, Rows]]:
+            ends = at + lengths[indices]
+            fits = (ends <= len(order)) & (sums.take(ends, mode="clip") - sums[at] == totals[indices])
+            for index in indices[fits & unused[indices]].tolist():
+                if self._holds(parts[index], rows := np.sort(order[at : at + lengths[index]])):
                     yield index, rows
-                    unused[index], at = False, ends[index]
-                    break
-            else:
+
+        longest_first = (-lengths).argsort(kind="stable")
+        while at < len(order):
+            # A part that once followed these very rows needs no other evidence.
+            found = next(fitting(np.array(following.get(int(sums[at]), []), np.intp)), None)
+            found = found or next(
+                (each for each in fitting(longest_first) if self._is_telling(each[1])), None
+            )
+            if found is None:
                 return
+            yield found
+            unused[found[0]], at = False, at + len(found[1])
 
     def _holds(self, part: Part, rows: Rows) -> bool:
         """Given that the rows' hashes have the part's total."""
