@@ -1,7 +1,6 @@
 """Hashes of a file's parsed rows, which are the same however the file was saved."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ Hashes = NDArray[np.uint64]
 _BLOCK_ROWS = 4_096
 _RUN_ROWS = 32
 _SHORT_FILE = 256
+_TRIED = 50_000  # of a long file's rows, as marks
 _EXACT_KINDS = ("arm", "category", "level", "identifier")
 
 
@@ -59,14 +59,16 @@ class Rarities:
         runs, width = hashes, 1
         while width < _RUN_ROWS:
             runs, width = _mixed(runs[:-width], runs[width:]), 2 * width
-        self._kinds = [np.unique(items, return_index=True, return_counts=True) for items in (hashes, runs)]
+        self._candidates = hashes, runs[::_RUN_ROWS]  # runs that overlap would match together
+        self._tallies = _tally(hashes), _tally(runs)
 
     def marks(self) -> list[bytes]:
         """Spread over the file, and dense at its ends, where a cut or an overlap leaves the least."""
         marks = []
-        for (items, places, counts), stride in zip(self._kinds, (1, _RUN_ROWS), strict=True):
-            usable = (counts == 1) & (places % stride == 0)  # runs that overlap would match together
-            once = items[usable][places[usable].argsort()]
+        for items, (rare, _) in zip(self._candidates, self._tallies, strict=True):
+            if len(items) > 3 * _TRIED:
+                items = np.r_[items[:16], items[16 : -16 : len(items) // _TRIED], items[-16:]]
+            once = items[_among(items, rare)]
             if len(once):
                 ends = np.geomspace(1, len(once), 24).astype(int)
                 once = once[
@@ -81,7 +83,7 @@ class Rarities:
         for (once, twice), kept in zip(self._tallies, marks[:2], strict=True):
             if kept and len(once):
                 wanted = np.frombuffer(kept, "<u8", len(kept) // 8)
-                shared = np.count_nonzero(once.take(once.searchsorted(wanted), mode="clip") == wanted)
+                shared = np.count_nonzero(_among(wanted, once))
                 # By Good and Turing, a rare item of an unrelated file occurs once here with this probability.
                 chance = min(len(wanted), len(once)) * (2 * twice + 3) / len(once)
                 if shared > chance + 4 * chance**0.5 + 2:
@@ -100,7 +102,12 @@ class Rarities:
         )
         return bool(math.comb(size, same) * ((usual + 1) / (size + 2)) ** same < 1e-6)
 
-    @cached_property
-    def _tallies(self) -> list[tuple[Hashes, int]]:
-        """For rows and for runs: those that occur once, sorted, and how many occur twice."""
-        return [(items[counts == 1], int((counts == 2).sum())) for items, _, counts in self._kinds]
+
+def _tally(items: Hashes) -> tuple[Hashes, int]:
+    """The items that occur once, sorted, and how many occur twice."""
+    distinct, counts = np.unique(items, return_counts=True)
+    return distinct[counts == 1], int((counts == 2).sum())
+
+
+def _among(items: Hashes, ordered: Hashes) -> NDArray[np.bool_]:
+    return ordered.searchsorted(items, "right") > ordered.searchsorted(items)
