@@ -215,6 +215,13 @@ def test_a_ramp_that_is_declared_late_is_mended_while_windows_are_open():
         assert found or errors_off(result, 0) < 2.5
 
 
+def test_a_stop_that_is_declared_after_later_windows_were_counted_is_reported():
+    estimator, log = harmful(5)
+    estimator.update(log)
+    estimator.set_allocation({"A": 1}, at=START + 4 * DAY)
+    assert "late_allocation" in {problem.code for problem in estimator.estimate().problems if problem.serious}
+
+
 @pytest.mark.parametrize("unit", [None, "user"])
 def test_a_ramp_in_a_file_is_adjusted_for_or_reported(unit):
     spec = {"outcomes": ["y"], "treatment": "arm", "control": "A", "time": "at", "unit": unit}

@@ -14,6 +14,7 @@ from orthostream.numerics.keys import KeyIndex
 from orthostream.storage import stored
 
 _MIXED_SHARE = 0.02  # with more repeat rows than this in another arm, rows were randomised and not clusters
+_MISLEADING_SHARE = 0.005
 _MOST_TESTED_LABELS = 100
 _PERIODS = 60.0, 3_600.0, 86_400.0  # the split is compared between minutes, hours and days
 _CLOCK_LAG = 3_600.0
@@ -151,8 +152,10 @@ class Assignment:
         self.stamp(layout, values)
         if isinstance(test, SampleRatioTest):
             test.add(counted[:, layout.arm].astype(np.int64), earlier._versions_at(layout, counted), sign=-1)
-            self.balance = BalanceTest()  # its sums cannot be taken apart
-            self.count(layout, values)
+            # The balance test's sums cannot be taken apart, so it starts again if these would mislead it.
+            starts_again = len(values) > _MISLEADING_SHARE * test.counts.sum()
+            self.balance = BalanceTest() if starts_again else self.balance
+            self._test(layout, test, _assigned(layout, values), balance=starts_again)
 
     def cut_short(self, layout: Layout, values: Array, ends: Array) -> None:
         """Take rows out of the comparisons that stopped before their windows, which last `ends`, were over."""

@@ -129,17 +129,20 @@ class Admission:
             return at, 0
         earlier = assignment.copy_of_schedule()
         assignment.change(shares, at)
-        if math.isinf(at) or np.array_equal(earlier.shares_at(at), shares):
+        before, latest = earlier.shares_at(at), self.latest()
+        if latest is None or not -math.inf < at <= latest or np.array_equal(before, shares):
             return at, 0
         counted, restamped = self.timeline.exposures_since(at), 0
         if self.ledger:
-            places, counted = self.ledger.exposed_since(at)
+            places, counted = self.ledger.exposed_between(at, latest)  # any later ones are misdated
+            if before[shares == 0].any():
+                counted = self.ledger.completed_since(at)
             if len(places) and layout.cluster is None:
                 rows, restamped = self.ledger.rows[places], len(places)
                 assignment.restamp(layout, rows, earlier)
                 self.ledger.rows[places] = rows
             counted += len(places) - restamped
-        if layout.propensity is None:
+        if layout.propensity is None or before[shares == 0].any():
             _tally(self.notes, "counted_before_their_split", counted)
         return at, restamped
 

@@ -179,12 +179,22 @@ class UnitLedger:
         self._free_rows()
         return rollups, exposures
 
-    def exposed_since(self, time: float) -> tuple[Array, int]:
-        """Of the units exposed from `time` on: the places in `rows` of the pending ones, and how many others."""
-        units = np.flatnonzero((self.marks[:, STATE] >= OPEN) & (self.times[:, START] >= time))
-        marks = self.marks[units]
-        untouched = (marks[:, STATE] == OPEN) & (marks[:, STAGE] <= self.stages.of_columns.min())
-        return self.row_of[units[untouched]], int((~untouched).sum())
+    def exposed_between(self, start: float, end: float) -> tuple[Array, int]:
+        """Of the units exposed then: the places in `rows` of the pending ones, and how many others there are."""
+        times = self.times[:, START]
+        units = np.flatnonzero((self.marks[:, STATE] >= OPEN) & (start <= times) & (times <= end))
+        pending = (self.marks[units, STATE] == OPEN) & (
+            self.marks[units, STAGE] <= self.stages.of_columns.min()
+        )
+        return self.row_of[units[pending]], int((~pending).sum())
+
+    def completed_since(self, time: float) -> int:
+        """The units that have given a row for a window which ended after `time`."""
+        ends = np.r_[
+            -np.inf, np.maximum.accumulate(np.where(self.stages.is_final, self.stages.ends, -np.inf))
+        ]
+        exposed = self.marks[:, STATE] >= OPEN
+        return int((self.times[exposed, START] + ends[self.marks[exposed, STAGE]] > time).sum())
 
     @property
     def pending(self) -> int:

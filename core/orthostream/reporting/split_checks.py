@@ -99,6 +99,8 @@ def _changed_split(state: StreamState, model: Model, found: list[Imbalance]) -> 
     if ratio := sample_ratio(state, model):
         sizes = list(ratio.observed.values())
         found = [i for i in found if abs(i.surplus) > _MATERIAL_SURPLUS * sizes[i.arm]]
+    latest = state.admission.latest() or 0
+    found = [i for i in found if (i.level or 0) <= latest]  # misdated rows meet a split that was not theirs
     if not found:
         return
     # The longest period that shows it says most, and a trend says least.
