@@ -30,6 +30,7 @@ _STREAM_SCOPES: dict[tuple[str, str], tuple[str, ...]] = {
     ("GET", "estimate"): _READ,
     ("GET", "diagnostics"): _READ,
     ("GET", "history"): _READ,
+    ("GET", "report"): _READ,
     ("GET", "live"): _READ,
     ("POST", "predict"): _READ,
 }
@@ -42,6 +43,7 @@ _SOURCE_SCOPES: dict[tuple[str, str], tuple[str, ...]] = {
 _OTHER_SCOPES = {
     ("GET", "/v1/streams"): (*_READ, "some stream"),
     ("GET", "/v1/sources"): _READ,
+    ("GET", "/v1/limits"): (*_READ, *_INGEST, "some stream", "some source"),
     ("GET", "/metrics"): _READ,
 }
 

@@ -23,7 +23,7 @@ def test_an_undecided_test_leads_with_its_most_promising_arm_and_that_arms_wait(
     table = rows(1_500, {"B": -0.1, "C": 0.1})
     result = fit(table, outcomes=[{"name": "sales", "direction": direction}], **TEST)
     headline = result.headline
-    assert (headline.standing, headline.effect.arm, headline.attention) == ("keep_running", promising, None)
+    assert (headline.standing, headline.effect.arm, headline.attention) == ("undecided", promising, None)
     assert f"So far {promising} is the most promising." in headline.details
     assert (
         f"About {float(f'{headline.effect.needed.events:.2g}'):,.0f} more observations"
@@ -44,6 +44,7 @@ def test_once_a_harmful_arm_is_stopped_the_other_leads_and_the_guardrail_is_reca
     stream.update(rows(200, {}, arms="AC", seed=1))
     after = stream.estimate().headline
     assert (after.standing, after.effect.arm, after.attention) == ("keep_running", "C", None)
+    assert "B crossed the guardrail on delay, and has been stopped." in after.details
 
 
 def test_every_arm_is_told_where_there_is_no_verdict():
@@ -77,3 +78,14 @@ def test_events_that_were_all_skipped_are_not_taken_for_none():
 )
 def test_a_number_keeps_the_digits_that_matter(written, expected):
     assert written == expected
+
+
+def test_a_verdict_names_bare_arms_by_their_column_and_keeps_a_small_lifts_digits():
+    rng = np.random.default_rng(0)
+    new = rng.integers(0, 2, 2_000)
+    table = {"new": new, "uptime": 99.9 + 0.021 * new + rng.normal(0, 0.005, 2_000)}
+    headline = fit(table, outcomes=["uptime"], treatment="new", allocation={"0": 0.5, "1": 0.5}).headline
+    assert (headline.text, headline.details) == (
+        "Ship new = 1.",
+        ["Against new = 0, it raises uptime by 0.021%."],
+    )

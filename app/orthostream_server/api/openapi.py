@@ -14,6 +14,8 @@ from orthostream.spec import Spec
 from orthostream_server.api import shapes
 from orthostream_server.api.answers import Error
 from orthostream_server.api.bodies import JSON
+from orthostream_server.uploads.columns import FileSketch
+from orthostream_server.uploads.preview import FilePreview
 
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 TEXT = {"schema": {"type": "string"}}
@@ -25,6 +27,7 @@ SPEC_EXAMPLE = {
     "covariates": ["age", "country"],
     "categorical": ["country"],
 }
+PARTIAL_SPEC = '{"outcomes":["revenue"],"treatment":"variant","control":"A","covariates":["age","country"]}'
 EVENT_EXAMPLES = [
     {"variant": "A", "revenue": 12.5, "age": 34, "country": "DE"},
     {"variant": "B", "revenue": 14.0, "age": 51, "country": "FR"},
@@ -34,6 +37,7 @@ _REFERENCE = "#/components/schemas/"
 _SHAPES = (
     *(Result, Diagnostics, History, Error, shapes.Accepted, shapes.Predictions),
     *(shapes.StreamInfo, shapes.StreamList, shapes.Health, shapes.AcceptedFile, shapes.FileParts),
+    *(shapes.Limits, FileSketch, FilePreview),
 )
 _ERRORS = {
     401: "The key is missing or wrong",

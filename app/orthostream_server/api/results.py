@@ -1,8 +1,6 @@
 """Routes that read what a stream has estimated."""
 
 import asyncio
-import csv
-import io
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Literal
@@ -14,6 +12,8 @@ from fastapi.responses import StreamingResponse
 from orthostream.data.readers import Reader
 from orthostream.errors import InputError, LimitError
 from orthostream.result import Diagnostics, History, Result
+from orthostream.result.page import render
+from orthostream.result.spreadsheet import history_csv
 from orthostream.spec import nearest
 from orthostream_server.api.answers import Json
 from orthostream_server.api.bodies import MAX_DOCUMENT_BYTES, Body, media_type
@@ -25,7 +25,6 @@ from orthostream_server.streams.state import State
 from orthostream_server.streams.views import view
 
 MAX_PREDICTIONS = 100_000  # rows × outcomes × arms compared
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")
 
 router = APIRouter(prefix="/v1/streams/{name}", tags=["results"])
 
@@ -80,6 +79,15 @@ async def get_history(
     return Response(content, media_type="text/csv", headers=headers)
 
 
+@router.get("/report", **documented({200: {"text/html": TEXT}}))
+async def get_report(name: Name, service: Serving) -> Response:
+    """The stream as it stands, as one HTML file that opens without a server."""
+    replica = await service.replicas.fresh(name)
+    content = await replica.use(partial(_render_report, name))
+    headers = {"Content-Disposition": f'attachment; filename="{name}.html"'}
+    return Response(content, media_type="text/html", headers=headers)
+
+
 @router.post(
     "/predict", **documented({200: json_of(Predictions)}, 415, takes=tables([{"age": 30}, {"age": 60}]))
 )
@@ -109,17 +117,9 @@ def _render_history(format: str, outcome: str, state: State) -> bytes:
         history = replace(history, effects=[path for path in history.effects if path.outcome == outcome])
     if format == "json":
         return msgspec.json.encode(history)
-    text = io.StringIO()
-    # Quoted, or a spreadsheet that splits on semicolons would find a new cell inside a label.
-    table = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    text.write("n,time,outcome,arm,term,estimate,lower,upper\r\n")
-    for path in history.effects:
-        labels = [_as_text(label) for label in (path.outcome, path.arm, path.term)]
-        points = zip(history.n, history.time, path.estimate, path.lower, path.upper, strict=True)
-        table.writerows((n, time, *labels, *values) for n, time, *values in points)
-    return text.getvalue().encode()
+    return history_csv(history, state.stream.result()).encode()
 
 
-def _as_text(label: str | None) -> str | None:
-    """A leading apostrophe keeps a spreadsheet from running a label as a formula."""
-    return f"'{label}" if label and label.lstrip(" ").startswith(_FORMULA_STARTS) else label
+def _render_report(name: str, state: State) -> bytes:
+    stream = state.stream
+    return render(name, stream.spec, stream.result(), stream.diagnostics(), stream.history()).encode()

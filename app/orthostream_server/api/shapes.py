@@ -43,7 +43,10 @@ class StreamInfo(Struct):
 
 
 class StreamLine(Struct):
-    """`status` is the result's, or else "broken", "stalled" or "unavailable"."""
+    """`status` is the result's and `standing` its headline's, or else both are "broken", "stalled" or "unavailable".
+
+    `attention` says why someone should look at the stream now, if they should.
+    """
 
     name: str
     model: str | None
@@ -54,6 +57,11 @@ class StreamLine(Struct):
     verdict: Verdict | None
     event_rate: float
     last_event_age: float | None
+    standing: str = ""
+    attention: str | None = None
+    leading_title: str | None = None
+    closed: bool = False
+    archived: bool = False
 
 
 class StreamList(Struct):
@@ -110,6 +118,10 @@ class SourcePositions(Struct):
 
 class Predictions(Struct):
     predictions: list[Prediction]
+
+
+class Limits(Struct):
+    max_body_bytes: int
 
 
 class Health(Struct):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from orthostream.experiment.established import Harm
 from orthostream.result import Breach, Effect, Verdict
+from orthostream.result.wording import arm_name, joined, number, percent
 from orthostream.spec import Outcome, Spec, absolute
 from orthostream.spec.durations import in_words
 
@@ -103,7 +104,9 @@ def decide(spec: Spec, findings: list[Finding], candidates: list[str], progress:
         verdict = _roll_back(spec, [arm for arm in arms if arm.crossed], len(arms)) or _keep_running(reason)
     else:
         harmful = [arm for arm in arms if arm.harms]
-        verdict = _ship(spec, arms) or _roll_back(spec, harmful, len(arms)) or _undecided(arms, progress)
+        verdict = (
+            _ship(spec, arms) or _roll_back(spec, harmful, len(arms)) or _undecided(spec, arms, progress)
+        )
     if progress.closed and verdict.decision == "keep_running":
         verdict.message = "The test ended undecided."
     verdict.guardrails_crossed = [Breach(arm.arm, name) for arm in standings.values() for name in arm.crossed]
@@ -114,48 +117,48 @@ def _ship(spec: Spec, arms: list[_Standing]) -> Verdict | None:
     if not (winners := [arm for arm in arms if arm.ships]):
         return None
     best = max(winners, key=lambda arm: arm.merit or 0)
-    reason = f"Against {spec.control}, it {_joined(best.wins)}"
+    reason = f"Against {arm_name(spec, spec.control)}, it {joined(best.wins)}"
     if any(outcome.role == "guardrail" for outcome in spec.outcomes):
         reason += ", with no guardrail crossed"
     if len(winners) > 1:
         reason += f". {len(winners)} arms beat the control; this one has the best estimate"
     unresolved = [f"{goal} is unresolved ({worst})" for goal, worst in best.open_goals.items()]
     if unresolved:
-        reason += f". But {_joined(unresolved)}"
-    return Verdict("ship", best.arm, f"Ship {best.arm}.", f"{reason}.")
+        reason += f". But {joined(unresolved)}"
+    return Verdict("ship", best.arm, f"Ship {arm_name(spec, best.arm)}.", f"{reason}.")
 
 
 def _roll_back(spec: Spec, harmful: list[_Standing], candidates: int) -> Verdict | None:
     if not harmful:
         return None
     worst = min(harmful, key=lambda arm: (not arm.crossed, arm.merit or 0))
-    reason = f"Against {spec.control}, it {_joined(worst.harms)}"
+    reason = f"Against {arm_name(spec, spec.control)}, it {joined(worst.harms)}"
     reason += ", which crosses a guardrail." if worst.crossed else "."
     if candidates > 1:
         reason += " Give it no allocation to carry on with the others."
-    return Verdict("roll_back", worst.arm, f"Roll back {worst.arm}.", reason)
+    return Verdict("roll_back", worst.arm, f"Roll back {arm_name(spec, worst.arm)}.", reason)
 
 
-def _undecided(arms: list[_Standing], progress: Progress) -> Verdict:
+def _undecided(spec: Spec, arms: list[_Standing], progress: Progress) -> Verdict:
     if all(arm.is_flat for arm in arms):
-        goals = _joined(arms[0].flat_goals)
+        goals = joined(arms[0].flat_goals)
         return Verdict("no_effect", None, "No effect that matters.", f"In every arm, {goals}.")
     for arm in arms:
         if arm.wins and arm.losses:
             return _keep_running(
-                f"{arm.arm} {_joined(arm.wins)} but {_joined(arm.losses)}; weigh that yourself."
+                f"{arm_name(spec, arm.arm)} {joined(arm.wins)} but {joined(arm.losses)}; weigh that yourself."
             )
         if arm.wins:
             guardrails = [name + (f" ({why})" if why else "") for name, why in arm.open_guardrails.items()]
             return _keep_running(
-                f"{arm.arm} {_joined(arm.wins)}, but harm to {_joined(guardrails)} is not ruled out."
+                f"{arm_name(spec, arm.arm)} {joined(arm.wins)}, but harm to {joined(guardrails)} is not ruled out."
             )
     if progress.waiting and not progress.n:
         return _keep_running(
             f"None of the {progress.waiting:,} units has finished its window, and early results show no harm"
             " beyond a guardrail."
         )
-    goals = _joined(list(dict.fromkeys(goal for arm in arms for goal in arm.open_goals)))
+    goals = joined(list(dict.fromkeys(goal for arm in arms for goal in arm.open_goals)))
     yet = "" if progress.closed else " yet"
     return _keep_running(
         f"No arm's effect on {goals} can be told from chance{yet}." if goals else "No harm is shown."
@@ -191,14 +194,10 @@ def _harm(finding: Finding, harm: Harm) -> str:
     if math.isnan(harm.horizon):
         size = _size(harm.estimate, harm.control_mean if effect.lift else None)
         return f"was seen to {verb} {effect.outcome} by {size}"
-    seen = f"from {harm.control_mean:.3g} to {harm.control_mean + harm.estimate:.3g}"
+    before, after = (number(harm.control_mean + change, abs(harm.estimate)) for change in (0, harm.estimate))
+    seen = f"from {before} to {after}"
     return f"{verb}s {effect.outcome} {seen} within {in_words(harm.horizon)} of exposure (an early result)"
 
 
 def _size(change: float, base: float | None) -> str:
-    return f"{abs(change / base):.1%}" if base else f"{abs(change):.3g}"
-
-
-def _joined(parts: list[str]) -> str:
-    parts = parts if len(parts) <= 4 else [*parts[:3], f"{len(parts) - 3} more"]
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+    return percent(abs(change / base)) if base else number(abs(change))

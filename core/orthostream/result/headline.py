@@ -3,8 +3,9 @@
 from orthostream.result import Conclusion, Effect, Headline, Result, Verdict
 from orthostream.result.claims import account, measured
 from orthostream.result.leading import leading_effect, side, stopped_arms
-from orthostream.result.wording import Figures, arm_name, in_words, joined, number
+from orthostream.result.wording import Figures, arm_name, joined, number
 from orthostream.spec import Spec
+from orthostream.spec.durations import in_words
 from orthostream.spec.models import UNCONFOUNDED
 
 _PART_OF_WARMING_UP = ("too_few_events", "awaiting_refit")
@@ -45,10 +46,9 @@ def _decision(
 ) -> tuple[Conclusion, list[str]]:
     sentences = [verdict.message, verdict.reason]
     standing: Conclusion = verdict.decision
-    if standing == "keep_running" and result.closed:
-        standing = "undecided"
-    elif standing == "keep_running" and effect:
-        sentences += _prospect(spec, result, effect)
+    if standing == "keep_running":
+        standing = "undecided" if result.closed else standing
+        sentences += _prospect(spec, result, effect) if effect else []
     elif standing == "roll_back" and verdict.arm in stopped_arms(result):
         standing, sentences[0] = "rolled_back", f"{arm_name(spec, verdict.arm)} has been rolled back."
     return standing, sentences + _record(spec, result)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from orthostream.result import Effect, Result
 from orthostream.result.terminal import aligned, printable
 from orthostream.result.wording import confidence
+from orthostream.spec.durations import in_words
 from orthostream.spec.models import declaration_of
 
 # A line of text and its tone, which a terminal may show in colour.
@@ -26,6 +27,15 @@ def describe(
         _headline(result),
         _effects([([], effect) for effect in [*result.averages, *result.effects]], [], alpha, interval),
     ]
+    if early := [(effect, effect.early) for effect in result.effects if effect.early and effect.early.cs]:
+        rows = [
+            (
+                [f"first {in_words(part.horizon)}", f"{part.n:,}"],
+                Effect(e.outcome, e.arm, e.term, part.estimate, cs=part.cs),
+            )
+            for e, part in early
+        ]
+        sections.append(_effects(rows, ["early result", "n"], alpha, "cs"))
     if result.segments:
         rows = [([f"{s.column} = {s.level}", f"{s.n:,}"], e) for s in result.segments for e in s.effects]
         sections.append(_effects(rows, ["segment", "n"], alpha, interval))
@@ -113,6 +123,10 @@ def _notes(result: Result, interval: str) -> list[Line]:
     notes += dict.fromkeys(f"{effect.outcome}: {effect.reason}" for effect in unexplained)
     if any(effect.scale == "log" for effect in result.effects):
         notes.append("Effects are on the log scale.")
+    if any(effect.early for effect in result.effects):
+        notes.append(
+            "An early result is from windows that have not ended. It can show harm, and is no reason to ship."
+        )
     if not result.settled:
         notes.append("A refit is still due, so these figures are provisional.")
     if any(effect.cs for effect in result.effects):

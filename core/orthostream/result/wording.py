@@ -33,12 +33,6 @@ def percent(share: float, sign: str = "") -> str:
     return number(100 * share, min(abs(100 * share), 1) or 1, sign) + "%"
 
 
-def in_words(duration: float) -> str:
-    units = (86_400, "day"), (3_600, "hour"), (60, "minute")
-    size, unit = next(((s, u) for s, u in units if duration >= 2 * s or duration == s), (1, "second"))
-    return f"{duration / size:.3g} {unit}{'s' * (duration != size)}"
-
-
 def confidence(alpha: float) -> str:
     return f"{100 * (1 - alpha):.10g}%"
 

@@ -1,0 +1,90 @@
+"""What a file holds and what a stream would make of it, before anything is created."""
+
+import csv
+import io
+import json
+import math
+
+import numpy as np
+import pytest
+
+from tests.server.samples import create
+
+TEST = {"outcomes": ["revenue"], "treatment": "variant", "control": "A", "allocation": {"A": 0.5, "B": 0.5}}
+CSV = {"Content-Type": "text/csv"}
+
+
+def log(user_column="user_id", users=300, visits=3):
+    rng = np.random.default_rng(0)
+    arms = rng.choice(["A", "B"], users)
+    rows = [
+        f"u{user},2025-03-{1 + user % 10 + visit:02}T10:00:00Z,{arms[user]},{rng.integers(18, 70)},{rng.random():.2f}"
+        for visit in range(visits)
+        for user in range(users)
+    ]
+    return "\n".join([f"{user_column},seen,variant,age,revenue", *rows]), arms
+
+
+def previewed(server, text, spec):
+    response = server.http.post(
+        "/v1/previews/stream", params={"spec": json.dumps(spec)}, content=text, headers=CSV
+    )
+    return response.raise_for_status().json()
+
+
+def test_columns_are_those_that_the_reader_finds_under_a_title(server):
+    text = (
+        '\ufeffExport of March\n\nvariant;"price, net";day\n'
+        + "A;1,50;01.03.2025\na ;2,00;02.03.2025\nB;n/a;\n"
+    )
+    found = server.http.post("/v1/previews/columns", content=text.encode("utf-16")).json()
+    kinds = [(column["name"], column["kind"]) for column in found["columns"]]
+    assert kinds == [("variant", "label"), ("price, net", "number"), ("day", "time")]
+    assert (found["rows"], found["columns"][0]["levels"]) == (3, {"A": 2, "B": 1})
+
+
+@pytest.mark.parametrize("column", ["user_id", "who"])
+def test_a_forgotten_user_is_noticed_by_its_name_or_by_its_repeats(server, column):
+    [problem] = [
+        p for p in previewed(server, log(column)[0], TEST)["problems"] if p["code"] == "repeated_users"
+    ]
+    assert problem["serious"]
+    assert f"{column!r} has 300 values in 900 rows" in problem["message"]
+
+
+def test_a_row_for_each_user_has_no_problem_and_nothing_is_stored(server):
+    before = server.http.get("/v1/streams").json()["streams"]
+    assert previewed(server, log(visits=1)[0], TEST)["problems"] == []
+    assert len(server.http.get("/v1/streams").json()["streams"]) == len(before)
+
+
+def test_users_are_counted_once_in_their_arms(server):
+    text, arms = log()
+    found = previewed(server, text, TEST | {"unit": "user_id", "time": "seen", "window": "3d"})
+    assert (found["rows"], found["observations"]) == (900, 300)
+    assert found["arms"] == {arm: int((arms == arm).sum()) for arm in "AB"}
+    assert [(problem["code"], problem["serious"]) for problem in found["problems"]] == [
+        ("open_windows", False)
+    ]
+
+
+def test_a_wrong_split_and_rows_that_would_be_skipped_are_found(server):
+    found = previewed(server, log(visits=1)[0], TEST | {"allocation": {"A": 0.9, "B": 0.1}})
+    assert [problem["code"] for problem in found["problems"]] == ["sample_ratio_mismatch"]
+    found = previewed(server, "variant,revenue\n" + "A,\nB,\n,3\n" * 20, TEST)
+    assert (found["observations"], found["skipped"]) == (0, {"missing_treatment": 20, "missing_outcome": 40})
+    assert found["problems"][0]["code"] == "rows_left_out"
+
+
+def test_the_history_as_csv_has_ratios_beside_logarithms_and_warns_of_a_broken_test(server, name):
+    rng = np.random.default_rng(0)
+    treated = rng.random(2_000) < 0.8
+    rows = [{"variant": "AB"[int(d)], "revenue": int(rng.poisson(2 + 2 * d))} for d in treated]
+    path = create(server, name, TEST | {"model": "relative_risk"})
+    server.http.post(f"{path}/events", json=rows).raise_for_status()
+    result = server.http.get(f"{path}/estimate?wait=120").json()
+    *_, last = csv.DictReader(io.StringIO(server.http.get(f"{path}/history?format=csv").text))
+    assert float(last["ratio"]) == pytest.approx(math.exp(result["effects"][0]["estimate"]))
+    assert float(last["ratio_lower"]) < 2 < float(last["ratio_upper"])
+    assert (last["scale"], last["status"]) == ("log", "unreliable")
+    assert last["warning"] == "Do not act on these numbers: sample_ratio_mismatch"
