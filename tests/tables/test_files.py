@@ -259,3 +259,9 @@ def test_a_last_row_of_totals_is_not_taken_for_an_arm(tmp_path):
         load(path, fields)
     path.write_text("d,y\nA,1\nTotal,2\nTotal,3\n")
     assert load(path, fields)[0].arms == ["A", "Total"]
+
+
+@pytest.mark.parametrize("write", [as_json, as_ndjson])
+def test_a_json_file_must_have_every_outcome_somewhere(write):
+    with pytest.raises(InputError, match="column 'z': the table has no such column"):
+        load(write([{"y": 1, "d": 0}]), {"outcomes": ["y", "z"], "treatment": "d"})

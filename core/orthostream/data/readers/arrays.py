@@ -59,13 +59,15 @@ def from_cells(name: str, values: Sequence[Any], first_row: int = 1) -> Array:
 
 def joined(name: str, parts: Sequence[Array]) -> Array:
     """Parts of one column, whose types may differ."""
-    if len(parts) == 1:
-        return parts[0]
-    types = {part.type for part in parts if part.null_count < len(part)} or {pa.null()}
+    types = {part.type for part in parts if not is_blank(part)} or {pa.null()}
     if len(types) > 1:
         return from_cells(name, [value for part in parts for value in part.to_pylist()])
     (kind,) = types
     return pa.chunked_array([p if p.type == kind else pa.nulls(len(p), kind) for p in parts], kind)
+
+
+def is_blank(array: Array) -> bool:
+    return pc.all(array.is_null(nan_is_null=True), min_count=0).as_py()
 
 
 def plain(array: Array) -> Array:

@@ -4,23 +4,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import chain
-from operator import itemgetter
+from itertools import chain, repeat
+from operator import is_, itemgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from orthostream.data.readers.arrays import NOT_CONVERTIBLE, Array, from_cells, joined, plain, to_array
 from orthostream.data.readers.cells import shown
 from orthostream.data.readers.names import Wanted, find_columns, require_columns
-from orthostream.data.readers.rules import Rules
+from orthostream.data.readers.rules import ABSENT, Rules
 from orthostream.errors import InputError
 
 Record = tuple[Any, ...]  # one event's values, in the order of some names
-BLOCK_ROWS = 2_048  # the objects of a block stay in the cache while they are converted
+BLOCK_ROWS = 512  # the objects of a block stay in the cache while they are converted
 _USUAL_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.float64(), float: pa.float64()}
 
 
@@ -91,30 +90,37 @@ def from_records(blocks: Iterable[Sequence[Record]], names: Sequence[str], rules
     """With `rules`, an event must have the keys that they ask for."""
     parts, rows = [], 0
     for records in blocks:
-        parts.append(_transposed(records, names, rows + 1))
         for group in rules.key_groups if rules else ():
-            slots = [names.index(name) for name in group]
-            for index in pc.indices_nonzero(parts[-1][slots[0]].is_null(nan_is_null=True)).to_pylist():
-                if Rules.lacks_key([records[index][slot] for slot in slots]):
-                    message = "the event has no such key; add it, with null if its value is missing"
-                    raise InputError(message, row=rows + index + 1, column=group[0])
+            _require_key(records, group, [names.index(name) for name in group], rows + 1)
+        parts.append(_to_structs(records, names, rows + 1))
         rows += len(records)
-    return Frame(
-        {name: joined(name, [part[at] for part in parts]) for at, name in enumerate(names)}, rows, names
-    )
+    if len({part.type for part in parts}) == 1:
+        columns = pa.concat_arrays(parts).flatten()
+    else:
+        columns = [joined(name, [part.field(at) for part in parts]) for at, name in enumerate(names)]
+    return Frame(dict(zip(names, columns, strict=True)), rows, names)
 
 
-def _transposed(records: Sequence[Record], names: Sequence[str], first_row: int) -> list[Array]:
+def _require_key(records: Sequence[Record], group: list[str], slots: list[int], first_row: int) -> None:
+    if any(map(is_, map(itemgetter(slots[0]), records), repeat(ABSENT))):
+        for row, record in enumerate(records, first_row):
+            if Rules.lacks_key([record[slot] for slot in slots]):
+                message = "the event has no such key; add it, with null if its value is missing"
+                raise InputError(message, row=row, column=group[0])
+
+
+def _to_structs(records: Sequence[Record], names: Sequence[str], first_row: int) -> Array:
     # One call does it, if the type of each column's first value holds for the rest.
     firsts = [
         next((record[slot] for record in records if record[slot] is not None), 0) if first is None else first
         for slot, first in enumerate(records[0])
     ]
     with suppress(KeyError, *NOT_CONVERTIBLE):
-        return list(pa.array(records, _struct(tuple(map(type, firsts)))).flatten())
-    return [
-        from_cells(name, [record[slot] for record in records], first_row) for slot, name in enumerate(names)
+        return pa.array(records, _struct(tuple(map(type, firsts))))
+    columns = [
+        from_cells(name, [each[slot] for each in records], first_row) for slot, name in enumerate(names)
     ]
+    return pa.StructArray.from_arrays(columns, list(map(str, range(len(names)))))
 
 
 @lru_cache(256)

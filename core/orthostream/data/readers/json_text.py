@@ -11,12 +11,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
+from orthostream.data.readers.arrays import is_blank
 from orthostream.data.readers.cells import shown
 from orthostream.data.readers.frames import BLOCK_ROWS, Frame, Record, from_events, from_records
 from orthostream.data.readers.rules import Rules
 from orthostream.errors import InputError, LimitError
 
-_BLOCK_BYTES = 1 << 20  # of lines
+_BLOCK_BYTES = 1 << 18  # of lines
 _SMALL_BYTES = 2_048
 _ARRAY = re.compile(rb"\s*\[")
 _BETWEEN = re.compile(r"[ \t\r\n]*(,?)[ \t\r\n]*")
@@ -28,12 +29,12 @@ def read_json_file(body: bytes, rules: Rules | None) -> Frame:
     if rules:
         with suppress(InputError, *_UNDECODED):
             frame = from_records(EventDecoder(rules).blocks(body), rules.names, rules)
-            if all(column.null_count < frame.rows for column in frame.columns.values()):
+            if not any(map(is_blank, frame.columns.values())):
                 return frame
-    return from_events(_parse_events(body), rules, whole=True)
+    return from_events(parse_events(body), rules, whole=True)
 
 
-def _parse_events(body: bytes) -> list[Any]:
+def parse_events(body: bytes) -> list[Any]:
     """The elements of an array, or the values that follow one another."""
     body = body.removeprefix(codecs.BOM_UTF8)
     with suppress(*_UNDECODED):
@@ -102,8 +103,10 @@ class EventDecoder:
         """Raises one of msgspec's errors unless every event is ordinary."""
         if _ARRAY.match(body):
             events = self._array.decode(body)
-            for start in range(0, len(events), BLOCK_ROWS):
-                yield list(map(astuple, events[start : start + BLOCK_ROWS]))
+            events.reverse()  # so that each is freed as it is taken
+            while events:
+                yield list(map(astuple, events[: -BLOCK_ROWS - 1 : -1]))
+                del events[-BLOCK_ROWS:]
             return
         lines = io.BytesIO(body)
         while block := lines.read(_BLOCK_BYTES) + lines.readline():
@@ -121,4 +124,4 @@ class EventDecoder:
         with suppress(*_UNDECODED):
             if (frame := from_records(self.blocks(body), self._rules.names, self._rules)).rows:
                 return frame
-        return from_events(_parse_events(body), self._rules, whole=False)
+        return from_events(parse_events(body), self._rules, whole=False)
