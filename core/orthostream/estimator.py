@@ -17,9 +17,10 @@ from orthostream.errors import SpecError
 from orthostream.experiment.periods import with_periods
 from orthostream.models.loss import Loss
 from orthostream.numerics.arrays import Array
-from orthostream.result import Diagnostics, History, Prediction, Result, page
+from orthostream.result import Diagnostics, History, Prediction, Problem, Result, page
+from orthostream.sources.export import project
 from orthostream.spec import Spec
-from orthostream.spec.keywords import Moment, SpecKeywords
+from orthostream.spec.keywords import FitKeywords, Moment, SpecKeywords
 from orthostream.stream import Code, Stream
 
 _PIECE = 20_000  # rows handed to the stream at once, which bounds what waits for a refit
@@ -139,7 +140,7 @@ class Estimator:
 
 
 def fit(
-    table: object, *, sheet: str | None = None, until: Moment | None = None, **spec: Unpack[SpecKeywords]
+    table: object, *, sheet: str | None = None, until: Moment | None = None, **spec: Unpack[FitKeywords]
 ) -> Result:
     """The estimate for a finished table, or a file's path, in any row order. `sheet` is a workbook's.
 
@@ -159,13 +160,17 @@ def fit_stream(
     progress: Callable[[int, int], object] | None = None,
 ) -> Stream:
     fields, code = separate_code(fields)
-    spec, batch = readers.load(table, fields, sheet)
+    if fields.get("source") is None:
+        (spec, batch), latest, upstream = readers.load(table, fields, sheet), None, list[Problem]()
+    else:
+        spec, batch, latest, upstream = project(table, fields, sheet)
     if spec.schedule != "interleaved":
         raise SpecError("fit learns from its own table; use Estimator.teach for the other schedules")
-    end, periods = event_time(spec, "until", until), 0
+    end, periods = latest if until is None else event_time(spec, "until", until), 0
     if not (code.nuisances or code.loss):  # those are functions of the user's own covariates
         spec, batch, periods = with_periods(spec, batch)
     stream = finish(Stream(spec, code, finished=True, history=False, until=end), batch, progress)
+    stream.upstream = upstream
     if periods:
         stream.state.admission.notes["periods"] = periods
     if history and spec.time:  # without a time, the rows have no order for a history to follow

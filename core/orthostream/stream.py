@@ -37,7 +37,7 @@ from orthostream.models.base import Nuisances
 from orthostream.models.loss import Loss
 from orthostream.numerics.arrays import Array
 from orthostream.reporting import diagnostics, effects, looks, paths, summary
-from orthostream.result import Diagnostics, History, Prediction, Result
+from orthostream.result import Diagnostics, History, Prediction, Problem, Result
 from orthostream.result.headline import headline
 from orthostream.spec import Spec
 from orthostream.spec.revision import check_allocation, reread
@@ -80,6 +80,9 @@ class Stream:
         admission = Admission.start(self.layout, finished)
         self._state = StreamState(spec.to_dict(), not finished, admission, HistoryLog() if history else None)
         admission.until, self._state.revision = until, revision
+        # What its holder knows of its source, for the result to report. They are not saved.
+        self.upstream: list[Problem] = []
+        self.rebuilding: float | None = None
         self._anchored: tuple[tuple[int, int], Anchored] | None = None  # the last one, and for which rows
 
     @property
@@ -269,7 +272,8 @@ class Stream:
             self.install(refit(), now)
 
     def result(self) -> Result:
-        result = summary.result(self._solved(), self.model, self.settled)
+        result = summary.result(self._solved(), self.model, self.settled, self.upstream)
+        result.rebuilding = self.rebuilding
         result.headline = headline(self.spec, result)
         return result
 

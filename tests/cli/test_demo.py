@@ -6,33 +6,35 @@ import sys
 
 import pytest
 
-from orthostream import Client, Estimator
+from orthostream import Client
+from orthostream_server.demo.run import play
 from orthostream_server.demo.stories import CHECKOUT, COUPONS, Simulation
 from tests.processes import free_port
 
 
-def played(story, seconds):
+def played(server, story, seconds):
     """The story's result after this long, and its effects beside their truths."""
-    simulation, estimator = Simulation(story), Estimator(**story.spec)
-    for _ in range(seconds):
-        events, allocation = simulation.draw(story.rate)
-        estimator.update(events)
-        if allocation:
-            estimator.set_allocation(allocation)
-    result = estimator.estimate()
+    simulation = Simulation(story)
+    with Client(server.url) as client:
+        if story.source:
+            client.create_source(story.spec["source"], story.source)
+        client.create(story.name, story.spec)
+        for _ in range(seconds):
+            play(client, simulation, story.rate)
+        result = client.estimate(story.name, wait=120)
     assert result.status == "ready"
     effects = {(effect.outcome, effect.arm): effect for effect in result.effects}
     return result, [(effects[key], truth) for key, truth in story.truths.items()]
 
 
-def test_the_ramping_test_ships_its_best_arm_within_a_minute():
-    result, effects = played(CHECKOUT, seconds=40)
+def test_the_ramping_test_ships_its_best_arm_within_a_minute(server):
+    result, effects = played(server, CHECKOUT, seconds=40)
     assert (result.verdict.decision, result.verdict.arm) == ("ship", "one-page")
     assert all(effect.cs[0] < truth < effect.cs[1] for effect, truth in effects)
 
 
-def test_the_naive_difference_gets_the_coupons_sign_wrong():
-    _, [(effect, truth)] = played(COUPONS, seconds=20)
+def test_the_naive_difference_gets_the_coupons_sign_wrong(server):
+    _, [(effect, truth)] = played(server, COUPONS, seconds=20)
     assert effect.unadjusted < 0 < effect.cs[0] < truth < effect.cs[1]
 
 

@@ -12,6 +12,7 @@ from orthostream.spec.filters import JSON
 from orthostream.spec.query import Query
 from orthostream.spec.source import Source
 from tests.sources.rollup import RollUp
+from tests.sources.samples import event, exposure, order
 
 SOURCE = Source.parse(shop.SOURCE)
 
@@ -28,18 +29,6 @@ def add(projection, events):
 
 def rows_of(cohort):
     return np.concatenate([np.zeros((0, cohort.layout.width)), *(batch.values for batch in cohort.rows())])
-
-
-def event(name, at, user=None, device=None, **properties):
-    return {"event": name, "timestamp": at, "userId": user, "anonymousId": device, "properties": properties}
-
-
-def exposure(at, user=None, device=None, arm="new"):
-    return event("Experiment Viewed", at, user, device, experiment_id="test-0", variation_id=arm)
-
-
-def order(at, user=None, device=None, total=1):
-    return event("Order Completed", at, user, device, total=total)
 
 
 def test_units_equal_a_roll_up_in_sql():

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 from fastapi.exceptions import RequestValidationError
+from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
@@ -17,11 +18,12 @@ _JSON_HEADERS = [(b"content-type", b"application/json"), (b"x-content-type-optio
 
 
 class Error(msgspec.Struct):
-    """`row` counts a body's events from 1."""
+    """`row` counts a body's events from 1. `code` is the HTTP status, which RudderStack's client looks for here."""
 
     message: str
     row: int | None = None
     column: str | None = None
+    code: int = 0
 
 
 class Json(Response):
@@ -29,6 +31,7 @@ class Json(Response):
 
     def __init__(self, content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> None:
         self.status_code, self.background = status, None
+        content = replace(content, code=status) if isinstance(content, Error) else content
         self.body = content if isinstance(content, bytes) else msgspec.json.encode(content)
         self.raw_headers = [(b"content-length", b"%d" % len(self.body)), *_JSON_HEADERS]
         if headers:

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from fastapi import FastAPI, Request, Response
 
 from orthostream_server.access import Access
-from orthostream_server.api import events, files, health, openapi, previews, results, streams
+from orthostream_server.api import events, files, health, openapi, previews, results, sources, streams
 from orthostream_server.api.answers import EXPECTED_ERRORS, refusal
 from orthostream_server.api.gate import Gate
 from orthostream_server.api.service import Service
@@ -35,7 +35,15 @@ def make_app(service: Service, access: Access) -> Gate:
     )
     app.state.service = service
     app.openapi = cache(partial(openapi.describe, app))  # type: ignore[method-assign]
-    routers = (streams.router, events.router, files.router, results.router, health.router, openapi.router)
+    routers = (
+        streams.router,
+        sources.router,
+        events.router,
+        files.router,
+        results.router,
+        health.router,
+        openapi.router,
+    )
     for router in (*routers, previews.router, dashboard):
         app.include_router(router)
     return Gate(app, service, access)

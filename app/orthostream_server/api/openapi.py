@@ -35,6 +35,7 @@ EVENT_EXAMPLES = [
 
 _REFERENCE = "#/components/schemas/"
 _SHAPES = (
+    *(shapes.Kept, shapes.SourceInfo, shapes.SourceList, shapes.SourcePositions),
     *(Result, Diagnostics, History, Error, shapes.Accepted, shapes.Predictions),
     *(shapes.StreamInfo, shapes.StreamList, shapes.Health, shapes.AcceptedFile, shapes.FileParts),
     *(shapes.Limits, FileSketch, FilePreview),
@@ -42,7 +43,7 @@ _SHAPES = (
 _ERRORS = {
     401: "The key is missing or wrong",
     403: "The key lacks the scope; or, without keys, the request comes from another site",
-    404: "There is no such stream",
+    404: "There is no such stream or source",
     409: "The request conflicts with what is stored",
     413: "Past a limit",
     415: "An unknown Content-Type",

@@ -37,9 +37,13 @@ async def get_estimate(
     wait: Annotated[float | None, Query(ge=0, le=300, description="Seconds to wait for due refits")] = None,
 ) -> Response:
     """The result. With `wait`, the answer comes once the stream is settled or the time is up."""
-    if wait is None:
-        return Json(await service.watching.result(name))
-    return Json(await service.watching.settled_result(name, wait, request.is_disconnected))
+
+    async def result(seconds: float) -> bytes:
+        if wait is None:
+            return await service.watching.result(name)
+        return await service.watching.settled_result(name, seconds, request.is_disconnected)
+
+    return Json(await service.sourced.result(name, wait or 0, result))
 
 
 @router.get("/live", **documented({200: {"text/event-stream": TEXT}}))

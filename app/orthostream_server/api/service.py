@@ -7,6 +7,8 @@ from fastapi import Depends, Path, Request
 from orthostream_server.api.bodies import Bodies
 from orthostream_server.api.metrics import Metrics
 from orthostream_server.settings import Settings
+from orthostream_server.sources.catalogue import Sources
+from orthostream_server.sources.streams import SourcedStreams
 from orthostream_server.store.base import Store
 from orthostream_server.streams.ingest import Ingest
 from orthostream_server.streams.replicas import NAME_PATTERN, Replicas
@@ -20,7 +22,9 @@ class Service:
         self.settings = settings
         self.replicas = Replicas(store, settings.cache_bytes)
         self.ingest = Ingest(self.replicas, settings)
+        self.sources = Sources(self.replicas, settings)
         self.watching = Watching(self.replicas)
+        self.sourced = SourcedStreams(self.replicas, self.sources, self.watching)
         self.summaries = Shared(lambda: summaries(self.replicas))
         self.check_store = Shared(store.check)
         self.check_every_shard = Shared(lambda: store.check(everywhere=True))

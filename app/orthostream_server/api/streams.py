@@ -17,6 +17,7 @@ from orthostream_server.api.openapi import BINARY, EVENT_EXAMPLES, SPEC_EXAMPLE,
 from orthostream_server.api.service import Name, Serving
 from orthostream_server.api.shapes import StreamInfo, StreamLine, StreamList
 from orthostream_server.decoding import infer_spec
+from orthostream_server.sources.streams import origin_of
 from orthostream_server.streams import catalogue
 from orthostream_server.streams.replica import Replica
 from orthostream_server.streams.state import Kind, Record
@@ -42,7 +43,7 @@ router = APIRouter(prefix="/v1", tags=["streams"])
 def _info(replica: Replica, status: int = 200) -> Json:
     activity, now = replica.progress.activity, replica.now()
     timing = (activity.event_rate(now), activity.last_event_age(now), activity.worker_lag(now))
-    identity = replica.ref.name, replica.spec.to_dict(), replica.head.created
+    identity = replica.ref.name, catalogue.shown_spec(replica), replica.head.created
     return Json(StreamInfo(*identity, *timing, activity.last_event), status)
 
 
@@ -50,14 +51,21 @@ def _info(replica: Replica, status: int = 200) -> Json:
 async def create_stream(name: Name, request: Request, service: Serving) -> Response:
     """Create a stream: 201, or 200 if it exists with the same spec."""
     fields = await service.bodies.document(dict(request.headers.raw), request.receive, "a spec")
-    replica, new = await catalogue.create(service.replicas, name, await asyncio.to_thread(Spec.parse, fields))
+    if isinstance(fields, dict) and fields.get("source") is not None:
+        replica, new = await service.sourced.create(name, fields)
+    else:
+        replica, new = await catalogue.create(
+            service.replicas, name, await asyncio.to_thread(Spec.parse, fields)
+        )
     return _info(replica, 201 if new else 200)
 
 
 @router.get("/streams", **documented({200: json_of(StreamList)}))
-async def list_streams(service: Serving) -> Response:
+async def list_streams(request: Request, service: Serving) -> Response:
     lines = []
     for head, summary in await service.summaries():
+        if not request.state.grant.reads(head.ref.name):
+            continue
         activity, now = summary.activity, service.replicas.store.now()
         facts = (summary.model, summary.status, summary.n, summary.pending, summary.leading, summary.verdict)
         lines.append(
@@ -74,8 +82,13 @@ async def get_stream(name: Name, service: Serving) -> Response:
 
 @router.patch("/streams/{name}", **documented({200: _INFO}, 409, takes={JSON: _CHANGE}))
 async def change_stream(name: Name, request: Request, service: Serving) -> Response:
-    """Declare a split, in which an arm that is left out is stopped; or change roles, margins and minimums."""
+    """Declare a split, in which an arm that is left out is stopped; or change roles, margins and minimums.
+
+    On a stream with a source any other field can change too, and the stream is rebuilt.
+    """
     asked = await service.bodies.document(dict(request.headers.raw), request.receive, "a change")
+    if origin_of(await service.replicas.fresh(name)):
+        return _info(await service.sourced.change(name, asked))
 
     def record(replica: Replica) -> Record:
         return Kind.CHANGE, msgspec.json.encode(read_change(replica.spec, replica.progress.closed, asked))
@@ -86,6 +99,8 @@ async def change_stream(name: Name, request: Request, service: Serving) -> Respo
 @router.post("/streams/{name}/close", **documented({200: _INFO}))
 async def close_stream(name: Name, service: Serving, until: str | None = None) -> Response:
     """End the test for good. Its log is complete up to the event time `until`, by default its latest event."""
+    if origin_of(replica := await service.replicas.fresh(name)):
+        return _info(await service.sourced.close(name, event_time(replica.spec, "until", until)))
 
     def record(replica: Replica) -> Record:
         return Kind.CLOSE, msgspec.json.encode(event_time(replica.spec, "until", until))
@@ -120,7 +135,9 @@ async def import_stream(name: Name, request: Request, service: Serving) -> Respo
     """Create a stream from an export."""
     limit = service.settings.max_import_bytes
     async with Body(service.bodies, dict(request.headers.raw), request.receive, limit) as body:
-        return _info(await catalogue.restore(service.replicas, name, body), 201)
+        replica = await catalogue.restore(service.replicas, name, body)
+    await service.sourced.attach(replica)
+    return _info(replica, 201)
 
 
 @router.post("/specs/infer", **documented({200: json_of(Spec)}, 415, takes=tables(EVENT_EXAMPLES)))

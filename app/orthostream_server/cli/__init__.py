@@ -30,6 +30,7 @@ for _command in (
     plan.plan,
     fit.fit,
     remote.send,
+    remote.consume,
     remote.export,
     remote.import_,
     servers.serve,

@@ -9,6 +9,7 @@ from orthostream.errors import SpecError
 from orthostream.result.terminal import printable
 from orthostream_server.cli.output import result_flags, show_result
 from orthostream_server.cli.progress import progress_bar
+from orthostream_server.cli.sources import consume_topic, send_to_source
 from orthostream_server.cli.spec_flags import FILE, require_essentials, sheet_flag, spec_fields, spec_flags
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ _stream = click.option("--stream", required=True, metavar="NAME", help="The stre
 @click.command(epilog=_KEY_HINT)
 @click.argument("file", type=FILE)
 @_url
-@_stream
+@click.option("--stream", metavar="NAME", help="The stream's name.")
+@click.option("--source", metavar="NAME", help="Or a source's, for a product's own events.")
 @spec_flags
 @click.option(
     "--from-row",
@@ -45,7 +47,8 @@ _stream = click.option("--stream", required=True, metavar="NAME", help="The stre
 def send(
     file: Path,
     url: str,
-    stream: str,
+    stream: str | None,
+    source: str | None,
     from_row: int | None,
     sheet: str | None,
     wait: float,
@@ -60,7 +63,14 @@ def send(
     """
     from orthostream.client import Client, Refusal
 
+    if (stream is None) == (source is None):
+        raise click.UsageError("give either --stream or --source")
+    if source and (from_row or spec_fields(flags)):
+        raise click.UsageError("a source takes the file as it is; leave out the spec flags and --from-row")
     with Client(url) as client:
+        if stream is None:
+            send_to_source(client, file, source or "", sheet, _say)
+            return
         _send_file(client, file, stream, spec_fields(flags), from_row, sheet)
         try:
             with progress_bar("Settling"):
@@ -71,6 +81,25 @@ def send(
             _say("This key may send events but not read the estimate.")
         else:
             show_result(result, as_json, interval)
+
+
+@click.command(epilog=_KEY_HINT)
+@_url
+@click.option("--source", required=True, metavar="NAME", help="The source's name.")
+@click.option("--brokers", required=True, metavar="HOST:PORT", help="Any of Kafka's, separated by commas.")
+@click.option("--topic", required=True, metavar="NAME", help="Each of its messages is a JSON event.")
+@click.option("--config", type=FILE, help="librdkafka's settings, such as for TLS, as NAME=VALUE lines.")
+@click.option("--until-end", is_flag=True, help="Stop once every partition has been read to its end.")
+def consume(url: str, source: str, brokers: str, topic: str, config: Path | None, until_end: bool) -> None:
+    """Read a Kafka topic into a source.
+
+    The source keeps the offsets with the events, so it is safe to stop and restart at any moment.
+    """
+    from orthostream.client import Client
+
+    options = config.read_text(errors="replace").splitlines() if config else []
+    with Client(url) as client:
+        consume_topic(client, source, topic, [*options, f"bootstrap.servers={brokers}"], until_end, _say)
 
 
 def _send_file(

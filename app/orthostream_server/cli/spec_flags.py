@@ -115,7 +115,7 @@ def spec_fields(flags: dict[str, Any]) -> dict[str, Any]:
 
 def require_essentials(fields: dict[str, Any]) -> None:
     for field, flag in (("outcomes", "--outcome"), ("treatment", "--treatment")):
-        if field not in fields:
+        if field not in fields and "source" not in fields:
             raise SpecError(f"name a column with {flag}, or give a --spec file that has {field!r}")
 
 

@@ -15,7 +15,7 @@ def frame(url: str, results: list[tuple[Story, Result]]) -> Group:
     parts: list[Text | Table] = [Text.assemble("Dashboard: ", (url, "bold cyan"), ("   Ctrl-C stops", "dim"))]
     for story, result in results:
         parts.append(
-            Text.assemble("\n", (story.name, "bold"), f"  {result.n:,} events\n", (story.summary, "dim"))
+            Text.assemble("\n", (story.name, "bold"), f"  {result.n:,} visitors\n", (story.summary, "dim"))
         )
         parts.append(_effects(story, result))
         if result.verdict:

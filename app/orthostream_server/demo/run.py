@@ -16,7 +16,7 @@ from rich.live import Live
 
 from orthostream.client import Client, Unavailable
 from orthostream_server.demo.display import frame
-from orthostream_server.demo.stories import STORIES, Simulation
+from orthostream_server.demo.stories import STORIES, Simulation, moment_of
 
 _HOST = "127.0.0.1"
 _TICKS_A_SECOND = 4
@@ -84,18 +84,27 @@ def _await_ready(server: subprocess.Popen[bytes], url: str) -> None:
     raise Unavailable("the demo's server did not start; its log is above")
 
 
+def play(client: Client, simulation: Simulation, visitors: int) -> None:
+    story, (events, allocation) = simulation.story, simulation.draw(visitors)
+    if story.source:
+        client.send_to_source(story.spec["source"], events)
+    else:
+        client.send(story.name, events)
+    if allocation:
+        client.set_allocation(story.name, allocation, at=moment_of(simulation.sent))
+
+
 def _feed(client: Client, url: str, console: Console) -> None:
     simulations = [Simulation(story) for story in STORIES]
     for story in STORIES:
+        if story.source:
+            client.create_source(story.spec["source"], story.source)
         client.create(story.name, story.spec)
     with Live(console=console, auto_refresh=False) as live:
         for tick in range(_TICKS):
             next_tick = time.monotonic() + 1 / _TICKS_A_SECOND
             for simulation in simulations:
-                events, allocation = simulation.draw(simulation.story.rate // _TICKS_A_SECOND)
-                client.send(simulation.story.name, events)
-                if allocation:
-                    client.set_allocation(simulation.story.name, allocation)
+                play(client, simulation, simulation.story.rate // _TICKS_A_SECOND)
             view = frame(url, [(story, client.estimate(story.name)) for story in STORIES])
             if console.is_interactive:
                 live.update(view, refresh=True)

@@ -16,13 +16,19 @@ class Story:
     summary: str
     spec: dict[str, Any]
     truths: dict[tuple[str, str], float]  # by outcome and arm
-    rate: int  # events a second
+    rate: int  # visitors a second
     draw: Callable[[np.random.Generator, int, int, dict[str, float]], Columns]  # (rng, first, size, split)
-    ramp: dict[int, dict[str, float]]  # the allocation from each count of events on
+    ramp: dict[int, dict[str, float]]  # the allocation from each count of visitors on
+    source: dict[str, Any] | None = None  # the spec of the source that it reads
 
 
 _REVENUE_EFFECTS = {"current": 0.0, "one-page": 1.0, "express": 0.2}
 _COUPON_EFFECT = 2.0
+
+
+def moment_of(visitor: Any) -> Any:
+    """The shop's clock runs fast, so that windows end while you watch."""
+    return 1_740_000_000 + 20 * visitor
 
 
 def _draw_checkout(rng: np.random.Generator, first: int, size: int, split: dict[str, float]) -> Columns:
@@ -33,12 +39,18 @@ def _draw_checkout(rng: np.random.Generator, first: int, size: int, split: dict[
     sale = 6 * min(first / 12_000, 1)
     effect = np.array([_REVENUE_EFFECTS[name] for name in split])[arm]
     usual = 12 + 30 * np.tanh(past_spend / 80) + 5 * (device == "desktop") + sale
+    seconds, nothing = rng.gamma(9, 4, size) + 8 * (device == "phone"), np.full(size, np.nan)
+    visitors = np.arange(first, first + size)
+    # Each has three events: an order last week, the exposure, and an order a minute after it.
     return {
-        "variant": np.array(list(split))[arm],
-        "past_spend": past_spend,
-        "device": device,
-        "revenue": usual + effect + rng.normal(0, 6, size),
-        "seconds_to_pay": rng.gamma(9, 4, size) + 8 * (device == "phone"),
+        "userId": np.tile(visitors, 3),
+        "event": np.repeat(["Order Completed", "Experiment Viewed", "Order Completed"], size),
+        "timestamp": np.add.outer([-7 * 86_400, 0, 60], moment_of(visitors)).ravel(),
+        "context.device.type": np.tile(device, 3),
+        "properties.experiment_id": np.repeat(["", "checkout", ""], size),
+        "properties.variation_id": np.concatenate([[""] * size, np.array(list(split))[arm], [""] * size]),
+        "properties.total": np.concatenate([past_spend, nothing, usual + effect + rng.normal(0, 6, size)]),
+        "properties.seconds": np.concatenate([nothing, nothing, seconds]),
     }
 
 
@@ -58,18 +70,17 @@ def _draw_coupons(rng: np.random.Generator, first: int, size: int, split: dict[s
 
 CHECKOUT = Story(
     name="checkout-test",
-    summary="A three-arm test that ramps up during a sale.",
+    summary="A three-arm test on a shop's own events, which ramps up during a sale.",
     spec={
-        "outcomes": [
-            "revenue",
-            {"name": "seconds_to_pay", "role": "guardrail", "direction": "down", "margin": 1.5},
-        ],
-        "treatment": "variant",
+        "source": "shop",
+        "experiment": "checkout",
+        "window": "1h",
+        "outcomes": ["revenue", {"name": "seconds_to_pay", "role": "guardrail", "margin": 1.5}],
         "control": "current",
         "allocation": {"current": 0.8, "one-page": 0.1, "express": 0.1},
-        "covariates": ["past_spend", "device"],
-        "categorical": ["device"],
-        "segments": ["device"],
+        "covariates": ["context.device.type"],
+        "categorical": ["context.device.type"],
+        "segments": ["context.device.type"],
         "planned_size": 15_000,
         "min_size": 10_000,
     },
@@ -79,6 +90,17 @@ CHECKOUT = Story(
     ramp={
         3_000: {"current": 0.6, "one-page": 0.2, "express": 0.2},
         6_000: {"current": 0.34, "one-page": 0.33, "express": 0.33},
+    },
+    source={
+        "metrics": {
+            "revenue": {"event": "Order Completed", "value": "properties.total"},
+            "seconds_to_pay": {
+                "event": "Order Completed",
+                "value": "properties.seconds",
+                "aggregate": "mean",
+                "direction": "down",
+            },
+        }
     },
 )
 COUPONS = Story(

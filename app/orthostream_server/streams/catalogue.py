@@ -5,6 +5,7 @@ import logging
 import secrets
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from orthostream.errors import FormatError, InputError
 from orthostream.spec import Spec
@@ -13,6 +14,7 @@ from orthostream_server.errors import Conflict, NoSuchStream
 from orthostream_server.store.base import Chunks, Cursor, Receipts, Ref
 from orthostream_server.streams import exports
 from orthostream_server.streams.limits import check_new
+from orthostream_server.streams.origin import Origin
 from orthostream_server.streams.replica import Replica
 from orthostream_server.streams.replicas import Replicas, is_name
 from orthostream_server.streams.state import Activity, State
@@ -22,17 +24,24 @@ _NOWHERE = Cursor(0, "")
 log = logging.getLogger(__name__)
 
 
-async def create(replicas: Replicas, name: str, spec: Spec) -> tuple[Replica, bool]:
+async def create(
+    replicas: Replicas, name: str, spec: Spec, origin: Origin | None = None
+) -> tuple[Replica, bool]:
     """The stream, and whether it is new."""
-    _check_name(name)
+    check_name(name)
     while True:
         with suppress(NoSuchStream):
             replica = await replicas.fresh(name)
-            _check_same(name, replica.spec, spec)
+            _check_same(name, shown_spec(replica), origin.spec if origin else spec.to_dict())
             return replica, False
-        chunks = await asyncio.to_thread(_first_state, spec)
+        chunks = await asyncio.to_thread(_first_state, spec, origin)
         if await _create(replicas, name, replicas.store.now(), chunks, ()):
             return await replicas.fresh(name), True
+
+
+def shown_spec(replica: Replica) -> dict[str, Any]:
+    origin = replica.progress.activity.origin
+    return origin.spec if origin else replica.spec.to_dict()
 
 
 async def delete(replicas: Replicas, name: str) -> None:
@@ -54,7 +63,7 @@ async def export(replicas: Replicas, name: str) -> Chunks:
 
 
 async def restore(replicas: Replicas, name: str, exported: bytes) -> Replica:
-    _check_name(name)
+    check_name(name)
     if not await _create(replicas, name, *await asyncio.to_thread(_unpack, exported, replicas.store.now())):
         raise Conflict(f"stream {name!r} exists; delete it first, or import under another name")
     return await replicas.fresh(name)
@@ -69,12 +78,12 @@ async def _create(
     return is_new
 
 
-def _first_state(spec: Spec) -> Chunks:
+def _first_state(spec: Spec, origin: Origin | None) -> Chunks:
     check_new(stream := Stream(spec))
-    return State(stream, Activity(), _NOWHERE).to_chunks()
+    return State(stream, Activity(origin=origin), _NOWHERE).to_chunks()
 
 
-def _check_name(name: str) -> None:
+def check_name(name: str) -> None:
     if not is_name(name):
         raise InputError(
             "a stream's name is up to 128 ASCII letters, digits, '_', '-' and '.', and starts with a letter"
@@ -82,8 +91,7 @@ def _check_name(name: str) -> None:
         )
 
 
-def _check_same(name: str, stored: Spec, given: Spec) -> None:
-    ours, theirs = stored.to_dict(), given.to_dict()
+def _check_same(name: str, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
     if different := sorted(field for field in ours | theirs if ours.get(field) != theirs.get(field)):
         raise Conflict(
             f"stream {name!r} exists with another spec (differing in {', '.join(different)});"

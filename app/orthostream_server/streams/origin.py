@@ -8,7 +8,7 @@ from orthostream.result import Problem
 from orthostream_server.store.base import Ref
 
 SOURCE_PREFIX = "source:"  # of a source's name in the store. No stream's name has a colon.
-# The input that counts users' changes to such a stream, so that a rebuild which missed one does not apply.
+# The input that counts such a stream's changes and rebuilds, so that none applies if it has missed another.
 EDITS = "edits"
 
 
@@ -20,6 +20,7 @@ class Origin(msgspec.Struct, frozen=True):
     # What users have asked for, all of which a rebuild does again.
     source: Ref
     fields: dict[str, Any]
+    spec: dict[str, Any]  # the same in full, as it is shown
     allocations: list[tuple[float | None, dict[str, float]]] = []  # each change, with its event time
     until: float | None = None
     closed_at: int | None = None  # how far it had got in the source's log when it was closed
@@ -37,6 +38,15 @@ class Origin(msgspec.Struct, frozen=True):
     @property
     def awaits_hindsight(self) -> bool:
         return self.stale and not self.frozen and self.closed_at is None
+
+    @property
+    def reported_problems(self) -> list[Problem]:
+        if self.rebuilding is None:
+            return self.problems
+        doing = (
+            "rebuilt. Until then this is its old result" if self.build else "built from its source's events"
+        )
+        return [Problem("rebuilding", f"This stream is being {doing}."), *self.problems]
 
     def changed(self, changes: dict[str, Any]) -> "Origin":
         return msgspec.convert(msgspec.to_builtins(self) | changes, Origin)

@@ -151,7 +151,7 @@ class Replica:
             try:
                 fold = partial(_timed_fold, self._state, entries)
                 self.progress, self._fold_seconds = fold() if light else await asyncio.to_thread(fold)
-                self.spec = self._state.stream.spec
+                self.spec, self.layout = self._state.stream.spec, self._state.stream.layout
             except Exception as error:
                 raise self._break(error) from None
         self._resized(self)

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from orthostream import storage
 from orthostream.data.changes import Change
@@ -14,7 +15,8 @@ from orthostream.errors import FormatError
 from orthostream.stream import Stream
 from orthostream_server.store.base import CHUNK_BYTES, Chunks, Cursor, Entry
 from orthostream_server.streams.migrations import upgrade_activity
-from orthostream_server.streams.positions import Position, Positions, Span, advanced
+from orthostream_server.streams.origin import EDITS, Origin
+from orthostream_server.streams.positions import Position, Positions, Span, advanced, reached
 
 PAUSE_SECONDS = 1.5  # a stream that has been quiet this long is due its settling refit
 # Until then, adding events may fit a starting model: slow, and dependent on how they are grouped.
@@ -34,6 +36,8 @@ class Kind(IntEnum):
     POSITIONED = 6  # records that apply only if their spans start where the stream has got to
     CHANGE = 7  # of the split, or of how the estimates are read
     CLOSE = 8
+    ORIGIN = 9  # new values for some fields of the stream's `Origin`
+    REPLACE = 10  # the whole stream, built again from its source
 
 
 Record = tuple[Kind, bytes]
@@ -50,6 +54,10 @@ def positioned(spans: Sequence[Span], records: Sequence[Record]) -> Record:
     return Kind.POSITIONED, msgspec.msgpack.encode((spans, records))
 
 
+def origin_change(fields: dict[str, Any]) -> Record:
+    return Kind.ORIGIN, msgspec.json.encode(fields)
+
+
 def as_chunks(header: bytes, stream: memoryview) -> Chunks:
     return [header, *(stream[start : start + CHUNK_BYTES] for start in range(0, len(stream), CHUNK_BYTES))]
 
@@ -62,6 +70,7 @@ class Activity(msgspec.Struct):
     rate: float = 0  # as of the last event
     due_since: float | None = None  # when the next refit became due, if it has
     awaited: bool = False
+    origin: Origin | None = None
     request_hash: str = "xxh3"  # a quick one: a receipt only tells a retry from a sender's slip
 
     def in_order(self, time: float) -> float:
@@ -92,6 +101,12 @@ class Progress(NamedTuple):
     activity: Activity
     positions: Positions
     closed: bool
+    revision: int
+
+
+def _lost_as_late(stream: Stream) -> int:
+    ledger = stream.state.admission.ledger
+    return sum(count for name, count in ledger.counts().items() if name.startswith("late_")) if ledger else 0
 
 
 class State:
@@ -102,6 +117,7 @@ class State:
         self.activity = activity
         self.cursor = cursor
         self.positions: Positions = {}
+        self._set_origin(activity.origin)
 
     def header(self) -> bytes:
         """The service's own part of a checkpoint."""
@@ -126,7 +142,9 @@ class State:
         counts = (stream.n, stream.pending, stream.theta, stream.backlog)
         activity = msgspec.structs.replace(self.activity)
         facts = (stream.refit_due(False), stream.settled, stream.nbytes)
-        return Progress(self.cursor, *counts, *facts, activity, self.positions, stream.closed)
+        return Progress(
+            self.cursor, *counts, *facts, activity, self.positions, stream.closed, stream.state.revision
+        )
 
     def fold(self, entries: Sequence[Entry]) -> None:
         events: list[memoryview] = []
@@ -163,14 +181,20 @@ class State:
         batch = Batch.from_bytes(parts, self.stream.layout.width)
         time = self.activity.in_order(time)
         self.stream.add(batch, time)
+        if (origin := self.activity.origin) and not origin.stale and _lost_as_late(self.stream) > origin.late:
+            self._set_origin(replace(origin, stale=True))
         self.activity.rate = self.activity.event_rate(time) + len(batch) / _RATE_SECONDS
         self.activity.last_event = time
         self._note_change(time)
 
     def _apply(self, kind: Kind, payload: memoryview, time: float) -> None:
         time = self.activity.in_order(time)
+        origin = self.activity.origin
         if kind is Kind.WAITING:
-            self.activity.awaited = not self.stream.settled
+            self.activity.awaited = not self.stream.settled or bool(origin and origin.awaits_hindsight)
+            return
+        if kind is Kind.ORIGIN:
+            self._set_origin(origin and origin.changed(msgspec.json.decode(payload)))
             return
         if kind is Kind.REFIT:
             self.stream.install(storage.loads(payload), time)
@@ -185,9 +209,24 @@ class State:
             self.stream.end_windows(math.inf, time)
         elif kind is Kind.CHANGE:
             self.stream.apply(msgspec.json.decode(payload, type=Change), time)
+        elif kind is Kind.REPLACE:
+            assert origin
+            self.stream, self.activity.awaited = Stream.from_bytes(payload), False
+            self.positions = {name: self.positions[name] for name in (EDITS, origin.build)}
+            self._set_origin(replace(origin, late=_lost_as_late(self.stream)))
         else:
             self.stream.close(time, until=msgspec.json.decode(payload))
+            if origin:
+                closed_at = max(origin.closed_at or 0, reached(self.positions, origin.build))
+                self._set_origin(
+                    replace(origin, closed_at=closed_at, until=self.stream.state.admission.until)
+                )
         self._note_change(time)
+
+    def _set_origin(self, origin: Origin | None) -> None:
+        self.activity.origin = origin
+        if origin:
+            self.stream.upstream, self.stream.rebuilding = origin.reported_problems, origin.rebuilding
 
     def _note_change(self, time: float) -> None:
         activity = self.activity

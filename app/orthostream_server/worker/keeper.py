@@ -20,9 +20,11 @@ from orthostream_server.errors import LeaseLost, NoSuchStream, ServiceError
 from orthostream_server.settings import MIB, Settings
 from orthostream_server.store.base import Head, Ref
 from orthostream_server.streams.limits import measure
+from orthostream_server.streams.origin import EDITS
+from orthostream_server.streams.positions import Span, reached
 from orthostream_server.streams.replica import Replica
 from orthostream_server.streams.replicas import Replicas
-from orthostream_server.streams.state import PAUSE_SECONDS, Kind, State
+from orthostream_server.streams.state import PAUSE_SECONDS, Kind, Record, State, positioned
 from orthostream_server.streams.summary import SUMMARY_NOTE, Summary, summarise
 from orthostream_server.worker.refits import SMALL_STREAM, RefitFailed, RefitProcess, RefitThreads
 
@@ -58,6 +60,7 @@ class _Tenure:
     leased_until: float = 0  # the times here are this process's monotonic ones
     changed: tuple[float, float] = (-1, 0)  # the last change's time in the log, and when it was seen here
     reported: tuple[int, float] = (0, 0)  # a position, and when the next report may follow
+    saved_build: str = ""
     slow: bool = False  # its last refit was
     saved_at: float = field(default_factory=time.monotonic)
 
@@ -114,7 +117,7 @@ class Keeper:
         name, settle = tenure.ref.name, self._should_settle(tenure, replica)
         if self._tenures.get(name) is not tenure:  # deleted or taken over while it waited
             return None
-        job = await replica.use(lambda state: state.stream.plan_refit(settle))
+        job, positions = await replica.use(lambda state: (state.stream.plan_refit(settle), state.positions))
         if job is None:
             return None
         start, cpu = time.monotonic(), time.process_time()
@@ -129,7 +132,10 @@ class Keeper:
             refit = await self._threads.run(job, replica.progress.n + replica.progress.backlog)
         seconds = time.monotonic() - start
         tenure.slow = min(seconds, math.inf if costly else time.process_time() - cpu) > _SLOW_REFIT_SECONDS
-        await replica.append([(Kind.REFIT, refit)], {}, self._holder)
+        record: Record = Kind.REFIT, refit
+        if replica.progress.activity.origin:  # a rebuild may have replaced the stream that this is for
+            record = positioned([Span(EDITS, edits := reached(positions, EDITS), edits)], [record])
+        await replica.append([record], {}, self._holder)
         log.debug("refitted", extra={"stream": name, "seconds": round(seconds, 3)})
         return self._urgency(tenure, replica)
 
@@ -253,14 +259,16 @@ class Keeper:
         # A checkpoint costs its size, so it waits for at least as much log: a constant cost per event.
         longest_log = min(max(min(8 * size, size + 48 * MIB), MIB), settings.max_log_bytes // 2)
         saved, trimmed = head.saved, head.trimmed
-        if end - saved >= longest_log or (until_idle <= 0 and end > saved):
+        # What a rebuild has replaced may hold an erased user, so it does not wait.
+        build = origin.build if (origin := replica.progress.activity.origin) else ""
+        if end - saved >= longest_log or (end > saved and (until_idle <= 0 or build != tenure.saved_build)):
             at, chunks = await replica.use(lambda state: (state.cursor, state.to_chunks()))
             await self._store.trim(head.ref, self._holder, saved)  # first, to make room
             await self._store.save(head.ref, self._holder, at, chunks)
             # A replica that is further behind than the checkpoint's size does better to load it.
             trimmed = max(saved, at.position - max(size, _KEPT_BYTES))
             await self._store.trim(head.ref, self._holder, trimmed)
-            saved, tenure.saved_at = at.position, time.monotonic()
+            saved, tenure.saved_at, tenure.saved_build = at.position, time.monotonic(), build
         if until_idle <= 0 and finished and tenure.reported[0] == saved == end:
             await self._store.trim(head.ref, self._holder, end)
             self.forget(head.ref.name)

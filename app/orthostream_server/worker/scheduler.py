@@ -10,8 +10,10 @@ from contextlib import aclosing, contextmanager, suppress
 
 from orthostream_server.errors import BrokenStream, LeaseLost, NoSuchStream, StoreUnavailable
 from orthostream_server.settings import Settings
+from orthostream_server.sources.feeders import Feeders
 from orthostream_server.startup import open_store, prepare_process
 from orthostream_server.store import make_store
+from orthostream_server.streams.origin import is_source
 from orthostream_server.streams.replicas import Replicas
 from orthostream_server.worker.keeper import Keeper, Urgency
 
@@ -28,7 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class Scheduler:
-    def __init__(self, replicas: Replicas, keeper: Keeper, settings: Settings) -> None:
+    def __init__(self, replicas: Replicas, keeper: Keeper, feeders: Feeders, settings: Settings) -> None:
+        self._feeders = feeders
         self._replicas, self._store, self._keeper, self._settings = replicas, replicas.store, keeper, settings
         self._timers: dict[str, tuple[float, asyncio.Handle]] = {}
         self._not_before: dict[str, float] = {}
@@ -57,7 +60,9 @@ class Scheduler:
                         if not names:  # newly subscribed, so changes until now were missed
                             await self._sweep()
                         for name in names:
-                            self._visit_in(name, 0)
+                            self._feeders.notice(name)
+                            if not is_source(name):
+                                self._visit_in(name, 0)
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _sweep_often(self) -> None:
@@ -70,7 +75,9 @@ class Scheduler:
         """Find work whose announcement was missed. A stream with a visit coming soon is left to that."""
         for head, _ in await self._store.heads():
             name = head.ref.name
-            if head.trimmed < head.end.position and name not in self._visiting:
+            if is_source(name):
+                self._feeders.notice(name)
+            elif head.trimmed < head.end.position and name not in self._visiting:
                 self._visit_in(name, _SWEEP_SECONDS if name in self._timers else 0)
         now = time.monotonic()
         self._not_before = {name: when for name, when in self._not_before.items() if when > now}
@@ -183,12 +190,14 @@ async def work(settings: Settings) -> None:
         prepare_process()
         replicas = Replicas(store, settings.cache_bytes)
         keeper = Keeper(replicas, settings, notifier)
-        running = asyncio.create_task(Scheduler(replicas, keeper, settings).run())
+        feeders = Feeders(replicas, settings)
+        running = asyncio.create_task(Scheduler(replicas, keeper, feeders, settings).run())
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, running.cancel)
         log.info("the worker is ready")
         with suppress(asyncio.CancelledError):
             await running
+        await feeders.stop()
         if notifier:
             await notifier.aclose()
         with suppress(StoreUnavailable):

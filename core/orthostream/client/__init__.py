@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
@@ -160,6 +160,45 @@ class Client:
         headers = {"Content-Type": "application/octet-stream"}
         self._request("POST", _path(name, "import"), repeatable=False, content=data, headers=headers)
 
+    def create_source(self, name: str, spec: Mapping[str, Any]) -> bool:
+        """False if it already exists with the same spec."""
+        return self._request("PUT", _source_path(name), **json_body(spec)).status_code == 201
+
+    def source(self, name: str) -> dict[str, Any]:
+        """A source's spec and streams, what it has seen, and what was unusable."""
+        return self._request("GET", _source_path(name)).json()
+
+    def change_source(self, name: str, **fields: Any) -> None:
+        self._request("PATCH", _source_path(name), **json_body(fields))
+
+    def delete_source(self, name: str) -> None:
+        self._request("DELETE", _source_path(name), repeatable=False)
+
+    def send_to_source(self, name: str, events: object, *, key: str | None = None) -> str:
+        """Add events, nested or flat, as `send` does. Returns the key that `retract` takes."""
+        key = key or uuid.uuid4().hex
+        self._post_once(_source_path(name, "events"), events, key)
+        return key
+
+    def erase(self, source: str, unit: object) -> None:
+        """Remove the events of the user who has this id."""
+        self._request("DELETE", _source_path(source, "units", _segment(str(unit))))
+
+    def retract(self, source: str, key: str) -> None:
+        """Take back the events that were sent with this key."""
+        self._request("DELETE", _source_path(source, "batches", _segment(quote(key))))
+
+    def source_positions(self, name: str) -> dict[str, tuple[int, bytes]]:
+        """How far the source has got in each Kafka partition and file, with the note that it keeps there."""
+        answer = self._request("GET", _source_path(name, "positions")).json()
+        return msgspec.convert(answer["positions"], dict[str, tuple[int, bytes]])
+
+    def send_span(self, source: str, lines: bytes, spans: Sequence[object], key: str | None = None) -> int:
+        """For `send` and `consume`: JSON Lines that cover each (input, start, end). A 409 says that they do not."""
+        headers = {"Content-Type": "application/x-ndjson"} | ({"Idempotency-Key": key} if key else {})
+        path, query = _source_path(source, "events"), {"spans": msgspec.json.encode(spans).decode()}
+        return self._request("POST", path, params=query, content=lines, headers=headers).json()["accepted"]
+
     def ready(self) -> dict[str, Any]:
         """What /readyz says, once the server and its store can take events."""
         return self._request("GET", "/readyz").json()
@@ -173,7 +212,15 @@ class Client:
         return self._request("POST", path, **body)
 
 
-def _path(name: str, *rest: str) -> str:
+def _segment(text: str) -> str:
+    return quote(text, safe="").replace(".", "%2E")  # or ".." would address something else
+
+
+def _source_path(name: str, *rest: str) -> str:
+    return _path(name, *rest, kind="source")
+
+
+def _path(name: str, *rest: str, kind: str = "stream") -> str:
     if "/" in name or not name.strip("."):  # either would address something else
-        raise InputError(f"{name!r} cannot name a stream; use letters, digits, hyphens and underscores")
-    return "/".join(["/v1/streams", quote(name, safe=""), *rest])
+        raise InputError(f"{name!r} cannot name a {kind}; use letters, digits, hyphens and underscores")
+    return "/".join([f"/v1/{kind}s", quote(name, safe=""), *rest])

@@ -1,5 +1,7 @@
 """The result: effects, problems and, for an experiment, arms, segments and the verdict."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from orthostream.engine.state import StreamState
@@ -10,13 +12,13 @@ from orthostream.reporting.checks import problems
 from orthostream.reporting.decision import verdict
 from orthostream.reporting.effects import Snapshot, intervals, known, names, overall, unknown
 from orthostream.reporting.looks import add_early
-from orthostream.result import Arm, CapReport, Effect, Needed, Recent, Result, Segment, Status
+from orthostream.result import Arm, CapReport, Effect, Needed, Problem, Recent, Result, Segment, Status
 from orthostream.spec import absolute
 
 _MOST_NEEDED = 1e12
 
 
-def result(state: StreamState, model: Model, settled: bool) -> Result:
+def result(state: StreamState, model: Model, settled: bool, upstream: Sequence[Problem] = ()) -> Result:
     snapshot = overall(state, model)
     if snapshot is None:
         effects = [unknown(model, name) for name in names(state, model)]
@@ -26,7 +28,7 @@ def result(state: StreamState, model: Model, settled: bool) -> Result:
         _add_recent(snapshot, effects)
         _add_needed(snapshot, effects)
     early = add_early(state, model, effects)
-    found = problems(state, model, snapshot)
+    found = [*upstream, *problems(state, model, snapshot)]
     status: Status = "warming_up"
     if any(problem.serious for problem in found):
         status = "unreliable"

@@ -7,6 +7,7 @@ import numpy as np
 
 from orthostream.data.layout import Layout
 from orthostream.data.readers import cells
+from orthostream.data.readers.columns import read_leniently
 from orthostream.numerics.arrays import Array
 from orthostream.sources import values
 from orthostream.spec.query import Query
@@ -48,7 +49,7 @@ class ExposureReader:
             elif column.kind == "identifier":
                 read = values.keys(texts)
             else:
-                read = values.numbers(texts, cells.covariate)
+                read = read_leniently("covariate", texts)
             if column.kind == "probability":
                 read[(read <= 0) | (read > 1)] = np.inf
             elif column.kind == "nonnegative":

@@ -1,13 +1,15 @@
 """From a source's events to the rows of all the streams that read it. Each event is read once."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orthostream.data.readers import cells
+from orthostream.data.readers.columns import read_leniently
+from orthostream.ingest.timeline import Timeline
 from orthostream.numerics.arrays import Array
 from orthostream.numerics.keys import KeyIndex
 from orthostream.sources import values
@@ -50,7 +52,7 @@ class Projection:
         self.paths = paths_of(source, queries.values())
         self._series = _series(source, queries.values())
         self._register = Register(_series(None, queries.values()), [q.exclude for q in queries.values()])
-        self._event_ids = KeyIndex()
+        self._event_ids, self.timeline = KeyIndex(), Timeline()
         self.cohorts = {name: Cohort(query, self._register) for name, query in queries.items()}
 
     @property
@@ -83,7 +85,9 @@ class Projection:
 
         facts = self._facts(events, rows_of, usable)
         exposures = self._exposures(events, rows_of.get(source.exposure.event, _NO_ROWS))
-        kept = np.zeros(len(ids), np.bool_)
+        exposed, kept = np.zeros((2, len(ids)), np.bool_)
+        exposed[rows_of.get(source.exposure.event, _NO_ROWS)] = True
+        self.timeline.add(np.where(dated, times, np.nan), exposed)
         for series in register.numbers:
             kept[facts[series][0]] = True
         for cohort in self.cohorts.values():
@@ -132,7 +136,7 @@ class Projection:
         return {path: table[path].combine_chunks() for path in self.paths}, received
 
     def _times(self, events: Columns, received: Array | None) -> Array:
-        times = values.times(pc.coalesce(*(events[path] for path in self.source.times)))
+        times = read_leniently("time", pc.coalesce(*(events[path] for path in self.source.times)))
         if received is not None and not self.source.given("time"):  # in Segment's API the time is optional
             times = np.where(np.isnan(times), received, times)
         return times
@@ -148,7 +152,7 @@ class Projection:
             rows = rows[usable[rows]]
             numbers = np.ones(len(rows))
             if series.value and len(rows):
-                numbers = values.numbers(events[series.value].take(rows), cells.number)
+                numbers = read_leniently("number", events[series.value].take(rows))
                 unreadable[rows[np.isinf(numbers)]] = True
                 rows, numbers = rows[~np.isnan(numbers)], numbers[~np.isnan(numbers)]
             survey.valued[series] += len(rows)
@@ -176,3 +180,23 @@ def _rows_by_value(texts: Any) -> dict[str, Array]:
     order = pc.sort_indices(pa.array(codes)).to_numpy().view(np.int64)
     groups = np.split(order, np.cumsum(np.bincount(codes, minlength=len(coded.dictionary))))
     return dict(zip(coded.dictionary.to_pylist(), groups, strict=False))
+
+
+@cache
+def warm_up() -> None:
+    """Compile, or load from the disk cache, every kernel."""
+    source = Source.parse({"exposure": {"experiment": "event"}, "metrics": {"seen": {"steps": ["Seen"]}}})
+    query = Query.parse(source, {"experiment": source.exposure.event, "outcomes": ["seen"]})
+    projection = Projection(source, {"": query})
+    for user, time, name in [("a", "1", "Seen"), ("a", "2", source.exposure.event), ("b", "3", "Seen")]:
+        event = {
+            "userId": user,
+            "anonymousId": "c",
+            "timestamp": time,
+            "event": name,
+            source.exposure.arm: "1",
+        }
+        projection.add(
+            pa.table({path: pa.array([event.get(path)], pa.string()) for path in projection.paths})
+        )
+        projection.cohorts[""].skip()

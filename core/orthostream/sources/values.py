@@ -1,8 +1,7 @@
-"""Columns of text as numbers, times, ids and matches. What cannot be read is marked, never refused."""
+"""Columns of text as labels, ids and matches. What cannot be read is marked, never refused."""
 
 import operator
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from math import nan
 from typing import Any
 
@@ -11,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from orthostream.data.readers import cells
+from orthostream.data.readers.columns import read_leniently
 from orthostream.numerics.arrays import Array, kernel
 from orthostream.sources.fields import text_of
 from orthostream.spec.filters import Condition
 
-MAX_NUMBER = 1e100
 # What clients send when they have no id. Taken as one, it would join all their users.
 _NO_ID = pa.array(sorted(cells.NO_IDENTIFIER | {"undefined", "00000000-0000-0000-0000-000000000000"}))
 _COMPARISONS: dict[str, Any] = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
@@ -35,28 +34,6 @@ def each_distinct(texts: Any, read: Callable[[str], float]) -> Array:
         except cells.BadCell:
             values[at] = np.inf
     return values[coded.indices.fill_null(-1).to_numpy()]
-
-
-def numbers(texts: Any, read: Callable[[str], float] = cells.number) -> Array:
-    try:
-        values = texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid:
-        values = each_distinct(texts, read)
-    return np.where(np.abs(values) > MAX_NUMBER, np.inf, values)
-
-
-def times(texts: Any) -> Array:
-    for kind in (
-        pa.timestamp("us", "UTC"),
-        pa.timestamp("us"),
-        pa.timestamp("ns", "UTC"),
-        pa.timestamp("ns"),
-    ):
-        with suppress(pa.ArrowInvalid):
-            texts.drop_null()[:1].cast(kind)  # a cast that fails is slow, so one value tries it first
-            micros = texts.cast(kind).cast(pa.timestamp("us", kind.tz), safe=False).cast(pa.int64())
-            return micros.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / 1e6
-    return each_distinct(texts, cells.time)
 
 
 @kernel()
@@ -95,7 +72,7 @@ def matching(events: Any, conditions: Sequence[Condition], rows: Array) -> Array
     for path, how, wanted in conditions:
         texts = events[path].take(rows)
         if how in _COMPARISONS:
-            values = numbers(texts)
+            values = read_leniently("number", texts)
             met = _COMPARISONS[how](values, wanted[0]) & np.isfinite(values)
         else:
             met = _among(texts, wanted) == (how == "=")

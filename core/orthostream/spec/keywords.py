@@ -43,3 +43,12 @@ class SpecKeywords(TypedDict, total=False):
     min_size: int
     min_duration: Duration
     correction: Literal["bonferroni", "none"]
+
+
+class FitKeywords(SpecKeywords, total=False):
+    """With a `source`, the table is a product's whole event stream."""
+
+    source: Mapping[str, Any]
+    experiment: Label
+    lookback: Duration
+    exclude: Mapping[str, Any] | Sequence[Mapping[str, Any]]

@@ -46,6 +46,7 @@ class Query:
     exclude: tuple[tuple[Condition, ...], ...]  # an event that matches any of these is left out
     outcomes: tuple[Measure, ...]  # one for each of the layout's outcome columns
     before: dict[str, Measure]  # by covariate
+    fields: dict[str, Any]  # as given, less what the source's metrics say anyway
 
     @classmethod
     def parse(cls, source: Source, fields: Mapping[str, Any]) -> "Query":
@@ -60,6 +61,7 @@ class Query:
 
     @classmethod
     def _parse(cls, source: Source, fields: dict[str, Any]) -> "Query":
+        asked = dict(fields)
         given = {name: fields.pop(name) for name in QUERY_FIELDS if name in fields}
         given.pop("source", None)
         if "experiment" not in given:
@@ -94,10 +96,24 @@ class Query:
             for part in source.parts(metric)
         ]
         exclude = tuple(map(conditions, selection.exclude))
-        query = cls(spec, selection.experiment, selection.lookback, exclude, tuple(measures), before)
+        asked = {name: value for name, value in asked.items() if name not in own}
+        asked["outcomes"] = [_overrides(source, outcome, used) for outcome in _outcomes(source, asked)]
+        if asked.get("treatment") == source.exposure.arm:
+            del asked["treatment"]
+        query = cls(spec, selection.experiment, selection.lookback, exclude, tuple(measures), before, asked)
         for path in query.attributes:
             check_path(path)
         return query
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, in a form that `parse` takes back."""
+        spec = self.spec.to_dict()
+        spec["covariates"] = [name for name in spec["covariates"] if name not in self.before]
+        spec["outcomes"] = [
+            own | full for own, full in zip(self.fields["outcomes"], spec["outcomes"], strict=True)
+        ]
+        selection = {"experiment": self.experiment, "lookback": self.lookback}
+        return {name: self.fields[name] for name in QUERY_FIELDS if name in self.fields} | selection | spec
 
     @property
     def attributes(self) -> list[str]:
@@ -135,6 +151,23 @@ def _metric(source: Source, outcome: Any, used: frozenset[str]) -> Metric:
         return Metric.model_validate(fields)
     except ValidationError as error:
         raise refusal(f"spec: outcome {change['name']!r}", error) from None
+
+
+def _overrides(source: Source, outcome: Mapping[str, Any], used: frozenset[str]) -> dict[str, Any]:
+    """A spec that was read back and sent again has every field, and must still follow its source's metrics."""
+    names = {field: outcome[field] for field in ("name", "column") if outcome.get(field)}
+    if (
+        names.get("column", names["name"]) not in source.metrics
+        or outcome.get("event")
+        or outcome.get("steps")
+    ):
+        return dict(outcome)
+    plain = Outcome.model_validate(_outcome(source, _metric(source, names, used))).model_dump(mode="json")
+    if any(outcome.get(field) not in (None, plain[field]) for field in ("numerator", "denominator")):
+        return dict(outcome)
+    return names | {
+        field: value for field, value in outcome.items() if field not in plain or value != plain[field]
+    }
 
 
 def _outcome(source: Source, metric: Metric) -> dict[str, Any]:

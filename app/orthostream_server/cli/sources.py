@@ -1,0 +1,67 @@
+"""The commands' ways into a source: a file, and a Kafka topic."""
+
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orthostream.errors import InputError
+from orthostream_server.cli.progress import progress_bar
+
+if TYPE_CHECKING:
+    from orthostream.client import Client
+
+_BODY_BYTES = 8 * 2**20
+
+
+def send_to_source(
+    client: "Client", file: Path, source: str, sheet: str | None, say: Callable[[str], None]
+) -> None:
+    """The source remembers a file by its first event, with a digest of as much as it has had."""
+    from xxhash import xxh3_128, xxh3_128_digest, xxh3_128_hexdigest
+
+    from orthostream.sources.export import read_lines
+
+    with progress_bar("Checking"):
+        text = read_lines(file, sheet)
+    positions = client.source_positions(source)
+    input_ = "file:" + xxh3_128_hexdigest(text[: text.find(b"\n")])
+    start, digest = positions.get(input_, (0, xxh3_128_digest(b"")))
+    if digest != xxh3_128_digest(text[:start]):
+        input_ = "file:" + xxh3_128_hexdigest(text)
+        if input_ not in positions:
+            say("This file starts like an earlier one but differs from it. Only event ids will tell repeats.")
+        start = positions.get(input_, (0, b""))[0]
+    so_far, sent, key = xxh3_128(text[:start]), 0, f"file-{xxh3_128_hexdigest(text)[:16]}"
+    with progress_bar("Sending") as progress:
+        while start < len(text):
+            end = text.find(b"\n", start + _BODY_BYTES) + 1 or len(text)
+            so_far.update(text[start:end])
+            sent += client.send_span(source, text[start:end], [(input_, start, end, so_far.digest())], key)
+            progress(start := end, len(text))
+    undo = f" To take them back: DELETE /v1/sources/{source}/batches/{key}" if sent else ""
+    say(f"Sent {sent:,} events to {source}.{undo}")
+
+
+def consume_topic(
+    client: "Client",
+    source: str,
+    topic: str,
+    options: list[str],
+    until_end: bool,
+    say: Callable[[str], None],
+) -> None:
+    from orthostream_server.cli.kafka import TopicReader
+
+    pairs = [line.partition("=") for line in map(str.strip, options) if line and not line.startswith("#")]
+    if not all(equals for _, equals, _ in pairs):
+        raise InputError("each line of --config must be NAME=VALUE, as in security.protocol=SASL_SSL")
+    reader = TopicReader(
+        client, source, topic, {name.strip(): value.strip() for name, _, value in pairs}, say
+    )
+    if not until_end:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        reader.run(until_end)
+    say(f"Sent {reader.sent:,} events to {source}.")

@@ -1,0 +1,166 @@
+"""A source's events as Parquet files, in order of arrival. The source's state lists the files in force.
+
+Each row has the event whole, as JSON, and a column for each field that a spec named when it was written.
+"""
+
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from orthostream.errors import InputError
+from orthostream.numerics.arrays import Array
+from orthostream.sources import fields, values
+from orthostream.sources.identity import Identities
+from orthostream.spec.filters import BATCH, JSON, OWN_COLUMNS, POSITION, RECEIVED
+from orthostream.spec.labels import label_text
+from orthostream.spec.source import Source
+from orthostream_server.settings import Settings
+from orthostream_server.sources.state import ArchiveFile, Removal
+from orthostream_server.store.base import Ref
+from orthostream_server.streams.origin import SOURCE_PREFIX
+
+_GROUP_ROWS = 1 << 15
+_MARKER = "_source"  # tells a process that it sees the same folder as the one that created the source
+_FIELDS = b"orthostream.fields"
+
+
+class Archive:
+    """Its methods block, and raise `OSError` when the files cannot be reached."""
+
+    def __init__(self, settings: Settings, ref: Ref) -> None:
+        place = settings.archive_url or str(settings.data_dir / "archive")
+        try:
+            self._fs, root = fs.FileSystem.from_uri(place if "://" in place else os.path.abspath(place))
+        except pa.ArrowException:  # whose message would repeat any secret in the URL
+            raise InputError(
+                "ORTHOSTREAM_ARCHIVE_URL must be a folder, or a URL such as s3://bucket/path"
+            ) from None
+        self._folder = f"{root.rstrip('/')}/{ref.name.removeprefix(SOURCE_PREFIX)}-{ref.incarnation}"
+
+    def create(self) -> None:
+        self._fs.create_dir(self._folder)
+        if isinstance(self._fs, fs.LocalFileSystem):
+            os.chmod(self._folder, 0o700)
+        self._fs.open_output_stream(self._path(_MARKER)).close()
+        self._sync(_MARKER, "", "..")
+
+    def exists(self) -> bool:
+        return self._fs.get_file_info(self._path(_MARKER)).is_file
+
+    def destroy(self) -> None:
+        with suppress(FileNotFoundError):
+            self._fs.delete_dir(self._folder)
+
+    def names(self) -> set[str]:
+        return {info.base_name for info in self._fs.get_file_info(fs.FileSelector(self._folder))} - {_MARKER}
+
+    def delete(self, names: set[str]) -> None:
+        for name in names:
+            with suppress(FileNotFoundError):
+                self._fs.delete_file(self._path(name))
+
+    def write(self, events: Any, source: Source) -> ArchiveFile:
+        """Names sort in the order of the log."""
+        name = f"{events[POSITION][0].as_py():020}-{secrets.token_hex(4)}.parquet"
+        seen = dict.fromkeys(fields.field_names(events, events[source.event]))
+        unique = {JSON, source.event_id, *source.ids, *source.times}
+        pq.write_table(
+            events.replace_schema_metadata({_FIELDS: msgspec.json.encode(list(seen))}),
+            self._path(name),
+            filesystem=self._fs,
+            row_group_size=_GROUP_ROWS,
+            compression={column: "zstd" if column == JSON else "lz4" for column in events.schema.names},
+            use_dictionary=[column for column in events.schema.names if column not in unique],
+            write_statistics=False,
+        )
+        self._sync(name, "")
+        arrivals = pc.min_max(events[RECEIVED]).as_py()
+        size = self._fs.get_file_info(self._path(name)).size
+        return ArchiveFile(name, len(events), size, arrivals["min"], arrivals["max"])
+
+    def read(self, file: ArchiveFile, paths: Sequence[str], whole: bool = False) -> Iterator[Any]:
+        """Tables with a column for each path. Only a field that has none stored costs a look at the JSON."""
+        with pq.ParquetFile(self._path(file.name), filesystem=self._fs) as parquet:
+            stored = set(parquet.schema_arrow.names)
+            own = OWN_COLUMNS if whole else (RECEIVED, POSITION)
+            columns = [*own, *(path for path in paths if path in stored)]
+            columns += [JSON] if not (whole or stored.issuperset(paths)) else []
+            for batch in parquet.iter_batches(
+                _GROUP_ROWS, columns=list(dict.fromkeys(columns)), use_threads=False
+            ):
+                yield fields.with_fields(pa.table(batch), paths).select(list(dict.fromkeys([*own, *paths])))
+
+    def field_names(self, file: ArchiveFile) -> list[str]:
+        schema = pq.read_schema(self._path(file.name), filesystem=self._fs)
+        return msgspec.json.decode(schema.metadata[_FIELDS])
+
+    def holds_batch(self, files: Sequence[ArchiveFile], batch: str) -> bool:
+        tables = (table for file in reversed(files) for table in self.read(file, [BATCH]))
+        return any(pc.any(pc.equal(table[BATCH], batch)).as_py() for table in tables)
+
+    def experiments(self, file: ArchiveFile, source: Source) -> set[str]:
+        found: set[str] = set()
+        for table in self.read(file, [source.event, source.exposure.experiment]):
+            named = table[source.exposure.experiment].filter(
+                pc.equal(table[source.event], source.exposure.event)
+            )
+            found |= set(map(label_text, named.drop_null().unique().to_pylist()))
+        return found
+
+    def without(
+        self, files: Sequence[ArchiveFile], removals: Sequence[Removal], source: Source, paths: Sequence[str]
+    ) -> tuple[list[ArchiveFile], list[str]]:
+        """Write again the files that hold removed events. Returns the new files, and the names of the old."""
+        identities = Identities()
+        for file in files if any(removal.user is not None for removal in removals) else []:
+            for table in self.read(file, source.ids):
+                identities.add(_ids(table, source), np.zeros(len(table)))
+        erased = [
+            (removal.position, identities.of_user(np.array([removal.user])))
+            for removal in removals
+            if removal.user is not None
+        ]
+
+        def removed(table: Any) -> Array:
+            positions, found = table[POSITION].to_numpy(), np.zeros(len(table), np.bool_)
+            ids = _ids(table, source) if erased else []
+            for position, keys in erased:
+                found |= np.isin(ids, keys).any(axis=0) & (positions <= position)
+            for removal in (removal for removal in removals if removal.batch):
+                found |= values.flags(pc.equal(table[BATCH], removal.batch)) & (positions <= removal.position)
+            return found
+
+        added, dropped = [], []
+        for file in files:
+            if any(removed(table).any() for table in self.read(file, [BATCH, *source.ids])):
+                kept = pa.concat_tables(
+                    table.filter(~removed(table)) for table in self.read(file, paths, whole=True)
+                )
+                added += [self.write(kept, source)] if len(kept) else []
+                dropped.append(file.name)
+        return added, dropped
+
+    def _path(self, name: str) -> str:
+        return f"{self._folder}/{name}"
+
+    def _sync(self, *names: str) -> None:
+        """The log is trimmed on the strength of these files. An object store has them once it answers."""
+        for name in names if isinstance(self._fs, fs.LocalFileSystem) else ():
+            descriptor = os.open(self._path(name), os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def _ids(table: Any, source: Source) -> list[Array]:
+    return [values.keys(table[path].combine_chunks()) for path in source.ids]

@@ -1,0 +1,102 @@
+"""Events on their way into a source's log. Concurrent requests share a commit, and are answered once it is durable."""
+
+import hashlib
+from typing import NamedTuple
+
+import msgspec
+import pyarrow as pa
+from xxhash import xxh3_64_digest
+
+from orthostream.data.readers import formats
+from orthostream.errors import InputError, LimitError
+from orthostream.sources import lines
+from orthostream_server import decoding
+from orthostream_server.decoding.budget import Budget
+from orthostream_server.errors import Conflict, NoSuchSource, Overloaded
+from orthostream_server.settings import Settings
+from orthostream_server.sources.log import SourceLog, source_head
+from orthostream_server.sources.state import Posted
+from orthostream_server.sources.stretch import posted
+from orthostream_server.store.base import Entry, Store
+from orthostream_server.streams.positions import Span
+from orthostream_server.streams.sharing import Batcher
+
+MAX_EVENTS = 2_000_000  # in one request
+_COMMIT_BYTES = 4 * 2**20
+
+
+class Post(NamedTuple):
+    events: Posted
+    digest: bytes | None  # of the request, if it has an idempotency key
+
+
+def batch_of(key: bytes) -> str:
+    """What the archive knows a request by."""
+    return hashlib.sha256(key).hexdigest()[:32]
+
+
+def read_post(body: bytes, media_type: str, limit: int, key: bytes, keyed: bool, spans: list[Span]) -> Post:
+    plain, format_ = decoding.unpack(body, media_type, Budget.of(limit, 0))
+    if format_ not in (formats.JSON, formats.NDJSON):
+        text, count = lines.from_table(
+            pa.table(decoding.open_body(plain, format_, None, limit).columns), limit
+        )
+    elif len(plain) > 2 * MAX_EVENTS and plain.count(b",") + plain.count(b"{") > len(plain) // 4:
+        raise LimitError("the body has too many values for its size to be events; send fewer at a time")
+    else:
+        text, count = lines.from_json(plain, limit)
+    if count > MAX_EVENTS:
+        raise LimitError(f"a request holds up to {MAX_EVENTS:,} events; send fewer at a time")
+    return Post(
+        posted(batch_of(key), text, count, spans), xxh3_64_digest(text) if keyed and not spans else None
+    )
+
+
+class _Envelope(msgspec.Struct, rename="camel"):
+    write_key: str = ""
+
+
+def write_key_of(body: bytes, limit: int) -> bytes:
+    """Some of Segment's clients send their key in the body alone."""
+    try:
+        plain = decoding.unpack(body, formats.JSON, Budget.of(limit, 0))[0]
+        return msgspec.json.decode(plain, type=_Envelope).write_key.encode()
+    except (InputError, msgspec.DecodeError, RecursionError):
+        return b""
+
+
+class Intake:
+    def __init__(self, store: Store, log: SourceLog, settings: Settings) -> None:
+        self.log = log
+        self._store, self._settings = store, settings
+        self._batcher = Batcher(self._commit, _COMMIT_BYTES)
+
+    async def add(self, post: Post) -> bool:
+        """Whether its key was used before, so that it added nothing."""
+        earlier = await self._batcher.submit(post, len(post.events.lines))
+        if earlier not in (None, post.digest):
+            raise Conflict(
+                "this Idempotency-Key was used with another body; a retry must send the same events, and only"
+                " new or corrected ones take a new key"
+            )
+        return earlier is not None
+
+    async def _commit(self, posts: list[Post]) -> list[bytes | None]:
+        """For each, the digest of the request that used its key first, if it did not."""
+        head = await source_head(self._store, self.log.name)
+        if head.ref != self.log.ref:
+            raise NoSuchSource(self.log.name)
+        if head.end.position - head.trimmed >= self._settings.max_log_bytes:
+            raise Overloaded("this source's log is full; check that a worker is running, and retry shortly")
+        used: dict[bytes, bytes] = {}
+        while True:
+            records, earlier, receipts = [], list[bytes | None](), dict[bytes, bytes]()
+            for events, digest in posts:
+                key = bytes.fromhex(events.batch)
+                earlier.append(digest and (used.get(key) or receipts.get(key)))
+                if earlier[-1] is None:
+                    records.append(events)
+                    receipts |= {key: digest} if digest else {}
+            if not records or isinstance(answer := await self.log.writer.append(records, receipts), Entry):
+                return earlier
+            used |= answer

@@ -1,0 +1,174 @@
+"""What the API does with a stream that reads a source. It notes what is wanted, and the worker builds that."""
+
+import asyncio
+import math
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from orthostream.data.changes import Change, read_change
+from orthostream.errors import SpecError
+from orthostream.spec.query import Query
+from orthostream.stream import Stream
+from orthostream_server.errors import NoSuchSource, NoSuchStream, StoreUnavailable
+from orthostream_server.sources.catalogue import Sources, expired
+from orthostream_server.sources.log import SourceLog, source_head
+from orthostream_server.sources.notes import Fed, read_note
+from orthostream_server.sources.replay import recipe_of
+from orthostream_server.sources.state import Attached
+from orthostream_server.streams import catalogue
+from orthostream_server.streams.committer import Write, committer
+from orthostream_server.streams.limits import check_new
+from orthostream_server.streams.origin import EDITS, Origin
+from orthostream_server.streams.positions import Span, reached
+from orthostream_server.streams.replica import Replica
+from orthostream_server.streams.replicas import Replicas
+from orthostream_server.streams.state import Kind, Progress, Record, origin_change
+from orthostream_server.streams.watching import Watching
+
+_CATCHING_UP_SECONDS = 50  # under a proxy's usual patience
+
+
+def origin_of(replica: Replica) -> Origin | None:
+    return replica.progress.activity.origin
+
+
+class SourcedStreams:
+    def __init__(self, replicas: Replicas, sources: Sources, watching: Watching) -> None:
+        self._watching = watching
+        self._replicas, self._store, self._sources = replicas, replicas.store, sources
+
+    async def create(self, name: str, fields: Mapping[str, Any]) -> tuple[Replica, bool]:
+        """The stream, and whether it is new."""
+        if not isinstance(fields["source"], str):
+            raise SpecError("spec: source is a source's name; create one with PUT /v1/sources/NAME")
+        catalogue.check_name(name)
+        source_log = await self._sources.fresh(fields["source"])
+        query = await asyncio.to_thread(Query.parse, source_log.source, fields)
+        try:
+            await self._replicas.head(name)
+        except NoSuchStream:
+            if query.experiment in source_log.state.expired:
+                raise expired("this stream", query.experiment) from None
+            # First, so that a stream never exists without its source's knowing.
+            await source_log.append([Attached(name)])
+        return await catalogue.create(
+            self._replicas, name, query.spec, Origin(source_log.ref, query.fields, query.to_dict())
+        )
+
+    async def attach(self, replica: Replica) -> None:
+        """An imported stream goes on from its source, if that is here."""
+        if origin := origin_of(replica):
+            with suppress(NoSuchSource):
+                await (await self._source(origin)).append([Attached(replica.ref.name)])
+
+    async def change(self, name: str, asked: object) -> Replica:
+        if not isinstance(asked, dict) or not asked:
+            raise SpecError('give the fields to change, as in {"exclude": {"context.traits.bot": true}}')
+        dates_split = "allocation" in asked and asked.get("at") is None
+        latest = (await self._require_caught_up(name, hindsight=False))[1].latest if dates_split else None
+        while True:
+            replica = await self._replicas.fresh(name)
+            seen, origin = replica.progress, origin_of(replica)
+            assert origin
+            source_log = await self._source(origin)
+            records = await asyncio.to_thread(_records, replica, origin, source_log, asked, latest)
+            if await _edit(replica, seen, records):
+                return replica
+
+    async def close(self, name: str, until: float | None) -> Replica:
+        """The stream first gets every event that its source has acknowledged."""
+        replica, fed = await self._require_caught_up(name, hindsight=True)
+        while not replica.progress.closed:
+            end = fed.latest if until is None else until
+            await _edit(
+                replica,
+                replica.progress,
+                [origin_change({"closed_at": fed.position}), (Kind.CLOSE, msgspec.json.encode(end))],
+            )
+        return replica
+
+    async def result(self, name: str, wait: float, result: Callable[[float], Awaitable[bytes]]) -> bytes:
+        """`result`, given the seconds left, and not `settled` while the stream is behind its source."""
+        replica = self._replicas.held(name) or await self._replicas.fresh(name)
+        if origin_of(replica) is None:
+            return await result(wait)
+        start = time.monotonic()
+        _, fed = await self.caught_up(name, wait)
+        encoded = await result(max(start + wait - time.monotonic(), 0))
+        return encoded if fed else encoded.replace(b'"settled":true', b'"settled":false', 1)
+
+    async def _require_caught_up(self, name: str, hindsight: bool) -> tuple[Replica, Fed]:
+        replica, fed = await self.caught_up(name, _CATCHING_UP_SECONDS, hindsight)
+        if fed is None:
+            raise StoreUnavailable("this stream is behind its source; check that a worker runs, and retry")
+        return replica, fed
+
+    async def caught_up(
+        self, name: str, seconds: float, hindsight: bool = True
+    ) -> tuple[Replica, Fed | None]:
+        """Wait until the stream has all that its source held at the call. None if it has not."""
+        replica = await self._replicas.fresh(name)
+        start, origin = time.monotonic(), origin_of(replica)
+        try:
+            head = await source_head(self._store, origin.spec["source"] if origin else "")
+            while origin and head.ref == origin.source:
+                fed = await read_note(self._store, head.ref, Fed)
+                replica, waited = await self._replicas.fresh(name), time.monotonic() - start
+                origin = origin_of(replica) or origin
+                lacks_hindsight = hindsight and origin.awaits_hindsight and origin.exact < head.end.position
+                if fed.position >= head.end.position and origin.rebuilding is None and not lacks_hindsight:
+                    return replica, fed
+                if waited >= seconds or self._watching.draining:
+                    return replica, None
+                if lacks_hindsight and not replica.progress.activity.awaited:
+                    await committer(replica).submit(Write((Kind.WAITING, b"")))
+                await asyncio.sleep(min(0.01 + waited / 20, 0.1, seconds - waited))
+        except NoSuchSource:
+            pass
+        return replica, Fed()  # it has no source to be behind
+
+    async def _source(self, origin: Origin) -> SourceLog:
+        source_log = await self._sources.fresh(origin.spec["source"])
+        if source_log.ref != origin.source:
+            raise NoSuchSource(source_log.name)
+        return source_log
+
+
+async def _edit(replica: Replica, seen: Progress, records: list[Record]) -> bool:
+    """Whether the records applied, which they do unless the stream has been changed or rebuilt since it was `seen`."""
+    edits, mark = reached(seen.positions, EDITS), secrets.token_bytes(8)
+    sent = await committer(replica).advance([Span(EDITS, edits, edits + 1, mark)], records)
+    return sent and replica.progress.positions[EDITS].note == mark
+
+
+def _records(
+    replica: Replica, origin: Origin, source_log: SourceLog, asked: dict[str, Any], latest: float | None
+) -> list[Record]:
+    if asked.get("source", source_log.name) != source_log.name:
+        raise SpecError("a stream keeps its source; create a new stream to read another")
+    split = {field: asked[field] for field in ("allocation", "at") if field in asked}
+    fields = {field: value for field, value in (origin.fields | asked).items() if field not in split}
+    fields |= {"allocation": origin.fields.get("allocation")}
+    query = Query.parse(source_log.source, fields)
+    change = read_change(query.spec, replica.progress.closed, split) if split else Change(None, None, {})
+    wanted: dict[str, Any] = {"fields": query.fields, "spec": query.to_dict()}
+    if recipe_of(source_log.source, query) != origin.recipe:
+        if query.experiment in source_log.state.expired:
+            raise expired("this change", query.experiment)
+        check_new(Stream(query.spec))
+        wanted["rebuilding"] = 0
+    elif query.spec != replica.spec:
+        change = change._replace(fields=query.spec.to_dict())
+    if change.allocation is not None:
+        if change.at is None:  # a time that a rebuild can use too
+            change = change._replace(at=None if latest is None else math.nextafter(latest, math.inf))
+        elif not origin.frozen:
+            wanted["stale"] = True  # it may apply to events that the stream has had
+        wanted["allocations"] = [*origin.allocations, (change.at, change.allocation)]
+    applies = (change.allocation is not None or change.fields) and query.spec.arms == replica.spec.arms
+    return [origin_change(wanted), *([(Kind.CHANGE, msgspec.json.encode(change))] if applies else [])]

@@ -1,0 +1,114 @@
+"""A finished export of a product's events, for `fit`."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orthostream.data import readers
+from orthostream.data.layout import Batch
+from orthostream.data.readers import cells, formats
+from orthostream.data.readers.columns import read_leniently
+from orthostream.errors import InputError, SpecError
+from orthostream.result import Problem
+from orthostream.sources import fields, lines, values
+from orthostream.sources.problems import stream_problems
+from orthostream.sources.projection import Projection, paths_of
+from orthostream.spec import Spec
+from orthostream.spec.filters import JSON
+from orthostream.spec.labels import label_key, label_text
+from orthostream.spec.query import Query
+from orthostream.spec.source import Source
+
+_ROWS = 1 << 17  # read at once
+_NAME = ""  # of the one stream
+
+
+class Projected(NamedTuple):
+    spec: Spec
+    rows: Batch
+    latest: float | None  # the time of the export's latest event
+    problems: list[Problem]
+
+
+def project(export: object, spec: Mapping[str, Any], sheet: str | None = None) -> Projected:
+    """An export's events as a finished table, for a spec whose `source` is the source's own spec."""
+    if isinstance(spec["source"], str):
+        raise SpecError('spec: with no server, source is the source\'s own spec, as in {"metrics": {...}}')
+    source = Source.parse(spec["source"])
+    draft = dict(spec)
+    if draft.get("control") is not None and not (draft.get("arms") or draft.get("allocation")):
+        draft["arms"] = [draft["control"], "another arm"]
+    query = Query.parse(source, draft)
+    paths, tables, seen = paths_of(source, [query]), [], dict[str, None]()
+    for table in _tables(export, sheet):
+        flat = fields.with_fields(table, paths) if JSON in table.schema.names else table
+        tables.append(fields.select(flat, paths))
+        seen |= dict.fromkeys(fields.field_names(table, tables[-1][source.event]))
+    if not tables:
+        raise InputError("there are no events; check that the export has its rows")
+
+    query = Query.parse(source, {**draft, **_found(source, query, pa.concat_tables(tables), draft != spec)})
+    projection = Projection(source, {_NAME: query})
+    projection.survey.note_fields(seen)
+    while tables:
+        projection.add(tables.pop(0))
+    cohort = projection.cohorts[_NAME]
+    if not (batches := list(cohort.rows())):
+        causes = [problem.message for problem in stream_problems(projection, cohort)]
+        raise InputError(causes[0] if causes else "every exposure is excluded; check exclude")
+    batch = Batch(np.concatenate([batch.values for batch in batches]), batches[0].labels)
+    return Projected(query.spec, batch, projection.timeline.latest(), stream_problems(projection, cohort))
+
+
+def read_lines(path: str | os.PathLike[str], sheet: str | None = None) -> bytes:
+    """A file of any format as JSON Lines, each with its line break."""
+    opened = _open(path, sheet)
+    text = opened if isinstance(opened, bytes) else lines.from_table(opened)[0]
+    return text + b"\n" if text else b""
+
+
+def _open(export: object, sheet: str | None = None) -> Any:
+    """JSON Lines, or else an Arrow table."""
+    if isinstance(export, list | tuple):
+        return lines.from_json(lines.encode(export))[0]
+    if not isinstance(export, str | os.PathLike):
+        return readers.read_arrow(export)
+    try:
+        body = formats.unpack(Path(export).expanduser().read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {os.fspath(export)!r}: {error.strerror}; check the path") from None
+    is_json = formats.format_of(body, formats.CSV) == formats.JSON
+    return lines.from_json(body)[0] if is_json else readers.read_arrow(body, sheet)
+
+
+def _tables(export: object, sheet: str | None) -> Iterator[Any]:
+    table = _open(export, sheet)
+    if isinstance(table, bytes):
+        table = pa.table({JSON: lines.as_column(table + b"\n" if table else b"")})
+    return (table[start : start + _ROWS] for start in range(0, len(table), _ROWS))
+
+
+def _found(source: Source, query: Query, events: Any, find_arms: bool) -> dict[str, Any]:
+    """The arms, and the covariates that are categories, as the experiment's exposures show them."""
+    exposures = events.filter(pc.equal(events[source.event], source.exposure.event))
+    named = exposures[source.exposure.experiment].combine_chunks()
+    exposures = exposures.filter(
+        values.each_distinct(named, lambda t: label_text(t) == query.experiment) == 1
+    )
+    spec, found = query.spec, {}
+    found["categorical"] = list(spec.categorical)
+    for name in dict.fromkeys([*spec.covariates, *spec.modifiers]):
+        if name in query.attributes and name not in spec.categorical:
+            read = read_leniently("covariate", exposures[name].combine_chunks())
+            found["categorical"] += [name] if np.isinf(read).sum() > np.isfinite(read).sum() else []
+    if find_arms and len(exposures):
+        labels = {
+            label_key(text): text for text in exposures[spec.arm_column].drop_null().unique().to_pylist()
+        }
+        found["arms"] = sorted(text for key, text in labels.items() if key not in cells.NO_VALUE)
+    return found

@@ -1,0 +1,40 @@
+import json
+
+from click.testing import CliRunner
+from confluent_kafka import Producer
+
+from orthostream_server.cli import main
+from tests.sources.samples import buyers, start_test, total_revenue
+from tests.sources.scenario import closed, ok
+
+
+def run(server, *arguments):
+    return CliRunner().invoke(main, [*map(str, arguments), "--url", server.url], catch_exceptions=False)
+
+
+def test_consume_takes_each_offset_once_and_counts_what_is_not_json(server, name):
+    source, _ = start_test(server, name, lookback=0)
+    producer = Producer({"test.mock.num.brokers": 1, "log_level": 0})  # a cluster of its own, on loopback
+    (broker,) = producer.list_topics(timeout=30).brokers.values()
+    command = ["consume", "--source", name, "--brokers", f"{broker.host}:{broker.port}", "--until-end"]
+    for events in (buyers(0, 100), buyers(100, 200), []):
+        for event in events:
+            producer.produce("clicks", json.dumps(event), event["userId"])
+        producer.produce("clicks", b"\x00not JSON")
+        producer.produce("clicks", None)
+        producer.flush()
+        assert f"Sent {len(events) + 1} events" in run(server, *command, "--topic", "clicks").output
+    assert total_revenue(closed(server, name)) == sum(range(200))
+    assert ok(server.http.get(source))["unusable"]["no_id"]["count"] == 3
+    assert "did you mean 'clicks'" in run(server, *command, "--topic", "click").output
+    stale = {"spans": json.dumps([["kafka:clicks:0", 0, 1]])}
+    ok(server.http.post(f"{source}/events", json=buyers(0, 1), params=stale), 409)
+
+
+def test_send_adds_only_what_a_file_has_gained(server, name, tmp_path):
+    start_test(server, name, lookback=0)
+    path = tmp_path / "events.ndjson"
+    for users, sent in ((100, 200), (100, 0), (150, 100)):
+        path.write_text("\n".join(map(json.dumps, buyers(0, users))))
+        assert f"Sent {sent} events" in run(server, "send", path, "--source", name).output
+    assert total_revenue(closed(server, name)) == sum(range(150))

@@ -1,0 +1,124 @@
+import gzip
+import json
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import orthostream
+from benchmarks import shop
+from orthostream import InputError
+from tests.sources.rollup import RollUp
+from tests.sources.samples import SOURCE, buyers, total_revenue
+from tests.sources.scenario import UNTIL
+
+PLAIN = {"experiment": "test-0", "control": "old", "outcomes": ["revenue"], "lookback": 0}
+
+
+def test_an_export_in_any_order_equals_sql_and_the_past_removes_variance(tmp_path):
+    events = shop.events(1000, tests=1, exposed=1, lateness=30 * shop.DAY)
+    path = tmp_path / "events.ndjson.gz"
+    path.write_bytes(gzip.compress("\n".join(map(json.dumps, events + events[:99])).encode(), 1))
+    spec = shop.stream_spec(
+        0, shop.SOURCE, segments="context.device.type", covariates=["context.device.type"]
+    )
+    result = orthostream.fit(path, until=UNTIL, **spec)
+    RollUp(events).check("test-0", result.to_dict())
+    assert [segment.level for segment in result.segments] == ["desktop", "mobile"]
+    assert result.effects[0].variance_removed > 0.03
+    assert result.status == "ready"
+
+
+def test_every_kind_of_table_gives_the_same(tmp_path):
+    events = buyers(0, 100)
+    flat = pd.json_normalize(events)
+    flat.to_csv(tmp_path / "events.csv", index=False)
+    pq.write_table(pa.Table.from_pylist(events), tmp_path / "events.parquet")
+    for table in (events, flat, pd.DataFrame(events), tmp_path / "events.csv", tmp_path / "events.parquet"):
+        assert total_revenue(orthostream.fit(table, source=SOURCE, **PLAIN).to_dict()) == sum(range(100))
+
+
+def as_posthog(event):
+    """Its batch exports hold the properties as JSON text."""
+    properties = event["properties"]
+    flag = {
+        "$feature_flag": properties.get("experiment_id"),
+        "$feature_flag_response": properties.get("variation_id"),
+    }
+    exposed = "variation_id" in properties
+    return {
+        "event": "$feature_flag_called" if exposed else "purchase",
+        "distinct_id": ("anon-" if exposed else "") + event["userId"],
+        "timestamp": event["timestamp"],
+        "properties": json.dumps(
+            flag if exposed else properties | {"$anon_distinct_id": "anon-" + event["userId"]}
+        ),
+    }
+
+
+def as_google_analytics(event):
+    """BigQuery's export lists the parameters, each with a field for every type."""
+    empty = {"string_value": None, "int_value": None, "double_value": None}
+    return {
+        "event_name": "experiment_impression" if "variation_id" in event["properties"] else "purchase",
+        "event_timestamp": int(event["timestamp"] * 1e6),
+        "user_pseudo_id": event["userId"],
+        "event_params": [
+            {"key": key, "value": empty | {"string_value" if isinstance(value, str) else "int_value": value}}
+            for key, value in event["properties"].items()
+        ],
+    }
+
+
+POSTHOG = {
+    "unit": ["distinct_id", "properties.$anon_distinct_id"],
+    "exposure": {
+        "event": "$feature_flag_called",
+        "experiment": "properties.$feature_flag",
+        "arm": "properties.$feature_flag_response",
+    },
+    "metrics": {"revenue": {"event": "purchase", "value": "properties.total"}},
+}
+GOOGLE_ANALYTICS = {
+    "unit": ["user_id", "user_pseudo_id"],
+    "time": "event_timestamp",
+    "event": "event_name",
+    "exposure": {
+        "event": "experiment_impression",
+        "experiment": "event_params.experiment_id",
+        "arm": "event_params.variation_id",
+    },
+    "metrics": {"revenue": {"event": "purchase", "value": "event_params.total"}},
+}
+
+
+@pytest.mark.parametrize("as_table", [list, pa.Table.from_pylist])
+@pytest.mark.parametrize(
+    ("source", "convert"), [(POSTHOG, as_posthog), (GOOGLE_ANALYTICS, as_google_analytics)]
+)
+def test_other_products_exports_work_by_naming_their_fields(source, convert, as_table):
+    result = orthostream.fit(as_table([*map(convert, buyers(0, 100))]), source=source, **PLAIN)
+    assert total_revenue(result.to_dict()) == sum(range(100))
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"experiment": "test0"}, "Did you mean 'test-0'"),
+        (
+            {"source": SOURCE | {"exposure": {"event": "experiment viewed"}}},
+            "Did you mean 'Experiment Viewed'",
+        ),
+        ({"source": SOURCE | {"unit": "user_id"}}, "Did you mean 'userId'"),
+        ({"source": "shop"}, "source's own spec"),
+        ({"experiment": None}, "give experiment"),
+        ({"exclude": {"context": {"bot": True}}}, "'context.bot'"),
+        ({"unit": "email"}, "set on the source"),
+        ({"source": {"metrics": {"revenue": {"event": "E", "aggregate": "mean"}}}}, "give value"),
+        ({"source": {"metrics": {"revenue": {"numerator": "a", "denominator": "b"}}}}, "no metric 'a'"),
+    ],
+)
+def test_a_slip_is_refused_with_its_mend(change, words):
+    with pytest.raises(InputError, match=words):
+        orthostream.fit(buyers(0, 10), **{"source": SOURCE} | PLAIN | change)
