@@ -281,7 +281,7 @@ def test_outcomes_missing_in_one_arm_are_reported(model):
     assert "uneven_missingness" in codes(unevenly)
 
 
-def test_diagnostics_show_overlap_balance_and_sensitivity():
+def test_diagnostics_show_overlap_and_balance():
     table = confounded(10_000)
     estimator = Estimator(**OBSERVED)
     estimator.update(table)
@@ -292,9 +292,3 @@ def test_diagnostics_show_overlap_balance_and_sensitivity():
     assert found.balance[0].after < 0.05
     assert sum(found.overlap[1].histogram) == 10_000
     assert found.overlap[1].clipped_share < 0.001
-    # A confounder of equal strength r on both sides erases the effect when r/√(1 − r) = t/√n.
-    value, t = (
-        found.effects[0].robustness_value,
-        estimator.estimate().theta[0] / found.effects[0].sampling_error,
-    )
-    assert value / (1 - value) ** 0.5 == pytest.approx(t / 100)

@@ -37,7 +37,7 @@ class Bias:
 
     rows: int
     changes: Array  # 3 × θ's shape: how far each stage lowers the sum of the scores
-    variances: Array  # 3: the variance that each stage adds, in rows' worth
+    variances: Array  # 3 × blocks: the variance that each stage adds, in rows' worth
     sources: list[int] = field(default_factory=list)  # the covariates along which the search found anything
     lone_groups: list[LoneGroup] = field(default_factory=list)
 
@@ -99,10 +99,12 @@ class Evidence(NamedTuple):
             checked = self.measured.rows / max(n, 1)
             changes = padded(self.measured.changes, (3, *self.shape)) * self.share / checked
             known, searched, fine = (pull * changes.reshape(3, len(pull), 1, -1)).sum(axis=-1)
-            noise = sampling**2 * (self.measured.variances / checked / self.n)[:, None, None]
+            noise = sampling**2 * (self.measured.variances / checked / self.n)[..., None]
             total = known + searched + _clear(fine, noise[2] / _CLEAR**2)
             # A refinement that changed the answer shows how much the next one might.
-            unseen = np.maximum(fine**2 - noise[2], 0) + (_clear(searched, noise[1]) / 2) ** 2
+            unseen = (
+                np.maximum(fine**2 - noise[2], 0) + (_clear(searched, noise[1]) / 2) ** 2 + (known / 20) ** 2
+            )
             # The bias may lie unevenly: over time, or inside and outside a segment.
             uneven = _clear(total, noise[0] + noise[1]) ** 2 * ((1 - checked) ** 2 + 1 / self.share - 1)
             correction, variance = correction + total, variance + noise[0] + noise[1] + unseen + uneven

@@ -99,6 +99,12 @@ class DeltaMethod:
         solved, shown = self._quantities
         return self._estimate(solved[name], shown[name].value)
 
+    @property
+    def pull(self) -> Array:
+        """How a block's summed scores move each of its effects."""
+        with np.errstate(all="ignore"):
+            return sandwich.influence(self._quantities[0]["effect"].gradient, self._inverse)
+
     def clear_of_zero(self, name: str) -> Array:
         estimate = self.estimate(name)
         return np.abs(estimate.value) > _CLEAR_OF_ZERO * estimate.error

@@ -13,6 +13,7 @@ from orthostream.numerics.scaling import centre_and_scale
 MOST_BINS = 128
 _SAMPLED_ROWS = 4096  # enough to place the bins and to tell what a column holds
 _FEW_VALUES = 12
+_TILE, _COLUMNS_AT_ONCE = 512, 8
 _WIDEST_SLOPE = 8.0  # standard deviations
 _HOUR, _DAY = 3600, 86_400
 _EPOCH_SECONDS = 1e8, 4.2e9  # the years 1973 to 2103
@@ -58,14 +59,26 @@ class Grouping(NamedTuple):
 @kernel()
 def _bin(values: Array, edges: Array) -> Array:
     """How many edges lie below each value. There is one edge fewer than a power of two, and NaN is a bin apart."""
-    bins = np.empty(len(values), np.int64)
-    for row, value in enumerate(values):
-        place, step = 0, (len(edges) + 1) // 2
-        while step:
-            place += step * (value > edges[place + step - 1])
-            step //= 2
-        bins[row] = len(edges) + 1 if np.isnan(value) else place
-    return bins
+    bins = np.zeros(len(values), np.uint64)
+    for start in range(0, len(values), _TILE):
+        own, places = values[start : start + _TILE], bins[start : start + _TILE]
+        step = np.uint64((len(edges) + 1) // 2)
+        while step:  # a bisection of many rows at once, which needs no branch
+            above = edges[step - np.uint64(1) :]
+            for row in range(len(own)):
+                places[row] += step * np.uint64(own[row] > above[places[row]])
+            step >>= np.uint64(1)
+        for row in range(len(own)):
+            places[row] = np.uint64(len(edges) + 1) if np.isnan(own[row]) else places[row]
+    return bins.view(np.int64)
+
+
+@kernel()
+def _columns(values: Array, start: int, out: Array) -> None:
+    """A few neighbouring columns, which memory delivers together."""
+    for row in range(len(values)):
+        for column in range(len(out)):
+            out[column, row] = values[row, start + column]
 
 
 def labels_on(axis: Axis, values: Array, edges: Array) -> Array:
@@ -120,8 +133,13 @@ class Catalogue:
     def codes(self) -> Array:
         """Axes × rows. Beyond 65,536 levels some share a code, which only blurs a search."""
         codes = np.empty((len(self.axes), len(self._values)), np.uint16)
+        columns, start = np.empty((0, 0)), 0
         for at, axis in enumerate(self.axes):
-            labels = self._labels(axis)
+            if axis.source >= start + len(columns):
+                start = axis.source
+                columns = np.empty((min(_COLUMNS_AT_ONCE, len(self.categorical) - start), len(self._values)))
+                _columns(self._values, start, columns)
+            labels = labels_on(axis, columns[axis.source - start], self.edges(axis))
             codes[at] = labels if axis.view == "bins" else numbered(labels)
         return codes
 
@@ -189,6 +207,10 @@ class Catalogue:
                     np.ptp(ordered[len(ordered) // 50 : -1 - len(ordered) // 50] / units % _DAY) > _HOUR
                 )
                 parts = [part for part in _CALENDAR if has_clock or "hour" not in part]
+                if (
+                    high - low
+                ) / units < 400 * _DAY:  # within one year these only restate the day, and cannot recur
+                    parts = [part for part in parts if part != "day of the year"]
                 return axes + [Axis(source, part, units) for part in parts]
         if distinct < 0.8 * len(ordered):  # repeated numbers may be the codes of shops or plans
             axes.append(Axis(source, "value"))

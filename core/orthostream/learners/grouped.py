@@ -8,10 +8,12 @@ from orthostream.learners.encoder import Features
 from orthostream.learners.levels import LevelEffects, LevelFit, backfit
 from orthostream.learners.sample import Learner, Regressor, Sample
 from orthostream.learners.screening import Screen, mixed
+from orthostream.learners.search import strongest_pairs
 from orthostream.numerics.arrays import Array
 
 _FALSE_FINDS = 0.2
 _FEWEST_TO_SCREEN = 50
+_ALL_CROSSED = 24  # with more covariates than this, a search may not reach every pair
 
 
 def fit_with_groupings(
@@ -54,14 +56,17 @@ def fit_with_groupings(
     search = screen(fit)
     found = search.singles()
     found += search.crossed(
-        [*fits, *found], salience(features, np.nan_to_num(sample.y), [*fits, *found], rng)
+        [*fits, *found],
+        salience(features, np.nan_to_num(sample.y), sample.working(fit)[0][:1], [*fits, *found], rng),
     )
     if fits or found:
         refitted(found, fit, sweeps=3)
     return regressor, list(fits.values())
 
 
-def salience(features: Features, targets: Array, known: list[Grouping], rng: np.random.Generator) -> Array:
+def salience(
+    features: Features, targets: Array, residuals: Array, known: list[Grouping], rng: np.random.Generator
+) -> Array:
     """How likely each covariate is to take part in an interaction. Chance orders those that nothing points to."""
     assert features.catalogue
     ranks = np.zeros(len(features.catalogue.categorical))
@@ -69,4 +74,7 @@ def salience(features: Features, targets: Array, known: list[Grouping], rng: np.
     # A category's or a date's cells may matter though the column alone shows nothing.
     ranks[[axis.source for axis in features.catalogue.axes if axis.view in ("category", "weekday")]] += 0.1
     ranks[[axis.source for grouping in known for axis in grouping.axes]] += 0.2
+    if len(ranks) > _ALL_CROSSED and len(origins := features.encoder.sources):
+        for residual in residuals[residuals.any(axis=1)]:
+            ranks[origins[strongest_pairs(features.matrix[-len(origins) :], residual, 2).ravel()]] += 0.3
     return ranks + 0.03 * rng.random(len(ranks))

@@ -51,9 +51,13 @@ class LevelEffects:
 
     @property
     def strength(self) -> float:
-        """The most variance that it explains in any target; 0 if the cells do not differ."""
-        explained = (self.effects**2 * self.weights).sum(axis=1) / max(self.rows, 1)
-        return float(np.max(explained * (self.prior[:, 0] < _NO_EFFECT / 2)))
+        """The most variance between its cells in any target, relative to the noise within them."""
+        return float(np.max(self.weights.sum(axis=1) / self.prior[:, 0])) / max(self.rows, 1)
+
+    @property
+    def matters(self) -> bool:
+        """Whether two nuisances that both ignored it could bias an estimate by a tenth of its standard error."""
+        return self.strength > 0.1 / max(self.rows, 1) ** 0.5
 
     def keys(self, features: Features) -> Array:
         if [axis.view for axis in self.axes] == ["category"]:  # its codes are hashes already

@@ -42,6 +42,7 @@ class Regress:
     groups: int = 1
     weight: Array | None = None
     inputs: Array | None = None  # standardised columns to condition on besides the covariates
+    follows: str | None = None  # the task whose targets cause these, in a straight line (`Predictor.slopes`)
 
 
 @stored("constant")
@@ -66,6 +67,8 @@ class Predictor:
     width: int  # the encoder may have gained features since
     seen: int
     bounds: Array | None = None  # on a logit, for whoever divides by its probability
+    # It predicts its targets less these multiples of those that they follow, whose prediction must be added.
+    slopes: Array | None = None
 
     def predict(self, features: Features) -> Array:
         """Targets × rows, or groups × targets × rows if the task had groups."""
@@ -110,7 +113,7 @@ def learn(
         bounds = _logit_bounds(logits, y[:, some])
     levels = [each.result() for each in fits]
     if searches:
-        levels = sorted((each for each in levels if each.strength), key=lambda each: -each.strength)[
+        levels = sorted((each for each in levels if each.matters), key=lambda each: -each.strength)[
             :_MOST_GROUPINGS
         ]
     seen = count + (previous.seen if previous else 0)

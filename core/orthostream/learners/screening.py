@@ -13,7 +13,7 @@ import numpy as np
 from orthostream.learners.axes import MOST_BINS, Axis, Catalogue, Grouping, numbered
 from orthostream.numerics.arrays import Array, kernel
 
-_PASSES = 12_000_000  # candidates × rows in one step of the search
+_PASSES = 8_000_000  # candidates × rows in one step of the search
 _FEWEST_PAIRS, _MOST_PAIRS = 120, 1500
 _MOST_CELLS = 2**18
 _SHORTLIST, _EXTENDED = 24, 4
@@ -80,6 +80,7 @@ class Screen:
         self._codes = catalogue.codes.take(places, axis=1)
         self._tops = self._codes.max(axis=1, initial=0).tolist()
         self._clusters = None if catalogue.clusters is None else catalogue.clusters[places].view(np.int64)
+        self._parts: dict[Axis, tuple[int, int, int] | None] = {}
         self._most_pairs = int(np.clip(_PASSES // len(places), _FEWEST_PAIRS, _MOST_PAIRS))
 
     def singles(self, numbers: bool = True) -> list[Grouping]:
@@ -158,8 +159,11 @@ class Screen:
         return tried, normal_score(squares / variances / np.maximum(cells, 1), cells).max(axis=0)
 
     def _part(self, axis: Axis) -> tuple[int, int, int] | None:
-        at = self._catalogue.locate(axis)
-        return at and (*at, (self._tops[at[0]] >> at[1]) + 1)
+        """The axis's part of a plan, unless these rows do not offer it."""
+        if axis not in self._parts:
+            at = self._catalogue.locate(axis)
+            self._parts[axis] = at and (*at, (self._tops[at[0]] >> at[1]) + 1)
+        return self._parts[axis]
 
     def _passes(self, grouping: Grouping, hurdle: float) -> bool:
         """Whether independent parts of a cell agree in sign. If they do, its mean leaves the residuals."""

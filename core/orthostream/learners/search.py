@@ -25,6 +25,7 @@ _BINS = 16
 _SHAPES = np.repeat([LINE, STEP, RISE, FALL], [1, _BINS - 1, _BINS - 1, _BINS - 1])
 _STEPS, _RISES = np.flatnonzero(_SHAPES == STEP), np.flatnonzero(_SHAPES == RISE)
 _PAIRED_FEATURES = 7
+_SCREENED_FEATURES, _SCREENED_PRODUCTS = 1024, 500_000_000  # the latter counts pairs × rows
 _TARGETS_PER_ROUND = 3
 _PROMISING = 6.0  # the squared t statistic at which a proposal is worth an exact look
 
@@ -54,8 +55,8 @@ def _histograms(bins: Array, pairs: Array, residual: Array) -> Array:
 class _Proposer:
     """Scores every factor, and every product of factors of the likeliest features, on binned features."""
 
-    def __init__(self, x: Array) -> None:
-        self.x = x
+    def __init__(self, x: Array, thorough: bool) -> None:
+        self.x, self.thorough = x, thorough
         ordered = np.sort(x[:, :2048], axis=1)
         self.edges = ordered.take(np.arange(1, _BINS) * ordered.shape[1] // _BINS, axis=1)
         self.bins = np.zeros(x.shape, np.uint8)
@@ -91,10 +92,10 @@ class _Proposer:
         return proposals + (self._products(residual, terms) if pairs and len(self.x) > 1 else [])
 
     def _products(self, residual: Array, terms: list[Term]) -> list[Term]:
-        if not self.interacting:  # a pair may matter though neither of its features does alone
-            screened = self.x[:256]
-            strength = np.abs(np.triu((screened * residual) @ screened.T, 1))
-            self.interacting = [*np.unravel_index(strength.argmax(), strength.shape)]
+        if (
+            not self.interacting or self.thorough
+        ):  # a pair may matter though neither of its features does alone
+            self.interacting = [*strongest_pairs(self.x, residual, 1)[0]]
         used = [factor.feature for term in terms for factor in term if factor != UNIT]
         features = [*dict.fromkeys([*self.interacting, *used, *range(len(self.x))])][:_PAIRED_FEATURES]
         pairs = np.array([*combinations(sorted(features), 2)])
@@ -121,13 +122,27 @@ class _Proposer:
         return Factor(int(feature), int(_SHAPES[index]), float(edges[position]))
 
 
+def strongest_pairs(x: Array, residual: Array, most: int) -> Array:
+    """The pairs of features whose products follow the residual most closely, as `most` × 2."""
+    x = x[:_SCREENED_FEATURES]
+    rows = max(_SCREENED_PRODUCTS // len(x) ** 2, 1000)
+    x = np.clip(x[:, :rows], -3, 3)
+    x -= x.mean(axis=1, keepdims=True)
+    x /= np.maximum(np.sqrt(np.einsum("fn,fn->f", x, x) / x.shape[1]), 0.3)[
+        :, None
+    ]  # rare levels are too noisy to scale up
+    strength = np.abs(np.triu((x * residual[:rows].astype(np.float32)) @ x.T, 1)).ravel()
+    best = np.argpartition(-strength, min(most, len(strength)) - 1)[:most]
+    return np.transpose(np.unravel_index(best, (len(x), len(x))))
+
+
 def _leaders(gains: Array, most: int) -> list[int]:
     return [int(index) for index in np.argsort(-gains, kind="stable")[:most] if gains[index] > _PROMISING]
 
 
 def find_terms(sample: Sample, known: list[Term], most: int, rounds: int) -> tuple[list[Term], Array]:
     """Up to `most` terms to add to the offset, and the fit with them. `known` ones are refitted alongside."""
-    proposer = _Proposer(sample.x)
+    proposer = _Proposer(sample.x, sample.thorough)
     targets = len(sample.y)
     terms: list[Term] = []
     fit = _select(sample, known, [], 0, sample.offset)[2]

@@ -1,12 +1,15 @@
 """`plm` and `logistic_plm`: the outcome's mean is h(⟨θ, d⟩ + g(w))."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from orthostream.data.layout import Layout
 from orthostream.data.observations import Rows
-from orthostream.learners.predictor import Regress
+from orthostream.learners.encoder import Features
+from orthostream.learners.predictor import Predictor, Regress
 from orthostream.learners.sample import sigmoid
-from orthostream.models.base import Model, Nuisances, Tasks, index, linear_score
+from orthostream.models.base import Model, Nuisances, Predicts, Tasks, index, linear_score
 from orthostream.models.orthogonalized import Orthogonalized
 from orthostream.numerics.arrays import Array
 from orthostream.optim.orthogonalized_gradient import Derivatives
@@ -19,7 +22,14 @@ class PartialledOut(Model):
     treatment_nuisance = "treatment"
 
     def tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
-        return {"outcome": Regress(rows.y), "treatment": Regress(rows.d)}
+        return {"outcome": Regress(rows.y, follows="treatment"), "treatment": Regress(rows.d)}
+
+    def predict(self, predictors: Mapping[str, Predicts], rows: Rows, features: Features) -> Nuisances:
+        g, outcome = super().predict(predictors, rows, features), predictors.get("outcome")
+        if isinstance(outcome, Predictor) and outcome.slopes is not None:
+            for slope, treatment in zip(outcome.slopes.T, g["treatment"], strict=True):
+                g["outcome"] = g["outcome"] + slope[:, None] * treatment
+        return g
 
     def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
         x = (rows.d - g["treatment"])[None]

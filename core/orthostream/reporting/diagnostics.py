@@ -7,6 +7,7 @@ from orthostream.engine.state import StreamState
 from orthostream.learners.predictor import Predictor
 from orthostream.models.base import Model
 from orthostream.reporting.effects import known, names, overall
+from orthostream.reporting.sensitivity import sensitivities
 from orthostream.reporting.split_checks import sample_ratio
 from orthostream.result import Balance, Diagnostics, EffectHealth, NuisanceFit, Overlap
 
@@ -65,12 +66,7 @@ def _effects(state: StreamState, model: Model) -> list[EffectHealth]:
         return [EffectHealth(*name, None, None, None, None) for name in names(state, model)]
     unknown = 0 * snapshot.effect.error
     sampling = snapshot.effect.sampling + unknown
-    # Cinelli and Hazlett's (2020) robustness value: the share of the residual variance of both the treatment
-    # and the outcome that a confounder must explain to bring the estimate to 0.
-    strength = (snapshot.effect.value / sampling) ** 2 / snapshot.n
-    robustness = (np.sqrt(strength**2 + 4 * strength) - strength) / 2 + (
-        np.nan if model.spec.randomised else 0
-    )
+    robustness, confounders = sensitivities(snapshot)
     arrays = sampling, snapshot.effect.correction + unknown, snapshot.effect.allowance + unknown, robustness
-    columns = snapshot.names, *map(known, arrays)
+    columns = snapshot.names, *map(known, arrays), confounders
     return [EffectHealth(*name, *figures) for name, *figures in zip(*columns, strict=True)]

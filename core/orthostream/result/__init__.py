@@ -230,6 +230,16 @@ class NuisanceFit:
 
 
 @dataclass
+class Confounder:
+    """Where the effect could lie if a hidden confounder were as strong as this covariate."""
+
+    covariate: str
+    outcome_share: float  # of the outcome's residual variance, as much as the covariate explains
+    treatment_share: float
+    bounds: Interval | None  # None if it would explain all of the treatment
+
+
+@dataclass
 class EffectHealth:
     outcome: str
     arm: str | None
@@ -238,6 +248,7 @@ class EffectHealth:
     bias_correction: float | None  # what was added to the estimate for the nuisances' measured bias
     bias_allowance: float | None  # std_error² is the sum of these two squares, for `newton`
     robustness_value: float | None  # the share of residual variance that a confounder needs to erase it
+    confounders: list[Confounder] = field(default_factory=list)  # the strongest first
 
 
 @dataclass

@@ -6,6 +6,7 @@ import numpy as np
 
 from orthostream.data.observations import Rows
 from orthostream.inference.allowance import Bias, padded
+from orthostream.learners.axes import Axis, Grouping
 from orthostream.learners.encoder import Features
 from orthostream.learners.predictor import Regress, held_out_losses, residuals
 from orthostream.models.arms import UNBOUNDED, ArmModel
@@ -26,6 +27,14 @@ class Audit:
     losses: dict[str, Array] = field(default_factory=dict)  # per nuisance, of the latest rows
     bias: Bias | None = None
     inherited: Format2Bias | None = None
+    groupings: list[Grouping] = field(
+        default_factory=list
+    )  # of the latest bias check, for the learners to try
+
+    def __post_init__(self) -> None:
+        self.groupings = [
+            Grouping(tuple(Axis(*axis) for axis in axes), slope) for axes, slope in self.groupings
+        ]
 
     def followed_by(self, later: "Audit") -> "Audit":
         rows = self.rows + later.rows
@@ -34,7 +43,7 @@ class Audit:
             earlier = padded(means[name], value.shape) if name in means else value
             means[name] = earlier + (value - earlier) * (later.rows / rows)
         bias = self.bias.followed_by(later.bias) if self.bias and later.bias else self.bias or later.bias
-        return Audit(rows, means, later.losses, bias, self.inherited)
+        return Audit(rows, means, later.losses, bias, self.inherited, later.groupings)
 
 
 def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Array, stands_for: int) -> Audit:

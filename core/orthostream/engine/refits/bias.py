@@ -18,7 +18,7 @@ from orthostream.learners.axes import Grouping, numbered
 from orthostream.learners.encoder import Features
 from orthostream.learners.grouped import salience
 from orthostream.learners.predictor import Predictor, Regress, residuals
-from orthostream.learners.screening import Screen, mixed
+from orthostream.learners.screening import Screen, cell_sums, mixed, normal_score
 from orthostream.models.arms import ArmModel
 from orthostream.models.base import Model, Nuisances
 from orthostream.numerics.arrays import Array
@@ -59,7 +59,10 @@ def measure_bias(
         sources |= {axis.source for grouping in found for axis in grouping.axes}
     changes = np.nan_to_num(_responses(model, rows, g, nudged, theta) / _NUDGE, posinf=0, neginf=0)
     added = np.diff(np.maximum.accumulate(np.r_[1, np.max(inflations, axis=0)]))
-    bias = Bias(len(rows), np.diff(changes, axis=0, prepend=0), added * len(rows), sorted(sources))
+    # The regressors use up as many rows of an outcome that only some rows have.
+    shares = np.ones(1) if rows.observed is None else np.maximum(rows.observed.mean(axis=1), 1 / len(rows))
+    variances = np.outer(added * len(rows), np.repeat(1 / shares, len(theta) // len(shares)))
+    bias = Bias(len(rows), np.diff(changes, axis=0, prepend=0), variances, sorted(sources))
     used = list(dict.fromkeys(used))
     if isinstance(model, ArmModel):
         bias.lone_groups = lone_groups(rows, features, used)
@@ -80,9 +83,10 @@ class _Pair:
         )  # arms' shares sum to 1
         self._weight = np.ones(assigned.shape[1]) if task.weight is None else task.weight / task.weight.mean()
         self._residuals = np.concatenate([residuals(own, g[name]) for name, own in self._tasks.items()])
+        self._missing = np.isnan(np.concatenate([own.targets for own in self._tasks.values()]))
         # What follows the assignment is its effect, and no error.
         self._effects = self._slopes(self._assigned, self._residuals)
-        self._residuals -= self._effects @ self._assigned
+        self._residuals -= self._effects @ self._assigned * ~self._missing
         self.errors: list[Nuisances] = []  # per stage
         self.inflations: list[float] = []
 
@@ -94,7 +98,10 @@ class _Pair:
         assert catalogue
         series = np.concatenate([self._residuals, self._assigned])
         scale = series.std(axis=1, keepdims=True) + 1e-150
-        projection = Projection(series / scale, dictionary.columns(features, predictors, fits), self._weight)
+        missing = np.pad(self._missing, [(0, len(self._assigned)), (0, 0)]) if self._missing.any() else None
+        projection = Projection(
+            series / scale, dictionary.columns(features, predictors, fits), self._weight, missing
+        )
 
         def add(groupings: list[Grouping]) -> None:
             for grouping in groupings:
@@ -106,7 +113,7 @@ class _Pair:
 
         known = dictionary.known_groupings(features, predictors)
         add(known)
-        if catalogue.clusters is not None and self._varies_within(
+        if catalogue.clusters is not None and self._needs_cluster_means(
             clusters := numbered(catalogue.clusters[places].view(np.int64))
         ):
             projection.add(clusters)
@@ -115,7 +122,7 @@ class _Pair:
         sides = np.array([mixed(side, rng) for side in np.split(projection.left, [count])]) * self._weight
         screen = Screen(catalogue, places, sides, self._weight, _FALSE_FINDS)
         found = screen.singles()
-        found += screen.crossed(known + found, salience(features, fits, known + found, rng))
+        found += screen.crossed(known + found, salience(features, fits, sides, known + found, rng))
         add(found)
         bends = dictionary.Bends(features, predictors, fits[0]) if len(features.matrix) else None
         if bends:
@@ -127,17 +134,24 @@ class _Pair:
         self._record(projection.settle() * scale)
         return known, found
 
-    def _varies_within(self, clusters: Array) -> bool:
-        """Whether a mean for each cluster would leave most of the assignment's variation."""
-        between = np.bincount(clusters, self._assigned[0]) ** 2 @ (1 / np.bincount(clusters))
-        return bool(between < self._assigned[0] @ self._assigned[0] / 4)
+    def _needs_cluster_means(self, clusters: Array) -> bool:
+        """Whether clusters differ on both sides by more than chance, while the assignment also varies within them.
+
+        A few dozen clusters cannot teach what their own covariates do, but a mean for each removes it.
+        """
+        sizes, series = np.bincount(clusters), np.array([self._residuals[0], self._assigned[0]])
+        between = cell_sums(clusters, series) ** 2 @ (1 / sizes) / ((series**2).sum(axis=1) + 1e-300)
+        clear = normal_score(between * len(clusters) / len(sizes), np.array(len(sizes))) > 3
+        # Where they are many and small, they can be learned from, and their means would cost much.
+        return bool(clear.all() and between[1] < 0.8 and len(sizes) < max(len(clusters) / 10, 200))
 
     def _slopes(self, instruments: Array, series: Array) -> Array:
         """Of each series on the assignment's residuals, as far as `instruments` show them."""
         weighted = instruments * self._weight
         sizes = np.sqrt(self._assigned**2 @ self._weight) + 1e-150
         gram = weighted @ self._assigned.T / sizes / sizes[:, None] + np.eye(len(sizes)) / _MOST_INFLATION
-        return (np.linalg.solve(gram, weighted @ series.T / sizes[:, None]) / sizes[:, None]).T
+        observed = np.maximum(1 - self._missing.mean(axis=1), 1e-9)
+        return (np.linalg.solve(gram, weighted @ series.T / sizes[:, None]) / sizes[:, None] / observed).T
 
     def _record(self, left: Array) -> None:
         """By Frisch, Waugh and Lovell: the regression's fit, with the assignment's residuals among the regressors."""

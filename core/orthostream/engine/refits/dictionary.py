@@ -5,8 +5,9 @@ import numpy as np
 from orthostream.learners.axes import Grouping, numbered
 from orthostream.learners.blend import Blend
 from orthostream.learners.encoder import Features
+from orthostream.learners.passes import multiply_ramps
 from orthostream.learners.predictor import Predictor
-from orthostream.learners.terms import evaluate
+from orthostream.learners.terms import as_array, as_products
 from orthostream.numerics.arrays import Array
 
 _KNOTS = 0.05, 0.2, 0.4, 0.6, 0.8, 0.95  # quantiles of a fitted nuisance
@@ -17,20 +18,25 @@ _PROBED_FEATURES, _PROBED_ROWS, _PROBE_STEP = 32, 128, 0.7
 def columns(features: Features, predictors: list[Predictor], fitted: Array) -> Array:
     """Every feature, every term that either side's learner found, and a spline in each `fitted` nuisance."""
     x = features.matrix
-    terms = [p.regressor.terms for p in predictors if isinstance(p.regressor, Blend)]
-    found = [evaluate(np.unique(np.concatenate(terms), axis=0), x)] if terms else []
+    found = [p.regressor.terms for p in predictors if isinstance(p.regressor, Blend)]
+    terms = np.unique(np.concatenate([as_array([]), *found]), axis=0)
     standardised = (fitted - fitted.mean(axis=1, keepdims=True)) / (fitted.std(axis=1, keepdims=True) + 1e-30)
     standardised = standardised.astype(np.float32)
-    knots = np.quantile(standardised[:, :2000], _KNOTS[:: 1 if len(features) > 500 else 2], axis=1)
-    splines = [standardised, *(np.maximum(standardised - knot[:, None], 0) for knot in knots)]
+    knots = np.quantile(standardised[:, :2000], _KNOTS[:: 1 if len(features) > 500 else 2], axis=1).astype(
+        np.float32
+    )
+    splines = np.concatenate([standardised, *(np.maximum(standardised - knot[:, None], 0) for knot in knots)])
     if len(x) > len(features) // 2:
         x = x[np.sort(np.argsort(-features.correlations(fitted), kind="stable")[: len(features) // 2])]
-    return np.concatenate([x, *found, *splines], dtype=np.float32)
+    stacked = np.empty((len(x) + len(terms) + len(splines), x.shape[1]), np.float32)
+    stacked[: len(x)], stacked[len(x) + len(terms) :] = x, splines
+    multiply_ramps(as_products(terms), features.matrix, 0, stacked[len(x) : len(x) + len(terms)])
+    return stacked
 
 
 def known_groupings(features: Features, predictors: list[Predictor]) -> list[Grouping]:
     """Those that either side's learner uses."""
-    return list(dict.fromkeys(each.grouping for p in predictors for each in p.levels if each.strength))
+    return list(dict.fromkeys(each.grouping for p in predictors for each in p.levels if each.matters))
 
 
 class Bends:
@@ -83,8 +89,17 @@ class Bends:
         still[leaders] = x[leaders]
         height = outcome.regressor.predict(still)[0, 0].astype(float)
         height /= 3 * np.abs(height).max() + 1e-300
-        order, sizes = np.argsort(grid + height, kind="stable"), np.bincount(grid)
+        order, sizes = _ranking(grid, height), np.bincount(grid)
         rank = np.empty(len(grid), np.int64)
         rank[order] = np.arange(len(grid)) - (np.cumsum(sizes) - sizes)[grid[order]]
         pieces = np.maximum(sizes // _ROWS_IN_A_FINE_CELL, 1)
         return (np.cumsum(pieces) - pieces)[grid] + rank * pieces[grid] // sizes[grid]
+
+
+def _ranking(cell: Array, height: Array) -> Array:
+    """The order of `cell + height`, for heights within ±1/3. Each row's number rides in its key's last bits."""
+    place_bits = len(cell).bit_length()
+    scale = 2.0 ** min(62 - place_bits - int(cell.max()).bit_length(), 40)
+    keys = ((cell + 0.5 + height) * scale).astype(np.int64) << place_bits | np.arange(len(cell))
+    keys.sort()
+    return keys & (2**place_bits - 1)

@@ -12,6 +12,7 @@ from orthostream.engine.anchoring import FEWEST_TO_SOLVE, has_strayed, reanchor
 from orthostream.engine.refits.audit import Audit, audit
 from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
 from orthostream.engine.refits.refit import FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
+from orthostream.engine.refits.sensitivity import sensitivity
 from orthostream.engine.refits.training import Fold, cluster_folds, in_parallel
 from orthostream.engine.reservoir import joined
 from orthostream.inference.accumulators import Estimation
@@ -20,7 +21,7 @@ from orthostream.models.base import Model, at_rows
 from orthostream.numerics.arrays import Array
 from orthostream.optim.sums import ScoreSums
 
-_AUDITED_ROWS = 4_000
+_AUDITED_ROWS, _ENOUGH_FOR_SENSITIVITY = 4_000, 150_000
 
 
 class Standing(NamedTuple):
@@ -70,6 +71,8 @@ def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later:
         later.encoder = job.extended(fit.encoder, teachable)
     teaching, features = rows.take(taught), later.encoder.encode(rows.values, taught)
     features.catalogue = job.catalogue(rows)
+    if features.catalogue:
+        features.catalogue.suggested = fit.audit.groupings
 
     fold_of, folds = cluster_folds(teaching), []
     for index, predictors in enumerate(fit.folds):
@@ -85,8 +88,6 @@ def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later:
             seen = later.encoder.encode(rows.values, scored)
             seen.catalogue = features.catalogue
         work.insert(0, partial(_audit, job, fit, rows.take(scored), seen, theta, later))
-        if job.trainer.measures_bias:  # the check goes first, since the learners take up what it finds
-            work.pop(0)()
     in_parallel(work)
     later.folds = [fold.predictors for fold in folds]
 
@@ -99,7 +100,9 @@ def _audit(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, lat
     g = job.trainer.predict_by_fold(fit.folds, cluster_folds(rows), rows, features)
     found: Audit = audit(model, rows.take(some), features.take(some), at_rows(g, some), theta, count)
     if job.trainer.measures_bias and features.catalogue and count >= FEWEST_TO_CHECK:
-        found.bias, features.catalogue.suggested = measure_bias(
-            job.trainer, fit.folds, rows, features, g, theta
+        found.bias, found.groupings = measure_bias(job.trainer, fit.folds, rows, features, g, theta)
+    if found.bias and fit.audit.rows < _ENOUGH_FOR_SENSITIVITY:
+        found.means |= sensitivity(
+            model, fit.folds[0], rows.take(some), features.take(some), at_rows(g, some), theta
         )
     later.audit = fit.audit.followed_by(found)

@@ -1,17 +1,15 @@
 """Groups of rows that never received some arm, so that nothing in the data says what it would do to them."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from orthostream.data.observations import Rows
 from orthostream.inference.allowance import LoneGroup
-from orthostream.learners.axes import MOST_BINS, Axis, Grouping
+from orthostream.learners.axes import MOST_BINS, Grouping
 from orthostream.learners.encoder import Features
 from orthostream.numerics.arrays import Array
 
 _CHANCE = 1e-3  # of finding any such group if arms were assigned at random
-_MOST_REPORTED = 8
+_MOST_REPORTED, _MOST_CELLS = 8, 64
 # A gap in an arm's values counts if it is so many times those beside it, or holds so many rows.
 _NEIGHBOURS, _CLIFF, _SURELY_A_GAP = 10, 12, 500
 
@@ -28,16 +26,22 @@ def lone_groups(rows: Rows, features: Features, groupings: list[Grouping]) -> li
     fewest = np.log(_CHANCE / (len(candidates) * MOST_BINS)) / np.log1p(-np.clip(shares, 1e-9, 1 - 1e-9))
     for at, axes in enumerate(candidates):
         cells = (
-            catalogue.codes[at, features.places]
+            catalogue.codes[at].take(features.places).astype(np.int64)
             if len(axes) == 1
             else catalogue.cells(Grouping(axes), features.places)
         )
-        counts = np.bincount(
-            cells.astype(np.int64) * arms + rows.arm, minlength=(int(cells.max()) + 1) * arms
-        )
+        counts = np.bincount(cells * arms + rows.arm, minlength=(int(cells.max()) + 1) * arms)
         counts = counts.reshape(-1, arms)
+        ranged = len(axes) == 1 and axes[0].view == "bins"
+        if ranged:
+            near = np.flatnonzero(_thin_bins(counts).take(cells))
+            column = features.values[features.places[near], axes[0].source]
         for arm in np.flatnonzero(fewest < len(rows)).tolist():
-            members = _members(axes, cells, counts, features, rows.in_arm[arm], arm, fewest[arm])
+            if ranged:
+                members = [near[each] for each in _gaps(column, rows.in_arm[arm, near], fewest[arm])]
+            else:
+                lone = np.flatnonzero((counts[:, arm] == 0) & (counts.sum(axis=1) > fewest[arm]))
+                members = [np.flatnonzero(cells == cell) for cell in lone[:_MOST_CELLS]]
             groups = [each for each in members if _independent(rows, each) > fewest[arm]]
             if groups:
                 largest = max(groups, key=len)
@@ -49,36 +53,33 @@ def lone_groups(rows: Rows, features: Features, groupings: list[Grouping]) -> li
     return sorted(found, key=lambda group: -group.rows)[:_MOST_REPORTED]
 
 
-def _members(
-    axes: tuple[Axis, ...],
-    cells: Array,
-    counts: Array,
-    features: Features,
-    in_arm: Array,
-    arm: int,
-    fewest: float,
-) -> Iterator[Array]:
-    """The rows of each cell, or each range of a number, that has none in the arm."""
-    sizes = counts.sum(axis=1)
-    if len(axes) > 1 or axes[0].view != "bins":
-        return (
-            np.flatnonzero(cells == cell)
-            for cell in np.flatnonzero((counts[:, arm] == 0) & (sizes > fewest))[:64]
-        )
-    if not np.any(counts[:, arm] < 0.7 * sizes * in_arm.mean() - 2 * np.sqrt(sizes * in_arm.mean() / 4)):
-        return iter([])
-    # A range may be far narrower than a bin: it is a gap between the values that the arm has had.
-    column = features.column(axes[0].source)
+def _thin_bins(counts: Array) -> Array:
+    """The bins worth searching for a gap: those at the ends, or with less of some arm than a neighbour has."""
+    sizes = counts.sum(axis=1, keepdims=True)
+    filled = np.flatnonzero(sizes)
+    rates = counts[filled] / sizes[filled]
+    expected = np.maximum(rates[:-2], rates[2:]) * sizes[filled[1:-1]]
+    thin = np.ones(len(filled), bool)
+    thin[1:-2] = (counts[filled[1:-1]] <= np.maximum(0.8 * expected - 2 * np.sqrt(expected), 0)).any(axis=1)[
+        :-1
+    ]
+    searched = np.zeros(len(sizes), bool)
+    searched[filled] = np.convolve(thin, np.ones(3))[1:-1] > 0
+    return searched
+
+
+def _gaps(column: Array, in_arm: Array, fewest: float) -> list[Array]:
+    """Masks of the rows between two of the values that the arm has had, or missing where the arm never is."""
     had, ordered = np.sort(np.r_[-np.inf, column[in_arm & ~np.isnan(column)], np.inf]), np.sort(column)
     gaps = np.searchsorted(ordered, had[1:]) - np.searchsorted(ordered, had[:-1], "right")
     ranges = []
-    for at in np.flatnonzero(gaps > fewest)[:64]:
+    for at in np.flatnonzero(gaps > fewest)[:_MOST_CELLS]:
         # Where the arm merely grows rarer, as in the tail of a smooth propensity, gaps are to be expected.
         beside = np.r_[gaps[max(at - _NEIGHBOURS, 0) : at], gaps[at + 1 : at + 1 + _NEIGHBOURS]]
         if gaps[at] > min(_CLIFF * (1 + beside.mean() if len(beside) else 0), _SURELY_A_GAP):
             ranges.append((column > had[at]) & (column < had[at + 1]))
     missing = [np.isnan(column)] if not np.isnan(column[in_arm]).any() else []
-    return map(np.flatnonzero, ranges + missing)
+    return ranges + missing
 
 
 def _independent(rows: Rows, members: Array) -> int:

@@ -5,25 +5,30 @@ import numpy as np
 from orthostream.numerics.arrays import Array, kernel
 
 _MOST_SWEEPS = 30
-_SETTLED = 1.0  # a sweep that explains less than this many rows' variance is the last
+_SETTLED = 0.05  # of a standard error, the most that the last sweep may still move an estimate
 
 
 @kernel()
-def _remove_cell_means(cells: Array, x: Array, weight: Array, mass: Array, left: Array) -> None:
-    for series in left:
+def _remove_cell_means(cells: Array, x: Array, weight: Array, mass: Array, left: Array) -> Array:
+    """Returns each series' sum of squares that this removes."""
+    removed = np.zeros(len(left))
+    for at, series in enumerate(left):
         sums = np.zeros(len(mass))
         for row, cell in enumerate(cells):
             sums[cell] += series[row] * x[row] * weight[row]
+        removed[at] = np.sum(sums**2 / mass)
         sums /= mass
         for row, cell in enumerate(cells):
             series[row] -= sums[cell] * x[row]
+    return removed
 
 
 class Projection:
     """`left` is what the columns and the groupings added so far leave of each series."""
 
-    def __init__(self, series: Array, columns: Array, weight: Array) -> None:
-        """`columns` is overwritten. An intercept is implied."""
+    def __init__(self, series: Array, columns: Array, weight: Array, missing: Array | None) -> None:
+        """`columns` is overwritten. An intercept is implied. A `missing` value has no say in its series' fit."""
+        self._missing = missing
         self._weight = (weight / weight.mean()).astype(np.float32)
         self._columns, count = columns, len(weight)
         columns -= (columns @ self._weight / count)[:, None]
@@ -38,14 +43,20 @@ class Projection:
         self._groupings.append((cells, x, np.bincount(cells, self._weight * x**2) + 1e-6))
 
     def settle(self) -> Array:
-        before = self.left**2 @ self._weight
-        for _ in range(_MOST_SWEEPS if self._groupings else 1):
-            for cells, x, mass in self._groupings[::-1]:
-                _remove_cell_means(cells, x, self._weight, mass, self.left)
-            coefficients = (self.left * self._weight) @ self._columns.T @ self._inverse
+        """Sweep until all are taken out together. The newest grouping goes first, as it has most to take."""
+        for _ in range(_MOST_SWEEPS):
+            removed = np.zeros(len(self.left))
+            for at, (cells, x, mass) in enumerate(self._groupings[::-1]):
+                removed += _remove_cell_means(cells, x, self._weight, mass, self.left) * (at > 0)
+            moments = (self.left * self._weight) @ self._columns.T
+            coefficients = moments @ self._inverse
             self.left -= coefficients.astype(np.float32) @ self._columns
-            after = self.left.astype(float) ** 2 @ self._weight
-            if np.all(before - after <= _SETTLED * after / len(self._weight)):
+            removed += (moments * coefficients).sum(axis=1)
+            if self._missing is not None:
+                self.left -= (self.left @ self._weight / len(self._weight))[:, None]
+                removed += (self.left * self._missing) ** 2 @ self._weight
+                self.left[self._missing] = 0
+            limit = _SETTLED * (self.left**2 @ self._weight) / len(self._weight) ** 0.5
+            if (not self._groupings and self._missing is None) or np.all(removed <= limit):
                 break
-            before = after
         return self.left

@@ -10,6 +10,7 @@ from orthostream.engine.history import next_point_after
 from orthostream.engine.refits.audit import audit
 from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
 from orthostream.engine.refits.refit import FEWEST_TAUGHT, FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
+from orthostream.engine.refits.sensitivity import sensitivity
 from orthostream.engine.refits.training import CLUSTER_FOLDS, Fold, adjusts_for_clusters, cluster_folds
 from orthostream.engine.reservoir import joined
 from orthostream.experiment.caps import Caps
@@ -83,7 +84,10 @@ def cross_fit(
         fit.audit = audit(model, rows, features, g, estimation.anchor, len(rows))
         if job.trainer.measures_bias and len(rows) >= FEWEST_TO_CHECK:
             in_order = rows.take(order), shuffled, at_rows(g, order)
-            fit.audit.bias = measure_bias(trainer, predictors, *in_order, estimation.anchor)[0]
+            fit.audit.bias, fit.audit.groupings = measure_bias(
+                trainer, predictors, *in_order, estimation.anchor
+            )
+            fit.audit.means |= sensitivity(model, predictors[0], *in_order, estimation.anchor)
     if unshown is not None and unshown < len(rows) and g:
         refit.lead_up = _lead_up(model, rows, g, refit, unshown)
     return refit

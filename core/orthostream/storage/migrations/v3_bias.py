@@ -11,6 +11,7 @@ def upgrade(root: Record) -> None:
     for blend in root.find("blend"):
         blend.fields["challenger"] = None
     for predictor in root.find("predictor"):
+        predictor.fields["slopes"] = None
         for source, effects in predictor.fields["levels"].items():
             axis = {"axes": [[source, "category", 0]], "edges": [np.zeros(0)]}
             effects.fields |= axis | {"slope": None, "scaling": np.zeros(0)}
@@ -24,7 +25,7 @@ def upgrade(root: Record) -> None:
             "clustered": len(fit.fields["folds"]) > 1,
             "novel": 0,
         }
-        audit |= {"bias": None, "inherited": Record("format_2_bias", measured)}
+        audit |= {"bias": None, "groupings": [], "inherited": Record("format_2_bias", measured)}
     for state in root.find("stream_state"):
         state.fields["check"] = None
         if fit := state.fields["fit"]:
