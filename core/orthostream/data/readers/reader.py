@@ -15,8 +15,6 @@ from orthostream.data.readers.names import require_columns
 from orthostream.data.readers.rules import Rules
 from orthostream.data.readers.single import Packer
 
-_FEW_EVENTS = 48  # up to here, reading them one by one is quicker
-
 
 class Reader:
     """Build one per stream. It keeps nothing between calls, so threads may share it."""
@@ -24,7 +22,8 @@ class Reader:
     def __init__(self, layout: Layout, *, only_modifiers: bool = False) -> None:
         self.layout = layout
         self.rules = Rules(layout, only_modifiers=only_modifiers)
-        self._few = 0 if only_modifiers else _FEW_EVENTS
+        # Up to this many events are quicker one by one, since Arrow has a cost for each column.
+        self._few = 0 if only_modifiers else min(48 + 4 * len(self.rules.number_names), 150)
         if not only_modifiers:
             self._packer = Packer(self.rules)
             self.pack_row = self._packer.pack_row
