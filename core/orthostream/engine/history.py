@@ -45,15 +45,15 @@ class HistoryLog:
     def note_rows(self, counted: Array, times: Array) -> None:
         """Rows on their way to a step: whether each adds to n, and when it was complete, if that is known."""
         rows, n, _ = self.moments[-1]
-        fixed = _COUNTS[(rows < _COUNTS) & (rows + len(counted) > _COUNTS)] - int(rows)
-        totals, moments = n + np.cumsum(counted), []
-        for start, end in pairwise([0, *fixed.tolist(), len(counted)]):
+        first, last = _COUNTS.searchsorted([rows + 1, rows + len(counted)])
+        moments = []
+        for start, end in pairwise([0, *(_COUNTS[first:last] - int(rows)).tolist(), len(counted)]):
             known = times[start:end][~np.isnan(times[start:end])]
-            recent = self.recent_times = np.concatenate([self.recent_times, known[-_RECENT_ROWS:]])[
-                -_RECENT_ROWS:
-            ]
-            moments.append([rows + end, totals[end - 1], middle_of(recent) if len(recent) else np.nan])
-        self.moments = np.vstack([self.moments[: None if rows in _COUNTS else -1], moments])
+            recent = np.concatenate([self.recent_times, known[-_RECENT_ROWS:]])[-_RECENT_ROWS:]
+            n, self.recent_times = n + np.count_nonzero(counted[start:end]), recent
+            moments.append([rows + end, n, middle_of(recent) if len(recent) else np.nan])
+        at_fixed_count = _COUNTS[first - 1] == rows
+        self.moments = np.concatenate([self.moments[: None if at_fixed_count else -1], moments])
 
     def moment(self, rows: int) -> tuple[int, float | None]:
         """The n that so many rows make, and their own time."""

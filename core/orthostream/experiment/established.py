@@ -21,7 +21,7 @@ class Look(NamedTuple):
     low: Array
     high: Array
     control_mean: Array
-    horizon: float = np.nan  # for an early result
+    horizon: float | Array = np.nan  # for an early result
 
 
 class Harm(NamedTuple):

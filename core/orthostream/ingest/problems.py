@@ -9,7 +9,7 @@ NOTICEABLE_SHARE = 0.001
 SERIOUS_SHARE = 0.05
 _SERIOUS_COUNT = 10  # a stray event or two in a young stream proves nothing
 _BULK_SHARE = 0.2
-_NONE_MATCH = 200  # strays for each match
+_NONE_MATCH = 200  # outcomes and units, before it is no accident that none match
 
 
 def is_serious(part: int, whole: int) -> bool:
@@ -34,7 +34,7 @@ def _unmatched(spec: Spec, counts: Mapping[str, int]) -> Iterator[Problem]:
         yield Problem(
             "outcomes_without_exposure",
             f"{seen}. Unless those units are outside the test, {mend}.",
-            serious=strays >= _NONE_MATCH * max(matched, 1) and counts["units"] >= _NONE_MATCH,
+            serious=not matched and min(strays, counts["units"]) >= _NONE_MATCH,
         )
     before, rounded = counts["outcomes_just_before_exposure"], counts["outcomes_with_rounded_times"]
     if rounded > before / 2 and is_serious(rounded, rounded + counted):

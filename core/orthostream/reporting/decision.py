@@ -22,6 +22,7 @@ def verdict(
     if snapshot:
         fewest = model.by_block(snapshot.accumulator.outcome_counts.sizes.min(axis=1), np.min).ravel()
         rows = snapshot.accumulator.rows_by_block(model)
+    shown = Established.start(count).after(_shown_early(effects))
     absent = absent_outcomes(state, model)
     uneven = {found.outcome for found in admission.missingness.uneven(layout) if found.material}
     findings = []
@@ -30,7 +31,7 @@ def verdict(
         outcome = spec.outcomes[index]
         harms = (
             established.harm(at, outcome)
-            for established in (present, state.established, early)
+            for established in (present, state.established, shown, early)
             if established
         )
         unseen = "too few have a value for it yet" if fewest[at] < INFORMATIVE else None
@@ -43,6 +44,17 @@ def verdict(
     n = int(rows[deciding].max() if deciding.any() else rows.max())
     progress = Progress(n, state.duration(), state.pending, admission.closed and state.ordered)
     return decide(spec, findings, _candidates(state, model), progress)
+
+
+def _shown_early(effects: list[Effect]) -> Look:
+    """So that a verdict cites the early result which is on show, if that one will do."""
+    figures = [
+        (early.estimate, *(early.adjusted_cs or (None, None)), early.control_mean, early.horizon)
+        if (early := effect.early)
+        else (None,) * 5
+        for effect in effects
+    ]
+    return Look(*np.array(figures, float).T)
 
 
 def _candidates(state: StreamState, model: Model) -> list[str]:
