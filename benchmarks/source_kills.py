@@ -6,6 +6,7 @@ totals are right only if every commit, offset and position is.
 
 import json
 import multiprocessing
+import operator
 import os
 import random
 import tempfile
@@ -45,6 +46,10 @@ class Forked:
         self._process.start()
         return self
 
+    @property
+    def alive(self):
+        return self._process.is_alive()
+
     def kill(self):
         self._process.kill()
         self._process.join()
@@ -62,7 +67,7 @@ def _events(user):
 
 def _send(client, producer, done):
     users = 0
-    while not done.wait(0.05):
+    while not done.wait(0.1):
         events = [event for user in range(users, users + 4) for event in _events(user)]
         client.send_to_source("shop", events)
         for event in (event for user in range(users + 4, users + 8) for event in _events(user)):
@@ -74,10 +79,23 @@ def _send(client, producer, done):
 
 def _churn(client, done):
     """A new stream moves the log into the archive, and has the projection made again."""
-    while not done.wait(3):
+    while not done.wait(5):
         with suppress(Refusal, Unavailable):
             client.delete("passing")
         client.create("passing", _spec(0))
+
+
+def _await_progress(client, consumer):
+    """Until the consumer has committed and the worker has fed the streams again."""
+
+    def marks():
+        if not consumer.alive:  # it gives up at its start if the API is down
+            consumer.start()
+        offsets = sum(offset for offset, _ in client.source_positions("shop").values())
+        return offsets, client.estimate("test-0").pending
+
+    before = marks()
+    eventually(lambda: all(map(operator.gt, marks(), before)), 240, 0.25)
 
 
 def _spec(number):
@@ -97,7 +115,7 @@ def run(arguments):
     (broker,) = producer.list_topics(timeout=30).brokers.values()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        environment = {"ORTHOSTREAM_DATA_DIR": str(folder), "ORTHOSTREAM_LEASE_SECONDS": "1"}
+        environment = {"ORTHOSTREAM_DATA_DIR": str(folder), "ORTHOSTREAM_LEASE_SECONDS": "2"}
         processes = {}
         if arguments.store == "redis":
             processes["store"] = stack.enter_context(RedisServer(folder))
@@ -128,14 +146,16 @@ def run(arguments):
             threads.submit(_churn, client, done),
         )
         for _ in range(arguments.kills):
-            time.sleep(rng.uniform(0.2, 2.5))
+            if rng.random() < 0.7:  # the others strike during a recovery
+                _await_progress(client, processes["consumer"])
+            time.sleep(rng.uniform(0, 0.5))
             role = rng.choice(list(processes))
             processes[role].kill()
             processes[role].start()
             killed[role] += 1
         done.set()
         users, _ = sending.result(), churning.result()
-        processes["consumer"].kill()  # it gives up at its start if the API is down
+        processes["consumer"].kill()
         processes["consumer"].start()
         eventually(lambda: client.source("shop")["events"] >= users * (TESTS + 1), 120)
         kept = client.source("shop")["events"]

@@ -3,7 +3,7 @@
 python -m benchmarks.sources check   # through Segment's client, against a roll-up in DuckDB
 python -m benchmarks.sources speed   # durable ingest, the delay to results, and a rebuild
 python -m benchmarks.sources scale   # ten times the events, users or tests
-python -m benchmarks.sources kills   # of the API, the worker, the Kafka consumer and Redis
+python -m benchmarks.sources kills   # of the API, the worker, the Kafka consumer and, with --store redis, Redis
 """
 
 import argparse

@@ -69,7 +69,7 @@ class Feeders:
             if not await asyncio.to_thread(archive.exists):
                 log.error(_UNSEEN.message, extra={"source": name})
                 await write_note(self._store, head.ref, holder, Seen(problems=[_UNSEEN]))
-                return _BROKEN_SECONDS
+                return self._settings.lease_seconds
             feeder = self._feeders[head.ref.name] = Feeder(
                 self._replicas, SourceLog(self._store, head), archive, holder
             )
