@@ -21,7 +21,8 @@ ENV NUMBA_CACHE_DIR=/var/cache/orthostream \
     PYTHONUNBUFFERED=1
 
 # Compile now rather than at every start. On another kind of processor, numba compiles once more.
-RUN python -c "from orthostream.stream import warm_up; warm_up()"
+RUN python -c "from orthostream.stream import warm_up; warm_up()" \
+    && python -c "from orthostream.sources.projection import warm_up; warm_up()"
 
 EXPOSE 8000
 ENTRYPOINT ["orthostream"]

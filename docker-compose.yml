@@ -13,6 +13,8 @@ x-orthostream: &orthostream
   environment:
     ORTHOSTREAM_REDIS_URL: redis://redis:6379
     ORTHOSTREAM_API_KEY: ${ORTHOSTREAM_API_KEY:?the API needs a key. Put ORTHOSTREAM_API_KEY=<a long random string> in .env}
+  volumes:
+    - archive:/data # the sources' events, which every API replica and worker must see
   depends_on:
     redis:
       condition: service_healthy
@@ -51,4 +53,5 @@ services:
       start_period: 60s
 
 volumes:
+  archive:
   redis-data:
