@@ -85,7 +85,7 @@ class Clock:
         return float(self.dials[TARGET]) if unassessed else None
 
     def read(self, keys: Array, times: Array, free_steps: tuple[float, float]) -> Array:
-        """The time after each event, as far as the first that raises a `jump`: a step, back or on, beyond the free ones."""
+        """The time after each event, up to the first that raises a `jump`. Steps back and on are free up to a size."""
         nows = np.empty(len(times))
         return nows[: _read(self.witnesses, self.dials, free_steps, keys.copy(), times.copy(), nows)]
 
