@@ -22,6 +22,8 @@ def replication(node):
 class Replicated(ExitStack):
     """`stream` says which shard a fault strikes."""
 
+    paused = None
+
     def shard(self, stream):
         """Its primary and then its replicas, once they all follow it."""
 
@@ -35,12 +37,13 @@ class Replicated(ExitStack):
 
         return eventually(whole, 120, 0.2)
 
-    def await_successor(self, stream, old):
-        def replaced():
-            with suppress(redis.RedisError):
-                return self.primary(stream) is not old
+    def is_replaced(self, stream, old):
+        with suppress(redis.RedisError):
+            return self.primary(stream) is not old
+        return False
 
-        eventually(replaced, 120, 0.2)
+    def await_successor(self, stream, old):
+        eventually(lambda: self.is_replaced(stream, old), 120, 0.2)
 
     def kill_primary(self, stream):
         primary, *_ = self.shard(stream)
@@ -55,8 +58,6 @@ class Replicated(ExitStack):
         self.await_successor(stream, primary)
         self.paused = None
         return primary.resume
-
-    paused = None
 
 
 class UnderSentinel(Replicated):
@@ -145,7 +146,7 @@ class ClusterWithReplicas(Replicated):
     def planned(self, stream, manner=""):
         """`manner` may be FORCE or TAKEOVER, which do not wait for the replica to catch up."""
         primary, replica = self.shard(stream)
-        while self.primary(stream) is primary:
-            with suppress(redis.ResponseError):  # it has been promoted, and the news is on its way
+        while not self.is_replaced(stream, primary):
+            with suppress(redis.RedisError):  # it is loading, or has been promoted and the news is on its way
                 replica.client.execute_command("CLUSTER", "FAILOVER", *manner.split())
             time.sleep(0.5)

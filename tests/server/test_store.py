@@ -139,6 +139,17 @@ async def test_a_read_is_bounded_but_never_empty_handed(store, ref):
     assert second.data == large
 
 
+async def test_a_very_large_commit_is_whole_or_absent_and_is_trimmed(store, ref):
+    large = bytes(range(251)) * 40_000
+    entry = await store.append(ref, commit(large, {b"k": b"d"}))
+    assert await store.append(ref, commit(large, {b"k": b"d"})) == {b"k": b"d"}
+    assert [found.data == large for found in await everything(store, ref)] == [True]
+    await store.lease(ref, "worker", 60)
+    await store.save(ref, "worker", entry.end, STATE)
+    await store.trim(ref, "worker", entry.end.position)
+    assert (await everything(store, ref), (await store.load(ref))[1]) == ([], STATE)
+
+
 async def test_a_used_key_stops_the_whole_commit(store, ref):
     await store.append(ref, commit(receipts={b"k1": b"d1"}))
     assert await store.append(ref, commit(receipts={b"k1": b"other", b"k2": b"d2"})) == {b"k1": b"d1"}

@@ -12,9 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from orthostream import storage
-from orthostream.engine.refits.refit import Refit
 
-Job = Callable[[], Refit]
+Job = Callable[[], object]  # what `Stream.plan_refit` gives
 
 SMALL_STREAM = 1_000  # rows; such refits are mostly Python, and two at once only fight for the interpreter
 SPARE_THREADS = 2  # for refits that turn out slow, so that the rest need not wait for them

@@ -109,8 +109,8 @@ class Batch:
             start = _LABELS_SIZE.size + size
             if size:
                 labels = dict(json.loads(bytes(part[_LABELS_SIZE.size : start]))) | labels
-            bodies.append(memoryview(part)[start:])
-        return cls(np.frombuffer(bytearray().join(bodies), "<f8").reshape(-1, width), labels)
+            bodies.append(np.frombuffer(part, np.uint8)[start:])
+        return cls(np.concatenate([np.empty(0, np.uint8), *bodies]).view("<f8").reshape(-1, width), labels)
 
 
 _LABELS_SIZE = struct.Struct("<I")

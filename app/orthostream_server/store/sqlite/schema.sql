@@ -22,11 +22,11 @@ CREATE TABLE log (
     position INTEGER NOT NULL,
     token TEXT NOT NULL,
     previous TEXT NOT NULL,
-    data BLOB NOT NULL,
+    data BLOB NOT NULL,  -- or text: the id of the upload that holds a large entry
     PRIMARY KEY (stream, position)
 );
 
--- An upload is a checkpoint once it has a stream.
+-- An upload is a checkpoint once it has a stream. `started` is infinite while it is kept, and 0 once it may go.
 CREATE TABLE uploads (
     id TEXT PRIMARY KEY,
     stream INTEGER UNIQUE REFERENCES streams ON DELETE CASCADE,

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,7 +30,7 @@ _NEXT_CHANGE = "UPDATE clock SET changes = changes + 1 RETURNING changes"
 _POLL_SECONDS = 0.01
 _BREATH_SECONDS = 0.003  # between the steps of a long job, so that other processes get the lock
 _PURGE_PATIENCE = 1  # seconds for which a delete waits for its space to be freed
-_ABANDONED_SECONDS = 3600
+_CHUNKS_AT_ONCE = 2  # a commit with more is uploaded first, so that no transaction is long
 _TRIAL_BYTES = 32 * 1024
 
 
@@ -49,10 +50,20 @@ def _find(database: Database, ref: Ref, holder: str = "", columns: str = "id") -
 
 def _adopt(database: Database, stream: int, upload: str, count: int) -> None:
     """Make an upload the stream's checkpoint."""
-    database.execute("DELETE FROM uploads WHERE stream = ?", (stream,))
+    database.execute("UPDATE uploads SET stream = NULL, started = 0 WHERE stream = ?", (stream,))
     database.execute("UPDATE uploads SET stream = ? WHERE id = ?", (stream, upload))
+    _keep(database, upload, count)
+
+
+def _keep(database: Database, upload: str, count: int) -> None:
+    database.execute("UPDATE uploads SET started = ? WHERE id = ?", (math.inf, upload))
     if database.execute("SELECT count(*) FROM chunks WHERE upload = ?", (upload,)).fetchone()[0] != count:
-        raise StoreUnavailable("a checkpoint took too long to write; retry")
+        raise StoreUnavailable("a large write took too long; retry")
+
+
+def _joined(database: Database, upload: str) -> bytes:
+    rows = database.execute("SELECT data FROM chunks WHERE upload = ? ORDER BY number", (upload,))
+    return b"".join([row[0] for row in rows])
 
 
 class SqliteStore(base.Store):
@@ -112,30 +123,37 @@ class SqliteStore(base.Store):
         return task
 
     async def _upload(self, state: Chunks) -> str:
-        """Write a checkpoint a chunk at a time, so that other writers never wait long."""
+        """Write a little at a time, so that other writers never wait long."""
         upload = secrets.token_hex(8)
 
-        def write_chunk(database: Database) -> None:
-            if number == 0:
-                abandoned = time.time() - _ABANDONED_SECONDS
-                database.execute("DELETE FROM uploads WHERE stream IS NULL AND started < ?", (abandoned,))
+        def write(numbers: range, database: Database) -> None:
+            if not numbers.start:
                 database.execute("INSERT INTO uploads VALUES (?, NULL, ?)", (upload, time.time()))
-            for index in range(number, min(number + 2, len(state))):
-                database.execute("INSERT INTO chunks VALUES (?, ?, ?)", (upload, index, state[index]))
+            database.executemany(
+                "INSERT INTO chunks VALUES (?, ?, ?)", [(upload, n, state[n]) for n in numbers]
+            )
 
-        for number in range(0, len(state), 2):
-            if number:
-                await asyncio.sleep(_BREATH_SECONDS)
-            await self._write(write_chunk)
+        # A checkpoint's first chunk is its short header.
+        await self._write(partial(write, range(min(len(state), _CHUNKS_AT_ONCE))))
+        for number in range(_CHUNKS_AT_ONCE, len(state)):
+            await asyncio.sleep(_BREATH_SECONDS)
+            await self._write(partial(write, range(number, number + 1)))
         return upload
 
     async def _finish(self, upload: str, job: Callable[[Database], T]) -> T:
-        """Run the job that may adopt an upload, and drop the upload if it does not."""
-        unused = "DELETE FROM uploads WHERE id = ? AND stream IS NULL"
+        """Run the job that may keep an upload, and drop the upload if it does not."""
+
+        def drop(database: Database) -> bool:
+            database.execute(
+                "UPDATE uploads SET started = 0 WHERE id = ? AND started < ?", (upload, math.inf)
+            )
+            return upkeep.drop_uploads(database)
+
         try:
             return await self._write(job)
         finally:
-            await self._write(lambda database: database.execute(unused, (upload,)).rowcount)
+            with suppress(StoreUnavailable):  # it goes once it counts as abandoned
+                await self._in_steps(drop)
 
     async def create(self, ref: Ref, created: float, state: Chunks, receipts: Iterable[Receipts]) -> bool:
         hidden, start = Ref(upkeep.HIDDEN + secrets.token_hex(8), ref.incarnation), base.first_cursor(ref)
@@ -144,7 +162,7 @@ class SqliteStore(base.Store):
             (stream,) = database.execute(
                 f"INSERT INTO streams ({_HEAD}, saved_token, changed, expires)"
                 " VALUES (?, ?, ?, ?, ?, ?, 0, ?, 0, ?) RETURNING id",
-                (*hidden, created, *start, *start, time.time() + _ABANDONED_SECONDS),
+                (*hidden, created, *start, *start, time.time() + upkeep.ABANDONED_SECONDS),
             ).fetchone()
             _adopt(database, stream, upload, len(state))
 
@@ -204,8 +222,11 @@ class SqliteStore(base.Store):
                 (now, 4 * len(receipts)),
             )
             expires = int(now + self._settings.idempotency_seconds) + 1
-            rows = [(stream, key, digest, expires) for key, digest in receipts.items()]
-            database.executemany("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?)", rows)
+            # Many rows to a statement, since each statement waits its turn for the interpreter.
+            pairs = iter(receipts.items())
+            while page := list(islice(pairs, base.RECEIPTS_A_PAGE)):
+                rows = f"SELECT ?, column1, column2, ? FROM (VALUES {','.join(['(?, ?)'] * len(page))})"
+                database.execute(f"INSERT OR REPLACE INTO receipts {rows}", [stream, expires, *chain(*page)])
 
     async def append(self, ref: Ref, commit: Commit, holder: str = "") -> Entry | dict[bytes, bytes]:
         def append(database: Database) -> Entry | dict[bytes, bytes]:
@@ -216,7 +237,11 @@ class SqliteStore(base.Store):
             if used:
                 return used
             end = Cursor(position + commit.size, commit.token)
-            database.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?)", (stream, *end, previous, commit.data))
+            if upload:
+                _keep(database, upload, len(pieces))
+            database.execute(
+                "INSERT INTO log VALUES (?, ?, ?, ?, ?)", (stream, *end, previous, upload or commit.data)
+            )
             database.execute(
                 "UPDATE streams SET position = ?, token = ?, changed = ? WHERE id = ?",
                 (*end, *database.execute(_NEXT_CHANGE).fetchone(), stream),
@@ -224,8 +249,13 @@ class SqliteStore(base.Store):
             self._keep_receipts(database, stream, commit.receipts)
             return Entry(previous, end, commit.data)
 
+        upload, data = "", memoryview(commit.data)
+        pieces = [data[at : at + base.CHUNK_BYTES] for at in range(0, len(data), base.CHUNK_BYTES)]
         try:
-            return await self._write(append)
+            if len(pieces) <= _CHUNKS_AT_ONCE:
+                return await self._write(append)
+            upload = await self._upload(pieces)
+            return await self._finish(upload, append)
         except StoreUnavailable:
             self._refused_bytes = min(max(self._refused_bytes, commit.size), base.CHUNK_BYTES)
             raise
@@ -238,7 +268,8 @@ class SqliteStore(base.Store):
             if (end := max(until, first or 0)) - after > most:
                 return None
             query = f"SELECT previous, position, token, data {later} AND position <= ? ORDER BY position"
-            return database.execute(query, (stream, after, end)).fetchall()
+            rows = database.execute(query, (stream, after, end)).fetchall()
+            return [(*row[:3], _joined(database, row[3])) if isinstance(row[3], str) else row for row in rows]
 
         return [Entry(row[0], Cursor(row[1], row[2]), row[3]) for row in await self._read_by_size(read)]
 
@@ -334,12 +365,15 @@ class SqliteStore(base.Store):
             nonlocal emptied
             stream, saved, end = _find(database, ref, holder, "id, saved, position")
             emptied = min(position, saved) == end
-            return upkeep.drop_entries(database, stream, min(position, saved))
+            return upkeep.drop_entries(database, stream, min(position, saved)) or upkeep.drop_uploads(
+                database
+            )
 
         await self._in_steps(trim)
         if emptied:  # a stream that is still active will reuse the space
             await self._in_steps(upkeep.shrink)
 
     async def scrub(self) -> None:
+        await self._in_steps(upkeep.drop_uploads)
         await self._in_steps(lambda database: upkeep.shrink(database, spare=0))
         await self._writer.empty_journal()
