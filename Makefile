@@ -6,12 +6,12 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints re
 SOURCES := pyproject.toml requirements.lock
 
 # Where .ci/provide puts what comes from conda-forge.
-export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/redis/bin:$(PATH)
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/redis/bin:$(CURDIR)/.tools/java/bin:$(PATH)
 ifeq ($(shell uname),Linux)
 export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.tools/openmp/lib
 endif
 
-.PHONY: help install demo test lint format benchmark lock
+.PHONY: help install demo test test-spark lint format benchmark lock
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -26,6 +26,11 @@ test: install .venv/.dev  ## Run the tests, against a real Redis and a real brow
 	@bash .ci/provide redis chromium curl pgrep
 	$(BIN)/python -c 'from orthostream.stream import warm_up; warm_up()'
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+test-spark: install .venv/.dev .venv/.spark  ## Run the tests of Spark, on executors that are real processes
+	@bash .ci/provide java
+	$(BIN)/python -c 'from orthostream.stream import warm_up; warm_up()'
+	$(BIN)/pytest tests/spark $(ARGS)
 
 lint: .venv/.dev  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -59,6 +64,10 @@ $(BIN)/uv:
 
 .venv/.dev: .venv/.product
 	$(INSTALL) --editable '.[autodiff]' --group dev
+	@touch $@
+
+.venv/.spark: .venv/.product
+	$(INSTALL) --editable '.[spark]'
 	@touch $@
 
 .venv/.peers: .venv/.product

@@ -60,6 +60,7 @@ class Measurement:
     p99: float | None = None  # seconds
     estimate: float | None = None
     std_error: float | None = None
+    truth: float | None = None  # if it is not the workload's
 
     @property
     def rate(self) -> float:

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,19 +12,21 @@ import numpy as np
 from orthostream.data import readers
 from orthostream.data.changes import event_time, read_change
 from orthostream.data.layout import Batch
-from orthostream.data.ordering import table_order
-from orthostream.engine.reservoir import SHORT_STREAM
+from orthostream.data.readers.completion import draft_rules
+from orthostream.data.readers.files import load_frame
 from orthostream.errors import SpecError
-from orthostream.experiment.periods import with_periods
 from orthostream.models.loss import Loss
-from orthostream.numerics.arrays import Array
-from orthostream.result import Diagnostics, History, Prediction, Problem, Result, page
+from orthostream.progress import OnProgress, progress_bar, unseen
+from orthostream.result import Diagnostics, History, Prediction, Result, page
 from orthostream.sources.export import project
 from orthostream.spec import Spec
 from orthostream.spec.keywords import FitKeywords, Moment, SpecKeywords
 from orthostream.stream import Code, Stream
+from orthostream.tables.fitting import fit_in_parts
+from orthostream.tables.inputs import LocalInput
+from orthostream.tables.parts import Spool
+from orthostream.tables.whole import Options, feed, fit_whole
 
-_PIECE = 20_000  # rows handed to the stream at once, which bounds what waits for a refit
 _BUFFERED_ROWS = 4_096
 
 
@@ -62,7 +65,7 @@ class Estimator:
         """Add events that train the nuisances and take no step, under schedule `separate` or `fixed`."""
         batch = self._reader.read(rows)
         self._flush()
-        _feed(self._stream, batch, self._stream.teach)
+        feed(self._stream, batch, self._stream.teach)
 
     def set_allocation(self, allocation: Mapping[Any, float], at: Moment | None = None) -> None:
         """Declare the split. An arm that is left out, or given 0, is stopped.
@@ -131,7 +134,7 @@ class Estimator:
             self._add(batch)
 
     def _add(self, batch: Batch) -> None:
-        _feed(self._stream, batch, lambda piece: self._stream.add(piece, time.time()))
+        feed(self._stream, batch, lambda piece: self._stream.add(piece, time.time()))
 
     def _settled(self) -> Stream:
         self._flush()
@@ -140,13 +143,21 @@ class Estimator:
 
 
 def fit(
-    table: object, *, sheet: str | None = None, until: Moment | None = None, **spec: Unpack[FitKeywords]
+    table: object,
+    *,
+    sheet: str | None = None,
+    until: Moment | None = None,
+    progress: bool = False,
+    **spec: Unpack[FitKeywords],
 ) -> Result:
-    """The estimate for a finished table, or a file's path, in any row order. `sheet` is a workbook's.
+    """The estimate for a finished table of any size, in any row order. Takes the spec's fields as keywords.
 
+    `table` is a data frame, Spark's included, or the path of a file, a folder or a glob. `sheet` is a workbook's.
     With a time column, the table is complete up to `until`, by default its latest event.
+    `progress` shows a bar in a terminal.
     """
-    stream = fit_stream(table, spec, sheet=sheet, until=until)
+    with progress_bar("Fitting") if progress else nullcontext(unseen) as bar:
+        stream = fit_stream(table, spec, sheet=sheet, until=until, progress=bar)
     return page.keep_for_notebook(stream.result(), stream.spec, stream.diagnostics())
 
 
@@ -157,59 +168,28 @@ def fit_stream(
     sheet: str | None = None,
     until: Moment | None = None,
     history: bool = False,
-    progress: Callable[[int, int], object] | None = None,
+    progress: OnProgress = unseen,
 ) -> Stream:
     fields, code = separate_code(fields)
-    if fields.get("source") is None:
-        (spec, batch), latest, upstream = readers.load(table, fields, sheet), None, list[Problem]()
-    else:
-        spec, batch, latest, upstream = project(table, fields, sheet)
-    if spec.schedule != "interleaved":
+    if fields.get("schedule") in ("separate", "fixed"):
         raise SpecError("fit learns from its own table; use Estimator.teach for the other schedules")
-    end, periods = latest if until is None else event_time(spec, "until", until), 0
-    if not (code.nuisances or code.loss):  # those are functions of the user's own covariates
-        spec, batch, periods = with_periods(spec, batch)
-    stream = finish(Stream(spec, code, finished=True, history=False, until=end), batch, progress)
-    stream.upstream = upstream
-    if periods:
-        stream.state.admission.notes["periods"] = periods
-    if history and spec.time:  # without a time, the rows have no order for a history to follow
-        stream.adopt_history(finish(Stream(spec, code, finished=True, until=end), batch))
-    return stream
+    if fields.get("source") is not None:
+        spec, batch, latest, upstream = project(table, fields, sheet)
+        end = latest if until is None else event_time(spec, "until", until)
+        stream = fit_whole(spec, batch, Options(code, end, history, progress))
+        stream.upstream = upstream
+        return stream
+    draft = draft_rules(fields)
+    options = Options(code, event_time(draft.spec, "until", until), history, progress)
+    if type(table).__module__.startswith("pyspark.sql"):
+        from orthostream.tables.spark import fit_on_spark
 
-
-def finish(stream: Stream, batch: Batch, progress: Callable[[int, int], object] | None = None) -> Stream:
-    """Give a stream the whole of a finished table, and settle it."""
-    done, order = 0, None
-
-    def add(piece: Batch) -> None:
-        nonlocal done
-        stream.add(piece)
-        done += len(piece)
-        if progress:
-            progress(done, len(batch))
-
-    if stream.spec.unit is None and stream.state.history_log:
-        order = table_order(stream.layout, batch.values)
-    elif stream.spec.unit is None and len(batch) > SHORT_STREAM:
-        # A long stream learns from earlier rows for later ones, which needs them alike. Files are often sorted.
-        order = np.random.default_rng(stream.spec.seed).permutation(len(batch))
-    _feed(stream, batch, add, order)
-    stream.close()
-    stream.settle()
-    return stream
-
-
-def _feed(stream: Stream, batch: Batch, add: Callable[[Batch], None], order: Array | None = None) -> None:
-    for start in range(0, len(batch), _PIECE):
-        rows = slice(start, start + _PIECE)
-        add(
-            Batch(
-                batch.values[rows] if order is None else batch.values.take(order[rows], axis=0), batch.labels
-            )
-        )
-        while stream.blocked and (refit := stream.plan_refit(settle=False)):
-            stream.install(refit(), time.time())
+        return fit_on_spark(table, fields, draft, options)
+    with Spool() as spool:
+        source = LocalInput(table, draft, sheet, spool, progress)
+        if source.whole is None:
+            return fit_in_parts(source, fields, draft, options)
+        return fit_whole(*load_frame(source.whole, fields, draft, source.from_files), options)
 
 
 def separate_code(spec: Mapping[str, Any]) -> tuple[dict[str, Any], Code]:

@@ -18,13 +18,14 @@ from orthostream.data.readers import Reader
 from orthostream.data.readers.completion import complete, draft_rules
 from orthostream.data.readers.files import open_frame
 from orthostream.errors import InputError, SpecError
-from orthostream.estimator import finish, separate_code
+from orthostream.estimator import separate_code
 from orthostream.inference.confidence_sequence import Boundary
 from orthostream.result import Effect
 from orthostream.result.plan import Plan, Requirement
 from orthostream.spec import Outcome, Spec, absolute, as_size
 from orthostream.spec.keywords import Moment, SpecKeywords
 from orthostream.stream import Stream
+from orthostream.tables.whole import finish
 
 _DAY = 86_400
 _HALVES = {"control": 0.5, "other": 0.5}

@@ -20,14 +20,22 @@ from orthostream.engine import drift
 from orthostream.engine.anchoring import Anchored, has_strayed, reanchor
 from orthostream.engine.early import EarlyResults
 from orthostream.engine.history import HistoryLog
+from orthostream.engine.refits.audit import Audit
 from orthostream.engine.refits.check import Check, check_latest, checkable_end
 from orthostream.engine.refits.long import Standing, carry_on
 from orthostream.engine.refits.refit import Job, Refit, steady_arithmetic
 from orthostream.engine.refits.short import cross_fit
-from orthostream.engine.refits.training import GivenNuisances, Trainer, cluster_folds
+from orthostream.engine.refits.training import (
+    GivenNuisances,
+    Trainer,
+    cluster_folds,
+    leans_on_nuisances,
+    learns_confounding,
+)
 from orthostream.engine.reservoir import SHORT_STREAM, joined, next_refit
-from orthostream.engine.state import PROVISIONAL_REACH, StreamState, leans_on_nuisances, learns_confounding
+from orthostream.engine.state import PROVISIONAL_REACH, StreamState
 from orthostream.errors import FormatError, SpecError
+from orthostream.inference.accumulators import Estimation
 from orthostream.ingest.admission import Admission, Admitted
 from orthostream.ingest.problems import is_serious
 from orthostream.learners.predictor import LEARNERS, scikit_learner
@@ -56,6 +64,11 @@ class Code:
     learner: object = None  # scikit-learn estimators
     nuisances: GivenNuisances = field(default_factory=dict)
 
+    @property
+    def takes_periods(self) -> bool:
+        """Whether covariates may be added. A user's functions are of the user's own."""
+        return not (self.nuisances or self.loss)
+
 
 class Stream:
     def __init__(
@@ -74,7 +87,7 @@ class Stream:
         self.layout = Layout(spec)
         self.model = model_for(self.layout, code.loss)
         learner = LEARNERS[spec.learner] if code.learner is None else scikit_learner(code.learner)
-        self._trainer = Trainer(self.model, learner, code.nuisances)
+        self.trainer = Trainer(self.model, learner, code.nuisances)
         if code.nuisances and not self.model.takes_nuisances:
             raise SpecError(f"{spec.model} learns its own nuisances; pre-fit them with schedule 'fixed'")
         admission = Admission.start(self.layout, finished)
@@ -205,6 +218,28 @@ class Stream:
         """Show the path of a stream that had the same rows in their own order."""
         self._state.history_log = other.state.history_log
 
+    def add_observations(self, values: Array) -> None:
+        """Step rows of a finished table that one of its parts has admitted. They are in random order."""
+        self._state.reservoir.append(values)
+        self._step(None)
+
+    def adopt_estimation(self, merged: Estimation, audit: Audit, converged: bool) -> None:
+        """Take its own estimation back, with the rest of a table merged in. `audit` is of that rest."""
+        state, fit = self._state, self._state.fit
+        assert fit
+        state.estimation, state.fit = merged, replace(fit, converged=fit.converged and converged)
+        state.fit.audit = fit.audit.followed_by(audit) if audit.rows else fit.audit
+
+    def adopt_admission(self, admission: Admission, early: EarlyResults) -> None:
+        """Take the merged counts of a table's parts."""
+        self._state.admission, self._state.early = admission, early
+
+    @property
+    def has_learned(self) -> bool:
+        """Whether more rows would improve neither the nuisances nor the caps."""
+        fit = self._state.fit
+        return fit is not None and not fit.caps.samples and (fit.plateau is not None or not fit.folds[0])
+
     @property
     def blocked(self) -> bool:
         """Whether a refit is due that no later one would replace."""
@@ -278,7 +313,7 @@ class Stream:
         return result
 
     def diagnostics(self) -> Diagnostics:
-        own = self._trainer.learner is LEARNERS[self.spec.learner]
+        own = self.trainer.learner is LEARNERS[self.spec.learner]
         return diagnostics.report(self._solved(), self.model, self.spec.learner if own else "scikit-learn")
 
     def history(self) -> History:
@@ -297,7 +332,7 @@ class Stream:
         assert fit
         assert estimation
         rows = Rows(self.layout, values, estimation.coordinates, fit.caps.limits, allocations)
-        return rows, self._trainer.predict_by_fold(
+        return rows, self.trainer.predict_by_fold(
             fit.folds, cluster_folds(rows), rows, fit.encoder.encode(values)
         )
 
@@ -306,7 +341,7 @@ class Stream:
         if state.unchecked <= (0 if settle else _UNCHECKED_SHARE * state.stepped) or state.fit is None:
             return False
         # A stream from an earlier format keeps its own allowance until its next refit.
-        return self._trainer.measures_bias and (
+        return self.trainer.measures_bias and (
             state.fit.audit.bias is not None or not state.fit.audit.inherited
         )
 
@@ -362,7 +397,7 @@ class Stream:
     def _job(self, end: int) -> Job:
         state = self._state
         parts = state.reservoir.between(state.reservoir.start, end)
-        return Job(self._trainer, parts, end, state.admission.assignment.allocations, state.ordered)
+        return Job(self.trainer, parts, end, state.admission.assignment.allocations, state.ordered)
 
     def _note_established(self) -> None:
         """People change a test because of what it shows, so that stays on record."""

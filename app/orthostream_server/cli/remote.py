@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orthostream.errors import SpecError
+from orthostream.progress import progress_bar
 from orthostream.result.terminal import printable
 from orthostream_server.cli.output import result_flags, show_result
-from orthostream_server.cli.progress import progress_bar
 from orthostream_server.cli.sources import consume_topic, send_to_source
 from orthostream_server.cli.spec_flags import FILE, require_essentials, sheet_flag, spec_fields, spec_flags
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orthostream.errors import InputError
-from orthostream_server.cli.progress import progress_bar
+from orthostream.progress import progress_bar
 
 if TYPE_CHECKING:
     from orthostream.client import Client

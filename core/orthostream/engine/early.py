@@ -59,6 +59,12 @@ class EarlyResults:
                 if estimation.n == due and family:
                     self.note(self.read(model, horizon, family)[0])
 
+    def merge(self, other: "EarlyResults") -> None:
+        """Add other units of a finished table, which takes no evidence along the way."""
+        for horizon, theirs in other.by_horizon.items():
+            if (own := self.by_horizon.setdefault(horizon, theirs)) is not theirs:
+                own.merge(theirs)
+
     def read(self, model: AverageEffect, horizon: float, family: int) -> tuple[Look, Estimate, Boundary]:
         estimation, spec = self.by_horizon[horizon], model.spec
         solved = DeltaMethod(model, estimation, estimation.overall)

@@ -8,13 +8,13 @@ from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
 
 SHORT_STREAM = 20_000  # up to here, each refit cross-fits every row from scratch
-_LONGEST_BLOCK = 65_000  # not a power of two, whose strides would collide in the cache
+LONGEST_BLOCK = 65_000  # not a power of two, whose strides would collide in the cache
 _SMALL_CHUNK = 256
 
 
 def next_refit(rows: int) -> int:
     """The count at which the refit after the one at `rows` must happen."""
-    return SHORT_STREAM if rows < SHORT_STREAM else rows + min(rows // 2, _LONGEST_BLOCK)
+    return SHORT_STREAM if rows < SHORT_STREAM else rows + min(rows // 2, LONGEST_BLOCK)
 
 
 @stored("reservoir")

@@ -9,6 +9,7 @@ from orthostream.engine.early import EarlyResults
 from orthostream.engine.history import HistoryLog
 from orthostream.engine.refits.check import Check, checkable_end
 from orthostream.engine.refits.refit import Fit
+from orthostream.engine.refits.training import leans_on_nuisances, learns_confounding
 from orthostream.engine.reservoir import SHORT_STREAM, Reservoir
 from orthostream.experiment.established import Established
 from orthostream.inference.accumulators import Estimation
@@ -129,12 +130,3 @@ class StreamState:
         if "time" in self.spec:
             return self.admission.duration()
         return float(np.ptp(self.arrivals)) if self.arrivals else None
-
-
-def learns_confounding(model: Model) -> bool:
-    return not model.spec.randomised and model.layout.covariates.stop > 0
-
-
-def leans_on_nuisances(model: Model) -> bool:
-    """With known probabilities, or nothing to adjust for, any nuisance gives a valid linear score."""
-    return not model.linear or learns_confounding(model)

@@ -146,6 +146,13 @@ class Assignment:
             test = self.tests[0] if self.tests else None
             self._test(layout, test, _assigned(layout, values), balance=layout.cluster is None)
 
+    def merge(self, other: "Assignment") -> None:
+        """Add the tests of other rows and clusters of a finished table."""
+        for own, theirs in zip(self.tests, other.tests, strict=True):
+            own.merge(theirs)  # type: ignore[arg-type]
+        self.balance.merge(other.balance)
+        self.repeats += other.repeats
+
     def restamp(self, layout: Layout, values: Array, earlier: "Assignment") -> None:
         """Stamp exposures again, for a split that was declared after they came under the `earlier` schedule."""
         test, counted = self.tests[0], _assigned(layout, values.copy())

@@ -13,6 +13,7 @@ from orthostream.numerics.arrays import Array, kernel
 from orthostream.storage import stored
 
 _LEVELS, _PROBES = 64, 8  # a label with no place of its own after so many tries shares one
+_NO_LABEL = 1e-200  # no label hashes to this
 _CLEAR = 5.0  # standard errors, for one feature that is looked at continuously
 # With v = eₖ·(1 − eₖ), the sums of z, z·r, z·v, z²·v, z·r² and z²·r².
 _Z, _R, _V, _ZV, _RR, _ZRR = range(6)
@@ -100,6 +101,26 @@ class BalanceTest:
             self.origins, self.codes = np.full(numbers, np.nan), np.full((labels, _LEVELS), np.nan)
             self.sums = np.zeros((1 + 2 * numbers + _LEVELS * labels, count if count > 2 else 1, 6))
         _add(np.ascontiguousarray(values), arms, shares, features, self.origins, self.codes, self.sums)
+
+    def expect(self, features: Features, values: Array, arms: int) -> None:
+        """Give the labels of `values` their places, and no later one its own, so that copies of this test merge."""
+        self.add(features, values, np.zeros(len(values), np.int64), np.zeros((len(values), arms)))
+        self.sums[:] = 0
+        self.codes[np.isnan(self.codes) & (features.periods == 0)[:, None]] = _NO_LABEL
+
+    def merge(self, other: "BalanceTest") -> None:
+        if not len(other.sums):
+            return
+        if not len(self.sums):
+            self.origins, self.codes, self.sums = other.origins, other.codes, np.zeros_like(other.sums)
+        self.origins = np.where(np.isnan(self.origins), other.origins, self.origins)
+        self.codes = np.where(np.isnan(self.codes), other.codes, self.codes)
+        # The other's numbers are moved to these origins, by its sums of 1 over the rows that have them.
+        end, gap = 1 + 2 * len(self.origins), np.nan_to_num(other.origins - self.origins)[:, None, None]
+        theirs, ones = other.sums[1:end:2], other.sums[0] - other.sums[2:end:2]
+        self.sums += other.sums
+        self.sums[1:end:2, :, [_Z, _R, _V, _RR]] += gap * ones[..., [_Z, _R, _V, _RR]]
+        self.sums[1:end:2, :, [_ZV, _ZRR]] += gap * (2 * theirs + gap * ones)[..., [_V, _RR]]
 
     def imbalances(self, features: Features, arms: int) -> list[Imbalance]:
         """Those that are far beyond chance, the clearest first."""

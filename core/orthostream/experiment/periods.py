@@ -1,8 +1,10 @@
 """Finding a ramp in a finished table that declares no split, so that the estimate can adjust for it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from orthostream.data.layout import Batch, Layout
+from orthostream.data.layout import Layout
 from orthostream.numerics.arrays import Array
 from orthostream.spec import Spec
 
@@ -11,40 +13,61 @@ _MOST_PERIODS = 40
 _SAMPLED_ROWS = 400_000
 
 
-def with_periods(spec: Spec, batch: Batch) -> tuple[Spec, Batch, int]:
-    """If the arms' shares change over time, the time and its periods become covariates. Also returns how many.
+@dataclass
+class Periods:
+    """Stretches of time with different shares. They take out each step exactly; the time serves a gradual change."""
 
-    The periods take out each step exactly, and the time itself serves a gradual change.
-    """
-    layout = Layout(spec)
+    starts: Array  # of all but the first
+    spec: Spec  # with the period and the time as its first covariates
+    time: int  # the column that the time has without them
+    added: int  # how many columns that is, since the time may be a modifier already
+
+    @classmethod
+    def find(cls, layout: Layout, sample: Array) -> "Periods | None":
+        """`sample` is made of `assignments`."""
+        spec, sample = layout.spec, _earliest(sample)
+        starts = _starts(sample[:, 0], sample[:, 1], layout.arms)
+        if not len(starts) or layout.time is None:
+            return None
+        name = f"period of {spec.time}"
+        added = [name] if spec.time in spec.modifiers else [name, spec.time]
+        fields = {"covariates": [*added, *spec.covariates], "categorical": [*spec.categorical, name]}
+        return cls(starts, Spec.parse(spec.to_dict() | fields), layout.time, len(added))
+
+    def __len__(self) -> int:
+        return len(self.starts) + 1
+
+    def added_to(self, values: Array) -> Array:
+        times = values[:, self.time]
+        columns = [np.searchsorted(self.starts, times, "right") + 1.0, times]
+        return np.column_stack([*columns[: self.added], values])
+
+
+def may_ramp(layout: Layout) -> bool:
+    spec = layout.spec
     may_adjust = "covariates" in spec.declaration.fields and not spec.randomised
-    if not may_adjust or layout.time is None or layout.arm is None or spec.time in spec.covariates:
-        return spec, batch, 0
-    starts = _starts(*_assignments(layout, batch.values), layout.arms)
-    if not len(starts):
-        return spec, batch, 0
-    name, times = f"period of {spec.time}", batch.values[:, layout.time]
-    added = [name] if spec.time in spec.modifiers else [name, spec.time]
-    fields = {"covariates": [*added, *spec.covariates], "categorical": [*spec.categorical, name]}
-    columns = [np.searchsorted(starts, times, "right") + 1.0, times][: len(added)]
-    values = np.column_stack([*columns, batch.values])
-    return Spec.parse(spec.to_dict() | fields), Batch(values, batch.labels), len(starts) + 1
+    return (
+        may_adjust and layout.time is not None and layout.arm is not None and spec.time not in spec.covariates
+    )
 
 
-def _assignments(layout: Layout, values: Array) -> tuple[Array, Array]:
-    """The time and the arm of each independent assignment, in order of time."""
+def assignments(layout: Layout, values: Array, exposures: int) -> Array:
+    """The time, the arm and any key of a sample of the assignments, in a table with about so many `exposures`."""
+    assert layout.time is not None
+    assert layout.arm is not None
     rows = np.flatnonzero(~np.isnan(values[:, layout.arm] + values[:, layout.time]))
+    stride = 1 + exposures // _SAMPLED_ROWS
     key = layout.unit if layout.cluster is None else layout.cluster
     if key is None:
-        rows = rows[:: 1 + len(rows) // _SAMPLED_ROWS]
-    else:  # keys are hashes, so this samples whole units
-        rows = rows[
-            (values[rows, key].view(np.uint64) >> np.uint64(8)) % (1 + len(rows) // _SAMPLED_ROWS) == 0
-        ]
-    rows = rows[values[rows, layout.time].argsort(kind="stable")]
-    if key is not None:
-        rows = rows[np.sort(np.unique(values[rows, key], return_index=True)[1])]
-    return values[rows, layout.time], values[rows, layout.arm]
+        return values[rows[::stride]][:, [layout.time, layout.arm]]
+    rows = rows[(values[rows, key].view(np.uint64) >> np.uint64(8)) % stride == 0]  # keys are hashes
+    return _earliest(values[rows][:, [layout.time, layout.arm, key]])
+
+
+def _earliest(sample: Array) -> Array:
+    """In order of time, and only the first for each unit or cluster."""
+    sample = sample[sample[:, 0].argsort(kind="stable")]
+    return sample if sample.shape[1] == 2 else sample[np.sort(np.unique(sample[:, 2], return_index=True)[1])]
 
 
 def _starts(times: Array, arm: Array, arms: int) -> Array:

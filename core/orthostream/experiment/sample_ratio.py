@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -32,6 +33,10 @@ class SampleRatioTest:
         versions, arms = max(len(self.counts), version.max(initial=0) + 1), self.counts.shape[1]
         added = np.bincount(version * arms + arm, minlength=versions * arms).reshape(versions, arms)
         self.counts = np.maximum(with_room(self.counts, versions)[:versions] + sign * added, 0)
+
+    def merge(self, other: Self) -> None:
+        """Add a test of other rows of a finished table, which has one split."""
+        self.counts = self.counts + other.counts
 
     def totals(self, allocations: Array) -> tuple[Array, Array]:
         expected = self.counts.sum(axis=1) @ allocations[: len(self.counts)]
@@ -74,6 +79,12 @@ class PropensityTest:
         residual, variance = (arm == arms - 1) - probability, probability * (1 - probability)
         tilt = probability - 0.5
         self.as_treated += [[residual.sum(), variance.sum()], [tilt @ residual, tilt**2 @ variance]]
+
+    def merge(self, other: Self) -> None:
+        self.observed += other.observed
+        self.surplus += other.surplus
+        self.squares += other.squares
+        self.as_treated += other.as_treated
 
     def fits_as_treated(self) -> bool:
         """Whether the column would make sense as the chance of treatment, rather than of the arm received."""

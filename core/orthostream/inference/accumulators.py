@@ -13,6 +13,7 @@ from orthostream.models.arms import ArmModel
 from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Model, Nuisances, at_rows
 from orthostream.numerics.arrays import Array, kernel, with_room
+from orthostream.numerics.keys import KeyIndex
 from orthostream.optim.score import Score
 from orthostream.optim.sgd import Descent
 from orthostream.optim.sums import ScoreSums
@@ -37,6 +38,9 @@ class Accumulator:
     sizes: Array  # per arm, the rows or units that are in any effect
     cluster_arms: Array  # per cluster, a bit for each arm that it has had
     levels: list[OutcomeCounts] = field(default_factory=list)  # in the coordinates' order
+    closed_by_arm: Array | int = field(
+        default=0, init=False
+    )  # the sums' closed clusters that each arm has had
 
     @classmethod
     def start(cls, model: Model, coordinates: Coordinates) -> "Accumulator":
@@ -70,6 +74,13 @@ class Accumulator:
         places = self.sums.clusters.find(other.sums.clusters.keys[: other.sums.clusters.size])
         self.cluster_arms = with_room(self.cluster_arms, self.sums.clusters.size)
         self.cluster_arms[places] |= other.cluster_arms[: len(places)]
+        self.closed_by_arm = self.closed_by_arm + other.closed_by_arm
+
+    def close_clusters(self, still_open: KeyIndex) -> None:
+        every = self._clusters_by_arm()
+        kept = self.sums.close_clusters(still_open)
+        self.cluster_arms = self.cluster_arms[: len(kept)][kept]
+        self.closed_by_arm = self.closed_by_arm + every - self._clusters_by_arm()
 
     def rows_by_block(self, model: Model) -> Array:
         """How many rows, in all arms, have had each block's outcome."""
@@ -89,8 +100,11 @@ class Accumulator:
 
     def fewest_clusters(self) -> int:
         """In any arm that has some."""
+        return int(min(filter(None, self._clusters_by_arm()), default=0))
+
+    def _clusters_by_arm(self) -> Array:
         counts = [np.count_nonzero(self.cluster_arms & (1 << arm)) for arm in range(max(len(self.sizes), 2))]
-        return int(min(filter(None, counts), default=0))
+        return np.array(counts) + self.closed_by_arm
 
 
 def _outcome_counts(layout: Layout) -> OutcomeCounts:
@@ -136,13 +150,16 @@ class Estimation:
         return self.overall.sums.count
 
     @property
-    def all_sums(self) -> list[ScoreSums]:
-        accumulators = [
+    def _accumulators(self) -> list[Accumulator]:
+        return [
             self.overall,
             *self.windows,
             *(a for levels in self.segments.values() for a in levels.values()),
         ]
-        return [accumulator.sums for accumulator in accumulators] + (
+
+    @property
+    def all_sums(self) -> list[ScoreSums]:
+        return [accumulator.sums for accumulator in self._accumulators] + (
             [self.unadjusted] if self.unadjusted else []
         )
 
@@ -179,6 +196,13 @@ class Estimation:
                     own.merge(theirs)
         self.capped += other.capped
         self.windows, self.at_last_refit = [], None
+
+    def close_clusters(self, still_open: KeyIndex) -> None:
+        """No rows will be added to any other cluster, so they need only be counted."""
+        for accumulator in self._accumulators:
+            accumulator.close_clusters(still_open)
+        for sums in self.all_sums:
+            sums.close_clusters(still_open)
 
     def move_anchor(self, anchor: Array) -> None:
         for sums in self.all_sums:

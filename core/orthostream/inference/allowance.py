@@ -52,6 +52,14 @@ class Bias:
         largest = sorted(groups.values(), key=lambda group: -group.rows)[:_MOST_GROUPS]
         return Bias(self.rows + later.rows, changes, self.variances + later.variances, later.sources, largest)
 
+    def scaled_to(self, rows: int) -> "Bias":
+        """For so many rows, of which these were a random sample."""
+        times = rows / self.rows
+        groups = [
+            replace(g, largest=round(g.largest * times), rows=round(g.rows * times)) for g in self.lone_groups
+        ]
+        return Bias(rows, self.changes * times, self.variances * times**2, self.sources, groups)
+
 
 @stored("move")
 @dataclass

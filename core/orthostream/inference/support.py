@@ -52,7 +52,7 @@ def coefficient_shortfalls(
     }
     if model.spec.cluster is not None:
         too_few = (
-            sums.clusters.size < FEWEST_CLUSTERS or accumulator.fewest_clusters() < _FEWEST_CLUSTERS_PER_ARM
+            sums.cluster_count < FEWEST_CLUSTERS or accumulator.fewest_clusters() < _FEWEST_CLUSTERS_PER_ARM
         )
         causes[Shortfall.TOO_FEW_CLUSTERS] = too_few | (
             effective_size(model, coordinates, accumulator) < _FEWEST_EFFECTIVE_CLUSTERS

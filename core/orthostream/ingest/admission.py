@@ -8,7 +8,7 @@ import numpy as np
 
 from orthostream.data.layout import Batch, Layout
 from orthostream.data.observations import MISSING_LEVEL, PROBABILITY, TAUGHT, VERSION, counted_rows
-from orthostream.experiment.assignment import Assignment
+from orthostream.experiment.assignment import Assignment, balance_features
 from orthostream.experiment.balance import BalanceTest, Features
 from orthostream.ingest.duplicates import Deduplicator
 from orthostream.ingest.missingness import Missingness
@@ -104,6 +104,30 @@ class Admission:
             exposures = exposures[~later]
         self._note_uncounted(layout, exposures[self._eligible(layout, exposures, np.True_)], 1)
         return [self._rolled_up(layout, rollup) for rollup in rollups]
+
+    def expect(self, layout: Layout, sample: Batch) -> None:
+        """Learn a table's levels from a sample, so that copies of this admission can take its parts, and merge."""
+        values = sample.values.copy()
+        self._register_levels(layout, values, sample.labels)
+        self.notes.clear()
+        if features := balance_features(layout):
+            self.assignment.balance.expect(features, values, layout.arms)
+
+    def merge(self, other: "Admission") -> None:
+        """Add the counts of another part of a finished table. The two share no id, unit or cluster."""
+        self.assignment.merge(other.assignment)
+        for own, theirs in zip(self.parts, other.parts, strict=True):
+            own.merge(theirs)  # type: ignore[arg-type]
+        self.timeline.merge(other.timeline)
+        self.missingness.merge(other.missingness)
+        self.prior_outcomes.merge(other.prior_outcomes)
+        self.unseen_covariates = [at for at in self.unseen_covariates if at in other.unseen_covariates]
+        self.unseen_outcomes = [at for at in self.unseen_outcomes if at in other.unseen_outcomes]
+        self.uncounted += other.uncounted
+        self.observations += other.observations
+        for counts, more in ((self.skips, other.skips), (self.notes, other.notes)):
+            for name, count in more.items():
+                _tally(counts, name, count)
 
     def latest(self) -> float | None:
         """The time of the latest event, misdated ones aside."""

@@ -95,6 +95,12 @@ class Deduplicator:
         self.duplicates += len(values) - len(admitted)
         return admitted
 
+    def merge(self, other: "Deduplicator") -> None:
+        """Add the counts of one that had other ids."""
+        self.events += other.events
+        self.duplicates += other.duplicates
+        self.conflicts += other.conflicts
+
     @property
     def skipped(self) -> int:
         return 0  # a repeat is no observation, so none is left out

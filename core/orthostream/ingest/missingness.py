@@ -43,6 +43,10 @@ class Missingness:
             sums = sides.astype(float) @ _terms(layout, values, allocations).T
         self.sums = sums + (self.sums if self.sums.size else 0)
 
+    def merge(self, other: "Missingness") -> None:
+        if other.sums.size:
+            self.sums = other.sums + (self.sums if self.sums.size else 0)
+
     def uneven(self, layout: Layout) -> Iterator[Unevenness]:
         for outcome, sums in enumerate(self.sums):
             counts, (totals, squares, planned) = sums[:, :1], np.split(sums[:, 1:], 3, axis=1)

@@ -68,6 +68,17 @@ class Timeline:
                 self._coarsen()
         self.recent = np.concatenate([self.recent, times[times == times][-_RECENT:]])[-_RECENT:]
 
+    def merge(self, other: "Timeline") -> None:
+        width, tables = max(self.width, other.width), []
+        for timeline in (self, other):
+            tables.append(timeline.table[: timeline.size].copy())
+            tables[-1][:, PERIOD] //= width / timeline.width
+        if other.size:
+            self._combine(np.concatenate(tables), width)
+            self.recent = other.recent
+        while self.size > _MOST_PERIODS:
+            self._coarsen()
+
     def latest(self) -> float | None:
         table = self.table[: self.size]
         return _last_credible(table[:, FIRST], table[:, LAST], table[:, [EXPOSURES, OTHERS]])
@@ -99,10 +110,15 @@ class Timeline:
     def _coarsen(self) -> None:
         table = self.table[: self.size]
         table[:, PERIOD] //= 2
+        self._combine(table, 2 * self.width)
+
+    def _combine(self, table: Array, width: float) -> None:
+        """Take a table in which a period may have several rows."""
+        table = table[table[:, PERIOD].argsort(kind="stable")]
         starts = np.unique(table[:, PERIOD], return_index=True)[1]
         merges = np.minimum, np.minimum, np.maximum, np.minimum, np.maximum, np.add, np.add
         merged = [merge.reduceat(column, starts) for merge, column in zip(merges, table.T, strict=True)]
-        self.table[: len(starts)], self.size, self.width = np.transpose(merged), len(starts), 2 * self.width
+        self.table, self.size, self.width = np.column_stack(merged), len(starts), width
 
 
 def middle_of(times: Array) -> float:

@@ -179,6 +179,16 @@ class UnitLedger:
         self._free_rows()
         return rollups, exposures
 
+    def merge(self, other: "UnitLedger") -> None:
+        """Add the counts of one that had other units, and has finished."""
+        self.counters += other.counters
+        self.passed += other.passed
+        self.released += other.released
+        self.unfinished += other.unfinished
+        self.out_of_range += other.out_of_range
+        self.events += other.events
+        self.empty_events += other.empty_events
+
     def exposed_between(self, start: float, end: float) -> tuple[Array, int]:
         """Of the units exposed then: the places in `rows` of the pending ones, and how many others there are."""
         times = self.times[:, START]

@@ -1,6 +1,6 @@
 """The running sums of scores from which θ and its sandwich variance follow. Sums over separate rows merge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class ScoreSums:
     cluster_sums: Array  # per cluster and block, Σ(S, D)
     count: int = 0
     left_out: int = 0
+    # Clusters that will get no more rows, and so need no sums of their own. Only `fit` has any, and it saves nothing.
+    closed_clusters: int = field(default=0, init=False)
 
     @classmethod
     def start(cls, shape: tuple[int, ...]) -> "ScoreSums":
@@ -57,6 +59,20 @@ class ScoreSums:
         self.jacobian += other.jacobian
         self.count += other.count
         self.left_out += other.left_out
+        self.closed_clusters += other.closed_clusters
+
+    def close_clusters(self, still_open: KeyIndex) -> Array:
+        """Drop the sums of all other clusters. Returns which of them are kept."""
+        keys = self.clusters.keys[: self.clusters.size]
+        kept = still_open.find(keys) >= 0
+        self.clusters = KeyIndex(keys[kept], int(kept.sum()))
+        self.cluster_sums = self.cluster_sums[: len(keys)][kept]
+        self.closed_clusters += len(keys) - self.clusters.size
+        return kept
+
+    @property
+    def cluster_count(self) -> int:
+        return int(self.clusters.size + self.closed_clusters)
 
     def solution(self) -> newton.Step:
         return newton.step(self.gradient, self.jacobian)

@@ -6,7 +6,8 @@ import numpy as np
 
 from orthostream.engine.drift import shifted_treatment
 from orthostream.engine.refits.refit import FEWEST_TAUGHT
-from orthostream.engine.state import StreamState, leans_on_nuisances
+from orthostream.engine.refits.training import leans_on_nuisances
+from orthostream.engine.state import StreamState
 from orthostream.inference.outcome_counts import EXTREMES
 from orthostream.inference.support import Shortfall, effective_size
 from orthostream.models.base import Model
@@ -141,7 +142,7 @@ def _weak_instrument(snapshot: Snapshot) -> Iterator[Problem]:
     ):
         return
     # The Jacobian is the first stage, so this is its squared t statistic, robust to any clusters.
-    effective, count = sums.effective_sizes().min(), sums.clusters.size or snapshot.n
+    effective, count = sums.effective_sizes().min(), sums.cluster_count or snapshot.n
     strength = effective / max(1 - effective / count, 1e-9)
     if strength < _WEAK_FIRST_STAGE:
         seen = f"The instrument {spec.instrument!r} barely moves {spec.treatments[0]!r} (F = {strength:.1f})"

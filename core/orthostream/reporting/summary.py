@@ -163,6 +163,6 @@ def _counts(state: StreamState) -> dict[str, int]:
         counts |= part.counts()
     if "lessons" in admission.notes:
         counts["nuisance_events"] = admission.notes["lessons"]
-    if state.estimation and (clusters := state.estimation.overall.sums.clusters.size):
+    if state.estimation and (clusters := state.estimation.overall.sums.cluster_count):
         counts["clusters"] = clusters
     return counts

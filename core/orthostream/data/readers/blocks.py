@@ -15,8 +15,8 @@ import pyarrow as pa
 from orthostream.data.readers import formats
 from orthostream.data.readers.delimited import find_header
 from orthostream.data.readers.files import default_format, opened
-from orthostream.data.readers.frames import Frame, from_sparse_events, from_table
-from orthostream.data.readers.json_text import parse_events
+from orthostream.data.readers.frames import Frame, from_table
+from orthostream.data.readers.json_text import read_json_file
 from orthostream.data.readers.rules import Rules
 
 Block = Callable[[], Frame]  # any thread may parse it, and an error's row counts from the block's first
@@ -105,10 +105,7 @@ def _end_of_rows(text: bytes) -> int:
 
 def _json_blocks(head: bytes, stream: Any, rules: Rules) -> Iterator[Block]:
     """Of events that follow one another, or of one array of them."""
-
-    def parse(text: bytes) -> Frame:
-        return from_sparse_events(parse_events(text), rules)
-
+    parse = partial(read_json_file, rules=rules, whole=False)
     left = head.removeprefix(codecs.BOM_UTF8).lstrip()
     opening, closing = (b"[", b"]") if left.startswith(b"[") else (b"", b"")
     left = left.removeprefix(opening)

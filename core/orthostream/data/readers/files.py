@@ -1,7 +1,7 @@
 """Finished tables and files, whose contents complete the spec."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -45,16 +45,18 @@ def read_file(reader: Reader, frame: Frame) -> Batch:
 
 
 def _ends_with_totals(layout: Layout, values: NDArray[np.float64]) -> bool:
-    """Whether the last row has no arm, and for outcomes and treatments has only the sums of the others."""
-    if (
-        len(values) < _FEWEST_SUMMED
-        or layout.unit is not None
-        or (layout.arm and values[-1, layout.arm] >= 0)
-    ):
+    return len(values) >= _FEWEST_SUMMED and is_totals(layout, values[-1], lambda: np.nansum(values, axis=0))
+
+
+def is_totals(layout: Layout, last: NDArray[np.float64], sums: Callable[[], NDArray[np.float64]]) -> bool:
+    """Whether a last row has no arm, and for outcomes and treatments has only the sums of the others.
+
+    `sums` gives those of all the rows, if it comes to that.
+    """
+    numbers = slice(layout.outcomes.start, layout.treatments.stop)
+    if layout.unit is not None or (layout.arm and last[layout.arm] >= 0) or not np.nansum(abs(last[numbers])):
         return False
-    numbers = values[:, layout.outcomes.start : layout.treatments.stop]
-    last, sums = numbers[-1], np.nansum(numbers[:-1], axis=0)
-    return bool(np.nansum(abs(last)) and (np.isclose(last, sums, 1e-4, 0) | np.isnan(last)).all())
+    return bool((np.isclose(last, sums() - last, 1e-4, 0) | np.isnan(last))[numbers].all())
 
 
 def read_arrow(source: object, sheet: str | None = None) -> Any:

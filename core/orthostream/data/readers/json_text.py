@@ -13,7 +13,14 @@ from msgspec.structs import astuple
 
 from orthostream.data.readers.arrays import is_blank
 from orthostream.data.readers.cells import shown
-from orthostream.data.readers.frames import BLOCK_ROWS, Frame, Record, from_events, from_records
+from orthostream.data.readers.frames import (
+    BLOCK_ROWS,
+    Frame,
+    Record,
+    from_events,
+    from_records,
+    from_sparse_events,
+)
 from orthostream.data.readers.rules import Rules
 from orthostream.errors import InputError, LimitError
 
@@ -24,14 +31,17 @@ _BETWEEN = re.compile(r"[ \t\r\n]*(,?)[ \t\r\n]*")
 _UNDECODED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
-def read_json_file(body: bytes, rules: Rules | None) -> Frame:
+def read_json_file(body: bytes, rules: Rules | None, *, whole: bool = True) -> Frame:
     """If the keys prove to be the rules' own names, the file's other keys never become objects."""
     if rules:
         with suppress(InputError, *_UNDECODED):
             frame = from_records(EventDecoder(rules).blocks(body), rules.names, rules)
             if not any(map(is_blank, frame.columns.values())):
                 return frame
-    return from_events(parse_events(body), rules, whole=True)
+    events = parse_events(body)
+    return (
+        from_sparse_events(events, rules) if rules and not whole else from_events(events, rules, whole=True)
+    )
 
 
 def parse_events(body: bytes) -> list[Any]:

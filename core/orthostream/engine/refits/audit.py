@@ -1,6 +1,6 @@
 """What held-out rows show of the nuisances: overlap, balance and fit."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -44,6 +44,16 @@ class Audit:
             means[name] = earlier + (value - earlier) * (later.rows / rows)
         bias = self.bias.followed_by(later.bias) if self.bias and later.bias else self.bias or later.bias
         return Audit(rows, means, later.losses, bias, self.inherited, later.groupings)
+
+    @property
+    def unexplained(self) -> Array:
+        """For every target of every nuisance, the share of its variance that the latest rows left."""
+        left, whole = np.concatenate([np.zeros((2, 0)), *self.losses.values()], axis=1)
+        return left / (whole + 1e-300)
+
+    def scaled_to(self, rows: int) -> "Audit":
+        """For so many rows, of which these were a random sample."""
+        return replace(self, rows=rows if self.rows else 0, bias=self.bias and self.bias.scaled_to(rows))
 
 
 def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Array, stands_for: int) -> Audit:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from orthostream.data.observations import Coordinates, Rows, without_taught
-from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
+from orthostream.engine.refits.audit import Audit
+from orthostream.engine.refits.bias import FEWEST_TO_CHECK
+from orthostream.engine.refits.long import judge
 from orthostream.engine.refits.refit import Fit, Job, steady_arithmetic
-from orthostream.engine.refits.training import cluster_folds
 from orthostream.engine.reservoir import joined
 from orthostream.inference.allowance import Bias
 from orthostream.numerics.arrays import Array
@@ -34,15 +35,17 @@ def checkable_end(fitted: int, stepped: int) -> int:
 
 @steady_arithmetic()
 def check_latest(job: Job, fit: Fit, coordinates: Coordinates, anchor: Array, theta: Array, n: int) -> Check:
+    return Check(fit.rows, job.end, audit_unseen(job, fit, coordinates, anchor).bias, theta, n)
+
+
+def audit_unseen(job: Job, fit: Fit, coordinates: Coordinates, theta: Array) -> Audit:
+    """Of the job's events, which `fit` has not learned from."""
     model = job.trainer.model
     values = without_taught(model.layout, joined(job.parts))
     if len(values) < FEWEST_TO_CHECK:
-        return Check(fit.rows, job.end, None, theta, n)
+        return Audit()
     order = np.random.default_rng([model.spec.seed, job.end]).permutation(len(values))
     rows = Rows(model.layout, values, coordinates, fit.caps.limits, job.allocations)
     features = job.extended(fit.encoder, values).encode(values, order)
-    features.catalogue, rows = job.catalogue(rows), rows.take(order)
-    g = job.trainer.predict_by_fold(fit.folds, cluster_folds(rows), rows, features)
-    return Check(
-        fit.rows, job.end, measure_bias(job.trainer, fit.folds, rows, features, g, anchor)[0], theta, n
-    )
+    features.catalogue = job.catalogue(rows)
+    return judge(job, fit, rows.take(order), features, theta)

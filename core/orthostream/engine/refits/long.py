@@ -11,9 +11,9 @@ from orthostream.data.observations import TAUGHT, VERSION, Coordinates, Rows
 from orthostream.engine.anchoring import FEWEST_TO_SOLVE, has_strayed, reanchor
 from orthostream.engine.refits.audit import Audit, audit
 from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
-from orthostream.engine.refits.refit import FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
+from orthostream.engine.refits.refit import FEWEST_TO_LEARN, Fit, Job, Plateau, Refit, steady_arithmetic
 from orthostream.engine.refits.sensitivity import sensitivity
-from orthostream.engine.refits.training import Fold, cluster_folds, in_parallel
+from orthostream.engine.refits.training import Fold, cluster_folds, in_parallel, leans_on_nuisances
 from orthostream.engine.reservoir import joined
 from orthostream.inference.accumulators import Estimation
 from orthostream.learners.encoder import Features
@@ -21,7 +21,12 @@ from orthostream.models.base import Model, at_rows
 from orthostream.numerics.arrays import Array
 from orthostream.optim.sums import ScoreSums
 
-_AUDITED_ROWS, _ENOUGH_FOR_SENSITIVITY = 4_000, 150_000
+_ENOUGH_FOR_SENSITIVITY = 150_000
+_AUDITED_ROWS, _COMPARED_ROWS = 4_000, 12_000
+_EARLIEST_PLATEAU = 60_000
+_WORTH_TRAINING = 0.003  # the share of a loss that a refit must remove
+# Training resumes when the stream has grown by the first factor, or a loss has by the second.
+_PLATEAU_GROWTH, _WORSE = 2, 1.1
 
 
 class Standing(NamedTuple):
@@ -53,9 +58,36 @@ def carry_on(job: Job, fit: Fit, standing: Standing) -> Refit:
         refit.anchor, refit.resummed, refit.fit.converged = reanchor(
             model, standing.anchor, standing.earlier, *latest
         )
-    if fit.folds[0] or job.trainer.given:
+    if not (fit.folds[0] or job.trainer.given):
+        return refit
+    if leans_on_nuisances(model) or model.spec.schedule != "interleaved":
         _train_on(job, fit, standing.coordinates, refit.anchor, refit.fit)
+    else:
+        _train_while_it_helps(job, fit, standing.coordinates, refit.anchor, refit.fit)
     return refit
+
+
+def _train_while_it_helps(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later: Fit) -> None:
+    """With known probabilities, better nuisances only narrow the interval, and in time hardly that."""
+    values = joined(job.parts)
+
+    def judged(which: Fit, count: int) -> Audit:
+        some = np.ascontiguousarray(values[:: -(-len(values) // count)])
+        rows, g = replace(job, parts=[some]).scored(which, coordinates)
+        return audit(job.trainer.model, rows, which.encoder.encode(some), g, theta, len(values))
+
+    if fit.plateau and job.end < _PLATEAU_GROWTH * fit.plateau.rows:
+        found = judged(fit, _AUDITED_ROWS)
+        if np.all(found.unexplained <= _WORSE * fit.plateau.unexplained):
+            later.audit = fit.audit.followed_by(found)
+            return
+    _train_on(job, fit, coordinates, theta, later)
+    later.plateau = None
+    if job.end >= _EARLIEST_PLATEAU:
+        # The new models have seen these rows, which flatters them, and so errs towards training on.
+        before, after = (judged(which, _COMPARED_ROWS).unexplained for which in (fit, later))
+        if np.all(after >= (1 - _WORTH_TRAINING) * before):
+            later.plateau = Plateau(job.end, before)
 
 
 def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later: Fit) -> None:
@@ -93,7 +125,11 @@ def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later:
 
 
 def _audit(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, later: Fit) -> None:
-    """Judge the models that scored `rows`, which they had not seen."""
+    later.audit = fit.audit.followed_by(judge(job, fit, rows, features, theta))
+
+
+def judge(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array) -> Audit:
+    """What shuffled `rows` show of the models of `fit`, which have not seen them."""
     model, count, some = job.trainer.model, len(rows), slice(_AUDITED_ROWS)
     if not job.trainer.measures_bias:
         rows, features = rows.take(some), features.take(some)
@@ -105,4 +141,4 @@ def _audit(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, lat
         found.means |= sensitivity(
             model, fit.folds[0], rows.take(some), features.take(some), at_rows(g, some), theta
         )
-    later.audit = fit.audit.followed_by(found)
+    return found

@@ -26,6 +26,15 @@ FEWEST_TO_LEARN = 20  # below this, nuisances are constants
 FEWEST_TAUGHT = 100
 
 
+@stored("plateau")
+@dataclass
+class Plateau:
+    """Where more training last failed to improve a randomised stream's nuisances."""
+
+    rows: int
+    unexplained: Array  # as in `Audit`
+
+
 @stored("fit")
 @dataclass
 class Fit:
@@ -39,6 +48,7 @@ class Fit:
     untaught: bool  # events were scored before enough taught rows had come
     converged: bool = True
     audit: Audit = field(default_factory=Audit)
+    plateau: Plateau | None = None
 
 
 @stored("refit")

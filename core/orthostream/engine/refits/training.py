@@ -164,6 +164,15 @@ def _pilot_slopes(
     return np.nan_to_num(slopes.T / np.isfinite(task.targets).mean(axis=1, keepdims=True), posinf=0, neginf=0)
 
 
+def learns_confounding(model: Model) -> bool:
+    return not model.spec.randomised and model.layout.covariates.stop > 0
+
+
+def leans_on_nuisances(model: Model) -> bool:
+    """With known probabilities, or nothing to adjust for, any nuisance gives a valid linear score."""
+    return not model.linear or learns_confounding(model)
+
+
 def in_parallel(work: list[Work], threads: bool = True) -> None:
     def quietly(job: Work) -> None:
         with np.errstate(all="ignore"):  # the caller's setting does not reach other threads

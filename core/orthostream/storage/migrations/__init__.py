@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from orthostream.storage.migrations import v2_doubt, v3_bias, v3_life, v3_sums, v3_tags
+from orthostream.storage.migrations import v2_doubt, v3_bias, v3_life, v3_plateau, v3_sums, v3_tags
 from orthostream.storage.record import Record
 
 # The steps that lead to each format from the one before it, in order.
@@ -13,5 +13,6 @@ STEPS: dict[int, list[Callable[[Record], None]]] = {
         v3_sums.upgrade,
         v3_bias.upgrade,
         v3_life.upgrade,
+        v3_plateau.upgrade,
     ],
 }

@@ -1,0 +1,104 @@
+"""Learning on a random sample of a table, by an ordinary stream, and how large that sample must be."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from orthostream.engine.refits.training import leans_on_nuisances
+from orthostream.engine.reservoir import LONGEST_BLOCK, SHORT_STREAM, next_refit
+from orthostream.ingest.admission import Admission
+from orthostream.progress import OnProgress
+from orthostream.stream import Stream
+from orthostream.tables.admitting import Table
+from orthostream.tables.inputs import SMALL_TABLE
+from orthostream.tables.sampling import Drawn, checksum
+from orthostream.tables.scoring import draw_sample
+
+_FOR_BIAS = 10
+_MOST_FOR_VARIANCE = 500_000
+_CHECKED_SHARE = 0.2
+_NEARLY_ALL = 0.95
+_MOST_BUCKETS = 4_096
+
+
+def rows_to_learn(stream: Stream, rows: int) -> int:
+    """The most that the stream may need. It is a count at which the stream refits, or all of them."""
+    spec = stream.spec
+    if rows <= SMALL_TABLE or spec.optimizer.name != "newton":  # a first-order optimizer's path is no sum
+        return rows
+    if leans_on_nuisances(stream.model):
+        # The bias is a product of two errors. If each falls as the cube root of the sample, or faster, this keeps
+        # it from growing beside the standard error of the whole table.
+        wanted = max(_FOR_BIAS * rows**0.75, SMALL_TABLE)
+    elif stream.layout.covariates.stop or any(o.cap and o.cap.percentile for o in spec.outcomes):
+        wanted = _MOST_FOR_VARIANCE
+    else:
+        wanted = SHORT_STREAM
+    count = SHORT_STREAM
+    while count < wanted:
+        count = next_refit(count)
+    return rows if leans_on_nuisances(stream.model) and count + 2 * LONGEST_BLOCK > rows else min(count, rows)
+
+
+@dataclass
+class Learned:
+    share: float = 0.0  # the stream has had the rows that drew up to this
+    checksum: int = 0  # of those
+
+
+class TableSample:
+    """The rows that draw least, in buckets by their draws. The stream takes the first, and the bias check the rest."""
+
+    def __init__(self, stream: Stream, table: Table, usable: float = 1.0) -> None:
+        """`usable` is about the share of the rows that are observations."""
+        self._stream, self._table = stream, table
+        rows = max(table.rows * usable, 1)
+        self._wanted = rows_to_learn(stream, round(rows))
+        self._takes_all = self._wanted == round(rows)
+        share = self._wanted / _NEARLY_ALL**2 / rows
+        if stream.trainer.measures_bias:
+            share += max(_CHECKED_SHARE, 2 * LONGEST_BLOCK / rows)
+        share = 1.0 if self._takes_all else min(share, 1.0)
+        self._count = min(max(round(share * rows / LONGEST_BLOCK), 1), _MOST_BUCKETS)
+        self._per_bucket = math.nextafter(share / self._count, 2)
+        work = partial(draw_sample, table.read, stream.spec.seed, share, self._per_bucket)
+        self.buckets = table.parts.deal(work, self._count, "Sampling")
+
+    @classmethod
+    def of(cls, stream: Stream, table: Table, admission: Admission) -> "TableSample":
+        """A larger one is drawn if many rows turn out to be no observations."""
+        sample = cls(stream, table)
+        if not sample._takes_all:
+            values = Drawn.in_order(next(sample.buckets.fetch(range(1)))).values[:SHORT_STREAM]
+            if (usable := len(table.observations(admission, values)) / len(values)) < _NEARLY_ALL:
+                return cls(stream, table, usable)
+        return sample
+
+    def teach(self, admission: Admission, progress: OnProgress) -> Learned:
+        """Give the stream rows until it needs no more."""
+        stream, learned = self._stream, Learned()
+        for rows in self._up_to_each_refit():
+            learned.share, learned.checksum = rows.draws[-1], learned.checksum + checksum(rows.values)
+            stream.add_observations(self._table.observations(admission, rows.values))
+            progress(min(stream.state.reservoir.end, self._wanted), self._wanted, "Learning")
+            if stream.blocked:
+                stream.settle()
+                if not self._takes_all and (stream.state.fitted >= self._wanted or stream.has_learned):
+                    return learned
+        stream.settle()
+        learned.share = 1.0 if self._takes_all else learned.share
+        return learned
+
+    def buckets_after(self, learned: Learned) -> range:
+        """Those that the stream has had nothing of, and the one where it stopped if much of that is left."""
+        return range(round(learned.share / self._per_bucket), self._count)
+
+    def _up_to_each_refit(self) -> Iterator[Drawn]:
+        state = self._stream.state
+        for items in self.buckets.fetch(range(self._count)):
+            left = Drawn.in_order(items)
+            while len(left):
+                size = next_refit(state.fitted) - state.reservoir.end
+                yield left[:size]
+                left = left[size:]

@@ -1,0 +1,172 @@
+"""A first look at every part, which settles what they must agree on: arms, categories, levels and local styles."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from orthostream.data.layout import Batch, Layout
+from orthostream.data.readers.arrays import distinct, is_text, joined, plain
+from orthostream.data.readers.columns import convert, read_columns
+from orthostream.data.readers.completion import complete
+from orthostream.data.readers.files import is_totals
+from orthostream.data.readers.frames import Frame
+from orthostream.data.readers.local_dates import refuse_day_numbers
+from orthostream.data.readers.names import find_columns, require_columns
+from orthostream.data.readers.reader import standardised
+from orthostream.data.readers.rules import Rules
+from orthostream.errors import InputError
+from orthostream.numerics.arrays import Array
+from orthostream.tables.inputs import Piece, TableInput
+
+_SAMPLED_ROWS = 4_000
+_MOST_LABELS = 64  # of one piece; that is more than a spec may have of arms, or of a column's levels
+
+
+@dataclass
+class PieceReader:
+    rules: Rules
+    styled: dict[str, Any]  # a sample of each column that is in a local style, which one piece may not show
+
+    def read(self, piece: Piece, rows: slice | Array) -> Array:
+        frame = piece.frame.take(rows)
+        try:
+            require_columns(self.rules.needed(frame.columns, frame.header), frame.columns, frame.header)
+            return read_columns(self.rules, self.standardised(frame), frame.rows, frame.columns).values
+        except InputError as error:
+            raise piece.located(error, rows) from None
+
+    def standardised(self, frame: Frame) -> dict[str, Any]:
+        columns = dict(frame.columns)
+        extended = [name for name in self.styled if name in columns and is_text(columns[name].type)]
+        for name in extended:
+            columns[name] = pa.concat_arrays(
+                [plain(columns[name]).cast(pa.large_string()), self.styled[name]]
+            )
+        columns = standardised(replace(frame, columns=columns), self.rules)
+        return columns | {name: columns[name][: frame.rows] for name in extended}
+
+
+@dataclass
+class TableSurvey:
+    reader: PieceReader
+    layout: Layout
+    # Rows that show every level, the commonest first as a rule. They have only levels, treatments and times.
+    sample: Batch
+
+    @classmethod
+    def of(cls, source: TableInput, fields: Mapping[str, Any], draft: Rules) -> "TableSurvey":
+        spec, layout = draft.spec, Layout(draft.spec)
+        assigned = spec.arm_column or spec.treatments[0]
+        levels = [*spec.segments, *spec.modifiers]
+        labels = levels if fields.get("arms") or fields.get("allocation") else [*levels, assigned]
+        shown = {*labels, *spec.categorical, *filter(None, [spec.time, (levels or spec.unit) and assigned])}
+        numbers = {column.name for column in layout.columns if column.kind == "number"} - set(spec.segments)
+        look = partial(_look, labels, numbers - {spec.arm_column}, max(source.rows // _SAMPLED_ROWS, 1))
+        glimpses = [glimpse for part in source.parts(shown).map(look, "Reading") for glimpse in part]
+        if not glimpses:
+            raise InputError("the table has no rows; check the query or the files that made it")
+        frame = _joined([glimpse.piece.frame for glimpse in glimpses], draft)
+        try:
+            require_columns(draft.names, frame.columns, frame.header)
+            layout = Layout(complete(fields, draft, frame))
+            rules = Rules(layout)
+            columns = standardised(frame, rules)
+            sample = _read_some(rules, columns, shown | set(layout.spec.categorical), frame.rows)
+            if source.from_files:
+                refuse_day_numbers(layout, sample, whole_file=True)
+        except InputError as error:
+            raise _located(error, glimpses) from None
+        styled = {
+            name: plain(column).cast(pa.large_string())
+            for name, column in frame.columns.items()
+            if columns[name] is not column and is_text(column.type)
+        }
+        later = np.concatenate([glimpse.is_witness for glimpse in glimpses])
+        order = np.lexsort((np.random.default_rng(spec.seed).random(len(later)), later))
+        reader = PieceReader(rules, styled)
+        last = max(glimpses, key=lambda glimpse: (len(glimpse.rows) > 0, glimpse.piece.first))
+        if source.from_files and _ends_with_totals(source, reader, layout, last):
+            source.rows -= 1
+        return cls(reader, layout, Batch(sample.values[order], sample.labels))
+
+
+@dataclass
+class _Glimpse:
+    piece: Piece  # with only some of its rows
+    rows: Array  # which those are
+    is_witness: Array  # whether a row is there for its label, and not as one of an even spread
+
+
+def _look(
+    labels: list[str], numbers: set[str], stride: int, part: int, pieces: Iterator[Piece]
+) -> list[_Glimpse]:
+    """An even spread of rows, the first row with each label, and the last row, which may be one of totals."""
+    glimpses = []
+    for piece in pieces:
+        spread = np.arange(-piece.first % stride, len(piece), stride)
+        witnesses = [len(piece) - 1] if len(piece) else []
+        for name in piece.frame.columns.keys() & set(labels):
+            if not (name in numbers and pa.types.is_primitive(piece.frame.columns[name].type)):
+                witnesses += _first_rows(piece.frame.columns[name])
+        rows = np.union1d(spread, witnesses).astype(np.intp)
+        glimpses.append(_Glimpse(replace(piece, frame=piece.frame.take(rows)), rows, ~np.isin(rows, spread)))
+    return glimpses
+
+
+def _first_rows(column: Any) -> list[int]:
+    if column.null_count == len(column) or pa.types.is_nested(column.type):
+        return []
+    values, codes = distinct(column)
+    return [codes.index(code).as_py() for code in range(min(len(values), _MOST_LABELS))]
+
+
+def _joined(frames: list[Frame], rules: Rules) -> Frame:
+    header = list(dict.fromkeys(name for frame in frames for name in frame.header))
+    present = {
+        name for own in {tuple(frame.header) for frame in frames} for name in find_columns(rules.names, own)
+    }
+    columns = {
+        name: joined(name, [frame.columns.get(name, pa.nulls(frame.rows)) for frame in frames])
+        for name in present
+    }
+    return Frame(columns, sum(frame.rows for frame in frames), header, frames[0].delimiter)
+
+
+def _read_some(rules: Rules, columns: Mapping[str, Any], names: set[str], rows: int) -> Batch:
+    """What cannot be read is left out here, and refused when its piece is read."""
+    batch = Batch(np.full((rows, rules.width), math.nan))
+    for field in rules.fields:
+        if field.name in names:
+            batch.values[:, field.position] = convert(field, columns[field.name], batch.labels)
+    batch.values[np.isinf(batch.values)] = math.nan
+    return batch
+
+
+def _ends_with_totals(source: TableInput, reader: PieceReader, layout: Layout, last: _Glimpse) -> bool:
+    """Only a spreadsheet's export would. A survey has none of Parquet's numbers, so it does not look there."""
+
+    def sums(part: int, pieces: Iterator[Piece]) -> list[Array]:
+        return [np.nansum(reader.read(piece, slice(None)), axis=0) for piece in pieces]
+
+    frame, rules = last.piece.frame, reader.rules
+    values = _read_some(rules, reader.standardised(frame), set(frame.columns), frame.rows).values
+    return bool(frame.rows) and is_totals(
+        layout,
+        values[-1],
+        lambda: np.sum([own for part in source.parts().map(sums, "Reading") for own in part], axis=0),
+    )
+
+
+def _located(error: InputError, glimpses: list[_Glimpse]) -> InputError:
+    row = error.row
+    for glimpse in glimpses if row is not None else []:
+        assert row
+        if row <= len(glimpse.rows):
+            return glimpse.piece.located(error.moved(row, None), glimpse.rows)
+        row -= len(glimpse.rows)
+    return error

@@ -1,0 +1,78 @@
+"""A table that one stream takes whole."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from orthostream.data.layout import Batch, Layout
+from orthostream.data.ordering import table_order
+from orthostream.engine.reservoir import SHORT_STREAM
+from orthostream.experiment.periods import Periods, assignments, may_ramp
+from orthostream.numerics.arrays import Array
+from orthostream.progress import OnProgress, unseen
+from orthostream.spec import Spec
+from orthostream.stream import Code, Stream
+
+_PIECE = 20_000  # rows handed to the stream at once, which bounds what waits for a refit
+
+
+class Options(NamedTuple):
+    """What `fit` is given besides a table and a spec."""
+
+    code: Code
+    until: float | None
+    history: bool
+    progress: OnProgress
+
+    def stream(self, spec: Spec, history: bool = False) -> Stream:
+        return Stream(spec, self.code, finished=True, history=history, until=self.until)
+
+
+def fit_whole(spec: Spec, batch: Batch, options: Options) -> Stream:
+    layout, periods = Layout(spec), None
+    if options.code.takes_periods and may_ramp(layout):
+        periods = Periods.find(layout, assignments(layout, batch.values, len(batch)))
+    if periods:
+        spec, batch = periods.spec, Batch(periods.added_to(batch.values), batch.labels)
+    stream = finish(options.stream(spec), batch, options.progress)
+    if periods:
+        stream.state.admission.notes["periods"] = len(periods)
+    if options.history and spec.time:  # without a time, the rows have no order for a history to follow
+        stream.adopt_history(finish(options.stream(spec, history=True), batch))
+    return stream
+
+
+def finish(stream: Stream, batch: Batch, progress: OnProgress = unseen) -> Stream:
+    """Give a stream the whole of a finished table, and settle it."""
+    done, order = 0, None
+
+    def add(piece: Batch) -> None:
+        nonlocal done
+        stream.add(piece)
+        done += len(piece)
+        progress(done, len(batch))
+
+    if stream.spec.unit is None and stream.state.history_log:
+        order = table_order(stream.layout, batch.values)
+    elif stream.spec.unit is None and len(batch) > SHORT_STREAM:
+        # A long stream learns from earlier rows for later ones, which needs them alike. Files are often sorted.
+        order = np.random.default_rng(stream.spec.seed).permutation(len(batch))
+    feed(stream, batch, add, order)
+    stream.close()
+    stream.settle()
+    return stream
+
+
+def feed(stream: Stream, batch: Batch, add: Callable[[Batch], None], order: Array | None = None) -> None:
+    """Pass the rows to `add` a piece at a time, with the refits that they wait for."""
+    for start in range(0, len(batch), _PIECE):
+        rows = slice(start, start + _PIECE)
+        add(
+            Batch(
+                batch.values[rows] if order is None else batch.values.take(order[rows], axis=0), batch.labels
+            )
+        )
+        while stream.blocked and (refit := stream.plan_refit(settle=False)):
+            stream.install(refit(), time.time())

@@ -1,0 +1,168 @@
+"""A table in parts gives what one stream gives for the whole of it."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from benchmarks.designs import DESIGNS, spec_for
+from orthostream import fit
+from orthostream.engine.refits import training
+from orthostream.estimator import fit_stream
+from orthostream.tables import parts, scoring
+from tests.parts.tables import AB, DAY, assert_same_report, event_log, in_small_parts, users
+
+
+def both(table, monkeypatch, **spec):
+    whole = fit(table, **spec)
+    in_small_parts(monkeypatch)
+    return whole, fit(table, **spec)
+
+
+@pytest.mark.parametrize("order", ["arm", "y", "country"])
+def test_a_sorted_test_without_covariates_gives_the_same_report(order, monkeypatch):
+    outcomes = [
+        "y",
+        {"name": "bought", "role": "guardrail"},
+        {"name": "rate", "numerator": "y", "denominator": "visits"},
+    ]
+    spec = {"outcomes": outcomes, "treatment": "arm", "control": "A", "segments": ["country"]}
+    whole, in_parts = both(users(50_000).sort_by(order), monkeypatch, **spec)
+    assert_same_report(whole, in_parts)
+    assert len(in_parts.segments) == 5
+    assert in_parts.skipped > 0
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"event_id": "id"}, {"cluster": "shop"}, {"event_id": "id", "cluster": "shop"}], ids=str
+)
+def test_raw_events_give_the_same_report(more, monkeypatch):
+    outcomes = ["y", {"name": "first day", "column": "y", "window": "1d"}]
+    spec = AB | {
+        "outcomes": outcomes,
+        "unit": "user",
+        "time": "time",
+        "window": "7d",
+        "segments": ["country"],
+    }
+    whole, in_parts = both(event_log(16_000), monkeypatch, **spec, **more)
+    assert_same_report(whole, in_parts)
+    assert {"unfinished_windows", "several_arms"} <= {problem.code for problem in in_parts.problems}
+    assert in_parts.effects[0].early
+
+
+def test_until_cuts_off_every_part(monkeypatch):
+    spec = AB | {"unit": "user", "time": "time", "window": "2d", "until": 1_700_000_000 + 9 * DAY}
+    whole, in_parts = both(event_log(8_000), monkeypatch, **spec)
+    assert_same_report(whole, in_parts)
+    assert in_parts.counts["after_close"] > 0
+
+
+def test_clusters_are_whole_whether_or_not_the_sample_has_met_them(monkeypatch):
+    table = users(60_000)
+    cluster = np.random.default_rng(1).integers(0, 15_000, len(table))
+    arm = np.where(np.random.default_rng(2).random(15_000) < 0.5, "A", "B")[cluster]
+    table = table.drop_columns("arm").append_column("arm", [arm]).append_column("c", [cluster])
+    whole, in_parts = both(table, monkeypatch, **AB, cluster="c", segments=["country"])
+    assert_same_report(whole, in_parts)
+    assert in_parts.counts["clusters"] > 14_000
+
+
+def test_the_checks_of_a_split_see_all_the_parts(monkeypatch):
+    table = users(50_000).to_pydict()
+    rng, treated = np.random.default_rng(3), np.array(table["arm"]) == "B"
+    table["after"] = 1e6 + rng.normal(size=len(treated)) + 0.1 * treated
+    table["town"] = rng.zipf(1.3, len(treated)).astype(
+        str
+    )  # balanced, with more levels than the test has places
+    table["y"] = np.where(treated & (rng.random(len(treated)) < 0.02), np.nan, np.array(table["y"], float))
+    spec = AB | {
+        "allocation": {"A": 0.48, "B": 0.52},
+        "covariates": ["after", "town"],
+        "categorical": ["town"],
+    }
+    whole, in_parts = both(pa.table(table).sort_by("arm"), monkeypatch, **spec, learner="linear")
+    assert in_parts.problems == whole.problems
+    assert {p.code for p in whole.problems} == {
+        "sample_ratio_mismatch",
+        "unbalanced_covariate",
+        "uneven_missingness",
+    }
+
+
+def test_an_undeclared_ramp_is_found_and_adjusted_for(monkeypatch):
+    rng = np.random.default_rng(4)
+    day = np.sort(rng.random(60_000)) * 10
+    arm = rng.random(len(day)) < np.where(day < 5, 0.1, 0.5)
+    table = {"t": 1.7e9 + DAY * day, "d": arm, "y": day + rng.normal(size=len(day))}
+    whole, in_parts = both(table, monkeypatch, outcomes=["y"], treatment="d", time="t", learner="linear")
+    assert [problem.code for problem in in_parts.problems] == ["ramp_adjusted"]
+    assert in_parts.problems == whole.problems
+    assert abs(in_parts.effects[0].estimate - whole.effects[0].estimate) < whole.effects[0].std_error / 2
+
+
+def confounded(n):
+    table = DESIGNS["smooth"].sample(n, 5, seed=5)
+    rng = np.random.default_rng(6)
+    table["bought"] = (rng.random(n) < 1 / (1 + np.exp(2 - table["y"] / 2))).astype(float)
+    table["z"] = np.where(rng.random(n) < 0.8, table["d"], rng.integers(0, 2, n))
+    table["plan"] = np.where(np.arange(n) < 3, "rare", rng.choice(["free", "paid"], n))
+    return pa.table(table).sort_by([("d", "ascending"), ("w0", "ascending")])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"model": "cate", "modifiers": ["w1", "plan"]},
+        {"model": "logistic_plm", "outcomes": ["bought"]},
+        {"model": "late", "instrument": "z"},
+        {"model": "plm", "optimizer": "averaged", "learner": "linear"},
+    ],
+    ids=str,
+)
+def test_observational_models_agree_within_half_a_standard_error(fields, monkeypatch):
+    whole, in_parts = both(confounded(60_000), monkeypatch, **spec_for(5) | fields)
+    assert (in_parts.n, in_parts.status, in_parts.settled) == (whole.n, whole.status, True)
+    theirs = {effect.term: effect for effect in whole.effects}
+    assert theirs.keys() == {effect.term for effect in in_parts.effects}
+    for effect in in_parts.effects:
+        if (other := theirs[effect.term]).std_error:
+            allowed = 2 if "optimizer" in fields else 0.5  # its path depends on the order
+            assert abs(effect.estimate - other.estimate) < allowed * other.std_error
+            assert effect.std_error == pytest.approx(other.std_error, rel=0.1)
+
+
+def test_no_part_scores_a_row_that_the_nuisances_learned_from(monkeypatch):
+    in_small_parts(monkeypatch)
+    learned, scored, learn, add = set(), [], training.learn, scoring.Scorer._add
+
+    def learning(task, features, *rest):
+        learned.update(features.column(0).tolist())
+        return learn(task, features, *rest)
+
+    def scoring_(self, outcome, values):
+        scored.extend(values[:, 0].tolist())
+        add(self, outcome, values)
+
+    monkeypatch.setattr(training, "learn", learning)
+    monkeypatch.setattr(scoring.Scorer, "_add", scoring_)
+    stream = fit_stream(confounded(60_000), spec_for(5, learner="linear"))
+    assert learned.isdisjoint(scored)
+    assert len(scored) > 20_000
+    assert len(learned) + len(scored) == stream.n == stream.state.fit.audit.bias.rows == 60_000
+
+
+def test_the_result_does_not_depend_on_the_number_of_threads(monkeypatch):
+    in_small_parts(monkeypatch)
+    table, spec = users(50_000), AB | {"covariates": ["before"], "learner": "linear"}
+    several = fit(table, **spec)
+    monkeypatch.setattr(parts, "_MOST_THREADS", 1)
+    assert fit(table, **spec).effects == several.effects
+
+
+def test_the_sample_grows_where_most_rows_are_no_observations(monkeypatch):
+    in_small_parts(monkeypatch)
+    table = DESIGNS["dense"].sample(150_000, 2, seed=7)
+    table["y"][np.random.default_rng(8).random(150_000) < 0.7] = np.nan
+    stream = fit_stream(table, spec_for(2, learner="linear"))
+    assert stream.state.fitted == 30_000 < stream.n == np.isfinite(table["y"]).sum()
