@@ -3,11 +3,13 @@
 from benchmarks.measuring import MEDIA_TYPES, encode
 from orthostream.spec import Spec
 from orthostream_server.settings import Settings
+from orthostream_server.sources.feeders import Feeders
 from orthostream_server.streams import catalogue
 from orthostream_server.streams.ingest import Ingest
 from orthostream_server.streams.replicas import Replicas
 from orthostream_server.streams.state import Kind
 from orthostream_server.worker.keeper import Keeper
+from orthostream_server.worker.scheduler import Scheduler
 from tests.server.samples import EXPERIMENT, table
 
 
@@ -22,6 +24,9 @@ class Process:
         self.calls = {"append": 0, "read": 0, "load": 0, "save": 0}
         for method in self.calls:
             setattr(store, method, self._counted(method, getattr(store, method)))
+
+    def scheduler(self):
+        return Scheduler(self.replicas, self.keeper, Feeders(self.replicas, self.settings), self.settings)
 
     def _counted(self, method, call):
         def counted(*args):

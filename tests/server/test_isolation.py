@@ -59,7 +59,7 @@ async def until(condition):
 @pytest.fixture
 async def working(process):
     worker = await process(refit_threads=1, lease_seconds=1)
-    running = asyncio.create_task(scheduler.Scheduler(worker.replicas, worker.keeper, worker.settings).run())
+    running = asyncio.create_task(worker.scheduler().run())
     yield worker
     running.cancel()
     await worker.keeper.resign()

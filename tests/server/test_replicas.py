@@ -12,7 +12,6 @@ from orthostream_server.streams import catalogue
 from orthostream_server.streams.state import Kind
 from orthostream_server.streams.summary import summaries
 from orthostream_server.streams.watching import Watching
-from orthostream_server.worker.scheduler import Scheduler
 from tests.server.in_process import Process
 from tests.server.samples import EXPERIMENT, SPEC
 
@@ -143,7 +142,7 @@ async def test_an_idle_stream_is_settled_compacted_and_listed_without_loading(pr
     api, worker, lister = await process(), await process(compact_seconds=0.1), await process()
     await api.create()
     await api.post(50)  # too few for a refit, but for the pause
-    running = asyncio.create_task(Scheduler(worker.replicas, worker.keeper, worker.settings).run())
+    running = asyncio.create_task(worker.scheduler().run())
     async with asyncio.timeout(120):
         while (head := await api.store.head("s")).trimmed < head.end.position:
             await asyncio.sleep(0.05)
@@ -171,7 +170,7 @@ async def test_waiters_go_before_routine_refits_and_a_broken_stream_stops_nobody
         return await refit(name, step_aside)
 
     worker.keeper.refit = noted_refit
-    scheduler = Scheduler(worker.replicas, worker.keeper, worker.settings)
+    scheduler = worker.scheduler()
     running = asyncio.create_task(scheduler.run())
     async with asyncio.timeout(120):
         while not all([(await api.replicas.fresh(name)).progress.settled for name in names]):
