@@ -28,7 +28,7 @@ def memory_shares(memory: int) -> dict[str, int]:
         "max_body_bytes": min(256 * MIB, memory // 16),
         "max_pending_bytes": min(512 * MIB, memory // 16),
         "max_stream_bytes": memory // 2,
-        "cache_bytes": min(2048 * MIB, memory // 8),
+        "cache_bytes": min(2048 * MIB, memory // 4),
     }
 
 

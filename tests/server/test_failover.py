@@ -11,6 +11,7 @@ from orthostream_server.errors import StoreUnavailable
 from orthostream_server.store.base import Commit, Ref
 from tests.failover import ClusterWithReplicas, UnderSentinel, replication
 from tests.processes import RedisServer, eventually, free_port, redis_cluster
+from tests.server.in_process import Process
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("redis_program")]
 
@@ -142,7 +143,11 @@ async def test_a_shard_that_is_down_costs_only_its_own_streams(open_store, tmp_p
         assert 0 < len(healthy) < len(await before.heads()) == len(refs)
 
 
-async def test_the_time_is_redis_own(open_store, redis_url, monkeypatch):
+async def test_a_replica_whose_clock_is_a_day_fast_logs_the_true_time(open_store, redis_url, monkeypatch):
     true_time = time.time
     monkeypatch.setattr(time, "time", lambda: true_time() + 86_400)
-    assert abs((await open_store(redis_url=redis_url)).now() - true_time()) < 60
+    api = Process(await open_store(redis_url=redis_url))
+    await api.create()
+    activity = (await api.post(100)).progress.activity
+    assert abs(activity.last_event - true_time()) < 60
+    assert activity.worker_lag(true_time() + 100) > 40

@@ -63,18 +63,22 @@ class Durability:
 
     async def write(self, key: str, command: Command, size: int = 0) -> Any:
         """Run a command on `key` that is safe to repeat."""
-        if self._failing:  # so that refused requests do not pile up on a primary that cannot confirm them
-            await self._confirmed(key, ("PING",), 0)
-        return await self._confirmed(key, command, size)
+        try:
+            if self._failing:  # so that refused requests do not pile up on a primary that cannot confirm them
+                await self._confirmed(key, ("PING",), 0)
+            answer = await self._confirmed(key, command, size)
+        except StoreUnavailable:
+            self._failing = True
+            raise
+        self._failing = False
+        return answer
 
     async def _confirmed(self, key: str, command: Command, size: int) -> Any:
         while True:
             asked = self._expected
             answer, acknowledged, seen = await self._send(key, command, asked, size)
-            self._failing = True
             self._expected = needed = await self._needed(key, acknowledged, seen) if seen else self._least
             if acknowledged >= needed:
-                self._failing = False
                 return answer
             if needed <= asked:
                 raise StoreUnavailable(

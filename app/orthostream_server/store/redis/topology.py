@@ -136,11 +136,15 @@ class Sentinels(Topology):
         super().__init__(url, timeout)
         self._advisers = [Node(address, url.sentinel_options, timeout / 4) for address in url.addresses]
         self._views: list[_SentinelView] = []
+        self._trusted_until = 0.0
 
     async def refresh(self) -> None:
         views = await answers(sentinel.call(self._view) for sentinel in self._advisers)
-        if not self._views or max(views).epoch >= max(self._views).epoch:
-            self._views, self.primaries = views, {self._node(max(views).primary): _probe_key()}
+        # An older epoch is usually a sentinel that has yet to hear. If it lasts, they have been set up anew.
+        if time.monotonic() < self._trusted_until and max(views).epoch < max(self._views).epoch:
+            raise StoreUnavailable("the sentinels that answer are behind; retry shortly")
+        self._views, self.primaries = views, {self._node(max(views).primary): _probe_key()}
+        self._trusted_until = time.monotonic() + _HANDOVER_SECONDS
 
     def known_replicas(self, node: Node, seen: Replication) -> int:
         if node not in self.primaries:
