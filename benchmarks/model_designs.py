@@ -31,9 +31,9 @@ class Case:
 
 
 class World:
-    def __init__(self, n: int, rng: np.random.Generator) -> None:
+    def __init__(self, n: int, rng: np.random.Generator, w: np.ndarray | None = None) -> None:
         self.n, self.rng = n, rng
-        self.w = w = rng.standard_normal((len(COVARIATES), n))
+        self.w = w = rng.standard_normal((len(COVARIATES), n)) if w is None else w
         self.pull = 0.7 * w[0] + 0.5 * np.tanh(2 * w[1])  # drives the treatment, and the outcome too
         self.baseline = np.sin(w[0]) + np.tanh(2 * w[1]) + 0.3 * w[2] ** 2
 
@@ -123,6 +123,42 @@ def _robust_minimiser(nu_multiple: float = 1.0) -> list[float]:
     return [float(minimize(objective, [1, 3, 0], tol=1e-9).x[1])]
 
 
+def _even_effect(world: World) -> dict:
+    d = world.chance(sigmoid(world.pull))
+    return {"d": d, "y": world.baseline + d + world.noise(d)}
+
+
+def _thin_overlap(world: World) -> dict:
+    """Propensities are symmetric about w0 = 0, so the overlap weights leave the effect at 1."""
+    d = world.chance(sigmoid(5 * world.pull))
+    return {"d": d, "y": world.baseline + d * (1 + 0.5 * world.w[0]) + world.noise(d)}
+
+
+def _oversampled(world: World) -> dict:
+    """Rows with w0 above 0 were sampled three times as often, so the plain mean effect is 1.2."""
+    flipped = np.where(world.chance(0.75), 1, -1) * np.abs(world.w[0])
+    world = World(world.n, world.rng, np.vstack([flipped, world.w[1:]]))
+    return _binary(world) | {"w0": flipped, "weight": np.where(flipped > 0, 1.0, 3.0)}
+
+
+def _skewed_dose(world: World) -> dict:
+    d = np.exp(0.2 * world.pull) * world.rng.gamma(6, 1 / 3, world.n)
+    return {"d": d, "y": 2 * np.log(d) + world.baseline + world.noise(0)}
+
+
+def _discounts(world: World) -> dict:
+    d = world.pull + world.rng.choice([0.5, 0, -1.5, -3.5], world.n, p=[0.65, 0.2, 0.1, 0.05])
+    return {"d": d, "y": 3 * d + world.baseline + world.noise(0)}
+
+
+def _early_signs(world: World) -> dict:
+    """A fifth of the rows are old ones, with an outcome and no arm. The arm adds 0.5 to s0 and 0.3 to s1."""
+    taught, d = world.chance(0.2) == 1, world.chance(sigmoid(world.pull))
+    s0, s1 = 0.5 * d + world.pull + world.normal(), 0.3 * d + world.normal()
+    y = s0 + 0.5 * s1**2 + world.baseline + 2 * world.noise(0)
+    return {"d": np.where(taught, np.nan, d), "y": np.where(taught, y, np.nan), "s0": s0, "s1": s1}
+
+
 _PLM = {"model": "plm", "treatment": ["d", "d2"]}
 _MODIFIED = {"model": "cate", "modifiers": ["w0", "region"], "categorical": ["region"]}
 CASES = {
@@ -140,6 +176,13 @@ CASES = {
     ),
     "late": Case(_encouraged, [2.0], {"model": "late", "instrument": "z"}),
     "average_derivative": Case(_curved_dose, [1.0], {"model": "average_derivative"}),
+    "shift": Case(_curved_dose, [0.5625], {"model": "shift", "by": 0.5}),
+    "shift, by a share": Case(_skewed_dose, [2 * np.log(1.1)], {"model": "shift", "by": "10%"}),
+    "plm, second order": Case(_discounts, [3.0], {"model": "plm", "gradient": "second_order"}),
+    "ato": Case(_thin_overlap, [1.0], {"model": "ato"}),
+    "ate, weighted": Case(_oversampled, [1.0], {"weights": "weight"}),
+    "surrogate": Case(_early_signs, [0.545], {"model": "surrogate", "surrogates": ["s0", "s1"]}),
+    "uplift": Case(_even_effect, [1.0] * 7, {"model": "uplift"}),
     "robust_regression": Case(_skewed, _robust_minimiser, {"model": "robust_regression", "covariates": []}),
 }
 

@@ -111,6 +111,29 @@ def nuisance_error(together, apart) -> None:
     )
 
 
+def second_order(axis) -> None:
+    """One treatment, whose residual is a few discount levels, as in Mackey, Syrgkanis and Zadik (2018)."""
+    rng, n = np.random.default_rng(3), 2_000_000
+    w = dict(zip(("w0", "w1"), 2 + rng.normal(size=(2, n)), strict=True))
+    d = gamma(w)[0] + rng.choice([0.5, 0, -1.5, -3.5], n, p=[0.65, 0.2, 0.1, 0.05])
+    table, errors = w | {"d0": d, "y0": THETA[0] * d + baseline(w) + 0.1 * rng.normal(size=n)}, ERRORS * 4
+    axis.set(title="A residual that is not Gaussian", xlabel="nuisance error")
+    for gradient, label, colour in (
+        ("orthogonal", "orthogonal loss", THIRD),
+        ("second_order", "second order", FOURTH),
+    ):
+        found = []
+        for e in errors:
+            given = {
+                "outcome": lambda w, e=e: THETA[0] * gamma(w)[0] + baseline(w) + e * wrong(w),
+                "treatment": lambda w, e=e: gamma(w)[0] + e * wrong(w),
+            }
+            fields = {"treatment": "d0", "gradient": gradient, "nuisances": given, "learner": "linear"}
+            found.append(error_after(table, THETA[:1], **fields))
+        line(axis, errors, found, label, colour)
+        print("   ", np.array(found))
+
+
 def users_loss(axis) -> None:
     def poisson(theta, g, z):
         log_mean = theta @ z.d + g
@@ -189,9 +212,10 @@ def diabetes(seed: int) -> tuple[dict, list[str]]:
 
 
 def main(folder: Path, runs: int) -> None:
-    figure, axes = panels(1, 3)
+    figure, axes = panels(2, 2)
     nuisance_error(*axes[:2])
     users_loss(axes[2])
+    second_order(axes[3])
     second, others = panels(2, 2)
     optimizers(*others[:2])
     interleaving(
@@ -206,8 +230,8 @@ def main(folder: Path, runs: int) -> None:
     for axis in [*axes, *others]:
         axis.legend(fontsize="small")
         axis.tick_params(which="minor", labelbottom=False, labelleft=False)
-    for axis in axes:
-        axis.set_xticks([0.1, 0.2], ["0.1", "0.2"])
+    for axis, ticks in zip(axes, [[0.1, 0.2]] * 3 + [[0.2, 0.5, 1]], strict=True):
+        axis.set_xticks(ticks, map(str, ticks))
     save(figure, folder / "nuisance-error.png")
     save(second, folder / "optimizers.png")
 

@@ -11,10 +11,22 @@ if TYPE_CHECKING:
     from orthostream.models.loss import Loss
     from orthostream.planning import plan
     from orthostream.result import Result
+    from orthostream.row_scores import scores
     from orthostream.spec import Spec
 
 __version__ = "0.1.0"
-__all__ = ["Client", "Estimator", "InputError", "Loss", "Result", "Spec", "check_model", "fit", "plan"]
+__all__ = [
+    "Client",
+    "Estimator",
+    "InputError",
+    "Loss",
+    "Result",
+    "Spec",
+    "check_model",
+    "fit",
+    "plan",
+    "scores",
+]
 
 # Imported on first use, so that a program which only sends events does not pay for numba.
 _HOMES = {
@@ -27,6 +39,7 @@ _HOMES = {
     "check_model": "conformance",
     "fit": "estimator",
     "plan": "planning",
+    "scores": "row_scores",
 }
 
 

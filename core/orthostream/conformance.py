@@ -45,7 +45,10 @@ def check_model(table: object, truth: Sequence[float], **spec: Any) -> Conforman
     first, second = (Batch(values, batch.labels) for values in (batch.values[:half], batch.values[half:]))
     stream = _settled(Stream(parsed, code), first)
     assert stream.state.estimation
-    unseen = Admission.start(stream.layout, finished=True).admit(stream.layout, second)[0].complete.values
+    events = (
+        Batch(stream.state.surrogacy.imputed(stream.layout, second.values)) if parsed.surrogates else second
+    )
+    unseen = Admission.start(stream.layout, finished=True).admit(stream.layout, events)[0].complete.values
     rows, g = stream.with_nuisances(unseen[:_PROBED_ROWS])
     theta = stream.state.estimation.anchor
     derivative_error, sensitivity = (

@@ -62,7 +62,7 @@ class Estimator:
         self._add(batch)
 
     def teach(self, rows: object) -> None:
-        """Add events that train the nuisances and take no step, under schedule `separate` or `fixed`."""
+        """Add events that train the nuisances and take no step, for a `schedule` or for `surrogates`."""
         batch = self._reader.read(rows)
         self._flush()
         feed(self._stream, batch, self._stream.teach)

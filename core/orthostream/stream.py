@@ -25,6 +25,7 @@ from orthostream.engine.refits.check import Check, check_latest, checkable_end
 from orthostream.engine.refits.long import Standing, carry_on
 from orthostream.engine.refits.refit import Job, Refit, steady_arithmetic
 from orthostream.engine.refits.short import cross_fit
+from orthostream.engine.refits.surrogacy import SurrogateIndex, is_taught
 from orthostream.engine.refits.training import (
     GivenNuisances,
     Trainer,
@@ -43,8 +44,9 @@ from orthostream.models import model_for
 from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Nuisances
 from orthostream.models.loss import Loss
+from orthostream.models.uplift import Uplift
 from orthostream.numerics.arrays import Array
-from orthostream.reporting import diagnostics, effects, looks, paths, summary
+from orthostream.reporting import diagnostics, effects, looks, paths, summary, targeting
 from orthostream.result import Diagnostics, History, Prediction, Problem, Result
 from orthostream.result.headline import headline
 from orthostream.spec import Spec
@@ -152,6 +154,7 @@ class Stream:
         return (
             (400_000 if state.fit and not state.fit.starter else 20_000)
             + state.reservoir.nbytes
+            + state.surrogacy.taught.nbytes
             + state.admission.assignment.clusters.nbytes * 2
             + sum(part.nbytes for part in state.admission.parts)
             + sum(own.nbytes for own in sums)
@@ -162,9 +165,19 @@ class Stream:
         state = self._state
         if now is not None and len(batch) and not self.closed:
             state.arrivals = [state.arrivals[0] if state.arrivals else now, now]
+        if self.spec.surrogates:
+            teaches = is_taught(self.layout, batch.values)
+            self.teach(Batch(batch.values[teaches]))
+            batch = Batch(state.surrogacy.imputed(self.layout, batch.values[~teaches]), batch.labels)
         self._enqueue(state.admission.admit(self.layout, batch), now)
 
     def teach(self, batch: Batch) -> None:
+        if self.spec.surrogates:
+            if not self.closed:
+                self._state.surrogacy.teach(
+                    self.layout, batch.values, self._state.reservoir.end < SHORT_STREAM
+                )
+            return
         if self.spec.schedule == "interleaved":
             raise SpecError("this stream learns from its own events; set schedule to 'separate' or 'fixed'")
         self._state.reservoir.append(self._state.admission.taught_rows(self.layout, batch))
@@ -247,15 +260,19 @@ class Stream:
 
     def refit_due(self, settle: bool) -> bool:
         state = self._state
+        if state.surrogacy.due(settle or self.blocked):
+            return True
         if state.is_long or self.blocked:
             return self.blocked or self._check_due(settle)
         fitted = state.fitted
         return state.reservoir.end > (fitted if settle else max(fitted * _SHORT_GROWTH, _STARTER_ROWS - 1))
 
-    def plan_refit(self, settle: bool) -> Callable[[], Refit | Check] | None:
+    def plan_refit(self, settle: bool) -> Callable[[], Refit | Check | SurrogateIndex] | None:
         if not self.refit_due(settle):
             return None
         state = self._state
+        if state.surrogacy.due(settle=True):
+            return state.surrogacy.plan(self.trainer)
         if state.is_long and not self.blocked:
             return self._plan_check()
         job = self._job(min(state.reservoir.end, self._boundary()))
@@ -268,8 +285,11 @@ class Stream:
             carry_on, job, state.fit, Standing.of(self.model, state.estimation, state.fit.converged)
         )
 
-    def install(self, refit: Refit | Check, now: float | None = None) -> None:
+    def install(self, refit: Refit | Check | SurrogateIndex, now: float | None = None) -> None:
         """Put a refit in force, and step the rows that waited for it. A stale one is ignored."""
+        if isinstance(refit, SurrogateIndex):
+            self._install_index(refit, now)
+            return
         if isinstance(refit, Check):
             self._install_check(refit)
             return
@@ -320,6 +340,8 @@ class Stream:
         return paths.report(self._solved(), self.model)
 
     def predict(self, batch: Batch) -> list[Prediction]:
+        if isinstance(self.model, Uplift):
+            return targeting.predict(self._state, self.model, batch)
         return effects.predict(self._solved(), self.model, batch)
 
     def with_nuisances(self, values: Array) -> tuple[Rows, Nuisances]:
@@ -355,6 +377,14 @@ class Stream:
         )
         coordinates, anchor = deepcopy(estimation.coordinates), estimation.anchor
         return partial(check_latest, job, state.fit, coordinates, anchor, anchor + theta, state.n)
+
+    def _install_index(self, index: SurrogateIndex, now: float | None) -> None:
+        """A new index gives every event a new outcome, so the steps start again."""
+        state = self._state
+        if state.surrogacy.install(index):
+            state.reservoir.chunks = [state.surrogacy.imputed(self.layout, c) for c in state.reservoir.chunks]
+            state.fit, state.estimation, state.stepped = None, None, 0
+            self._step(now)
 
     def _install_check(self, check: Check) -> None:
         state = self._state
@@ -397,7 +427,14 @@ class Stream:
     def _job(self, end: int) -> Job:
         state = self._state
         parts = state.reservoir.between(state.reservoir.start, end)
-        return Job(self.trainer, parts, end, state.admission.assignment.allocations, state.ordered)
+        return Job(
+            self.trainer,
+            parts,
+            end,
+            state.admission.assignment.allocations,
+            state.ordered,
+            state.surrogacy.index,
+        )
 
     def _note_established(self) -> None:
         """People change a test because of what it shows, so that stays on record."""

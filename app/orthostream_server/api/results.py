@@ -96,11 +96,13 @@ async def get_report(name: Name, service: Serving) -> Response:
     "/predict", **documented({200: json_of(Predictions)}, 415, takes=tables([{"age": 30}, {"age": 60}]))
 )
 async def predict(name: Name, request: Request, service: Serving) -> Response:
-    """The effects, with intervals, at each row of modifiers. For the models `cate` and `relative_risk`."""
+    """The effects at each row of modifiers. For the models `cate`, `relative_risk` and `uplift`."""
     replica, headers = await service.replicas.fresh(name), dict(request.headers.raw)
     reader, spec = Reader(replica.layout, only_modifiers=True), replica.spec
-    if not spec.modifiers:
-        raise InputError("this stream has no modifiers to predict at; create one with model 'cate'")
+    if not replica.layout.effect_inputs:
+        raise InputError(
+            "this stream has no modifiers to predict at; create one with model 'cate' or 'uplift'"
+        )
     async with Body(service.bodies, headers, request.receive, MAX_DOCUMENT_BYTES) as body:
         batch = await asyncio.to_thread(decode, reader, body, media_type(headers)[0], MAX_DOCUMENT_BYTES)
     most = MAX_PREDICTIONS // (len(spec.outcomes) * max(len(spec.arms or ()) - 1, 1))

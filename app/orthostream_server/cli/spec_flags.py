@@ -79,6 +79,12 @@ _FLAGS = [
     _names("--modifiers", help="What the effect varies with ({models}).", cls=_ModelOption),
     _names("--segments", help="Columns to break the effect down by."),
     click.option("--instrument", metavar="COLUMN", help="The instrument ({models}).", cls=_ModelOption),
+    click.option("--cost", type=float, help="Of treating one unit, in the outcome's units (uplift)."),
+    click.option("--by", metavar="5%", help="How far to move the treatment: an amount or a share (shift)."),
+    _names(
+        "--surrogates", help="Early signs of the outcome. Rows with an outcome and no arm teach (surrogate)."
+    ),
+    _column("--weights", "Each row's sampling weight."),
     _column("--cluster", "Rows that share it are correlated."),
     _column("--unit", "Rows that share it are events of one randomised unit."),
     _column("--time", "Each event's time."),
@@ -89,7 +95,7 @@ _FLAGS = [
     click.option(
         "--optimizer", metavar="NAME", help="newton (the default), sgd, averaged, momentum or adam."
     ),
-    click.option("--gradient", metavar="NAME", help="orthogonal, orthogonalized or plain."),
+    click.option("--gradient", metavar="NAME", help="orthogonal, orthogonalized, plain or second_order."),
     click.option("--alpha", type=float, help="The error rate; 0.05 by default."),
     click.option(
         "--planned-size", type=int, help="Where the confidence sequence is tightest; 5,000 by default."

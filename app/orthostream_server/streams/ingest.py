@@ -93,7 +93,7 @@ class Ingest:
         self, replica: Replica, kind: Kind, body: bytes, media_type: str, key: bytes | None
     ) -> tuple[int, Written]:
         _refuse_if_sourced(replica)
-        if kind is Kind.NUISANCE_EVENTS and replica.spec.schedule == "interleaved":
+        if kind is Kind.NUISANCE_EVENTS and not replica.spec.takes_taught_rows:
             raise Conflict("this stream learns from its own events; create one with schedule 'separate'")
         decode, arrived = partial(_decode, replica, kind, body, media_type, key), time.monotonic()
         # A small body that is not plain JSON may be compressed, and so may not be small at all.

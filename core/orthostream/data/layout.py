@@ -15,13 +15,23 @@ from orthostream.spec import Spec
 # nonnegative: a number that is 0 or more
 # fraction:    a number from 0 to 1
 # probability: a number above 0 and at most 1
+# weight:      a sampling weight, which is 0 or more
 # arm:         the label's position in `spec.arms`
 # category:    a hash of the label's key, as a finite float
 # level:       a category whose label is reported, and so is kept in `Batch.labels`
 # identifier:  a hash of the text, letter case included
 # time:        seconds since 1970, UTC
 Kind = Literal[
-    "number", "nonnegative", "fraction", "probability", "arm", "category", "level", "identifier", "time"
+    "number",
+    "nonnegative",
+    "fraction",
+    "probability",
+    "weight",
+    "arm",
+    "category",
+    "level",
+    "identifier",
+    "time",
 ]
 
 
@@ -43,7 +53,10 @@ class Layout:
         # Effects that vary with a modifier are only identified given it, so the nuisances see modifiers too.
         adjusted = dict.fromkeys([*spec.covariates, *spec.modifiers])
         self.covariates = self._span([Column(name, self._covariate_kind(name)) for name in adjusted])
-        self.modifiers = [list(adjusted).index(name) for name in spec.modifiers]
+        # The columns that effects are predicted from. Those that a score reads itself may have no gaps.
+        self.modifiers = self.effect_inputs = [list(adjusted).index(name) for name in spec.modifiers]
+        if spec.declaration.learns_effects:
+            self.modifiers, self.effect_inputs = [], self.modifiers or list(range(len(adjusted)))
         outcome_kind: Kind = "number" if spec.unit else spec.declaration.outcome
         self.outcomes = self._span([Column(name, outcome_kind) for o in spec.outcomes for name in o.columns])
         self.treatments = self._span([Column(t, "number") for t in spec.treatments if t != spec.arm_column])
@@ -57,6 +70,8 @@ class Layout:
         self.unit = self._slot(spec.unit, "identifier")
         self.time = self._slot(spec.time, "time")
         self.event_id = self._slot(spec.event_id, "identifier")
+        self.surrogates = self._span([Column(name, "number") for name in spec.surrogates])
+        self.weight = self._slot(spec.weights, "weight")
         self.width = len(self.columns)
         self.arms = len(spec.arms or [None])
         self.numeric_modifiers = [at for at in self.modifiers if self.columns[at].kind == "number"]
@@ -72,6 +87,11 @@ class Layout:
         self.stamps = 3 if several_rows else 2
         # Rows that share this column must never be scored by a nuisance that has learned from one of them.
         self.fold_key = self.unit if several_rows and self.cluster is None else self.cluster
+
+    def add_row_numbers(self) -> int:
+        """A last column, by which observations can be traced to a table's rows."""
+        self.width += 1
+        return self._span([Column("row", "number")]).start
 
     def _covariate_kind(self, name: str) -> Kind:
         if name not in self.spec.categorical:

@@ -148,6 +148,10 @@ class Rows:
     def clusters(self) -> Array | None:
         return None if self.layout.cluster is None else self.values[:, self.layout.cluster]
 
+    @cached_property
+    def weight(self) -> Array | None:
+        return None if self.layout.weight is None else self.values[:, self.layout.weight].copy()
+
     @property
     def assigned(self) -> Array:
         """What was assigned: each arm but the control, or else the numeric treatments."""

@@ -67,5 +67,5 @@ def reanchor(model: Model, anchor: Array, at_last_refit: ScoreSums, rows: Rows, 
     theta = theta if converged else anchor
     sums.move_anchor(theta - anchor)
     for piece, nuisances in model.pieces(rows, g):
-        sums.add(model.score(piece, nuisances, theta), clusters=piece.clusters)
+        sums.add(model.weighted_score(piece, nuisances, theta), clusters=piece.clusters)
     return Anchored(theta, sums, converged)

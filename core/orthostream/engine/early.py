@@ -18,6 +18,7 @@ from orthostream.inference.delta_method import DeltaMethod, Estimate
 from orthostream.inference.exact_bounds import rate_differences
 from orthostream.ingest.rollup import UnitRows
 from orthostream.models.averages import AverageEffect
+from orthostream.models.base import weighted
 from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
 
@@ -54,7 +55,7 @@ class EarlyResults:
                 due = next_point_after(estimation.n)
                 size = min(due - estimation.n, model.piece_size(coordinates))
                 piece, rows = rows.take(slice(size)), rows.take(slice(size, None))
-                score = model.unadjusted_score(piece, estimation.anchor)
+                score = weighted(model.unadjusted_score(piece, estimation.anchor), piece)
                 estimation.overall.add(piece, score, np.arange(len(piece)))
                 if estimation.n == due and family:
                     self.note(self.read(model, horizon, family)[0])

@@ -9,6 +9,7 @@ from orthostream.engine.early import EarlyResults
 from orthostream.engine.history import HistoryLog
 from orthostream.engine.refits.check import Check, checkable_end
 from orthostream.engine.refits.refit import Fit
+from orthostream.engine.refits.surrogacy import Surrogacy
 from orthostream.engine.refits.training import leans_on_nuisances, learns_confounding
 from orthostream.engine.reservoir import SHORT_STREAM, Reservoir
 from orthostream.experiment.established import Established
@@ -42,6 +43,7 @@ class StreamState:
     early: EarlyResults = field(default_factory=EarlyResults)
     established: Established | None = None  # by complete windows, at the history's points and at each change
     revision: int = 0
+    surrogacy: Surrogacy = field(default_factory=Surrogacy)
 
     @property
     def n(self) -> int:
@@ -77,6 +79,8 @@ class StreamState:
 
     def awaits_refit(self, model: Model) -> bool:
         """Whether the estimate leans on nuisances that are not yet fit to carry an interval."""
+        if model.spec.surrogates and not (self.fit and self.fit.audit.findings):
+            return True
         return self.stepped > PROVISIONAL_REACH * self.fitted and leans_on_nuisances(model)
 
     @property
@@ -87,12 +91,21 @@ class StreamState:
         return checkable_end(self.fitted, self.stepped) - (self.check.end if self.check else self.fitted)
 
     def bias(self, model: Model) -> Evidence | None:
-        if self.fit is None or self.estimation is None or not learns_confounding(model):
+        if self.fit is None or self.estimation is None:
             return None
+        index, findings = self.surrogacy.index, self.fit.audit.findings
+        of_index = index.error(findings) if index and findings else None
+        if not learns_confounding(model):
+            return of_index and Evidence(self.n, self.estimation.anchor.shape, None, of_index=of_index)
         audit, latest = self.fit.audit, self.check.bias if self.check else None
         measured = audit.bias.followed_by(latest) if audit.bias and latest else audit.bias or latest
         return Evidence(
-            self.n, self.estimation.anchor.shape, measured, self.unchecked_move(), audit.inherited
+            self.n,
+            self.estimation.anchor.shape,
+            measured,
+            self.unchecked_move(),
+            audit.inherited,
+            of_index=of_index,
         )
 
     def unchecked_move(self) -> Move | None:

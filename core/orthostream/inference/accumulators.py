@@ -11,7 +11,9 @@ from orthostream.inference.allowance import Move
 from orthostream.inference.outcome_counts import Extremes, OutcomeCounts
 from orthostream.models.arms import ArmModel
 from orthostream.models.averages import AverageEffect
-from orthostream.models.base import Model, Nuisances, at_rows
+from orthostream.models.base import Model, Nuisances, at_rows, weighted
+from orthostream.models.conditional import ConditionalEffect
+from orthostream.models.difference import MeanDifference
 from orthostream.numerics.arrays import Array, kernel, with_room
 from orthostream.numerics.keys import KeyIndex
 from orthostream.optim.score import Score
@@ -129,6 +131,7 @@ class Estimation:
     at_last_refit: ScoreSums | None = None  # to which the rows since can be added again, at another anchor
     unchecked: Move | None = None  # by rows before the last refit that no bias check has seen
     descent: Descent | None = None  # for any optimizer but Newton's method
+    average: ScoreSums | None = None  # of an effect that varies, anchored at 0
 
     @classmethod
     def start(cls, model: Model, rows: Rows, anchor: Array) -> "Estimation":
@@ -168,13 +171,17 @@ class Estimation:
         self._make_room(model, rows)
         self.extremes.add(rows.y)
         for piece, nuisances in model.pieces(rows, g):
-            score, every = model.score(piece, nuisances, self.anchor), np.arange(len(piece))
+            score, every = model.weighted_score(piece, nuisances, self.anchor), np.arange(len(piece))
             if ordered and model.headline:
                 self._add_to_windows(model, piece, score)
             self.overall.add(piece, score, every)
             self._descend(model, piece, nuisances, score)
             if self.unadjusted and isinstance(model, AverageEffect):
-                self.unadjusted.add(model.unadjusted_score(piece, self.anchor), every, piece.clusters)
+                self.unadjusted.add(
+                    weighted(model.unadjusted_score(piece, self.anchor), piece), every, piece.clusters
+                )
+            if isinstance(model, ConditionalEffect):
+                self._add_to_average(model, piece, nuisances)
             self._add_to_segments(model, piece, score)
         self.capped += rows.capped()
         expected = rows.shares[1:] if model.spec.allocation else self.first_treatment[:, None]
@@ -190,6 +197,9 @@ class Estimation:
         self.overall.merge(other.overall)
         if self.unadjusted and other.unadjusted:
             self.unadjusted.merge(other.unadjusted)
+        if self.average and other.average:
+            self.average.merge(other.average)
+        self.average = self.average or other.average
         for column, levels in other.segments.items():
             for code, theirs in levels.items():
                 if (own := self.segments.setdefault(column, {}).setdefault(code, theirs)) is not theirs:
@@ -201,7 +211,7 @@ class Estimation:
         """No rows will be added to any other cluster, so they need only be counted."""
         for accumulator in self._accumulators:
             accumulator.close_clusters(still_open)
-        for sums in self.all_sums:
+        for sums in filter(None, [*self.all_sums, self.average]):
             sums.close_clusters(still_open)
 
     def move_anchor(self, anchor: Array) -> None:
@@ -219,7 +229,7 @@ class Estimation:
 
     def _descend(self, model: Model, rows: Rows, g: Nuisances, at_anchor: Score) -> None:
         def score_of(some: slice, theta: Array) -> Score:
-            return model.score(rows.take(some), at_rows(g, some), theta)
+            return model.weighted_score(rows.take(some), at_rows(g, some), theta)
 
         if self.descent and model.linear:
             self.descent.step_linear(model.spec.optimizer, at_anchor, self.anchor)
@@ -236,6 +246,11 @@ class Estimation:
                 if self.descent:
                     self.descent.widen(self.anchor.shape[2])
                 self.unchecked = self.unchecked and self.unchecked.padded(extra)
+
+    def _add_to_average(self, model: Model, rows: Rows, g: Nuisances) -> None:
+        zero = np.zeros((len(self.anchor), 1, 1))
+        self.average = self.average or ScoreSums.start(zero.shape)
+        self.average.add(MeanDifference(model.layout).weighted_score(rows, g, zero), clusters=rows.clusters)
 
     def _add_to_windows(self, model: Model, rows: Rows, score: Score) -> None:
         starts = [0] * len(self.windows)

@@ -89,6 +89,7 @@ class Evidence(NamedTuple):
     move: Move | None = None
     inherited: Format2Bias | None = None
     share: float = 1.0  # of those rows, in a segment or a window
+    of_index: tuple[Array, Array] | None = None  # a surrogate index's correction and variance, per block
 
     def answer(self, pull: Array, sampling: Array) -> tuple[Array, Array]:
         """What to add to each estimate, and the allowance for the bias that may then be left.
@@ -116,6 +117,8 @@ class Evidence(NamedTuple):
             # The bias may lie unevenly: over time, or inside and outside a segment.
             uneven = _clear(total, noise[0] + noise[1]) ** 2 * ((1 - checked) ** 2 + 1 / self.share - 1)
             correction, variance = correction + total, variance + noise[0] + noise[1] + unseen + uneven
+        if self.of_index:
+            correction, variance = correction + self.of_index[0], variance + self.of_index[1]
         return correction, np.sqrt(variance + (self.move.allowance(pull) ** 2 if self.move else 0))
 
 

@@ -150,6 +150,9 @@ class DeltaMethod:
         shortfalls = coefficient_shortfalls(
             self.model, self._coordinates, self._accumulator, self._identified
         )
+        shortfalls = lowest(
+            shortfalls, {Shortfall.FEW_TARGETED: self.model.lacks_rows(self._solved, self._sums.count)}
+        )
         if self.model.bound < np.inf:
             shortfalls = lowest(shortfalls, {Shortfall.AWAITING_REFIT: np.abs(self._shift) > _ROUGH_SHIFT})
         shortfalls = (

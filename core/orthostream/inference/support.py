@@ -27,6 +27,7 @@ class Shortfall(IntEnum):
     DIVERGED = auto()
     TOO_FEW_CLUSTERS = auto()
     FEW_DECIDE = auto()
+    FEW_TARGETED = auto()
     PLAIN_GRADIENT = auto()
     NONE = auto()
 

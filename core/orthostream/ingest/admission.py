@@ -281,6 +281,8 @@ class Admission:
             never_shared = np.flatnonzero(~self.assignment.allocations.any(axis=0))
             causes["holdout"] = np.isin(values[:, layout.arm], never_shared)
             causes["stopped_arm"] = values[:, PROBABILITY] == 0
+        if layout.weight is not None:
+            causes["zero_weight"] = values[:, layout.weight] == 0
         if layout.modifiers:
             causes["missing_modifier"] = np.isnan(values[:, layout.modifiers]).any(axis=1)
         left_out = np.zeros(len(values), bool)

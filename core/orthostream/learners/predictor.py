@@ -42,6 +42,9 @@ class Regress:
     groups: int = 1
     weight: Array | None = None
     inputs: Array | None = None  # standardised columns to condition on besides the covariates
+    audited: bool = (
+        True  # false if the inputs are not the rows' own, so that predictions do not meet the targets
+    )
     follows: str | None = None  # the task whose targets cause these, in a straight line (`Predictor.slopes`)
 
 

@@ -16,7 +16,10 @@ ENTRY_POINT_GROUP = "orthostream.losses"
 def model_for(layout: Layout, loss: Loss | None = None) -> Model:
     name = layout.spec.model
     if name in MODELS:
-        return pkgutil.resolve_name(MODELS[name].implementation)(layout)
+        implementation = dict(MODELS[name].by_gradient).get(
+            layout.spec.gradient or "", MODELS[name].implementation
+        )
+        return pkgutil.resolve_name(implementation)(layout)
     return CustomModel(layout, loss or _installed_loss(name))
 
 

@@ -69,6 +69,18 @@ class ArmModel(Model):
         phi += means
         return phi
 
+    def precisions(self, rows: Rows, g: Nuisances) -> Array:
+        """Weights that even out the noise which learned propensities put into `differences`."""
+        if self.spec.randomised:
+            return np.ones((self.layout.arms - 1, len(rows)))
+        chances = np.maximum(self.propensities(g), g["floor"])
+        return 1 / (1 / chances[1:] + 1 / chances[0])
+
+    def differences(self, rows: Rows, g: Nuisances) -> Array:
+        """φₖ − φ₀, whose mean given the covariates is the arm's effect, as targets × arms but the control × rows."""
+        phi = self.pseudo_outcomes(rows, g)
+        return phi[:, 1:] - phi[:, :1]
+
 
 def while_comparing(rows: Rows, array: Array) -> Array:
     """`array`, arms × … × rows, with zeros where the arm's comparison had stopped."""

@@ -1,6 +1,7 @@
 """What a model is: the nuisances that it needs, and a score with its derivative."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,9 +12,12 @@ from orthostream.learners.encoder import Features
 from orthostream.learners.predictor import Regress
 from orthostream.numerics.arrays import Array
 from orthostream.optim.score import Score
+from orthostream.result import Problem
 
 Nuisances = dict[str, Array]  # predictions by name; the last axis counts rows
 Tasks = dict[str, Regress | Array]  # an array is a nuisance that is the same for every row
+
+Findings = dict[str, Array]  # sums over held-out rows, which add up from one refit to the next
 
 
 class Predicts(Protocol):
@@ -33,6 +37,7 @@ class Model:
     # linear learner, which is quick, and then some with the spec's.
     quick_rounds = 0
     rounds = 1
+    builds_up = False  # each round keeps the regressions of the last, and adds those that need them
     takes_nuisances = True  # a user's fitted functions of the covariates may stand in for its own
     pools_arms = False  # every row adds to the Jacobian, whatever its arm
     treatment_nuisance: str | None = None  # the one that is the numeric treatments' mean, for diagnostics
@@ -77,12 +82,43 @@ class Model:
     def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
         raise NotImplementedError
 
+    def weighted_tasks(self, rows: Rows, g: Nuisances | None, theta: Array) -> Tasks:
+        """`tasks` for the population that the sampling weights describe."""
+        tasks = self.tasks(rows, g, theta)
+        for name, task in tasks.items():
+            if isinstance(task, Regress) and rows.weight is not None:
+                tasks[name] = replace(task, weight=rows.weight * (1 if task.weight is None else task.weight))
+        return tasks
+
+    def weighted_score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
+        return weighted(self.score(rows, g, theta), rows)
+
+    def lacks_rows(self, theta: Array, count: int) -> Array | bool:
+        """Which coefficients rest on too few of the `count` rows, as only θ shows."""
+        return False
+
+    def findings(self, rows: Rows, g: Nuisances) -> Findings:
+        """What `problems` needs to know of rows that `g` was not trained on."""
+        return {}
+
+    def problems(self, findings: Findings) -> Iterator[Problem]:
+        """Trouble that is this model's own."""
+        return iter(())
+
+    def shown_nuisances(self, rows: Rows, g: Nuisances) -> Nuisances:
+        """Those that `scores` gives the user: by default, the regressions."""
+        tasks = self.tasks(rows, g, self.start(rows))
+        return {name: g[name] for name, task in tasks.items() if isinstance(task, Regress)}
+
+    def check_table(self, values: Array) -> None:
+        """Raise `InputError` if a finished table cannot answer this model's question."""
+
     def summed_scores(self, rows: Rows, g: Nuisances, theta: Array, pilot: bool = False) -> Iterator[Score]:
         """The scores for Newton's method, whose Jacobians may come already summed over the rows.
 
         A `pilot` score only moves θ between the rounds in which the nuisances are found.
         """
-        return (self.score(piece, nuisances, theta) for piece, nuisances in self.pieces(rows, g))
+        return (self.weighted_score(piece, nuisances, theta) for piece, nuisances in self.pieces(rows, g))
 
     def pieces(self, rows: Rows, g: Nuisances, size: int | None = None) -> Iterator[tuple[Rows, Nuisances]]:
         """The rows in pieces whose scores are small enough to stay in cache."""
@@ -101,6 +137,11 @@ class Model:
 
 def at_rows(g: Nuisances, rows: slice | Array) -> Nuisances:
     return {name: values[..., rows] for name, values in g.items()}
+
+
+def weighted(score: Score, rows: Rows) -> Score:
+    """With each row counted as often as its sampling weight says."""
+    return score if rows.weight is None else Score(score.gradient * rows.weight, score.jacobian * rows.weight)
 
 
 def linear_score(z: Array, x: Array, b: Array, theta: Array) -> Score:

@@ -37,7 +37,6 @@ class LocalAverageEffect(ArmModel):
         return np.concatenate([rows.y, rows.d])
 
     def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
-        phi = self.pseudo_outcomes(rows, g)
-        effects = phi[:, 1:] - phi[:, :1]
+        effects = self.differences(rows, g)
         z = np.ones((1, 1, len(rows))) if rows.comparing is None else rows.comparing[None]
         return linear_score(z, effects[-1:], effects[:-1], theta)

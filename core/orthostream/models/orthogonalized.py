@@ -7,7 +7,7 @@ import numpy as np
 from orthostream.data.layout import Layout
 from orthostream.data.observations import Rows
 from orthostream.learners.predictor import Regress
-from orthostream.models.base import Model, Nuisances, Tasks, where_observed
+from orthostream.models.base import Model, Nuisances, Tasks, weighted, where_observed
 from orthostream.numerics.arrays import Array
 from orthostream.optim import orthogonalized_gradient as orthogonalized
 from orthostream.optim.orthogonalized_gradient import Derivatives
@@ -73,7 +73,10 @@ class Orthogonalized(Model):
     def summed_scores(self, rows: Rows, g: Nuisances, theta: Array, pilot: bool = False) -> Iterator[Score]:
         corrected = pilot or self.spec.gradient != "plain"
         size = max(self.piece_size(rows.coordinates), SUMMED_ROWS)
-        return (self._score(*piece, theta, corrected, summed=True) for piece in self.pieces(rows, g, size))
+        return (
+            weighted(self._score(own, nuisances, theta, corrected, summed=own.weight is None), own)
+            for own, nuisances in self.pieces(rows, g, size)
+        )
 
     def _score(self, rows: Rows, g: Nuisances, theta: Array, corrected: bool, summed: bool) -> Score:
         gradients, jacobians, summed = [], [], summed and rows.observed is None

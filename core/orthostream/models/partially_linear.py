@@ -72,7 +72,3 @@ class Logistic(Orthogonalized):
 
     def hessian(self, rows: Rows, outcome: int, theta: Array, g: Array, summed: bool) -> Array:
         return self.derivatives(rows, outcome, theta, g).cross[0, :, None] * rows.centred_d
-
-
-def partially_linear(layout: Layout) -> Model:
-    return PartialledOut(layout) if layout.spec.gradient in (None, "orthogonal") else LeastSquares(layout)

@@ -13,6 +13,7 @@ from orthostream.inference.support import Shortfall, effective_size
 from orthostream.models.base import Model
 from orthostream.reporting.effects import REASONS, Snapshot
 from orthostream.reporting.input_checks import input_problems
+from orthostream.reporting.model_checks import model_problems
 from orthostream.reporting.overlap import overlap_problems
 from orthostream.result import Problem
 from orthostream.spec.labels import listed
@@ -48,7 +49,7 @@ _SHORTFALL_PROBLEMS = {
 
 
 def problems(state: StreamState, model: Model, snapshot: Snapshot | None) -> list[Problem]:
-    found = input_problems(state, model)
+    found = [*input_problems(state, model), *model_problems(state, model)]
     if snapshot is None:
         message = "No observation has been counted yet. Send events."
         if state.admission.ledger and state.admission.ledger.counts()["units"]:
@@ -167,9 +168,9 @@ def _leverage(snapshot: Snapshot) -> Iterator[Problem]:
             effective_size(snapshot.model, snapshot.estimation.coordinates, snapshot.accumulator).min(),
         )
         columns = listed(
-            filter(None, [*spec.modifiers, spec.propensity])
+            filter(None, [*spec.modifiers, spec.propensity, spec.weights])
             if snapshot.model.pools_arms or spec.propensity
-            else spec.treatments
+            else filter(None, [*spec.treatments, spec.weights])
         )
         seen = f"The estimate rests on about {least:.0f} of {snapshot.n:,} rows, so it has no interval"
         yield Problem(

@@ -28,6 +28,7 @@ REASONS = {
     Shortfall.ZERO_DENOMINATOR: "the ratio's denominator cannot be told from 0",
     Shortfall.NOT_IDENTIFIED: "the data cannot separate this term from the others",
     Shortfall.FEW_DECIDE: "a few rows, with extreme treatments, modifiers or weights, decide the estimate",
+    Shortfall.FEW_TARGETED: "the policy has treated almost all rows alike",
     Shortfall.DIVERGED: "the optimizer diverged, or has not converged",
     Shortfall.NO_CURVATURE: "the loss has no curvature in this term at these rows",
     Shortfall.PLAIN_GRADIENT: "the plain gradient is biased by any error in the nuisance, so it has no interval",
@@ -89,7 +90,7 @@ class Snapshot:
             self.accumulator,
             bias and bias._replace(share=max(self.n, 1) / self.state.n),
         )
-        self.effect, self.shortfalls = self._withheld(*self.delta_method.effects())
+        self.effect, self.shortfalls = self.withheld(*self.delta_method.effects())
         self.boundary = self._boundary(len(self.shortfalls))
 
     def _boundary(self, effects: int) -> Boundary:
@@ -98,7 +99,7 @@ class Snapshot:
         family = family * self.families if spec.correction == "bonferroni" else 1
         return Boundary(spec.alpha, spec.planned_size, np.repeat(rows, effects // len(rows)), family)
 
-    def _withheld(self, effect: Estimate, shortfalls: Array) -> tuple[Estimate, Array]:
+    def withheld(self, effect: Estimate, shortfalls: Array) -> tuple[Estimate, Array]:
         diverged = self.state.fit is not None and not self.state.fit.converged
         shortfalls = lowest(
             shortfalls,
@@ -121,12 +122,12 @@ class Snapshot:
         return control, arm
 
     def effects(self) -> list[Effect]:
-        rows = self._rows(self.names, self.effect, self.shortfalls)
+        rows = self.rows(self.names, self.effect, self.shortfalls)
         if self.model.compares_means:
             self._add_lifts(rows)
         return rows
 
-    def _rows(self, names: list[EffectName], effect: Estimate, shortfalls: Array) -> list[Effect]:
+    def rows(self, names: list[EffectName], effect: Estimate, shortfalls: Array) -> list[Effect]:
         boundary, sizes = self._boundary(len(names)), self.accumulator.sizes_by_block(self.model)
         alone, adjusted = boundary.p_values(effect.value / effect.error)
         columns = zip(
@@ -184,9 +185,9 @@ class Snapshot:
     def at(self, design: Array) -> list[Prediction]:
         """The effects at each column of `design`."""
         count = design.shape[1]
-        effect, shortfalls = self._withheld(*self.delta_method.effects_at(design))
+        effect, shortfalls = self.withheld(*self.delta_method.effects_at(design))
         names = [name._replace(term=None) for name in self.names[:: len(design)] for _ in range(count)]
-        rows = self._rows(names, effect, shortfalls)
+        rows = self.rows(names, effect, shortfalls)
         return [Prediction(rows[row::count]) for row in range(count)]
 
 
@@ -197,7 +198,8 @@ def overall(state: StreamState, model: Model) -> Snapshot | None:
 def predict(state: StreamState, model: Model, batch: Batch) -> list[Prediction]:
     if not isinstance(model, ModifiedEffect):
         raise InputError(
-            f"model {model.spec.model!r} has no modifiers to predict at; use {' or '.join(models_with('modifiers'))}"
+            f"model {model.spec.model!r} has no modifiers to predict at;"
+            f" use one of {', '.join(models_with('modifiers'))}"
         )
     snapshot = overall(state, model)
     if snapshot is None:

@@ -9,11 +9,13 @@ from orthostream.inference.allowance import LoneGroup
 from orthostream.learners.axes import Axis, labels_on
 from orthostream.models.arms import ArmModel
 from orthostream.models.averages import EffectOnTreated
+from orthostream.models.overlap import OverlapEffect
 from orthostream.reporting.effects import Snapshot
 from orthostream.result import Problem
 
 _FEWEST_TO_JUDGE = 60
 _FEWEST_FOR_TAILS = 1000
+_OFFER = " Model 'ato' gives the effect among the rows that do have a comparison."
 _WEEKDAYS = "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"
 # A group matters if an effect that is unusual by so many of the residuals' standard deviations would move the
 # estimate by its standard error. It is serious at the first, if it is also too large to be merely unlucky.
@@ -21,6 +23,9 @@ _ORDINARY_EFFECT, _LARGE_EFFECT, _SURELY_ALONE = 1.0, 10.0, 150
 
 
 def overlap_problems(snapshot: Snapshot) -> Iterator[Problem]:
+    if isinstance(snapshot.model, OverlapEffect):  # it gives no weight to rows without a comparison
+        return
+    offer = "" if snapshot.model.spec.instrument else _OFFER
     bias = snapshot.state.bias(snapshot.model)
     groups = bias.measured.lone_groups if bias and bias.measured else []
     on_treated = isinstance(snapshot.model, EffectOnTreated)
@@ -29,7 +34,9 @@ def overlap_problems(snapshot: Snapshot) -> Iterator[Problem]:
     if (thin := _small_propensities(snapshot)) is not None:
         seen, mend = thin
         yield Problem(
-            "poor_overlap", f"{seen} {_described(snapshot, largest) + ' ' if largest else ''}{mend}", True
+            "poor_overlap",
+            f"{seen} {_described(snapshot, largest) + ' ' if largest else ''}{mend}{offer}",
+            True,
         )
     elif largest:
         sizes = snapshot.accumulator.sizes
@@ -40,7 +47,7 @@ def overlap_problems(snapshot: Snapshot) -> Iterator[Problem]:
             mend = "Their effect is a guess from other rows. Leave them out, or give some of them that arm."
             yield Problem(
                 "poor_overlap" if serious else "no_comparison",
-                f"{_described(snapshot, largest)} {mend}",
+                f"{_described(snapshot, largest)} {mend}{offer}",
                 serious,
             )
 

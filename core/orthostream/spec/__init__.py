@@ -103,6 +103,17 @@ def as_size(size: Any) -> Any:
     return f"{size:.12g}%" if is_relative else size
 
 
+def _as_shift(by: Any) -> Any:
+    is_relative = isinstance(by, str) and by.rstrip().endswith("%")
+    with suppress(ValueError):
+        by = float(by.rstrip().removesuffix("%")) if isinstance(by, str) else by
+    if isinstance(by, bool) or not isinstance(by, Real) or not 0 < abs(float(by)) < 1e100:
+        raise ValueError('give a number other than 0, or a share of each treatment such as "5%"')
+    if is_relative and float(by) <= -100:
+        raise ValueError("a share must be above -100%")
+    return f"{by:.12g}%" if is_relative else by
+
+
 def _is_size(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and 0.0 <= float(value) < math.inf
 
@@ -185,9 +196,15 @@ class Spec(_Strict):
     modifiers: Names = Field([], max_length=50)
     segments: Names = Field([], max_length=10)
     instrument: Name | None = Field(None, description="the name of a column")
-    gradient: Literal["orthogonal", "orthogonalized", "plain"] | None = None
+    gradient: Literal["orthogonal", "orthogonalized", "plain", "second_order"] | None = None
     loss: Literal["doubly_robust", "r"] = "doubly_robust"
     nu: float = Field(1, ge=0.01, le=1e6, description="ν, as a multiple of the residual variance")
+    cost: float = Field(0, ge=-1e100, le=1e100, description="Of treating one unit, in the outcome's units")
+    by: Annotated[float | str, BeforeValidator(_as_shift)] | None = Field(
+        None, description='how far to move the treatment, as in 0.5 or "5%"'
+    )
+    surrogates: Names = Field([], max_length=200, description="the columns that foretell the outcome")
+    weights: Name | None = Field(None, description="A column of sampling weights")
     optimizer: Annotated[Optimizer, BeforeValidator(_as_named)] = Field(
         default_factory=lambda: Optimizer.model_validate({})
     )
@@ -236,6 +253,10 @@ class Spec(_Strict):
         return self.randomised and "role" in self.declaration.fields
 
     @property
+    def takes_taught_rows(self) -> bool:
+        return self.schedule != "interleaved" or bool(self.surrogates)
+
+    @property
     def treatments(self) -> list[str]:
         return [self.treatment] if isinstance(self.treatment, str) else self.treatment
 
@@ -270,6 +291,8 @@ class Spec(_Strict):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.surrogates:  # taught rows have no arm, so the nuisances can only learn from the events
+            self.schedule = "interleaved"
         self._check_model()
         self._settle_arms()
         self._check_columns()
@@ -292,6 +315,10 @@ class Spec(_Strict):
             raise ValueError(
                 f"the loss of {self.model!r} is not {self.gradient}; use gradient 'orthogonalized'"
             )
+        if declared.learns_effects and not (self.modifiers or self.covariates):
+            raise ValueError(f"{model} needs covariates or modifiers, for the effect to vary with")
+        if self.surrogates and self.unit:
+            raise ValueError(f"{model} takes a row for each unit; roll the events up, and remove unit")
         if len(self.treatments) > 1 and not declared.several_treatments:
             raise ValueError(f"{model} takes one treatment column; plm takes several")
 
@@ -321,13 +348,14 @@ class Spec(_Strict):
 
     def _check_columns(self) -> None:
         names = [outcome.name for outcome in self.outcomes]
-        for field in ("treatments", "covariates", "modifiers", "segments"):
+        for field in ("treatments", "covariates", "modifiers", "segments", "surrogates"):
             _refuse_repeats(field, getattr(self, field))
         _refuse_repeats("outcomes", names)
         roles = {
             "an outcome": {column for outcome in self.outcomes for column in outcome.columns},
             "the treatment": set(self.treatments),
             "the instrument": {self.instrument or ""} - {""},
+            "a surrogate": set(self.surrogates),
             "a covariate, modifier or segment": {*self.covariates, *self.modifiers, *self.segments},
         }
         seen: dict[str, str] = {}
@@ -335,6 +363,10 @@ class Spec(_Strict):
             for column in sorted(columns):
                 if seen.setdefault(column, role) != role:
                     raise ValueError(f"column {column!r} is both {seen[column]} and {role}; keep one")
+        if seen.get(self.weights or "") in ("an outcome", "the treatment"):
+            raise ValueError(
+                f"column {self.weights!r} is both {seen[self.weights or '']} and the weights; keep one"
+            )
         for column in self.categorical:
             if column not in roles["a covariate, modifier or segment"]:
                 raise ValueError(f"categorical names {column!r}; add it to covariates or modifiers too")

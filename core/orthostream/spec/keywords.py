@@ -23,9 +23,13 @@ class SpecKeywords(TypedDict, total=False):
     modifiers: Names
     segments: Names
     instrument: str | None
-    gradient: Literal["orthogonal", "orthogonalized", "plain"] | None
+    gradient: Literal["orthogonal", "orthogonalized", "plain", "second_order"] | None
     loss: Literal["doubly_robust", "r"]
     nu: float
+    cost: float
+    by: float | str | None
+    surrogates: Names
+    weights: str | None
     optimizer: Literal["newton", "sgd", "averaged", "momentum", "adam"] | Mapping[str, Any]
     learner: Literal["auto", "linear", "trees", "network", "rff"] | Any  # or scikit-learn estimators
     nuisances: Mapping[str, Callable[..., Any]]

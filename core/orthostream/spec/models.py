@@ -12,7 +12,7 @@ Scale = Literal["difference", "log"]
 _RANGES = {"number": (-math.inf, math.inf), "nonnegative": (0, math.inf), "fraction": (0, 1)}
 
 # Groups of the fields that only some models use.
-ADJUSTMENT = frozenset({"covariates", "learner"})
+ADJUSTMENT = frozenset({"covariates", "learner", "weights"})
 EXPERIMENT = ADJUSTMENT | {"allocation", "propensity"}
 VERDICT = frozenset({"segments", "min_size", "min_duration", "correction"})
 OUTCOME_ROLES = frozenset({"numerator", "role", "direction", "margin", "detect"})
@@ -20,12 +20,17 @@ OUTCOME_ROLES = frozenset({"numerator", "role", "direction", "margin", "detect"}
 UNCONFOUNDED = "This is causal if the covariates hold every common cause of treatment and outcome."
 EXCLUSION = "This is causal if the instrument acts on the outcome through the treatment alone."
 
+SURROGACY = (
+    "This is causal if there is no hidden confounder, and the treatment acts through the surrogates alone."
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration:
     title: str
     # Its class, as "module:name". It is imported on first use, so that reading a spec does not load numba.
     implementation: str = ""
+    by_gradient: tuple[tuple[str, str], ...] = ()  # the gradients that have another class
     fields: frozenset[str] = ADJUSTMENT  # of the spec and its outcomes; it refuses those of other models
     required: tuple[str, ...] = ()
     gradients: tuple[str, ...] = ("orthogonalized", "plain")  # the choices, if `gradient` is among its fields
@@ -34,6 +39,9 @@ class Declaration:
     two_arms: bool = False
     several_treatments: bool = False
     modifier_terms: bool = False  # whether each modifier, or each of its levels, has a coefficient
+    learns_effects: bool = (
+        False  # whether a learner takes the modifiers, by default the covariates, gaps and all
+    )
     outcome: OutcomeKind = "number"
     ratio: str | None = None  # what its effect is the logarithm of, if anything
     assumption: str | None = UNCONFOUNDED  # what makes its effect causal
@@ -63,12 +71,34 @@ MODELS: dict[str, Declaration] = {
         arms_in="treatment",
         claim="Among those who got {cause}, it {raises} {outcome} by {size}.",
     ),
+    "ato": Declaration(
+        title="Effect where arms overlap",
+        implementation="orthostream.models.overlap:OverlapEffect",
+        fields=ADJUSTMENT | {"allocation"},
+        arms_in="treatment",
+        claim="Among those who could have had either arm, {cause} {raises} {outcome} by {size}.",
+    ),
     "cate": Declaration(
         title="Effect that varies",
         implementation="orthostream.models.conditional:ConditionalEffect",
         fields=EXPERIMENT | {"modifiers", "loss"},
         modifier_terms=True,
         arms_in="treatment",
+    ),
+    "uplift": Declaration(
+        title="Who benefits",
+        implementation="orthostream.models.uplift:Uplift",
+        fields=EXPERIMENT | {"modifiers", "cost"},
+        learns_effects=True,
+        arms_in="treatment",
+    ),
+    "surrogate": Declaration(
+        title="Effect through surrogates",
+        implementation="orthostream.models.difference:MeanDifference",
+        fields=EXPERIMENT | {"surrogates"},
+        required=("surrogates",),
+        arms_in="treatment",
+        assumption=SURROGACY,
     ),
     "relative_risk": Declaration(
         title="Relative risk",
@@ -82,9 +112,14 @@ MODELS: dict[str, Declaration] = {
     ),
     "plm": Declaration(
         title="Partially linear",
-        implementation="orthostream.models.partially_linear:partially_linear",
+        implementation="orthostream.models.partially_linear:PartialledOut",
         fields=ADJUSTMENT | {"gradient"},
-        gradients=("orthogonal", "orthogonalized", "plain"),
+        gradients=("orthogonal", "orthogonalized", "plain", "second_order"),
+        by_gradient=(
+            ("orthogonalized", "orthostream.models.partially_linear:LeastSquares"),
+            ("plain", "orthostream.models.partially_linear:LeastSquares"),
+            ("second_order", "orthostream.models.second_order:SecondOrder"),
+        ),
         several_treatments=True,
     ),
     "logistic_plm": Declaration(
@@ -118,6 +153,14 @@ MODELS: dict[str, Declaration] = {
         title="Average derivative",
         implementation="orthostream.models.derivative:AverageDerivative",
         labels=False,
+    ),
+    "shift": Declaration(
+        title="Shifted treatment",
+        implementation="orthostream.models.shift:Shift",
+        fields=ADJUSTMENT | {"by"},
+        required=("by",),
+        labels=False,
+        claim="The shift in {cause} {raises} {outcome} by {size}.",
     ),
     "robust_regression": Declaration(
         title="Robust regression",

@@ -29,7 +29,7 @@ from orthostream.tables.inputs import TableInput
 from orthostream.tables.learning import Learned, TableSample
 from orthostream.tables.scoring import Scorer
 from orthostream.tables.survey import TableSurvey
-from orthostream.tables.whole import Options, finish
+from orthostream.tables.whole import Options, finish, fit_whole
 
 _MOST_FOR_HISTORY = 20_000_000  # values
 _MOST_PASSES = 4  # of Newton's method over the whole table; one is the rule
@@ -42,6 +42,8 @@ class UnsteadyTable(InputError):
 @steady_arithmetic()
 def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, options: Options) -> Stream:
     survey, until, progress = TableSurvey.of(source, fields, draft), options.until, options.progress
+    if survey.layout.spec.surrogates:  # the index needs all the taught rows before any event is scored
+        return fit_whole(survey.layout.spec, Batch(_all_rows(source, survey), survey.sample.labels), options)
     layout, finds_ramp = survey.layout, options.code.takes_periods and may_ramp(survey.layout)
     events = grouping.events_of(source.parts(), survey, source.rows, finds_ramp)
     if grouping.has_groups(layout):
@@ -52,6 +54,7 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
 
     stream = options.stream(periods.spec if periods else layout.spec)
     levels = Batch(periods.added_to(survey.sample.values), survey.sample.labels) if periods else survey.sample
+    stream.model.check_table(levels.values)
     stream.state.admission.expect(stream.layout, levels)
     admitter = Admitter(stream.model, periods, deepcopy(stream.state.admission))
 
@@ -69,13 +72,17 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
     stream.close()
     if options.history and layout.time is not None and source.rows * layout.width <= _MOST_FOR_HISTORY:
         # A history is a path through every row in turn, which takes the whole table in memory.
-        parts = source.parts().map(
-            lambda _, pieces: [survey.reader.read(p, slice(None)) for p in pieces], "Reading"
-        )
-        values = np.concatenate(list(chain.from_iterable(parts)))
+        values = _all_rows(source, survey)
         batch = Batch(periods.added_to(values) if periods else values, levels.labels)
         stream.adopt_history(finish(options.stream(stream.spec, history=True), batch, progress))
     return stream
+
+
+def _all_rows(source: TableInput, survey: TableSurvey) -> Array:
+    parts = source.parts().map(
+        lambda _, pieces: [survey.reader.read(p, slice(None)) for p in pieces], "Reading"
+    )
+    return np.concatenate(list(chain.from_iterable(parts)))
 
 
 def _estimate(stream: Stream, table: Table, admitter: Admitter, progress: OnProgress) -> Admission:

@@ -8,8 +8,11 @@ import numpy as np
 
 from orthostream.data.layout import Batch, Layout
 from orthostream.data.ordering import table_order
+from orthostream.engine.refits.surrogacy import is_taught
 from orthostream.engine.reservoir import SHORT_STREAM
+from orthostream.errors import InputError
 from orthostream.experiment.periods import Periods, assignments, may_ramp
+from orthostream.models.base import Model
 from orthostream.numerics.arrays import Array
 from orthostream.progress import OnProgress, unseen
 from orthostream.spec import Spec
@@ -46,6 +49,11 @@ def fit_whole(spec: Spec, batch: Batch, options: Options) -> Stream:
 
 def finish(stream: Stream, batch: Batch, progress: OnProgress = unseen) -> Stream:
     """Give a stream the whole of a finished table, and settle it."""
+    check_table(stream.model, batch)
+    if stream.spec.surrogates:  # wherever they stand in the table, taught rows go first
+        teaches = is_taught(stream.layout, batch.values)
+        stream.teach(Batch(batch.values[teaches]))
+        batch = Batch(batch.values[~teaches], batch.labels)
     done, order = 0, None
 
     def add(piece: Batch) -> None:
@@ -63,6 +71,16 @@ def finish(stream: Stream, batch: Batch, progress: OnProgress = unseen) -> Strea
     stream.close()
     stream.settle()
     return stream
+
+
+def check_table(model: Model, batch: Batch) -> None:
+    """Refuse a finished table that no later rows could mend."""
+    weights = None if model.layout.weight is None else batch.values[:, model.layout.weight]
+    if weights is not None and len(batch) and not (weights > 0).any():
+        raise InputError(
+            "every weight is 0; give weights above 0, or remove weights", column=model.spec.weights
+        )
+    model.check_table(batch.values)
 
 
 def feed(stream: Stream, batch: Batch, add: Callable[[Batch], None], order: Array | None = None) -> None:

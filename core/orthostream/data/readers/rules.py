@@ -20,6 +20,7 @@ ABSENT = float("nan")
 _RANGES = {
     "nonnegative": (0.0, MAX_NUMBER, "is out of range; this model needs an outcome from 0 to 1e100"),
     "fraction": (0.0, 1.0, "is out of range; this model needs an outcome from 0 to 1"),
+    "weight": (0.0, MAX_NUMBER, "is not a sampling weight; give a number from 0 to 1e100"),
     "probability": (1 / MAX_NUMBER, 1.0, "is not a probability; give a number above 0 and at most 1"),
 }
 _ANY_NUMBER = (-MAX_NUMBER, MAX_NUMBER, "is infinite or beyond ±1e100; correct it, or leave it empty")
@@ -101,11 +102,14 @@ class Rules:
         self.follow_up = [name for name in (spec.unit, spec.time, spec.event_id) if name and spec.unit]
         self.outcomes = outcomes
         self.required = self._required(layout)
-        if spec.unit or only_modifiers:
+        if spec.surrogates:  # an event has a treatment, and a taught row an outcome
+            self.key_groups = [[*spec.treatments, *outcomes], *([name] for name in spec.surrogates)]
+        if spec.unit:
             self.key_groups = []
         if only_modifiers:
-            self.fields = [self.fields[position] for position in layout.modifiers]
-            self.required = [Required(field, "modifier") for field in self.fields]
+            self.required = [Required(self.fields[position], "modifier") for position in layout.modifiers]
+            self.fields = [self.fields[position] for position in layout.effect_inputs]
+            self.key_groups = [] if self.required else [[field.name] for field in self.fields]
             self.follow_up = []
         self._keyed = {name for group in self.key_groups for name in group}
         self.names = list(dict.fromkeys(field.name for field in self.fields))
@@ -126,6 +130,14 @@ class Rules:
 
     def needed(self, present: Collection[str], header: Sequence[str]) -> list[str]:
         """The columns that a table must have. With a unit, it may hold only outcomes, or only exposures."""
+        if self.spec.surrogates:
+            is_taught = self.spec.treatments[0] not in present and not set(present).isdisjoint(self.outcomes)
+            spared = (
+                [*self.spec.treatments, self.spec.propensity, self.spec.weights]
+                if is_taught
+                else self.outcomes
+            )
+            return [name for name in self.names if name not in spared]
         others = set(present) - set(self.follow_up)
         if not (self.follow_up and others):
             return self.names
@@ -144,8 +156,9 @@ class Rules:
             (layout.unit, "unit", None),
             (layout.time if by_unit else None, "time", None),
             (layout.event_id, "event id", None),
-            (layout.cluster, "cluster", treated if by_unit else None),
+            (layout.cluster, "cluster", treated if by_unit or self.spec.surrogates else None),
             (layout.propensity, "propensity", treated),
+            (layout.weight, "weight", treated),
         ]
         return [Required(self.fields[at], role, given) for at, role, given in roles if at is not None]
 

@@ -11,7 +11,7 @@ from orthostream.learners.encoder import Features
 from orthostream.learners.predictor import Regress, held_out_losses, residuals
 from orthostream.models.arms import UNBOUNDED, ArmModel
 from orthostream.models.averages import EffectOnTreated
-from orthostream.models.base import Model, Nuisances
+from orthostream.models.base import Findings, Model, Nuisances
 from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
 from orthostream.storage.format_2_bias import Format2Bias
@@ -36,6 +36,8 @@ class Audit:
             Grouping(tuple(Axis(*axis) for axis in axes), slope) for axes, slope in self.groupings
         ]
 
+    findings: Findings = field(default_factory=dict)
+
     def followed_by(self, later: "Audit") -> "Audit":
         rows = self.rows + later.rows
         means = dict(self.means)
@@ -43,7 +45,10 @@ class Audit:
             earlier = padded(means[name], value.shape) if name in means else value
             means[name] = earlier + (value - earlier) * (later.rows / rows)
         bias = self.bias.followed_by(later.bias) if self.bias and later.bias else self.bias or later.bias
-        return Audit(rows, means, later.losses, bias, self.inherited, later.groupings)
+        findings = self.findings | {
+            name: self.findings.get(name, 0) + sums for name, sums in later.findings.items()
+        }
+        return Audit(rows, means, later.losses, bias, self.inherited, later.groupings, findings)
 
     @property
     def unexplained(self) -> Array:
@@ -59,7 +64,7 @@ class Audit:
 def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Array, stands_for: int) -> Audit:
     """`g` must not have been trained on `rows`, which are a sample of `stands_for` rows."""
     means: dict[str, Array] = {}
-    tasks, contrasts = model.tasks(rows, g, theta), None
+    tasks, contrasts = model.weighted_tasks(rows, g, theta), None
     if isinstance(model, ArmModel) and g:
         weights = model.weights(rows, g)
         if "propensity" in g:
@@ -75,9 +80,11 @@ def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Arr
     if contrasts is not None:
         means["balance"] = contrasts.astype(np.float32) @ _standardised(features.matrix).T / len(rows)
     losses = {
-        name: held_out_losses(task, g[name]) for name, task in tasks.items() if isinstance(task, Regress)
+        name: held_out_losses(task, g[name])
+        for name, task in tasks.items()
+        if isinstance(task, Regress) and task.audited
     }
-    return Audit(stands_for, means, losses)
+    return Audit(stands_for, means, losses, findings=model.findings(rows, g))
 
 
 def _overlap(model: ArmModel, rows: Rows, g: Nuisances, weights: Array) -> dict[str, Array]:

@@ -37,7 +37,9 @@ def measure_bias(
 ) -> tuple[Bias | None, list[Grouping]]:
     """The bias in these rows' scores, and the groupings worth learning. `rows` are shuffled, and held out from `g`."""
     model = trainer.model
-    tasks = {name: task for name, task in model.tasks(rows, g, theta).items() if isinstance(task, Regress)}
+    tasks = {
+        name: task for name, task in model.weighted_tasks(rows, g, theta).items() if isinstance(task, Regress)
+    }
     pairs = {
         name: outcomes for name, outcomes in model.bias_pairs.items() if {name, *outcomes} <= tasks.keys()
     }

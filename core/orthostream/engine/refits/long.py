@@ -9,8 +9,9 @@ import numpy as np
 
 from orthostream.data.observations import TAUGHT, VERSION, Coordinates, Rows
 from orthostream.engine.anchoring import FEWEST_TO_SOLVE, has_strayed, reanchor
-from orthostream.engine.refits.audit import Audit, audit
+from orthostream.engine.refits.audit import Audit
 from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
+from orthostream.engine.refits.effect_models import teach_on
 from orthostream.engine.refits.refit import FEWEST_TO_LEARN, Fit, Job, Plateau, Refit, steady_arithmetic
 from orthostream.engine.refits.sensitivity import sensitivity
 from orthostream.engine.refits.training import Fold, cluster_folds, in_parallel, leans_on_nuisances
@@ -60,7 +61,11 @@ def carry_on(job: Job, fit: Fit, standing: Standing) -> Refit:
         )
     if not (fit.folds[0] or job.trainer.given):
         return refit
-    if leans_on_nuisances(model) or model.spec.schedule != "interleaved":
+    if (
+        leans_on_nuisances(model)
+        or model.spec.schedule != "interleaved"
+        or model.spec.declaration.learns_effects
+    ):
         _train_on(job, fit, standing.coordinates, refit.anchor, refit.fit)
     else:
         _train_while_it_helps(job, fit, standing.coordinates, refit.anchor, refit.fit)
@@ -74,7 +79,7 @@ def _train_while_it_helps(job: Job, fit: Fit, coordinates: Coordinates, theta: A
     def judged(which: Fit, count: int) -> Audit:
         some = np.ascontiguousarray(values[:: -(-len(values) // count)])
         rows, g = replace(job, parts=[some]).scored(which, coordinates)
-        return audit(job.trainer.model, rows, which.encoder.encode(some), g, theta, len(values))
+        return job.audit(rows, which.encoder.encode(some), g, theta, len(values))
 
     if fit.plateau and job.end < _PLATEAU_GROWTH * fit.plateau.rows:
         found = judged(fit, _AUDITED_ROWS)
@@ -122,6 +127,7 @@ def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later:
         work.insert(0, partial(_audit, job, fit, rows.take(scored), seen, theta, later))
     in_parallel(work)
     later.folds = [fold.predictors for fold in folds]
+    teach_on(job, fit, later.folds, rows.take(scored))
 
 
 def _audit(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, later: Fit) -> None:
@@ -134,7 +140,7 @@ def judge(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array) -> A
     if not job.trainer.measures_bias:
         rows, features = rows.take(some), features.take(some)
     g = job.trainer.predict_by_fold(fit.folds, cluster_folds(rows), rows, features)
-    found: Audit = audit(model, rows.take(some), features.take(some), at_rows(g, some), theta, count)
+    found = job.audit(rows.take(some), features.take(some), at_rows(g, some), theta, count)
     if job.trainer.measures_bias and features.catalogue and count >= FEWEST_TO_CHECK:
         found.bias, found.groupings = measure_bias(job.trainer, fit.folds, rows, features, g, theta)
     if found.bias and fit.audit.rows < _ENOUGH_FOR_SENSITIVITY:

@@ -10,13 +10,14 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from orthostream.data.observations import Coordinates, Rows, without_taught
-from orthostream.engine.refits.audit import Audit
+from orthostream.engine.refits.audit import Audit, audit
+from orthostream.engine.refits.surrogacy import SurrogateIndex
 from orthostream.engine.refits.training import Predictors, Trainer, adjusts_for_clusters, cluster_folds
 from orthostream.engine.reservoir import joined
 from orthostream.experiment.caps import Caps
 from orthostream.inference.accumulators import Estimation
 from orthostream.learners.axes import Catalogue
-from orthostream.learners.encoder import Encoder
+from orthostream.learners.encoder import Encoder, Features
 from orthostream.models.base import Nuisances
 from orthostream.numerics.arrays import Array
 from orthostream.optim.sums import ScoreSums
@@ -70,6 +71,7 @@ class Job:
     end: int
     allocations: Array
     ordered: bool
+    index: SurrogateIndex | None = None
 
     def scored(self, fit: Fit, coordinates: Coordinates) -> tuple[Rows, Nuisances]:
         """Its events, and what the nuisances of `fit` predict for them."""
@@ -79,6 +81,12 @@ class Job:
         return rows, self.trainer.predict_by_fold(
             fit.folds, cluster_folds(rows), rows, fit.encoder.encode(values)
         )
+
+    def audit(self, rows: Rows, features: Features, g: Nuisances, theta: Array, stands_for: int) -> Audit:
+        found = audit(self.trainer.model, rows, features, g, theta, stands_for)
+        if self.index:
+            found.findings |= self.index.findings(self.trainer.model, rows, g)
+        return found
 
     def extended(self, encoder: Encoder, values: Array) -> Encoder:
         return encoder.extended(values, self._categorical)

@@ -77,6 +77,8 @@ def _weighted_noise(model: Model, rows: Rows, g: Nuisances, theta: Array, deviat
             model.score(raised, nuisances, theta).gradient - model.score(piece, nuisances, theta).gradient
         )
         change = change.reshape(len(theta), -1, len(piece))
+        if rows.weight is not None and piece.weight is not None:  # the mean square is the population's
+            change *= np.sqrt(piece.weight * rows.weight.mean())
         products += change @ change.swapaxes(1, 2)
     return np.nan_to_num(products / len(rows))
 

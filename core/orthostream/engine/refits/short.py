@@ -1,24 +1,31 @@
 """A short stream's refit: cross-fit every row from scratch and replay the steps, so early models leave no trace."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from orthostream.data.observations import TAUGHT, VERSION, Coordinates, Rows
 from orthostream.engine.anchoring import FEWEST_TO_SOLVE
 from orthostream.engine.history import next_point_after
-from orthostream.engine.refits.audit import audit
 from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
+from orthostream.engine.refits.effect_models import judge_in_stages
 from orthostream.engine.refits.refit import FEWEST_TAUGHT, FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
 from orthostream.engine.refits.sensitivity import sensitivity
-from orthostream.engine.refits.training import CLUSTER_FOLDS, Fold, adjusts_for_clusters, cluster_folds
+from orthostream.engine.refits.training import (
+    CLUSTER_FOLDS,
+    Fold,
+    Predictors,
+    adjusts_for_clusters,
+    cluster_folds,
+)
 from orthostream.engine.reservoir import joined
 from orthostream.experiment.caps import Caps
 from orthostream.inference.accumulators import Estimation
 from orthostream.inference.allowance import Evidence
 from orthostream.inference.confidence_sequence import Boundary
 from orthostream.inference.delta_method import DeltaMethod
-from orthostream.learners.encoder import Encoder
+from orthostream.learners.encoder import Encoder, Features
 from orthostream.learners.predictor import LEARNERS
 from orthostream.models.base import Model, Nuisances, at_rows
 from orthostream.numerics.arrays import Array
@@ -30,11 +37,17 @@ _FOLDS = 5
 _WARM_START_ROWS = 200  # a first-order optimizer starts from the solution on these
 
 
-@steady_arithmetic()
-def cross_fit(
-    job: Job, labels: dict[float, str], *, starter: bool = False, unshown: int | None = None
-) -> Refit:
-    """Rows from `unshown` on came too fast to be shown with intervals, and get history points here."""
+class HeldOut(NamedTuple):
+    fit: Fit
+    folds: list[Predictors]  # all of them, where the fit may keep only one
+    pilot: Array  # a θ to start from
+    rows: Rows
+    features: Features
+    g: Nuisances
+
+
+def learn_in_folds(job: Job, labels: dict[float, str], starter: bool = False) -> HeldOut:
+    """The nuisances from scratch, and their predictions for each row by a fold that never saw it."""
     trainer, model = job.trainer, job.trainer.model
     layout, spec = model.layout, model.spec
     values = joined(job.parts)
@@ -50,8 +63,7 @@ def cross_fit(
     features = encoder.encode(values)
     features.catalogue = job.catalogue(rows) if learns else None
 
-    # A row's draws do not depend on how many follow it, so successive refits keep it in one fold.
-    draws = np.random.default_rng(spec.seed).random((len(rows), 2))
+    draws = _draws(spec.seed, len(rows))
     order = np.argsort(draws[:, 0])
     count, fold_of = _folds(model, rows, is_taught, draws[:, 1] if learns else None)
     shuffled, folds = features.take(order), []
@@ -67,30 +79,51 @@ def cross_fit(
         job.end, starter, encoder, predictors if count == CLUSTER_FOLDS else predictors[:1], caps, untaught
     )
     g = trainer.predict_by_fold(predictors, fold_of, rows, features)
+    return HeldOut(fit, predictors, pilot, rows, features, g)
+
+
+@steady_arithmetic()
+def cross_fit(
+    job: Job, labels: dict[float, str], *, starter: bool = False, unshown: int | None = None
+) -> Refit:
+    """Rows from `unshown` on came too fast to be shown with intervals, and get history points here."""
+    trainer, model = job.trainer, job.trainer.model
+    fit, predictors, pilot, rows, features, g = learn_in_folds(job, labels, starter)
+    is_taught, draws = rows.values[:, VERSION] == TAUGHT, _draws(model.spec.seed, len(rows))
+    learns = (
+        not starter
+        and (is_taught.sum() if model.spec.schedule != "interleaved" else len(rows)) >= FEWEST_TO_LEARN
+    )
     start = partial(_start, model, pilot)
     # A few events cannot place θ or set an optimizer's units, but the taught rows can.
     if is_taught.any() and np.count_nonzero(~is_taught) < FEWEST_TO_SOLVE:
         start = partial(_start, model, pilot, basis=(rows, g))
     if is_taught.any():
         events = np.flatnonzero(~is_taught)
-        rows, features, order = rows.take(events), features.take(events), np.argsort(draws[events, 0])
-        shuffled, g = features.take(order), at_rows(g, events)
+        rows, features, g, draws = rows.take(events), features.take(events), at_rows(g, events), draws[events]
+    judge_in_stages(trainer, fit.folds, rows, features, g)
     estimation, fit.converged = start(rows, g)
     if not len(rows):
         return Refit(fit, estimation.anchor, estimation)
     estimation.advance(model, rows, g, ordered=job.ordered)
     refit = Refit(fit, estimation.anchor, estimation)
     if learns:
-        fit.audit = audit(model, rows, features, g, estimation.anchor, len(rows))
+        fit.audit = job.audit(rows, features, g, estimation.anchor, len(rows))
         if job.trainer.measures_bias and len(rows) >= FEWEST_TO_CHECK:
-            in_order = rows.take(order), shuffled, at_rows(g, order)
+            order = np.argsort(draws[:, 0])
+            in_order = rows.take(order), features.take(order), at_rows(g, order)
             fit.audit.bias, fit.audit.groupings = measure_bias(
                 trainer, predictors, *in_order, estimation.anchor
             )
             fit.audit.means |= sensitivity(model, predictors[0], *in_order, estimation.anchor)
-    if unshown is not None and unshown < len(rows) and g:
+    if unshown is not None and unshown < len(rows) and g and not job.index:
         refit.lead_up = _lead_up(model, rows, g, refit, unshown)
     return refit
+
+
+def _draws(seed: int, rows: int) -> Array:
+    """A row's draws do not depend on how many follow it, so successive refits keep it in one fold."""
+    return np.random.default_rng(seed).random((rows, 2))
 
 
 def _folds(model: Model, rows: Rows, is_taught: Array, draws: Array | None) -> tuple[int, Array]:
@@ -121,12 +154,12 @@ def _start(
 def _start_descent(model: Model, rows: Rows, g: Nuisances, anchor: Array) -> Descent:
     sums = ScoreSums.start(anchor.shape)
     for piece in model.pieces(rows, g):
-        sums.add(model.score(*piece, anchor))
+        sums.add(model.weighted_score(*piece, anchor))
     first = rows.take(slice(_WARM_START_ROWS)), at_rows(g, slice(_WARM_START_ROWS))
     warm = solve(partial(model.summed_scores, *first), anchor, model.linear, model.bound)
     descent = Descent.start(warm.theta if warm.converged else anchor, sums)
     if not model.linear:
-        descent.fit_radius(partial(model.score, *first))
+        descent.fit_radius(partial(model.weighted_score, *first))
     return descent
 
 
@@ -137,7 +170,9 @@ def _lead_up(model: Model, rows: Rows, g: Nuisances, refit: Refit, start: int) -
     while n <= len(rows):
         piece = slice(estimation.n, n)
         for own, nuisances in model.pieces(rows.take(piece), at_rows(g, piece)):
-            estimation.overall.add(own, model.score(own, nuisances, refit.anchor), np.arange(len(own)))
+            estimation.overall.add(
+                own, model.weighted_score(own, nuisances, refit.anchor), np.arange(len(own))
+            )
         bias = Evidence(n, refit.anchor.shape, refit.fit.audit.bias)
         effect, _ = DeltaMethod(model, estimation, estimation.overall, bias).effects()
         sizes = estimation.overall.rows_by_block(model)

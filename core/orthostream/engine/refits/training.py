@@ -21,7 +21,7 @@ from orthostream.numerics.keys import KeyIndex
 from orthostream.optim.newton import solve
 from orthostream.spec import nearest
 
-Predictors = dict[str, Predictor | Constant]
+Predictors = dict[str, Predicts]
 GivenNuisances = Mapping[str, Callable[[dict[str, Array]], object]]
 Work = Callable[[], None]
 CLUSTER_FOLDS = 3  # each keeps a model for the stream's whole life, so there are fewer
@@ -88,7 +88,7 @@ class Trainer:
         for turn, learner in enumerate(learners, start=1):
             work = [job for at, fold in enumerate(folds) for job in self._jobs(fold, learner, {}, (0, at))]
             in_parallel(work, threads=len(folds[0].rows) >= _WORTH_A_THREAD)
-            for fold in folds if turn < len(learners) else []:
+            for fold in folds if turn < len(learners) and not model.builds_up else []:
                 g = self.predict(fold.predictors, fold.rows, fold.features)
                 scores = partial(model.summed_scores, fold.rows, g, pilot=True)
                 fold.theta = solve(scores, fold.theta, model.linear, model.bound).theta
@@ -103,19 +103,21 @@ class Trainer:
         """Each job puts one nuisance into `fold.predictors`."""
         depends = fold.predictors and self.model.rounds > 1
         g = self.predict(fold.predictors, fold.rows, fold.features) if depends else None
-        tasks = self.model.tasks(fold.rows, g, fold.theta)
+        tasks = self.model.weighted_tasks(fold.rows, g, fold.theta)
         regressions = {name: task for name, task in tasks.items() if isinstance(task, Regress)}
         self._check_given([name for name, task in regressions.items() if task.inputs is None])
+        is_new_round = self.model.builds_up and not earlier
+        kept = {name: p for name, p in fold.predictors.items() if is_new_round and name in regressions}
         # Placeholders fix the order, whichever thread finishes first.
         fold.predictors = {
             name: Constant(np.zeros(0) if name in regressions else np.asarray(task))
             for name, task in tasks.items()
             if name not in self.given
-        }
+        } | kept
 
         def job(place: int, name: str) -> None:
             previous = earlier.get(name)
-            assert not isinstance(previous, Constant)
+            assert previous is None or isinstance(previous, Predictor)
             rng = np.random.default_rng([self.model.spec.seed, *seed, place])
             task, slopes = regressions[name], previous.slopes if previous else None
             if name in followers:
@@ -135,7 +137,7 @@ class Trainer:
         jobs = {
             name: partial(job, place, name)
             for place, name in enumerate(regressions)
-            if name not in self.given
+            if name not in self.given and name not in kept
         }
         return [in_turn] if followers else list(jobs.values())
 

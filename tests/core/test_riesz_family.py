@@ -1,0 +1,117 @@
+"""`shift`, `ato`, `surrogate` and the second-order moment. `test_models` checks that each conforms."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import orthostream
+from benchmarks.model_designs import CASES
+from orthostream import Estimator, InputError
+from tests.core.samples import codes, errors_off, message, streamed
+
+SHIFT, SURROGATE = CASES["shift"], CASES["surrogate"]
+
+
+@pytest.mark.parametrize("learner", ["network", "trees"])
+def test_the_learner_finds_a_representer_that_no_residual_shows(learner):
+    """The dose is skewed one way or the other by a covariate, with the same mean and spread."""
+    rng, n = np.random.default_rng(0), 6000
+    side, kind = rng.choice([-1.0, 1.0], n), rng.random(n) < 0.25
+    d = side * np.where(kind, 1.5, -0.5) + 0.4 * rng.normal(size=n)
+
+    def density(at):
+        return sum(
+            p * np.exp(-((at - side * centre) ** 2) / 0.32) for p, centre in ((0.25, 1.5), (0.75, -0.5))
+        )
+
+    alpha = density(d - 0.3) / density(d) - 1
+    spec = {"model": "shift", "by": 0.3, "outcomes": "y", "treatment": "d", "covariates": "side"}
+    table = {"side": side, "d": d, "y": d + rng.normal(size=n)}
+    learned, smooth = (
+        orthostream.scores(table, **spec, learner=each)["representer"] for each in (learner, "linear")
+    )
+    assert np.mean((learned - alpha) ** 2) < 0.7 * np.mean((smooth - alpha) ** 2)
+
+
+def test_a_shift_beyond_the_treatments_names_the_column():
+    table, spec = SHIFT.table(1500, 0), SHIFT.spec | {"learner": "linear"}
+    with pytest.raises(InputError, match=r"column 'd'.*outside the treatments seen"):
+        orthostream.fit(table, **spec | {"by": 20})
+    for by in (20, -2.5):
+        result = streamed(table, **spec | {"by": by})
+        assert result.status == "unreliable"
+        assert "'d'" in message(result, "poor_overlap")
+    for by in (0, "much", "-100%", None):
+        with pytest.raises(InputError, match="by"):
+            Estimator(**spec | {"by": by})
+
+
+def test_a_gaussian_residual_has_no_second_order_moment():
+    result = orthostream.fit(
+        SHIFT.table(4000, 0) | {"d": CASES["plm"].table(4000, 0)["d"]}, **CASES["plm, second order"].spec
+    )
+    assert result.status == "unreliable"
+    assert "'d' cannot be told from a Gaussian" in message(result, "weak_instrument")
+
+
+def test_the_second_order_moment_bears_wrong_nuisances():
+    case = CASES["plm, second order"]
+    wrong = {
+        "treatment": lambda w: 0.4 * w["w0"] + 0.5 * np.tanh(2 * w["w1"]) - 0.15,
+        "outcome": lambda w: 0 * w["w0"],
+    }
+    table = case.table(15_000, 0)
+    first, second = (
+        orthostream.fit(table, **case.spec | {"gradient": g}, nuisances=wrong)
+        for g in ("orthogonal", "second_order")
+    )
+    assert errors_off(second, 3) < 3 < 10 < errors_off(first, 3)
+
+
+def test_poor_overlap_offers_ato_which_needs_only_some():
+    case = CASES["ato"]
+    table = case.table(4000, 0)
+    assert "'ato'" in message(orthostream.fit(table, **case.spec | {"model": "ate"}), "poor_overlap")
+    assert orthostream.fit(table, **case.spec).status == "ready"
+    assert "poor_overlap" in codes(orthostream.fit(table | {"d": table["w0"] > 0}, **case.spec))
+
+
+def taught_and_events(n):
+    table = pd.DataFrame(SURROGATE.table(n, 0))
+    return table[table.d.isna()].drop(columns="d"), table[table.y.isna()].drop(columns="y")
+
+
+def surrogate_result(*steps):
+    estimator = Estimator(**SURROGATE.spec, learner="linear")
+    for rows in steps:
+        (estimator.teach if "y" in rows else estimator.update)(rows)
+        result = estimator.estimate()
+    return result
+
+
+def test_a_surrogates_interval_includes_the_error_of_its_index():
+    taught, events = taught_and_events(28_000)
+    few, many = (surrogate_result(rows, events) for rows in (taught[:400], taught))
+    assert few.effects[0].std_error > 2 * many.effects[0].std_error
+    later = surrogate_result(taught[:400], events, taught[400:])
+    assert later.effects[0].std_error < 0.7 * few.effects[0].std_error
+    assert max(errors_off(result, 0.545) for result in (few, many, later)) < 3
+    assert many.n == len(events)
+
+
+def test_a_short_stream_may_be_taught_at_any_time():
+    taught, events = taught_and_events(3000)
+    assert "untrained_nuisances" in codes(surrogate_result(events))
+    assert surrogate_result(events[:900], taught[:200], events[900:], taught[200:]) == surrogate_result(
+        taught, events
+    )
+
+
+def test_useless_surrogates_and_unfamiliar_ones_are_reported():
+    taught, events = taught_and_events(8000)
+    noise = np.random.default_rng(1).normal(size=(2, len(taught)))
+    useless = surrogate_result(taught.assign(s0=taught.w0 + noise[0], s1=noise[1]), events)
+    unfamiliar = surrogate_result(taught, events.assign(s1=events.s1 + 4))
+    assert useless.status == unfamiliar.status == "unreliable"
+    assert "'s0', 's1' predict nothing of 'y'" in message(useless, "weak_surrogates")
+    assert "'s1' outside the taught range" in message(unfamiliar, "surrogates_out_of_range")
