@@ -182,6 +182,15 @@ def test_a_stop_ends_one_comparison_with_the_windows_complete_by_then():
     assert (result.effects[0].n, result.n, result.problems) == ((users["arm"] != "C").sum(), 4_500, [])
 
 
+def test_units_that_a_stop_cut_short_are_no_sign_of_drift():
+    users = enrolled(24_000, 6)
+    estimator = Estimator(**UNITS, outcomes=["y"], window="1d", covariates=["x"], learner="linear")
+    estimator.update(users.assign(y=users["x"]))
+    estimator.set_allocation({"A": 1})
+    estimator.close(START + 9 * DAY)
+    assert estimator.estimate().problems == []
+
+
 def ramped():
     """No effect, as the share goes from 10% to 50% and the outcome rises."""
     parts = [enrolled(4_000, 1, seed, share, first_day=seed) for seed, share in enumerate([0.1, 0.5])]

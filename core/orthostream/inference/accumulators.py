@@ -186,7 +186,10 @@ class Estimation:
         self.capped += rows.capped()
         expected = rows.shares[1:] if model.spec.allocation else self.first_treatment[:, None]
         self.drift[0] += len(rows)
-        self.drift[1:] += (rows.assigned - expected).sum(axis=1)
+        # A unit whose window an arm's stop cut short is in that arm, though the arm has no share.
+        self.drift[1:] += (rows.assigned - expected).sum(
+            axis=1, where=True if rows.comparing is None else rows.comparing
+        )
 
     def merge(self, other: "Estimation") -> None:
         """Add other rows, scored with the same nuisances, coordinates and caps. Their order is lost."""
