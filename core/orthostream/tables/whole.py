@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orthostream.data.layout import Batch, Layout
-from orthostream.data.ordering import table_order
+from orthostream.data.ordering import table_order, time_order
 from orthostream.engine.refits.surrogacy import is_taught
 from orthostream.engine.reservoir import SHORT_STREAM
 from orthostream.errors import InputError
@@ -63,10 +63,12 @@ def finish(stream: Stream, batch: Batch, progress: OnProgress = unseen) -> Strea
         progress(done, len(batch))
 
     if stream.spec.unit is None and stream.state.history_log:
-        order = table_order(stream.layout, batch.values)
+        order = (time_order if stream.spec.time else table_order)(stream.layout, batch.values)
     elif stream.spec.unit is None and len(batch) > SHORT_STREAM:
         # A long stream learns from earlier rows for later ones, which needs them alike. Files are often sorted.
         order = np.random.default_rng(stream.spec.seed).permutation(len(batch))
+    elif stream.spec.unit is None:
+        order = table_order(stream.layout, batch.values)  # as `send` has them, so that the folds are the same
     feed(stream, batch, add, order)
     stream.close()
     stream.settle()
