@@ -22,8 +22,8 @@ install: .venv/.product  ## Install Orthostream into .venv
 demo: install  ## Watch live estimates close on known truths (PORT=8000)
 	@exec $(BIN)/orthostream demo $(if $(PORT),--port $(PORT))
 
-test: install .venv/.dev  ## Run the tests, against a real Redis and a real browser
-	@bash .ci/provide redis chromium curl pgrep
+test: install .venv/.dev  ## Run the tests, against a real Redis and real browsers
+	@bash .ci/provide redis chromium firefox curl pgrep
 	$(BIN)/python -c 'from orthostream.stream import warm_up; warm_up()'
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 

@@ -113,7 +113,7 @@ async def _view(url: str, phase: float, connected: asyncio.Event) -> None:
             await asyncio.sleep(1)
 
     await asyncio.gather(
-        _get(url, "/live", on_result), poll("", 5), poll("/diagnostics", 10), poll("/history", 15)
+        _get(url, "/live", on_result), poll("", 3), poll("/diagnostics", 10), poll("/history", 15)
     )
 
 

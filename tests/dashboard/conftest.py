@@ -1,29 +1,49 @@
 import os
+import uuid
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
-from tests.dashboard.browser import chromium, find_chromium, record_errors
+from tests.dashboard.browser import find_chromium, launch_chromium, new_page
+from tests.dashboard.site import running_site
 
-PATIENCE = 120_000  # milliseconds: a server's first refit may have to compile the estimator
+PATIENCE = int(os.environ.get("BROWSER_PATIENCE", 120_000))  # milliseconds: a first refit may have to compile
 expect.set_options(timeout=PATIENCE)
 
 
 @pytest.fixture(scope="package")
-def browser():
+def playwright():
+    with sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="package")
+def browser(playwright):
     if not find_chromium():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
-    with chromium() as started:
+    with launch_chromium(playwright) as started:
         yield started
 
 
 @pytest.fixture
 def page(browser):
-    """Fails its test if a script raises, or if the page tries something that its policy forbids."""
-    context = browser.new_context(viewport={"width": 1280, "height": 900}, locale="en-US")
-    context.set_default_timeout(PATIENCE)
-    opened = context.new_page()
-    errors = record_errors(opened)
-    yield opened
-    context.close()
-    assert errors == []
+    with new_page(browser, PATIENCE) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="package")
+def shared_site(redis_program, tmp_path_factory):
+    with running_site(tmp_path_factory.mktemp("site"), redis_program) as running:
+        yield running
+
+
+@pytest.fixture
+def site(shared_site):
+    """Two replicas on Redis behind a proxy, which sends each test to the other one."""
+    shared_site.move()
+    return shared_site
+
+
+@pytest.fixture
+def name():
+    return f"page-{uuid.uuid4().hex[:8]}"

@@ -4,6 +4,7 @@ import math
 import random
 
 from orthostream.result import Diagnostics, Effect, History, Lift, Mark, Path, Result
+from orthostream.result.headline import headline
 from orthostream.result.page import render
 from orthostream.spec import Spec
 
@@ -29,5 +30,6 @@ def made_up_report(fields, sizes, name="made-up"):
             effects.append(steps[-1])
     n = sizes[-1]
     result = Result(n, 0, 0, "ready", [], [effect.estimate for effect in effects], effects, spec.model, True)
+    result.headline = headline(spec, result)
     history = History(sizes, [None] * len(sizes), paths, [Mark("refit", sizes[0], None)])
     return render(name, spec, result, Diagnostics(n, 1, [], [], [], [], None), history)

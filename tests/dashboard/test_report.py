@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from orthostream.estimator import Estimator, fit, fit_stream
+from orthostream.estimator import Estimator, fit
+from orthostream.result import Recent
 from orthostream.result.page import render
-from tests.dashboard.browser import fits_the_screen
+from tests.dashboard.browser import cut_labels, serious_violations
 from tests.dashboard.samples import made_up_report
 
 TWO_ARMS = {"outcomes": ["y"], "treatment": "arm", "control": "A", "arms": ["A", "B"]}
@@ -56,7 +57,7 @@ def confounded_table(n=4_000):
 SENTENCES = [
     ("ate", "y", "d", {}, "d = 1 raises y by #, compared with d = 0."),
     ("att", "y", "d", {}, "Among those who got d = 1, it raises y by #."),
-    ("cate", "y", "d", {"modifiers": ["v"]}, "The effect of d = 1 on y varies with v.It is +# where"),
+    ("cate", "y", "d", {"modifiers": ["v"]}, "The effect of d = 1 on y varies with v.It changes by +1.0"),
     ("relative_risk", "visits", "d", {}, "d = 1 multiplies visits by #, compared with d = 0."),
     ("plm", "pain", "dose", {}, "One more unit of dose lowers pain by #."),
     ("logistic_plm", "cured", "dose", {}, "One more unit of dose multiplies the odds of cured by #."),
@@ -71,15 +72,16 @@ SENTENCES = [
 def test_every_model_leads_with_its_effect_in_words(page, show, model, outcome, treatment, more, sentence):
     adjustment = {} if model == "robust_regression" else {"covariates": ["w"], "learner": "linear"}
     fields = {"model": model, "outcomes": [outcome], "treatment": treatment, **adjustment, **more}
-    stream = fit_stream(confounded_table(), fields, history=True)
-    show(render(model, stream.spec, stream.result(), stream.diagnostics(), stream.history()))
+    stream = Estimator(**fields)
+    stream.update(confounded_table())
+    show(render(model, stream.spec, stream.estimate(), stream.diagnostics(), stream.history()))
     words = page.locator(".words").text_content()
     said = re.search(r"(\d\.\d+)".join(map(re.escape, sentence.split("#"))), words)
     assert said, words
     assert float(said[1]) == pytest.approx(2, abs=0.3)
     assert ("×" in page.locator(".chart strong").first.inner_text()) == ("multiplies" in sentence)
     if model == "ate":
-        expect(page.locator(".figure.faint")).to_contain_text(f"{stream.result().effects[0].unadjusted:.2f}")
+        expect(page.locator(".figure.faint")).to_contain_text(f"{stream.estimate().effects[0].unadjusted:.2f}")
 
 
 def test_the_widest_stream_with_the_longest_labels_fits_a_phone(page, show):
@@ -91,14 +93,46 @@ def test_the_widest_stream_with_the_longest_labels_fits_a_phone(page, show):
             {"outcomes": outcomes, "treatment": "arm", "control": arms[0], "arms": arms}, [50, 900]
         )
     )
-    assert fits_the_screen(page)
+    assert cut_labels(page) == []
     page.get_by_label("Outcome", exact=True).first.select_option(outcomes[-1])
     expect(page.locator(".effects .group").first).to_have_text(outcomes[-1])
     page.locator(".timeline .more").click()
-    expect(page.locator(".chart .title")).to_have_text([f"{arm} on {outcomes[-1]}" for arm in arms[1:]])
+    titles = page.locator(".chart .title").all_text_contents()
+    assert sorted(titles) == sorted(f"{arm} on {outcomes[-1]}" for arm in arms[1:])
     while (more := page.locator(".effects + .more")).count():
-        more.click()
+        more.press("Enter")
+        expect(page.locator(".effects tr:focus")).to_have_count(1)
     assert page.locator(".effects .bar").count() == 19 * 50
+
+
+def test_a_phone_shows_every_column_and_both_menus_name_what_is_shown(page, show):
+    rng = np.random.default_rng(0)
+    outcomes = [f"checkout_completion_rate_on_day_{day}" for day in range(7)]
+    arms = [f"recommendation_model_with_new_ranking_v{version}" for version in range(2)]
+    table = {"arm": rng.choice(arms, 2_400), "size": rng.choice([2, 10, 1], 2_400)}
+    table |= {name: rng.normal(5, 1, 2_400) for name in outcomes}
+    stream = Estimator(
+        outcomes=outcomes,
+        treatment="arm",
+        control=arms[0],
+        allocation=dict.fromkeys(arms, 0.5),
+        segments=["size"],
+    )
+    stream.update(table)
+    result = stream.estimate()
+    result.effects[0].recent = Recent(1_000, 0.25, None)
+    page.set_viewport_size({"width": 390, "height": 800})
+    show(render("wide", stream.spec, result, stream.diagnostics(), stream.history()))
+    assert (cut_labels(page), serious_violations(page)) == ([], [])
+    for title in ("Lift", "Mean", "Recent", "Corrected p"):
+        expect(page.locator(f"td[data-label='{title}']").first).to_be_visible()
+    expect(page.locator(".effects").last.locator("th[scope=row] bdi")).to_have_text(["1", "2", "10"])
+
+    menus = page.get_by_label("Outcome", exact=True)
+    for turn, chosen in enumerate([1, 2, 3, 1]):
+        menus.nth(turn % 2).select_option(outcomes[chosen])
+        assert [menu.input_value() for menu in menus.all()] == [outcomes[chosen]] * 2
+        expect(page.locator(".chart .title")).to_contain_text(outcomes[chosen])
 
 
 def blue_height(page, column):

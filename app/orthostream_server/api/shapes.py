@@ -40,6 +40,7 @@ class StreamInfo(Struct):
     last_event_age: float | None
     worker_lag: float
     last_event: float | None
+    archived: bool
 
 
 class StreamLine(Struct):
@@ -57,11 +58,11 @@ class StreamLine(Struct):
     verdict: Verdict | None
     event_rate: float
     last_event_age: float | None
-    standing: str = ""
-    attention: str | None = None
-    leading_title: str | None = None
-    closed: bool = False
-    archived: bool = False
+    standing: str
+    attention: str | None
+    leading_title: str | None
+    closed: bool
+    archived: bool
 
 
 class StreamList(Struct):

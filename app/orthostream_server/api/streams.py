@@ -13,7 +13,15 @@ from orthostream.errors import SpecError
 from orthostream.spec import Spec
 from orthostream_server.api.answers import Json
 from orthostream_server.api.bodies import JSON, Body, media_type, parse_json
-from orthostream_server.api.openapi import BINARY, EVENT_EXAMPLES, SPEC_EXAMPLE, documented, json_of, tables
+from orthostream_server.api.openapi import (
+    BINARY,
+    EVENT_EXAMPLES,
+    PARTIAL_SPEC,
+    SPEC_EXAMPLE,
+    documented,
+    json_of,
+    tables,
+)
 from orthostream_server.api.service import Name, Serving
 from orthostream_server.api.shapes import StreamInfo, StreamLine, StreamList
 from orthostream_server.decoding import infer_spec
@@ -35,7 +43,6 @@ _CHANGE = {
     },
     "example": {"allocation": {"A": 0.1, "B": 0.9}},
 }
-_PARTIAL_SPEC = '{"outcomes":["revenue"],"treatment":"variant","control":"A","covariates":["age","country"]}'
 
 router = APIRouter(prefix="/v1", tags=["streams"])
 
@@ -44,7 +51,7 @@ def _info(replica: Replica, status: int = 200) -> Json:
     activity, now = replica.progress.activity, replica.now()
     timing = (activity.event_rate(now), activity.last_event_age(now), activity.worker_lag(now))
     identity = replica.ref.name, catalogue.shown_spec(replica), replica.head.created
-    return Json(StreamInfo(*identity, *timing, activity.last_event), status)
+    return Json(StreamInfo(*identity, *timing, activity.last_event, activity.archived), status)
 
 
 @router.put("/streams/{name}", **documented({201: _INFO, 200: _INFO}, 409, takes=json_of(Spec, SPEC_EXAMPLE)))
@@ -68,9 +75,9 @@ async def list_streams(request: Request, service: Serving) -> Response:
             continue
         activity, now = summary.activity, service.replicas.store.now()
         facts = (summary.model, summary.status, summary.n, summary.pending, summary.leading, summary.verdict)
-        lines.append(
-            StreamLine(head.ref.name, *facts, activity.event_rate(now), activity.last_event_age(now))
-        )
+        timing = activity.event_rate(now), activity.last_event_age(now)
+        words = summary.standing, None if activity.archived else summary.attention, summary.leading_title
+        lines.append(StreamLine(head.ref.name, *facts, *timing, *words, summary.closed, activity.archived))
     return Json(StreamList(lines))
 
 
@@ -108,6 +115,17 @@ async def close_stream(name: Name, service: Serving, until: str | None = None) -
     return _info(await service.ingest.change(name, record))
 
 
+@router.put("/streams/{name}/archive", **documented({200: _INFO}))
+async def archive_stream(name: Name, service: Serving) -> Response:
+    """Put the stream away in the dashboard's list. Nothing else about it changes."""
+    return _info(await service.ingest.change(name, lambda _: (Kind.ARCHIVE, b"true")))
+
+
+@router.delete("/streams/{name}/archive", **documented({200: _INFO}))
+async def unarchive_stream(name: Name, service: Serving) -> Response:
+    return _info(await service.ingest.change(name, lambda _: (Kind.ARCHIVE, b"false")))
+
+
 @router.delete("/streams/{name}", **documented({204: {}}))
 async def delete_stream(name: Name, service: Serving) -> Response:
     await catalogue.delete(service.replicas, name)
@@ -142,7 +160,7 @@ async def import_stream(name: Name, request: Request, service: Serving) -> Respo
 
 @router.post("/specs/infer", **documented({200: json_of(Spec)}, 415, takes=tables(EVENT_EXAMPLES)))
 async def complete_spec(
-    spec: Annotated[str, Query(openapi_examples={"checkout": {"value": _PARTIAL_SPEC}})],
+    spec: Annotated[str, Query(openapi_examples={"checkout": {"value": PARTIAL_SPEC}})],
     request: Request,
     service: Serving,
 ) -> Response:

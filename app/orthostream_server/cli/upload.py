@@ -60,7 +60,9 @@ class Upload:
                             stream, described, start, self._table(rows[start:][:size])
                         )
             except Refusal as refusal:
-                if refusal.status != 409:  # which is a retry that had arrived, another sender, or a restore
+                if refusal.status == 413 and size > 1:  # the server has a low limit on bodies
+                    size //= 2
+                elif refusal.status != 409:  # which is a retry that had arrived, another sender, or a restore
                     raise
 
     def _plan(self, client: Client, stream: str, from_row: int | None) -> list[Task]:

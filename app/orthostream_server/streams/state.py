@@ -38,6 +38,7 @@ class Kind(IntEnum):
     CLOSE = 8
     ORIGIN = 9  # new values for some fields of the stream's `Origin`
     REPLACE = 10  # the whole stream, built again from its source
+    ARCHIVE = 11  # whether the stream is put away
 
 
 Record = tuple[Kind, bytes]
@@ -71,6 +72,7 @@ class Activity(msgspec.Struct):
     due_since: float | None = None  # when the next refit became due, if it has
     awaited: bool = False
     origin: Origin | None = None
+    archived: bool = False
     request_hash: str = "xxh3"  # a quick one: a receipt only tells a retry from a sender's slip
 
     def in_order(self, time: float) -> float:
@@ -195,6 +197,9 @@ class State:
             return
         if kind is Kind.ORIGIN:
             self._set_origin(origin and origin.changed(msgspec.json.decode(payload)))
+            return
+        if kind is Kind.ARCHIVE:
+            self.activity.archived = msgspec.json.decode(payload)
             return
         if kind is Kind.REFIT:
             self.stream.install(storage.loads(payload), time)

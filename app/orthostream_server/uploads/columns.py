@@ -11,7 +11,7 @@ from orthostream.data.readers import cells
 from orthostream.data.readers.arrays import NOT_CONVERTIBLE, Array, distinct, sample, to_numpy
 from orthostream.data.readers.frames import Frame
 from orthostream.spec import MAX_ARMS
-from orthostream.spec.labels import label_key
+from orthostream.spec.labels import label_key, natural_order
 
 ColumnKind = Literal["number", "time", "label"]
 
@@ -23,7 +23,7 @@ _USER = re.compile(
     re.IGNORECASE,
 )
 _TIME = re.compile(r"(\w*[ _.-])?(timestamp|ts|date|datetime|at)|time|event_time", re.IGNORECASE)
-_DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?([-/.])\d\d?\2\d{2,4})\b")
+_DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?([-/.])\d\d?\2\d{2,4})(?!\d)")
 _AMOUNT = re.compile(
     r"[^\w]*(?:[A-Z]{3} )?\d[\d.,' \u00a0\u202f]*(?:e[+-]?\d+)?[^\w]*(?:[A-Z]{3})?", re.IGNORECASE
 )
@@ -100,7 +100,11 @@ def _levels(values: Array, codes: Array) -> dict[str, int] | None:
         if count and label_key(text) not in cells.NO_NUMBER - {"none"}:
             text = spellings.setdefault(label_key(text), text)
             levels[text] = levels.get(text, 0) + count
-    return dict(sorted(levels.items())) if len(levels) <= MAX_ARMS else None
+    return (
+        {text: levels[text] for text in sorted(levels, key=natural_order)}
+        if len(levels) <= MAX_ARMS
+        else None
+    )
 
 
 def _is_user(name: str, codes: Array) -> bool:

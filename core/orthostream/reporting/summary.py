@@ -14,6 +14,7 @@ from orthostream.reporting.effects import Snapshot, intervals, known, names, ove
 from orthostream.reporting.looks import add_early
 from orthostream.result import Arm, CapReport, Effect, Needed, Problem, Recent, Result, Segment, Status
 from orthostream.spec import absolute
+from orthostream.spec.labels import natural_order
 
 _MOST_NEEDED = 1e12
 
@@ -145,7 +146,7 @@ def _segments(state: StreamState, model: Model) -> list[Segment]:
             Snapshot(state, model, accumulator, count).effects(),
         )
         for column, accumulators in by_column.items()
-        for code, accumulator in sorted(accumulators.items(), key=lambda item: labels[item[0]].casefold())
+        for code, accumulator in sorted(accumulators.items(), key=lambda item: natural_order(labels[item[0]]))
     ]
 
 

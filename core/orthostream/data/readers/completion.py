@@ -1,6 +1,5 @@
 """Completing a spec from a table: which arms there are, and which columns are categories."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +17,7 @@ from orthostream.data.readers.reader import standardised
 from orthostream.data.readers.rules import Rules
 from orthostream.errors import InputError, SpecError
 from orthostream.spec import MAX_ARMS, Spec
-from orthostream.spec.labels import label_key
+from orthostream.spec.labels import label_key, natural_order
 
 _SAMPLE_ROWS = 2_000
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -106,7 +105,7 @@ def _find_arms(name: str, column: Array, control: object) -> list[str]:
             raise InputError(
                 f"{text!r} looks like a slip for {arms[bare]!r}; correct it, or give arms", column=name
             )
-    ordered = sorted(arms.values(), key=_natural_order)
+    ordered = sorted(arms.values(), key=natural_order)
     if control is None:
         listed = ", ".join(map(repr, ordered))
         raise SpecError(f"say which arm is the control: set control to one of {listed}", column=name)
@@ -115,10 +114,3 @@ def _find_arms(name: str, column: Array, control: object) -> list[str]:
             f"every row is in arm {ordered[0]!r}; add the other arms' rows, or give arms", column=name
         )
     return ordered
-
-
-def _natural_order(text: str) -> tuple[float, list[Any]]:
-    """Numbers by size, then text with "v2" before "v10"."""
-    size = float(text) if re.fullmatch(cells.NUMBER_PATTERN, text) else float("inf")
-    parts = re.split("([0-9]+)", text.casefold())
-    return size, [int(part) if index % 2 else part for index, part in enumerate(parts)]

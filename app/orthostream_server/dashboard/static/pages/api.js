@@ -24,6 +24,15 @@ export const streamPath = (name) => `v1/streams/${encodeURIComponent(name)}`;
 
 export const streamLink = (name) => `#/streams/${encodeURIComponent(name)}`;
 
+export const sourcePath = (name) => `v1/sources/${encodeURIComponent(name)}`;
+
+export const sourceLink = (name) => `#/sources/${encodeURIComponent(name)}`;
+
+export const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+/** A server without keys also answers 403, to another site's page, and no key would mend that. */
+export const needsKey = ({ status }) => status === 401 || (status === 403 && Boolean(savedKey()));
+
 export async function request(path, { headers, ...options } = {}) {
   const authorization = savedKey() && { Authorization: `Bearer ${savedKey()}` };
   const response = await fetch(path, {
@@ -38,17 +47,20 @@ export async function request(path, { headers, ...options } = {}) {
 
 /** Gives up on a server that has gone silent, so that a page never hangs on one request. */
 export async function read(path, signal) {
-  const patience = AbortSignal.any([signal, AbortSignal.timeout(1000 * SILENCE)]);
+  const patience = AbortSignal.any([signal, AbortSignal.timeout(1000 * SILENCE)].filter(Boolean));
   return (await request(path, { signal: patience })).json();
 }
+
+export const write = (path, method, fields) =>
+  request(path, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(fields) });
 
 export const explain = (error) =>
   error instanceof Refusal
     ? error.message
     : "The server could not be reached. Check the connection and try again.";
 
-/** Waits for `seconds`, or until `signal` aborts or the window sees `event`. */
-export function pause(seconds, signal, event) {
+/** Waits for `seconds`, or until `signal` aborts or the window sees one of `events`. */
+export function pause(seconds, signal, ...events) {
   return new Promise((resolve) => {
     const over = new AbortController();
     const finish = () => {
@@ -56,9 +68,9 @@ export function pause(seconds, signal, event) {
       over.abort();
       resolve();
     };
-    const timer = setTimeout(finish, signal.aborted ? 0 : 1000 * seconds);
-    signal.addEventListener("abort", finish, { signal: over.signal });
-    if (event) addEventListener(event, finish, { signal: over.signal });
+    const timer = setTimeout(finish, signal?.aborted ? 0 : 1000 * seconds);
+    signal?.addEventListener("abort", finish, { signal: over.signal });
+    for (const event of events) addEventListener(event, finish, { signal: over.signal });
   });
 }
 

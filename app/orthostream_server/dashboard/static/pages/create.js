@@ -1,186 +1,151 @@
-// The form that creates a stream, with or without a file to start from.
+// The page that creates a stream: from files, from a source, or for events still to come.
 
-import { clipped, h, patch } from "../view/dom.js";
-import { MODELS } from "../view/models.js";
-import { compact } from "../view/format.js";
-import { explain, request, streamPath } from "./api.js";
-import {
-  DraftError,
-  equalShares,
-  uses,
-  joinNames,
-  readDraft,
-  splitNames,
-  suggestColumns,
-} from "./draft.js";
-import { dropZone, mediaType } from "./files.js";
+import { h, patch } from "../view/dom.js";
+import { bytes } from "../view/format.js";
+import { read, Refusal, streamLink, streamPath, write } from "./api.js";
+import { createDraft } from "./draft.js";
+import { asksForSheet, checkSize, dropZone, postFile, sendCommand } from "./files.js";
+import { asName, attempt, checkedName, errorPlace, field, menu, Mistake, showIf, submitting } from "./forms.js";
+import { fileReview, sourceReview } from "./review.js";
+import { upload } from "./uploads.js";
 
-const MAX_SUGGESTIONS = 60;
-const COLUMN_FIELDS = ["outcomes", "treatment", "instrument", "modifiers", "covariates"];
+const taken = (name) => new Mistake(`That name is taken: “${name}” exists already. Choose another.`);
 
-function field(name, label, hint, control) {
-  Object.assign(control, { name, id: `field-${name}`, autocomplete: "off", spellcheck: false });
-  control.setAttribute("aria-describedby", `hint-${name}`);
-  const parts = [h("label", { for: control.id }, label), control, h("p.note", { id: `hint-${name}` }, hint)];
-  return h("div.field", { "data-field": name }, parts, COLUMN_FIELDS.includes(name) && h("div.chips"));
+/** Creates a stream or a source. One that exists with the same spec gets a 200, and must not be added to. */
+export async function createAnew(path, name, spec) {
+  const response = await write(path, "PUT", spec).catch((error) => {
+    throw error.status === 409 && error.message.includes(" exists ") ? taken(name) : error;
+  });
+  if (response.status !== 201) throw taken(name);
 }
 
-const input = (example, required = false) => h("input", { placeholder: `e.g. ${example}`, required });
-
-function assignment() {
-  const choice = (value, label, hint) =>
-    h(
-      "label.choice",
-      h("input", { type: "radio", name: "assignment", value, required: true }),
-      h("span", label, h("span.note", hint)),
-    );
-  return h(
-    "fieldset.field",
-    { "data-field": "assignment" },
-    h("legend", "How were the arms assigned?"),
-    h(
-      "div.halves",
-      choice("randomised", "At random", "An experiment, with a planned split."),
-      choice("observed", "Not at random", "Assignment is learned from the covariates."),
-    ),
-  );
-}
-
-function fields() {
-  const models = Object.entries(MODELS).map(([value, { title }]) =>
-    h("option", { value }, `${title} (${value})`),
-  );
-  const more = h("textarea", { rows: 3, placeholder: '{"segments": ["country"], "min_size": 1000}' });
-  return [
-    h(
-      "div.halves",
-      field("name", "Name", "Letters, digits, dots, dashes and underscores.", input("checkout", true)),
-      field("model", "Model", "The first suits most A/B tests.", h("select", models)),
-    ),
-    field("outcomes", "Outcomes", "The columns to measure, separated by commas.", input("revenue", true)),
-    field("treatment", "Treatment", "The column that says what each row received.", input("variant", true)),
-    field(
-      "instrument",
-      "Instrument",
-      "The column that shifts the treatment and nothing else.",
-      input("offered", true),
-    ),
-    h(
-      "div.halves",
-      field("control", "Control", "The arm to compare with. Optional for 0 and 1.", input("A")),
-      field("arms", "Arms", "Every arm's label. Optional for 0 and 1.", input("A, B")),
-    ),
-    assignment(),
-    field("split", "Planned split", "Leave it empty for equal shares.", input("A: 50, B: 50")),
-    field("modifiers", "Modifiers", "What the effect may vary with.", input("age")),
-    field(
-      "covariates",
-      "Covariates",
-      "What was known before treatment, to adjust for. Optional.",
-      input("age, country"),
-    ),
-    field("categorical", "Categories", "Which of those columns hold labels, not numbers.", input("country")),
-    h(
-      "details",
-      h("summary", "More settings"),
-      field("more", "Further fields", "Any other field of the spec, as JSON.", more),
-    ),
-  ];
-}
-
-/** `open(name, file)` goes to the new stream's page. */
-export function createPage(main, signal, open) {
-  const failure = h("p.error", { role: "alert" });
-  const submit = h("button.primary", "Create stream");
-  const zone = dropZone("Start from a file (optional)", takeFile, signal);
-  const buttons = h("div.controls", submit, h("a.button", { href: "#/" }, "Cancel"));
-  const form = h("form.card.form", { onsubmit: create, oninput: refresh }, zone, fields(), failure, buttons);
-  let file = null;
-  let columns = [];
-  main.append(h("div.narrow", h("header.page-head", h("h1", "New stream")), form));
+/** `query` may name a `source` and its `experiment`. */
+export async function createPage(main, signal, query) {
   document.title = "New stream · Orthostream";
-  refresh();
+  const { sources } = await read("v1/sources", signal).catch((error) => {
+    if (error.status === 401) throw error;
+    return { sources: [] }; // the form can do without them, and reports any lasting trouble when it is sent
+  });
+  if (signal.aborted) return;
+  const [failure, fileFailure] = [errorPlace(), errorPlace()];
+  const [draft, review, submit] = [createDraft(), h("section.review", { tabindex: -1 }), h("button.primary")];
+  const zone = dropZone("Start from a file", takeFiles, signal);
+  const sheet = h("input", { onchange: () => takeFiles(files) });
+  const sheetField = field("sheet", "Sheet", null, sheet);
+  const origin = menu([["", "No source"], ...sources.map(({ name }) => [name, name])], query.get("source"));
+  const originField = field("source", "Or read a source", null, Object.assign(origin, { onchange: takeSource }));
+  const isOver = h("input", { type: "checkbox" });
+  const closing = h("label.tick", isOver, "These are all the events: close the test once they are in");
+  const form = h(
+    "form.card.form",
+    { onsubmit: submitting(failure, proceed) },
+    zone,
+    fileFailure,
+    sheetField,
+    originField,
+    draft.element,
+    review,
+    closing,
+    failure,
+    h("div.controls", submit, h("a.button", { href: "#/" }, "Cancel")),
+  );
+  let [files, source, checked] = [[], null, null];
+  showIf(false, sheetField);
+  showIf(sources.length > 0, originField);
+  main.append(h("div.narrow", h("header.page-head", h("h1", "New stream")), form));
+  draft.element.addEventListener("input", forgetCheck);
+  takeSource();
 
-  async function takeFile(chosen) {
-    file = chosen;
-    zone.classList.add("filled");
-    zone.querySelector("strong").textContent = file.name;
-    zone.querySelector(".note").textContent =
-      `${compact(Math.ceil(file.size / 1000))} kB. Its arms and categories are found for you.`;
-    submit.textContent = "Create and send";
-    form.elements.name.value ||= file.name
-      .split(".")[0]
-      .replace(/[^\w-]+/g, "-")
-      .replace(/^[_-]+/, "");
-    columns = await suggestColumns(file, mediaType(file));
-    refresh();
+  const choices = () => (sheet.value ? { sheet: sheet.value } : {});
+
+  function forgetCheck() {
+    checked = null;
+    patch(review, source && draft.experiment() && sourceReview(source, draft.experiment()));
+    closing.hidden = true;
+    submit.textContent = files.length ? `Check the file${files.length > 1 ? "s" : ""}` : "Create stream";
   }
 
-  function applies(name) {
-    const model = form.elements.model.value;
-    if (name === "split") return applies("assignment") && form.elements.assignment.value === "randomised";
-    if (file && ["arms", "categorical"].includes(name)) return false;
-    return uses(model, name);
+  function showFiles(chosen) {
+    files = chosen;
+    const size = files.reduce((total, file) => total + file.size, 0);
+    zone.fill(files.map(({ name }) => name).join(", "), bytes(size));
   }
 
-  function refresh() {
-    for (const group of form.querySelectorAll("[data-field]")) {
-      group.hidden = !applies(group.dataset.field);
-      for (const control of group.querySelectorAll("input")) control.disabled = group.hidden;
-    }
-    for (const name of COLUMN_FIELDS) patch(form.querySelector(`[data-field=${name}] .chips`), chips(name));
+  function takeSource() {
+    source = sources.find(({ name }) => name === origin.value);
+    if (source) showFiles([]);
+    const experiment = source && (query.get("experiment") ?? "");
+    draft.show({ source, experiment, name: experiment && asName(experiment) });
+    forgetCheck();
   }
 
-  /** The file's columns as buttons that add themselves to a field, less those that have another role. */
-  function chips(name) {
-    const namesIn = (other) => (applies(other) ? splitNames(form.elements[other].value) : []);
-    const shares = (other) => other === name || [name, other].sort().join() === "covariates,modifiers";
-    const taken = COLUMN_FIELDS.filter((other) => !shares(other)).flatMap(namesIn);
-    const chosen = namesIn(name);
-    const chip = (column) => {
-      const pressed = chosen.includes(column);
-      const onclick = () => {
-        form.elements[name].value = joinNames(
-          pressed ? chosen.filter((other) => other !== column) : [...chosen, column],
-        );
-        refresh();
-      };
-      return h(
-        "button",
-        {
-          type: "button",
-          "aria-pressed": String(pressed),
-          disabled: taken.includes(column) && !pressed,
-          onclick,
-        },
-        clipped(column),
-      );
-    };
-    return columns.slice(0, MAX_SUGGESTIONS).map(chip);
+  function takeFiles(chosen) {
+    showFiles([]);
+    origin.value = "";
+    takeSource();
+    return attempt(fileFailure, async () => {
+      for (const file of chosen) await checkSize(file, `Create the stream here without it. ${sendCommand(file, "--stream NAME")}`);
+      showFiles(chosen);
+      forgetCheck();
+      const found = [];
+      for (const file of chosen) found.push(await (await preview("columns", file)).json());
+      if (files !== chosen) return;
+      const names = found.map(({ columns }) => columns.map(({ name }) => name));
+      chosen.forEach((file, at) => (file.columns = names[at]));
+      draft.show({ columns: merged(found), name: asName(chosen[0].name.split(".")[0]) });
+      forgetCheck();
+    });
   }
 
-  async function create(event) {
-    event.preventDefault();
-    submit.disabled = true;
-    patch(failure);
+  async function preview(what, file, more) {
     try {
-      const { name, fields: given, equalSplit } = readDraft(form);
-      const spec = file ? await completeFromFile(given, file) : given;
-      if (equalSplit) spec.allocation = equalShares(spec.arms ?? ["0", "1"]);
-      const headers = { "Content-Type": "application/json" };
-      await request(streamPath(name), { method: "PUT", headers, body: JSON.stringify(spec) });
-      open(name, file);
+      return await postFile(`v1/previews/${what}`, file, { ...choices(), ...more });
     } catch (error) {
-      patch(failure, error instanceof DraftError ? error.message : explain(error));
-    } finally {
-      submit.disabled = false;
+      if (asksForSheet(error)) showIf(true, sheetField);
+      if (error instanceof Refusal) error.message = `${file.name}: ${error.message}`;
+      throw error;
     }
+  }
+
+  /** The first file completes the spec, and the others are read by it. */
+  async function check(name, fields) {
+    const exists = await read(streamPath(name), signal).catch(() => null);
+    if (exists) throw taken(name);
+    const hasTreatment = (file) => file.columns?.includes([fields.treatment].flat()[0]) ?? false;
+    files.sort((a, b) => hasTreatment(b) - hasTreatment(a));
+    const found = [];
+    for (const file of files)
+      found.push(await (await preview("stream", file, { spec: JSON.stringify(found[0]?.spec ?? fields) })).json());
+    if (JSON.stringify(fields) !== JSON.stringify(draft.read())) return; // edited in the meantime
+    checked = found[0].spec;
+    patch(
+      review,
+      files.map((file, at) => fileReview(file, found[at])),
+    );
+    closing.hidden = false;
+    const doubtful = found.some(({ problems }) => problems.some(({ serious }) => serious));
+    submit.textContent = doubtful ? "Create and send anyway" : "Create and send";
+    review.focus();
+  }
+
+  async function proceed() {
+    const [name, fields] = [checkedName(draft.name()), draft.read()];
+    if (files.length && !checked) return check(name, fields);
+    await createAnew(streamPath(name), name, checked ?? fields);
+    location.hash = streamLink(name);
+    upload("stream", name, files, { choices: choices(), thenClose: isOver.checked });
   }
 }
 
-async function completeFromFile(given, file) {
-  const path = `v1/specs/infer?${new URLSearchParams({ spec: JSON.stringify(given) })}`;
-  return (
-    await request(path, { method: "POST", headers: { "Content-Type": mediaType(file) }, body: file })
-  ).json();
+/** The columns of several files, with each one's levels put together. */
+function merged(found) {
+  const groups = Map.groupBy(
+    found.flatMap(({ columns }) => columns),
+    ({ name }) => name,
+  );
+  return [...groups.values()].map((same) => ({
+    ...same[0],
+    is_user: same.some(({ is_user }) => is_user),
+    levels: same.every(({ levels }) => levels) ? Object.assign({}, ...same.map(({ levels }) => levels)) : null,
+  }));
 }

@@ -4,18 +4,18 @@ import { extend } from "../view/history.js";
 import { liveResults, pause, read, streamPath } from "./api.js";
 
 // Seconds between fetches while events flow. An idle stream needs only the first.
-const EVERY = { activity: 5, diagnostics: 10, history: 15 };
+const EVERY = { activity: 3, diagnostics: 10, history: 15 };
 const WHILE_HIDDEN = 30;
 
 const seconds = () => performance.now() / 1000;
-const phase = (result) => [result.status, ...result.arms.map((arm) => arm.allocation)].join();
+const phase = (result) => [result.status, result.closed, result.revision, ...result.arms.map((arm) => arm.allocation)].join();
 const received = (result) => result.n + result.pending + result.skipped;
 
 /**
  * Calls `show` with the view's data until `signal` aborts or the connection breaks. `chartedOutcome` says
- * whose history is wanted, null being every outcome's.
+ * whose history is wanted, null being every outcome's. `heard` is called on each answer from the server.
  */
-export async function follow(name, { show, chartedOutcome, signal: outer }) {
+export async function follow(name, { show, chartedOutcome, heard, signal: outer }) {
   const finished = new AbortController();
   const signal = AbortSignal.any([outer, finished.signal]);
   const path = streamPath(name);
@@ -32,8 +32,10 @@ export async function follow(name, { show, chartedOutcome, signal: outer }) {
   let outcome = chartedOutcome(data.spec, first);
 
   function publish() {
-    if (!data.history) return;
-    extend(data.history, data.result, outcome, Date.now() / 1000);
+    // After a change of spec, its result may come first.
+    const outcomes = data.spec.outcomes.map(({ name }) => name);
+    if (!data.history || !data.result.effects.every((effect) => outcomes.includes(effect.outcome))) return;
+    extend(data.history, data.result, outcome, data.spec.time ? null : Date.now() / 1000);
     data.activity.last_event_age = lastEvent == null ? null : seconds() - lastEvent;
     if (!signal.aborted) show(data);
   }
@@ -41,6 +43,7 @@ export async function follow(name, { show, chartedOutcome, signal: outer }) {
   function take(result) {
     if (received(result) > received(data.result)) lastEvent = seconds();
     data.result = result;
+    heard();
     publish();
   }
 
@@ -56,6 +59,7 @@ export async function follow(name, { show, chartedOutcome, signal: outer }) {
   const fetchers = {
     async activity() {
       data.activity = await read(path, signal);
+      data.spec = data.activity.spec;
       if (data.activity.created !== about.created) finished.abort(); // another stream has taken its name
       if (data.activity.last_event_age != null) lastEvent = seconds() - data.activity.last_event_age;
     },
@@ -75,9 +79,9 @@ export async function follow(name, { show, chartedOutcome, signal: outer }) {
       if (chartedOutcome(data.spec, data.result) !== outcome) delete fetched.history;
       const stale = Object.keys(fetchers).filter(isStale);
       for (const part of stale) fetched[part] = { at: seconds(), result: data.result };
-      await Promise.all(stale.map((part) => fetchers[part]().then(publish)));
+      await Promise.all(stale.map((part) => fetchers[part]().then(heard).then(publish)));
       if (!stale.length) publish(); // the age of the last event moves on
-      await pause(1, signal, "outcomechange");
+      await pause(1, signal, "outcomechange", "streamchange", "visibilitychange");
     }
   }
 
@@ -100,6 +104,7 @@ export async function follow(name, { show, chartedOutcome, signal: outer }) {
     }
   }
 
+  addEventListener("streamchange", () => delete fetched.activity, { signal, capture: true });
   try {
     await Promise.race([refresh(), listen()]);
   } finally {

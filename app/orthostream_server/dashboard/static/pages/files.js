@@ -1,21 +1,19 @@
-// Files of events: choosing one, and sending it so that it counts once.
+// Choosing files, and posting one.
 
 import { h, icon } from "../view/dom.js";
-import { pause, Refusal, request, streamPath } from "./api.js";
+import { bytes } from "../view/format.js";
+import { read, request, shellQuoted } from "./api.js";
+import { Mistake } from "./forms.js";
 
-const ATTEMPTS = 6;
+const FORMATS = "CSV, Excel, JSON, NDJSON, Parquet or Arrow, zipped or not";
 
-/** A hint, for the formats that are text. The server tells any other by how it starts. */
-export const mediaType = (file) =>
-  /\.(json|jsonl|ndjson)(\.gz)?$/i.test(file.name) ? "application/json" : "text/csv";
-
-/** A place to pick a file. One dropped anywhere on the page comes here too. */
+/** A place to pick files. Those dropped anywhere on the page come here too. `fill` shows which were taken. */
 export function dropZone(prompt, take, signal) {
-  const input = h("input.unseen", { type: "file", onchange: () => chosen(input.files) });
-  const formats = h("span.note", "CSV, Excel, JSON, NDJSON, Parquet or Arrow, zipped or not");
-  const zone = h("label.drop", input, icon("upload"), h("strong", prompt), formats);
-  const chosen = ([file]) => {
-    if (file) take(file);
+  const input = h("input.unseen", { type: "file", multiple: true, onchange: () => chosen(input.files) });
+  const [title, note] = [h("strong", prompt), h("span.note", FORMATS)];
+  const zone = h("label.drop", input, icon("upload"), title, note);
+  const chosen = (files) => {
+    if (files.length) take([...files]);
     input.value = "";
   };
   const onDrag = (event) => {
@@ -25,25 +23,31 @@ export function dropZone(prompt, take, signal) {
     if (event.type === "drop") chosen(event.dataTransfer.files);
   };
   for (const type of ["dragover", "dragleave", "drop"]) addEventListener(type, onDrag, { signal });
+  zone.fill = (names, size) => {
+    zone.classList.toggle("filled", Boolean(names));
+    [title.textContent, note.textContent] = names ? [names, size] : [prompt, FORMATS];
+  };
   return zone;
 }
 
-/**
- * Posts a file, retrying while the server is busy or out of reach. The stream adds only the rows that it
- * lacks. `choices` may hold `from_row` and `sheet`.
- */
-export async function upload(name, file, choices, signal) {
-  const path = `${streamPath(name)}/files?${new URLSearchParams({ file: file.name, ...choices })}`;
-  const body = await file.arrayBuffer();
-  const options = { method: "POST", headers: { "Content-Type": mediaType(file) }, body };
-  for (let attempt = 1; ; attempt += 1) {
-    try {
-      // After a retry, rows that the stream already has are most likely this upload's own.
-      return { ...(await (await request(path, options)).json()), retried: attempt > 1 };
-    } catch (error) {
-      const passing = !(error instanceof Refusal) || [429, 502, 503, 504].includes(error.status);
-      if (!passing || attempt === ATTEMPTS || signal.aborted) throw error;
-      await pause(Math.max(error.retryAfter ?? 0, attempt), signal);
-    }
-  }
+/** `target` is the flag that names a stream or a source. */
+export function sendCommand(file, target) {
+  const address = new URL(".", location.href).href;
+  return `This command sends a file of any size: orthostream send ${shellQuoted(file.name)} ${target} --url ${address}`;
 }
+
+/** A browser hears of a body that is too large only as a broken connection, so the size is checked first. */
+export async function checkSize(file, advice) {
+  const { max_body_bytes: limit } = await read("v1/limits");
+  if (file.size > limit)
+    throw new Mistake(`At ${bytes(file.size)}, the file is over this server's limit of ${bytes(limit)}. ${advice}`);
+}
+
+/** The type is a hint, for the formats that are text. The server tells any other by how it starts. */
+export function postFile(path, file, query, headers) {
+  const type = /\.(json|jsonl|ndjson)(\.gz)?$/i.test(file.name) ? "application/json" : "text/csv";
+  const options = { method: "POST", headers: { "Content-Type": type, ...headers }, body: file };
+  return request(`${path}?${new URLSearchParams(query)}`, options);
+}
+
+export const asksForSheet = (error) => /^the (sheets|workbook has no sheet) /.test(error.message);

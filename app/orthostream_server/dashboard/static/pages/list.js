@@ -1,57 +1,74 @@
-// The list of streams, from one request every two seconds however many there are.
+// The list of streams, from one request every two seconds however many there are. Those that need attention lead.
 
-import { badge, clipped, h, pager, patch } from "../view/dom.js";
+import { badge, chooser, h, named, pager, patch } from "../view/dom.js";
 import { modelTitle, side, writer } from "../view/effects.js";
-import { ago, count, counted, liftText, rate, UNKNOWN } from "../view/format.js";
+import { ago, count, counted, inOrder, liftText, rate, UNKNOWN } from "../view/format.js";
 import { effectValue, intervalPlot } from "../view/intervals.js";
-import { standing } from "../view/summary.js";
-import { pause, read, streamLink } from "./api.js";
-import { stayConnected } from "./connection.js";
+import { appearance } from "../view/summary.js";
+import { read, streamLink } from "./api.js";
+import { poll } from "./connection.js";
 import { copyable, curl } from "./send.js";
 
-const EVERY = 2; // seconds
-const WHILE_HIDDEN = 30;
-const inOrder = new Intl.Collator("en", { numeric: true }).compare;
+const MOST_URGENT_FIRST = ["roll_back", "broken", "unavailable", "stalled", "unreliable", "nothing_counted", "ship"];
 
-export async function listPage(main, signal) {
+function urgency({ attention, standing, closed }) {
+  const place = MOST_URGENT_FIRST.indexOf(standing);
+  if (attention) return place < 0 ? MOST_URGENT_FIRST.length : place;
+  return MOST_URGENT_FIRST.length + 1 + closed;
+}
+
+/** The filter is kept in the address, so that Back and a shared link return to it. */
+export async function listPage(main, signal, query) {
   const filter = h("input", {
     type: "search",
     placeholder: "Filter",
     "aria-label": "Filter streams",
+    value: query.get("filter"),
     hidden: true,
-    oninput: draw,
+    oninput: () => remember("filter", filter.value),
   });
-  const [tally, body] = [h("p.note", "Loading…"), h("div")];
-  const controls = h("div.controls", filter, h("a.button.primary", { href: "#/new" }, "New stream"));
+  const [tally, shelves, body] = [h("p.note", "Loading…"), h("div"), h("div")];
+  const controls = h("div.controls", shelves, filter, h("a.button.primary", { href: "#/new" }, "New stream"));
   const pages = pager(100, draw);
   let streams = [];
   main.append(h("header.page-head", h("div", h("h1", "Streams"), tally), controls), body);
   document.title = "Streams · Orthostream";
 
+  function remember(name, value) {
+    if (value) query.set(name, value);
+    else query.delete(name);
+    history.replaceState(null, "", query.size ? `#/?${query}` : "#/");
+    draw();
+  }
+
   function draw() {
-    const wanted = filter.value.trim().toLowerCase();
-    const matching = streams.filter((stream) =>
-      `${stream.name} ${standing(stream)[2]}`.toLowerCase().includes(wanted),
+    const [wanted, shelf] = [filter.value.trim().toLowerCase(), query.get("show") ?? ""];
+    const onShelf = streams.filter(({ archived }) => archived === (shelf === "archived"));
+    const matching = onShelf.filter(({ name, standing, closed }) =>
+      `${name} ${appearance(standing)[2]} ${closed ? "closed" : ""}`.toLowerCase().includes(wanted),
     );
-    const unreliable = streams.filter(({ status }) => status === "unreliable").length;
-    filter.hidden = streams.length < 8 && !wanted;
+    const urgent = onShelf.filter(({ attention }) => attention).length;
+    const options = [
+      ["", "Current"],
+      ["archived", "Archived"],
+    ];
+    filter.hidden = !streams.length;
     tally.textContent =
-      counted(streams.length, "stream") + (unreliable ? ` · ${count(unreliable)} unreliable` : "");
+      counted(onShelf.length, "stream") + (urgent ? ` · ${count(urgent)} need${urgent > 1 ? "" : "s"} attention` : "");
+    const choice = chooser("Which streams", options, shelf, (chosen) => remember("show", chosen));
+    patch(shelves, (shelf || streams.some(({ archived }) => archived)) && choice);
     if (!streams.length) {
       if (!body.querySelector(".empty")) body.replaceChildren(welcome());
       return;
     }
-    const nothing = !matching.length && h("p.note", "No stream matches the filter.");
-    patch(body, h("section.card.listing", table(pages.take(matching)), nothing, pages.more(matching)));
+    const nothing = h("p.note", wanted ? "No stream matches the filter." : "There is none here.");
+    patch(body, h("section.card.listing", matching.length ? table(pages.take(matching)) : nothing, pages.more(matching)));
   }
 
-  await stayConnected(signal, async (heard) => {
-    while (!signal.aborted) {
-      streams = (await read("v1/streams", signal)).streams.sort((a, b) => inOrder(a.name, b.name));
-      heard();
-      draw();
-      await pause(document.hidden ? WHILE_HIDDEN : EVERY, signal, "visibilitychange");
-    }
+  await poll(signal, async () => {
+    streams = (await read("v1/streams", signal)).streams;
+    streams.sort((a, b) => urgency(a) - urgency(b) || inOrder(a.name, b.name));
+    draw();
   });
 }
 
@@ -62,22 +79,18 @@ function table(streams) {
 }
 
 function row(stream) {
-  const { name, model, leading } = stream;
-  const known = leading?.estimate != null;
-  const colour = known && stream.status === "ready" && side(leading) ? "info" : "plain";
+  const { name, model, leading, attention } = stream;
+  const known = leading?.estimate != null && stream.status === "ready";
+  const colour = known && side(leading) ? "info" : "plain";
   const figure = (label, text) => h("td.number", { "data-label": label }, text);
+  const kind = [model && modelTitle(model), stream.closed && "closed"].filter(Boolean).join(" · ");
   return h(
     "tr",
     { onclick: (event) => event.target.closest("a") || location.assign(streamLink(name)) },
-    h(
-      "th",
-      { scope: "row" },
-      h("a", { href: streamLink(name) }, clipped(name)),
-      h("div.note", clipped(modelTitle(model) ?? "See the server's log")),
-    ),
-    h("td.standing", badge(...standing(stream))),
-    h("td.leading", known ? leadingText(model, leading, colour) : h("span.note", UNKNOWN)),
-    h("td.drawn", leading?.cs && intervalPlot(leading, colour)),
+    h("th", { scope: "row" }, h("a", { href: streamLink(name) }, named(name)), h("div.note", kind)),
+    h("td.standing", badge(...appearance(stream.standing)), attention && h("p.note.reason", attention)),
+    h("td.leading", known ? leadingText(stream, colour) : h("span.note", UNKNOWN)),
+    h("td.drawn", known && leading.cs && intervalPlot(leading, colour)),
     figure("Observations", count(stream.n)),
     figure("Rate", rate(stream.event_rate)),
     figure("Pending", count(stream.pending)),
@@ -85,15 +98,10 @@ function row(stream) {
   );
 }
 
-function leadingText(model, effect, colour) {
-  const { arm, term, outcome } = effect;
+function leadingText({ model, leading: effect, leading_title: title }, colour) {
   const range = effect.cs ? writer(model, effect).range(effect.cs) : "no interval";
-  const cause = arm == null ? (term ?? "Effect") : /^\d+$/.test(arm) ? `Arm ${arm}` : arm;
-  const lift = effect.lift && `lift ${liftText(effect.lift.estimate)}`;
-  return [
-    h("div", effectValue(model, effect, colour), " ", h("span.note", range)),
-    h("div.note", clipped([`${cause} on ${outcome}`, arm != null && term, lift].filter(Boolean).join(" · "))),
-  ];
+  const lift = effect.lift && ` · lift ${liftText(effect.lift.estimate, effect.lift.cs)}`;
+  return [h("div", effectValue(model, effect, colour), " ", h("span.note", range)), h("div.note", named(title ?? effect.outcome), lift)];
 }
 
 function welcome() {

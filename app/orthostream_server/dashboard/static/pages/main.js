@@ -1,16 +1,17 @@
 // The entry point: chooses the page from the address, and handles the key and the theme.
 
 import { h, icon } from "../view/dom.js";
-import { Refusal, savedKey, saveKey, streamLink } from "./api.js";
+import { needsKey, Refusal, savedKey, saveKey } from "./api.js";
 import { createPage } from "./create.js";
 import { listPage } from "./list.js";
+import { sourcePage } from "./source.js";
+import { newSourcePage, sourcesPage } from "./sources.js";
 import { streamPage } from "./stream.js";
 
 const THEME = "orthostream.theme";
 const main = document.querySelector("main");
 const keyButton = h("button.quiet", { onclick: () => open(keyPage) }, icon("key"), "Key");
 let leaving = new AbortController();
-let handedOver = null; // the file that a new stream starts from
 
 async function open(page) {
   leaving.abort();
@@ -22,25 +23,19 @@ async function open(page) {
     await page(signal);
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
-    if (!signal.aborted)
-      open(() => ([401, 403].includes(error.status) ? keyPage(signal, error) : refusedPage(error)));
+    if (!signal.aborted) open(() => (needsKey(error) ? keyPage(signal, error) : refusedPage(error)));
   }
 }
 
 function route() {
-  const [, section, encoded] = location.hash.split("/");
-  const file = handedOver;
-  handedOver = null;
-  if (section === "new") open((signal) => createPage(main, signal, openNewStream));
-  else if (section === "streams" && encoded) {
-    const name = new URLSearchParams(`name=${encoded}`).get("name"); // unlike decodeURIComponent, never throws
-    open((signal) => streamPage(main, signal, name, file));
-  } else open((signal) => listPage(main, signal));
-}
-
-function openNewStream(name, file) {
-  handedOver = file;
-  location.hash = streamLink(name);
+  const [, path, search] = location.hash.match(/^([^?]*)\??(.*)$/);
+  const [, section, encoded] = path.split("/");
+  const name = encoded && new URLSearchParams(`name=${encoded}`).get("name"); // unlike decodeURIComponent, never throws
+  const pages = name
+    ? { streams: streamPage, sources: sourcePage }
+    : { new: createPage, sources: sourcesPage, "new-source": newSourcePage };
+  const page = Object.hasOwn(pages, section) ? pages[section] : listPage;
+  open((signal) => page(main, signal, name && page !== listPage ? name : new URLSearchParams(search)));
 }
 
 function keyPage(_signal, refusal) {
@@ -74,7 +69,7 @@ function keyPage(_signal, refusal) {
       ),
       h("div.field", h("label", { for: "key" }, "API key"), key),
       h("label.tick", remember, "Remember it on this device"),
-      h("p.error", { role: "alert" }, refusal && savedKey() && `That key was refused: ${refusal.message}`),
+      h("p.error", { role: "alert" }, refusal && savedKey() && `That key was refused: it is ${refusal.status === 401 ? "not one of this server's" : "not allowed to read this"}.`),
       h("div.controls", h("button.primary", "Continue"), forget),
     ),
   );
@@ -84,7 +79,7 @@ function keyPage(_signal, refusal) {
 function refusedPage(refusal) {
   const [title, why] =
     refusal.status === 404
-      ? ["No such stream", "It has been deleted, or was never created."]
+      ? [`No such ${location.hash.startsWith("#/sources") ? "source" : "stream"}`, "It has been deleted, or was never created."]
       : ["This page cannot be shown", refusal.message];
   document.title = `${title} · Orthostream`;
   main.append(h("div.card.empty", h("h1", title), h("p", why), h("a.button", { href: "#/" }, "All streams")));

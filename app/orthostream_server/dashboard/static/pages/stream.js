@@ -1,84 +1,98 @@
 // The page of one stream.
 
-import { h, patch } from "../view/dom.js";
-import { standing, subtitle } from "../view/summary.js";
+import { badge, h, patch } from "../view/dom.js";
+import { armColumn } from "../view/effects.js";
+import { appearance, subtitle } from "../view/summary.js";
 import { chartedOutcome, createView } from "../view/view.js";
-import { explain, request, streamPath } from "./api.js";
+import { request, sourceLink, streamPath } from "./api.js";
 import { stayConnected } from "./connection.js";
 import { follow } from "./feed.js";
-import { copyable, createSender } from "./send.js";
+import { attempt, errorPlace } from "./forms.js";
+import { managingButtons } from "./manage.js";
+import { createSender, settings } from "./send.js";
 
-/** `file`, if given, is sent as soon as the page has the stream's spec. */
-export async function streamPage(main, signal, name, file) {
-  const [description, failure] = [h("p.note", "Loading…"), h("p.error", { role: "alert" })];
-  const [actions, body] = [h("div.controls"), h("div.stack")];
-  main.append(h("header.page-head", h("div", h("h1", name), description), actions), failure, body);
+export async function streamPage(main, signal, name) {
+  const [description, failure] = [h("p.note", "Loading…"), errorPlace()];
+  const [downloads, managing, body] = [h("div.controls"), h("div.controls.managing"), h("div.stack")];
+  main.append(h("header.page-head", h("div", h("h1", name), description), downloads), managing, failure, body);
   document.title = `${name} · Orthostream`;
-  const reporting = (action) => () =>
-    action(name).then(
-      () => patch(failure),
-      (error) => patch(failure, explain(error)),
-    );
+  const reporting = (action) => attempt(failure, action);
+  const saving = (label, path, fileName) =>
+    h("button", { onclick: () => reporting(() => download(`${streamPath(name)}/${path}`, fileName)) }, label);
   let current, queued;
 
-  // Everything that depends on the spec is rebuilt if the stream is deleted and created anew.
-  function build({ spec, activity }) {
-    current?.lifetime.abort();
-    const lifetime = new AbortController();
-    const ended = AbortSignal.any([signal, lifetime.signal]);
+  // The view is made anew only if the stream is deleted and created again, so that what was chosen in it stays.
+  function build({ activity }) {
+    current?.view.destroy();
     const view = createView(() => dispatchEvent(new Event("outcomechange")));
-    const sender = createSender(name, spec, ended);
-    ended.addEventListener("abort", view.destroy);
-    const settings = h(
-      "details.card",
-      h("summary", "Spec and settings"),
-      copyable("The spec, with its defaults", JSON.stringify(spec, null, 2)),
-      h("button.danger", { onclick: reporting(remove) }, "Delete this stream"),
+    current = { view, created: activity.created, foot: h("div.stack") };
+    body.replaceChildren(view.element, current.foot);
+  }
+
+  function buildFoot({ spec, result }) {
+    current.lifetime?.abort();
+    current.lifetime = new AbortController();
+    const ended = AbortSignal.any([signal, current.lifetime.signal]);
+    const sender = !spec.source && !result.closed && createSender("stream", name, exampleEvent(spec), ended);
+    current.foot.replaceChildren(...[sender, settings("stream", name, spec)].filter(Boolean));
+    patch(
+      downloads,
+      sender && h("button", { onclick: () => sender.querySelector("input").focus() }, "Send events"),
+      saving("Download report", "report", `${name}.html`),
+      saving("Export CSV", "history?format=csv", `${name}-history.csv`),
     );
-    description.textContent = subtitle(spec);
-    actions.replaceChildren(
-      h("button", { onclick: () => sender.element.querySelector("input").focus() }, "Send events"),
-      h("button", { onclick: reporting(exportHistory) }, "Export CSV"),
-    );
-    body.replaceChildren(sender.outcome, view.element, sender.element, settings);
-    current = { view, lifetime, created: activity.created };
-    if (file) sender.send(file);
-    file = null;
   }
 
   function draw() {
-    if (!signal.aborted) current.view.show(queued);
+    const data = queued;
     queued = null;
+    if (signal.aborted) return;
+    const { spec, activity } = data;
+    const source = spec.source && [" · from ", h("a", { href: sourceLink(spec.source) }, spec.source)];
+    patch(description, subtitle(spec), source, activity.archived && [" ", badge("plain", "lock", "Archived")]);
+    patch(managing, managingButtons(name, data, reporting));
+    current.view.show(data);
   }
 
   function show(data) {
-    if (data.activity.created !== current?.created) build(data);
-    document.title = `${standing(data.result)[2]} · ${name} · Orthostream`;
+    if (data.activity.created !== current?.created) {
+      current?.lifetime.abort();
+      build(data);
+    }
+    const shape = JSON.stringify([data.spec, data.result.closed]);
+    if (shape !== current.shape) buildFoot(data);
+    current.shape = shape;
+    document.title = `${appearance(data.result.headline.standing)[2]} · ${name} · Orthostream`;
     if (!queued) requestAnimationFrame(draw);
-    queued = data;
+    queued = { ...data };
   }
 
-  await stayConnected(signal, (heard) =>
-    follow(name, {
-      signal,
-      chartedOutcome: (spec, result) => chartedOutcome(spec, result, current?.view.chosenOutcome()),
-      show(data) {
-        heard();
-        show(data);
-      },
-    }),
-  );
+  signal.addEventListener("abort", () => current?.view.destroy());
+  const charted = (spec, result) => chartedOutcome(spec, result, current?.view.chosenOutcome());
+  await stayConnected(signal, (heard) => follow(name, { signal, chartedOutcome: charted, heard, show }));
 }
 
-async function exportHistory(name) {
-  const response = await request(`${streamPath(name)}/history?format=csv`);
-  const href = URL.createObjectURL(await response.blob());
-  h("a", { href, download: `${name}-history.csv` }).click();
+async function download(path, fileName) {
+  const href = URL.createObjectURL(await (await request(path)).blob());
+  h("a", { href, download: fileName }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-async function remove(name) {
-  if (!confirm(`Delete “${name}”, with its estimate and history? This cannot be undone.`)) return;
-  await request(streamPath(name), { method: "DELETE" });
-  location.hash = "#/";
+function exampleEvent(spec) {
+  const event = new Map();
+  const give = (columns, value) => columns.filter(Boolean).forEach((column) => event.set(column, value));
+  give([spec.unit, spec.cluster, spec.event_id], "id-1");
+  give([spec.time], new Date().toISOString().replace(/\.\d+/, ""));
+  give([spec.treatment, spec.instrument].flat(), 1);
+  if (spec.arms) give([armColumn(spec)], spec.arms[1]);
+  give([spec.propensity], 0.5);
+  give(
+    spec.outcomes.flatMap((one) =>
+      one.numerator ? [one.numerator, one.denominator] : [one.column ?? one.name],
+    ),
+    1,
+  );
+  give([...spec.covariates, ...spec.modifiers, ...spec.segments], 1);
+  give([...spec.categorical, ...spec.segments], "a");
+  return Object.fromEntries(event);
 }

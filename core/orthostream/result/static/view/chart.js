@@ -1,6 +1,6 @@
 // One effect's path inside its confidence sequence, drawn by uPlot (a global, from vendor/).
 
-import { clipped, h, patch } from "./dom.js";
+import { h, named, patch } from "./dom.js";
 import { declared, writer } from "./effects.js";
 import { compact, count, moment } from "./format.js";
 import { ratioTicks, tickLabels } from "./scales.js";
@@ -57,7 +57,7 @@ export function createChart() {
       pointed && (shown.byTime ? moment(history.time[index]) : `${count(history.n[index])} observations`);
     patch(
       caption,
-      h("span.title", clipped(when ? `At ${when}` : title)),
+      h("span.title", { "data-title": title }, named(when ? `At ${when}` : title)),
       h(`strong.${shown.tone}`, value(at.estimate)),
       h("span.note", at.cs ? range(at.cs) : "no interval"),
     );

@@ -33,31 +33,41 @@ function patchChildren(parent, fresh) {
     const old = current[index];
     if (!old) parent.append(node);
     else if (old.nodeName !== node.nodeName) old.replaceWith(node);
-    else if (!old.isEqualNode(node) || node.querySelector?.("button") || node.onclick) patchNode(old, node);
+    else if (!old.isEqualNode(node) || holdsControls(node)) patchNode(old, node);
   });
   for (const extra of current.slice(fresh.length)) extra.remove();
 }
+
+/** Markup that is equal can still differ in its handlers, or in what a menu has selected. */
+const holdsControls = (node) => node.onclick || node.onchange || node.querySelector?.("button, select");
 
 function patchNode(old, node) {
   if (node.nodeType === Node.TEXT_NODE) {
     old.data = node.data;
     return;
   }
+  const selected = node.nodeName === "SELECT" ? node.value : null;
+  if (old === document.activeElement && old.tabIndex < 0) node.tabIndex = -1; // or it would lose the focus
   for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of node.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   for (const handler of HANDLERS) old[handler] = node[handler];
   patchChildren(old, [...node.childNodes]);
+  if (selected != null && old.value !== selected) old.value = selected;
 }
 
 /** A user's label inside our sentence, isolated so that its writing direction cannot reorder the rest. */
 export const named = (text) => h("bdi", text);
 
-/** A label on one line, cut to fit, with the whole of it on hover. */
-export const clipped = (text) => h("bdi.clipped", { title: text }, text);
+const RIGHT_TO_LEFT = /[\u0590-\u08ff\ufb1d-\ufeff\p{Bidi_Control}]/u;
 
-export const joined = (items, between) => items.flatMap((item, index) => (index ? [between, item] : [item]));
+/** The same for a sentence that the server has put together from `labels`. */
+export function isolated(sentence, labels) {
+  const label = labels.find((text) => RIGHT_TO_LEFT.test(text) && sentence.includes(text));
+  if (!label) return sentence;
+  return sentence.split(label).map((part, index) => [index > 0 && named(label), isolated(part, labels)]);
+}
 
 const ICONS = {
   check: "M3.5 8.5l3 3 6-7",
@@ -70,6 +80,7 @@ const ICONS = {
   down: "M8 3v10M4 9l4 4 4-4",
   upload: "M8 10.5v-8M5 5.5l3-3 3 3M2.5 10.5v3h11v-3",
   key: "M5 8a3 3 0 100 6 3 3 0 000-6M7.2 8.8L13.5 2.5M11.5 4.5l2 2",
+  lock: "M3.5 7.5h9v6h-9zM5.5 7.5V5a2.5 2.5 0 015 0v2.5",
   theme: "M13.5 9.6A5.8 5.8 0 116.4 2.5a5 5 0 007.1 7.1z",
 };
 
@@ -86,7 +97,7 @@ export const sectionHead = (title, note, ...controls) =>
 export function chooser(label, options, chosen, choose) {
   if (options.length <= 4 && options.every(([, text]) => text.length <= 16)) {
     const button = ([value, text]) =>
-      h("button", { "aria-pressed": String(value === chosen), onclick: () => choose(value) }, text);
+      h("button", { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) }, text);
     return h("div.switch", { role: "group", "aria-label": label }, options.map(button));
   }
   const option = ([value, text]) => h("option", { value, selected: value === chosen }, text);
@@ -97,12 +108,17 @@ export function chooser(label, options, chosen, choose) {
   );
 }
 
-/** Shows a long list `step` items at a time. */
+const PAGED = "tbody tr:not(.group), .chart, .distribution";
+
+/** Shows a long list `step` items at a time. The focus moves on to the first of the new ones. */
 export function pager(step, redraw) {
   let limit = step;
-  const extend = () => {
+  const extend = (event) => {
+    const section = event.target.closest("section");
+    const shown = section.querySelectorAll(PAGED).length;
     limit += Math.max(step, limit);
     redraw();
+    Object.assign(section.querySelectorAll(PAGED)[shown], { tabIndex: -1 }).focus();
   };
   return {
     take: (items) => items.slice(0, limit),

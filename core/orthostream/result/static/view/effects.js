@@ -1,5 +1,6 @@
 // What an effect is called and how its numbers read, for every model.
 
+import { named } from "./dom.js";
 import { liftText, number, signed, UNKNOWN } from "./format.js";
 import { MODELS, OWN_LOSS } from "./models.js";
 
@@ -24,7 +25,7 @@ export function armName(spec, arm) {
 /** What has the effect, then, if the effect varies, which of its terms this is. */
 export function causeAndTerm(spec, { arm, term }) {
   if (arm == null || armsAreInstrument(spec)) return [term ?? [spec.treatment].flat()[0]];
-  return spec.modifiers.length && term != null ? [armName(spec, arm), term] : [armName(spec, arm)];
+  return term != null && (spec.modifiers.length || term !== "intercept") ? [armName(spec, arm), term] : [armName(spec, arm)];
 }
 
 /** What tells an effect from the others on its outcome. */
@@ -49,11 +50,29 @@ export const outcomeOf = (spec, effect) => spec.outcomes.find((outcome) => outco
 export const crossesGuardrail = ({ verdict }, effect) =>
   verdict?.guardrails_crossed.some(({ arm, outcome }) => arm === effect.arm && outcome === effect.outcome);
 
-/** Only an experiment says which way is better; elsewhere a clear effect is neither good nor bad. */
+export const isStopped = (result, arm) => result.arms.some((one) => one.arm === arm && one.allocation === 0);
+
+/** Only an experiment says which way is better, and only a running arm can be good news. */
 export function tone(spec, result, effect) {
   if (result.status === "unreliable" || !side(effect)) return "plain";
   if (!result.verdict) return "info";
-  return side(effect) > 0 === (outcomeOf(spec, effect).direction === "up") ? "good" : "bad";
+  if (side(effect) > 0 !== (outcomeOf(spec, effect).direction === "up")) return "bad";
+  return isStopped(result, effect.arm) ? "info" : "good";
+}
+
+/** An effect's early result, in the shape of an effect. */
+export const earlyEffect = ({ outcome, arm, term, early }) => ({ outcome, arm, term, ...early });
+
+/** Nothing ships on an early result, so it is never green. */
+export function earlyTone(spec, result, effect) {
+  const colour = tone(spec, result, earlyEffect(effect));
+  return colour === "good" ? "info" : colour;
+}
+
+/** An outcome's margin in its own units, where the spec may give it as a share of the control's mean. */
+export function marginOf(spec, effect) {
+  const { margin } = outcomeOf(spec, effect);
+  return typeof margin === "string" ? (parseFloat(margin) / 100) * Math.abs(effect.control_mean ?? 0) : margin;
 }
 
 /** Writes an effect's values, all to the precision that its interval supports. */
@@ -70,9 +89,10 @@ export function writer(model, { estimate, cs }) {
   };
 }
 
-export const liftRange = (interval) => `${liftText(interval[0])} to ${liftText(interval[1])}`;
+export const liftRange = (interval) => interval.map((end) => liftText(end, interval)).join(" to ");
 
-export const splitText = (allocation) =>
-  Object.entries(allocation)
-    .map(([arm, share]) => `${arm} ${Number((100 * share).toFixed(1))}%`)
-    .join(", ");
+export const shareText = (share) => `${Number((100 * share).toPrecision(3))}%`;
+
+/** From [arm, share] pairs. */
+export const splitText = (spec, shares) =>
+  shares.map(([arm, share], index) => [index > 0 && ", ", named(armName(spec, arm)), `\u00a0${shareText(share)}`]);

@@ -39,7 +39,14 @@ export const compact = (value) => compactFormat.format(value).replace("-", "−"
 export const percent = (share, decimals = 0) =>
   share == null ? UNKNOWN : `${number(100 * share, 10 ** (1 - decimals))}%`;
 
-export const liftText = (lift) => `${signed(100 * lift, Math.abs(lift) < 1 ? 1 : 10)}%`;
+/** To one place, or as many more as its interval's width, or else its own size, calls for. */
+export function liftText(lift, interval) {
+  const detail = 100 * (interval ? (interval[1] - interval[0]) / 2 : Math.abs(lift));
+  return `${signed(100 * lift, Math.min(detail || 1, Math.abs(lift) < 1 ? 1 : 10))}%`;
+}
+
+export const quantileName = (quantile) =>
+  quantile === 0.5 ? "median" : `p${Number((100 * quantile).toPrecision(10))}`;
 
 export const confidence = (spec) => `${Number((100 * (1 - spec.alpha)).toPrecision(10))}%`;
 
@@ -64,6 +71,13 @@ export function rate(perSecond) {
   if (!perSecond || perSecond < 1 / 120) return "0/s";
   return perSecond < 1 ? `${count(60 * perSecond)}/min` : `${count(perSecond)}/s`;
 }
+
+export function bytes(size) {
+  const power = Math.min(Math.floor(Math.log10(Math.max(size, 1)) / 3), 4);
+  return `${Number((size / 1000 ** power).toPrecision(3))} ${["bytes", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+export const inOrder = new Intl.Collator("en", { numeric: true }).compare;
 
 const momentFormat = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "medium" });
 export const moment = (seconds) => momentFormat.format(1000 * seconds);

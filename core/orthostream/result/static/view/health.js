@@ -1,7 +1,7 @@
 // The health panel: the checks behind the estimate, each with what it means.
 
-import { badge, clipped, h, pager, sectionHead } from "./dom.js";
-import { armName, effectTitle, isRandomised } from "./effects.js";
+import { badge, h, named, pager, sectionHead } from "./dom.js";
+import { armName, effectKey, effectTitle, isRandomised, writer } from "./effects.js";
 import { count, duration, inWords, number, percent, signed, UNKNOWN } from "./format.js";
 
 const BALANCED = 0.1; // the usual limit on a standardised difference
@@ -9,7 +9,7 @@ const SYMBOLS = { g: "baseline (g)", gamma: "gradient correction (γ)" };
 const LATE_REFIT = 10; // seconds
 
 export function createHealth(redraw) {
-  const [arms, overlaps, covariates, models, effects] = [6, 3, 6, 6, 6].map((step) => pager(step, redraw));
+  const [arms, overlaps, covariates, models, effects, bounds] = [6, 3, 6, 6, 6, 6].map((step) => pager(step, redraw));
   return (state) => {
     const panels = [
       sampleRatio(state, arms),
@@ -17,6 +17,7 @@ export function createHealth(redraw) {
       balance(state, covariates),
       nuisances(state, models),
       sensitivity(state, effects),
+      confounders(state, bounds),
       processing(state),
     ];
     return [sectionHead("Health"), h("div.panels", panels)];
@@ -40,12 +41,12 @@ function rowsTable(titles, items, pages, cells) {
   };
   const head = h(
     "tr",
-    titles.map((title, index) => h(index ? "th.number" : "th", title)),
+    titles.map((title, index) => h(!title ? "td" : index ? "th.number" : "th", title)),
   );
   return [h("table.compact", h("thead", head), h("tbody", pages.take(items).map(row))), pages.more(items)];
 }
 
-function sampleRatio({ spec, result, diagnostics }, pages) {
+function sampleRatio({ spec, result, diagnostics, history }, pages) {
   const test = diagnostics.sample_ratio;
   const observed = test ? Object.entries(test.observed) : result.arms.map((arm) => [arm.arm, arm.count]);
   if (!observed.length) return null;
@@ -54,21 +55,23 @@ function sampleRatio({ spec, result, diagnostics }, pages) {
   const total = sum(observed.map(([, n]) => n));
   const share = (part, whole) => percent(whole ? part / whole : null, 1);
   const expected = test?.expected;
+  const ramped = history.marks.some(({ kind }) => kind === "allocation");
   const cells = ([arm, n]) => [
-    clipped(armName(spec, arm)),
+    named(armName(spec, arm)),
     count(n),
     share(n, total),
     ...(expected ? [share(expected[arm], sum(Object.values(expected)))] : []),
   ];
   const table = rowsTable(
-    ["Arm", "Count", "Share", ...(expected ? ["Planned"] : [])],
+    ["Arm", "Count", "Share", ...(expected ? [ramped ? "Expected" : "Planned"] : [])],
     observed,
     pages,
     cells,
   );
   if (!test) return panel("Arms", null, "No split was planned, so there is none to test.", table);
   const state = check(!test.mismatch, "As planned", "Mismatch", "bad");
-  return panel("Sample ratio", state, `Whether ${test.counted} arrive in the planned split.`, table);
+  const blend = ramped && expected ? " What is expected adds up every split that the stream has had." : "";
+  return panel("Sample ratio", state, `Whether ${test.counted} arrive in the planned split.${blend}`, table);
 }
 
 function overlap({ spec, result, diagnostics }, pages) {
@@ -89,7 +92,7 @@ function overlap({ spec, result, diagnostics }, pages) {
     const facts = `${percent(clipped_share, 1)} clipped · worth ${count(effective_size)} rows`;
     return h(
       "div.distribution",
-      h("div", clipped(armName(spec, arm)), h("span.note", facts)),
+      h("div", named(armName(spec, arm)), h("span.note", facts)),
       h(
         "svg.histogram",
         { role: "img", "aria-label": `Rows by probability: ${histogram.join(", ")}` },
@@ -123,7 +126,7 @@ function balance({ result, diagnostics }, pages) {
   const at = (difference) => `${(6 + (88 * size(difference)) / reach).toFixed(1)}%`;
   const text = (difference) => (difference == null ? UNKNOWN : number(size(difference), 0.1));
   const cells = ({ covariate, before, after }) => [
-    clipped(covariate),
+    named(covariate),
     h(
       `svg.interval.shift.${size(after) > limit ? "warn" : "info"}`,
       { "aria-hidden": "true" },
@@ -146,7 +149,7 @@ function balance({ result, diagnostics }, pages) {
 function nuisances({ diagnostics }, pages) {
   if (!diagnostics.nuisances.length) return null;
   const cells = ({ name, learner, held_out_fit, trained_on, age }) => [
-    [clipped(SYMBOLS[name] ?? name), h("div.note", clipped(`${learner}, on ${count(trained_on)} rows`))],
+    [named(SYMBOLS[name] ?? name), h("div.note", named(`${learner}, on ${count(trained_on)} rows`))],
     percent(held_out_fit),
     count(age),
   ];
@@ -165,8 +168,8 @@ function sensitivity({ spec, diagnostics }, pages) {
   const cells = (effect) => {
     const { sampling_error: error, bias_correction: correction, bias_allowance: allowance } = effect;
     const corrected =
-      Boolean(correction) && h("div.note", clipped(`corrected by ${signed(correction, error)}`));
-    const label = [clipped(effectTitle(spec, effect)), corrected];
+      Boolean(correction) && h("div.note", named(`corrected by ${signed(correction, error)}`));
+    const label = [named(effectTitle(spec, effect)), corrected];
     return [label, number(error, error), number(allowance, error), percent(effect.robustness_value)];
   };
   const note =
@@ -174,6 +177,24 @@ function sensitivity({ spec, diagnostics }, pages) {
     "hidden confounder would need to erase the effect.";
   const titles = ["Effect", "Error", "Bias", "To erase"];
   return panel("Sensitivity", null, note, rowsTable(titles, known, pages, cells));
+}
+
+function confounders({ spec, result, diagnostics }, pages) {
+  const effect = result.headline.effect;
+  const known = effect && diagnostics.effects.find((health) => effectKey(health) === effectKey(effect))?.confounders;
+  if (!known?.length || effect.estimate == null) return null;
+  const keepsSign = ({ bounds }) => bounds && bounds[0] * bounds[1] > 0;
+  const cells = (confounder) => [
+    [named(confounder.covariate), !keepsSign(confounder) && h("div.note.crossed", "could erase the effect")],
+    confounder.bounds ? writer(spec.model, effect).range(confounder.bounds) : "no bound",
+  ];
+  const note = [
+    "Where the estimate for ",
+    named(effectTitle(spec, effect)),
+    " could lie if a confounder that nobody measured were as strong as a covariate. Sampling error comes on top.",
+  ];
+  const state = check(known.every(keepsSign), "Keeps its sign", "Fragile");
+  return panel("Hidden confounders", state, note, rowsTable(["As strong as", "Effect"], known, pages, cells));
 }
 
 function processing({ result, diagnostics, activity }) {
@@ -193,7 +214,7 @@ function processing({ result, diagnostics, activity }) {
   const note = late
     ? "A refit is overdue. Check that a worker is running: events are safe, and wait for it."
     : "Refits of the models, and what became of the events.";
-  const row = ([name, value]) => h("tr", h("th", { scope: "row" }, clipped(name)), h("td.number", value));
+  const row = ([name, value]) => h("tr", h("th", { scope: "row" }, named(name)), h("td.number", value));
   const state = activity && check(!late, "Keeping up", "Worker behind");
   return panel("Processing", state, note, h("table.compact", h("tbody", rows.map(row))));
 }

@@ -2,13 +2,14 @@
 
 import { effectKey } from "./effects.js";
 
-/** Make `result` the last point of `history`, for one outcome or, given null, for all. */
+/** Make `result` the last point of `history`, for one outcome or, given null, for all. `time` may be null. */
 export function extend(history, result, outcome, time) {
   const previous = history.n.at(-1) ?? 0;
   if (!result.n || result.n < previous) return;
   if (result.n > previous) {
     history.n.push(result.n);
-    history.time.push(time && Math.max(time, history.time.at(-1) ?? 0)); // the server's clock may be ahead
+    const latest = history.time.at(-1) ?? null;
+    history.time.push(time == null ? latest : Math.max(time, latest)); // the server's clock may be ahead
   }
   const last = history.n.length - 1;
   const paths = new Map(history.effects.map((path) => [effectKey(path), path]));

@@ -1,19 +1,23 @@
 // Tables of effects, each row with its interval drawn against no effect.
 
-import { clipped, h, icon, sectionHead } from "./dom.js";
+import { h, icon, named, sectionHead } from "./dom.js";
 import {
   armName,
-  crossesGuardrail,
-  effectName,
-  liftRange,
-  outcomeOf,
   armsAreInstrument,
+  crossesGuardrail,
   declared,
+  earlyEffect,
+  earlyTone,
+  effectName,
+  isStopped,
+  liftRange,
+  marginOf,
+  outcomeOf,
   side,
   tone,
   writer,
 } from "./effects.js";
-import { confidence, count, liftText, pValue, UNKNOWN } from "./format.js";
+import { confidence, count, duration, liftText, pValue, quantileName, UNKNOWN } from "./format.js";
 import { outcomeChooser } from "./timeline.js";
 
 export const EFFECTS_AT_ONCE = 40;
@@ -62,7 +66,7 @@ function columnsFor(spec, effects) {
     {
       title: "Lift",
       has: (effect) => effect.lift,
-      cell: ({ lift }) => stacked(liftText(lift.estimate), lift.cs && liftRange(lift.cs)),
+      cell: ({ lift }) => stacked(liftText(lift.estimate, lift.cs), lift.cs && liftRange(lift.cs)),
     },
     {
       title: "Logarithm",
@@ -70,28 +74,24 @@ function columnsFor(spec, effects) {
       cell: (effect) => writer(null, effect).value(effect.estimate),
     },
     {
-      title: "Mean",
-      minor: true,
+      title: effects.some((effect) => outcomeOf(spec, effect).quantile) ? "Level" : "Mean",
       has: (effect) => effect.arm_mean != null && !inRatios,
       cell: (effect) =>
         stacked(write(effect).level(effect.arm_mean), `from ${write(effect).level(effect.control_mean)}`),
     },
     {
       title: "Unadjusted",
-      minor: true,
       has: (effect) => effect.unadjusted != null && spec.covariates.length > 0,
       cell: (effect) => writer(null, effect).value(effect.unadjusted),
     },
     {
       title: "Recent",
-      minor: true,
       has: (effect) => effect.recent?.estimate != null,
       cell: (effect) =>
         stacked(write(effect).value(effect.recent.estimate), `last ${count(effect.recent.n)}`),
     },
     {
       title: effects.some(isCorrected) ? "Corrected p" : "p-value",
-      minor: true,
       has: (effect) => effect.p_value != null,
       cell: (effect) => pValue(effect.adjusted_p_value ?? effect.p_value),
     },
@@ -101,35 +101,37 @@ function columnsFor(spec, effects) {
 
 const isCorrected = ({ cs, adjusted_cs }) => Boolean(cs && adjusted_cs && adjusted_cs[0] < cs[0]);
 
-/** Each row is {group, heading, label, note, effect}; rows of one group and term share a scale. */
-function table({ spec, result }, firstTitle, rows, pages) {
+/**
+ * Each row is {group, heading, label, note, effect}, and may set its own `colour` and `scale`. By default,
+ * rows of one group and term share a scale.
+ */
+export function table({ spec, result }, firstTitle, rows, pages) {
   const columns = columnsFor(
     spec,
     rows.map((row) => row.effect),
   );
-  const scaleOf = ({ group, effect }) => JSON.stringify([group, effect.term]);
+  const scaleOf = ({ group, effect, scale }) => JSON.stringify([group, scale ?? effect.term]);
   const peers = Map.groupBy(rows, scaleOf);
-  const cellClass = (column) => ({ class: column.minor ? "number minor" : "number" });
 
   function line(row) {
     const { effect } = row;
-    const colour = tone(spec, result, effect);
-    const { margin } = outcomeOf(spec, effect);
+    const colour = row.colour ?? tone(spec, result, effect);
+    const margin = marginOf(spec, effect);
     const reach = reachOf(
       peers.get(scaleOf(row)).map((peer) => peer.effect),
       margin,
     );
     const plot = intervalPlot(effect, colour, reach, margin);
     const range = effect.cs && writer(spec.model, effect).range(effect.cs);
-    const why = effect.reason && h("span.note.reason", { title: effect.reason }, effect.reason);
+    const why = effect.reason && h("span.note", effect.reason);
     const optional = (column) =>
       column.has(effect) ? column.cell(effect) : h("span.note", { title: effect.reason }, UNKNOWN);
     return h(
       "tr",
-      h("th", { scope: "row" }, stacked(clipped(row.label), row.note)),
+      h("th", { scope: "row" }, stacked(named(row.label), row.note)),
       h("td.number", stacked(effectValue(spec.model, effect, colour), range)),
       h("td.drawn", effect.cs || !why ? plot : why),
-      columns.map((column) => h("td", cellClass(column), optional(column))),
+      columns.map((column) => h("td.number", { "data-label": column.title }, optional(column))),
     );
   }
 
@@ -146,27 +148,50 @@ function table({ spec, result }, firstTitle, rows, pages) {
     "tr",
     h("th", firstTitle),
     h("th.number", declared(spec.model).ratio ?? "Effect"),
-    h("th.drawn", rows.some(({ effect }) => effect.cs) && "No effect"),
-    columns.map((column) => h("th", cellClass(column), column.title)),
+    h("th.drawn", rows.some(({ effect }) => effect.cs) ? "No effect" : "Interval"),
+    columns.map((column) => h("th.number", column.title)),
   );
   const groups = [...Map.groupBy(pages.take(rows), (row) => row.group).values()];
   return [h("table.effects", h("thead", head), groups.map(body)), pages.more(rows)];
 }
 
+function notes(...parts) {
+  const given = parts.flat().filter(Boolean);
+  return given.length > 0 && given.map((part, index) => [index > 0 && " · ", part]);
+}
+
+const marks = (result, effect) => [
+  crossesGuardrail(result, effect) && h("span.crossed", "guardrail crossed"),
+  isStopped(result, effect.arm) && "stopped",
+];
+
+const isAverage = ({ term }) => term === "average";
+
+/** What a coefficient of a modifier is measured from. */
+function termNote(spec, result, { term }) {
+  if (!spec.modifiers.length || !declared(spec.model).modifier_terms || term == null) return null;
+  if (term === "average") return "over everyone";
+  if (spec.modifiers.includes(term)) return "for each unit";
+  const base = (modifier) => (Object.hasOwn(result.base_levels, modifier) ? result.base_levels[modifier] : 0);
+  if (term === "intercept") return `where ${spec.modifiers.map((one) => `${one} is ${base(one)}`).join(", ")}`;
+  const modifier = Object.keys(result.base_levels).find((one) => term.startsWith(`${one}=`));
+  return modifier && `rather than ${base(modifier)}`;
+}
+
 export function effectsSection(state, pages) {
   const { spec, result } = state;
-  const arms = new Map(result.arms.map((arm) => [arm.arm, arm]));
-  const note = (effect) => {
-    if (crossesGuardrail(result, effect)) return h("span.crossed", "guardrail crossed");
-    return arms.get(effect.arm)?.allocation === 0 && "stopped";
-  };
+  const note = (effect) =>
+    notes(marks(result, effect), termNote(spec, result, effect), effect.n > 0 && effect.n !== result.n && `n = ${count(effect.n)}`);
   const many = result.effects.length > EFFECTS_AT_ONCE;
   const chosen = (effect) => many && effect.outcome === state.outcome;
-  const rows = result.effects
+  const shown = result.targeting.length ? result.effects.filter(isAverage) : result.effects; // the rest have their section
+  const byOutcome = Map.groupBy([...result.averages, ...shown], ({ outcome }) => outcome);
+  const rows = [...byOutcome.values()]
+    .flat()
     .toSorted((a, b) => chosen(b) - chosen(a))
     .map((effect) => ({
       group: effect.outcome,
-      heading: () => outcomeHeading(result, outcomeOf(spec, effect)),
+      heading: () => outcomeHeading(spec, result, effect),
       label: effectName(spec, effect),
       note: note(effect),
       effect,
@@ -186,14 +211,34 @@ export function effectsSection(state, pages) {
   return [head, table(state, byArm && !spec.modifiers.length ? "Arm" : "Term", rows, pages)];
 }
 
-function outcomeHeading(result, { name, role, direction, margin, numerator, denominator }) {
+function outcomeHeading(spec, result, effect) {
+  const { name, role, direction, margin, numerator, denominator, quantile, window } = outcomeOf(spec, effect);
+  const span = window ?? spec.window;
   const facts = [
+    quantile && quantileName(quantile),
     result.verdict && role,
     result.verdict && (direction === "up" ? "higher is better" : "lower is better"),
     numerator && `${numerator} per ${denominator}`,
     margin && `margin ${margin}`,
+    span && `${Array.isArray(span) ? span.map(duration).join(" to ") : `first ${duration(span)}`} after exposure`,
   ];
-  return [clipped(name), h("span.note", facts.filter(Boolean).join(" · "))];
+  return [named(name), h("span.note", notes(facts))];
+}
+
+export function earlySection({ spec, result }, pages) {
+  const row = (effect) => ({
+    group: effect.outcome,
+    heading: () => outcomeHeading(spec, result, effect),
+    label: effectName(spec, effect),
+    note: notes(marks(result, effect), `first ${duration(effect.early.horizon)}`, `n = ${count(effect.early.n)}`),
+    effect: earlyEffect(effect),
+    colour: earlyTone(spec, result, effect),
+  });
+  const rows = result.effects.filter(({ early }) => early?.estimate != null).map(row);
+  const note =
+    "From the start of windows that have not ended. These can show harm. They are no reason to ship, since " +
+    "an arm that only acts sooner looks better here.";
+  return rows.length > 0 && [sectionHead("Early results", note), table({ spec, result }, "Arm", rows, pages)];
 }
 
 export function segmentsSection(state, pages) {
@@ -203,7 +248,7 @@ export function segmentsSection(state, pages) {
       .filter((effect) => effect.outcome === outcome)
       .map((effect) => ({
         group: JSON.stringify([column, effect.arm]),
-        heading: () => [clipped(column), h("span.note", `${effectName(spec, effect)} on ${outcome}`)],
+        heading: () => [named(column), h("span.note", `${effectName(spec, effect)} on ${outcome}`)],
         label: level,
         note: `n = ${count(n)}`,
         effect,

@@ -9,5 +9,5 @@ const { name, ...data } = JSON.parse(document.getElementById("data").textContent
 const view = createView();
 const title = h("div", h("h1", name), h("p.note", `${subtitle(data.spec)} · Orthostream report`));
 document.querySelector("main").append(h("header.page-head", title), view.element);
-if (data.history.n.length) extend(data.history, data.result, null, data.history.time.at(-1) ?? null);
+if (data.history.n.length) extend(data.history, data.result, null, null);
 view.show(data);

@@ -1,29 +1,43 @@
-// The top of a stream's view: what to conclude, then the figures that say how far along it is.
+// The top of a stream's view: the result's headline, then the figures that say how far along it is.
 
-import { badge, h, named } from "./dom.js";
-import { armName, declared, effectName, isRandomised, modelTitle, tone, writer } from "./effects.js";
-import { ago, confidence, count, counted, inWords, percent, rate } from "./format.js";
-import { describe, evidence, leadingEffect, stillNeeded } from "./sentences.js";
+import { badge, h, isolated, named } from "./dom.js";
+import {
+  armName,
+  crossesGuardrail,
+  earlyEffect,
+  earlyTone,
+  effectName,
+  isRandomised,
+  liftRange,
+  modelTitle,
+  splitText,
+  tone,
+  writer,
+} from "./effects.js";
+import { ago, confidence, count, counted, duration, inWords, liftText, percent, rate } from "./format.js";
 
 const STANDINGS = {
   ship: ["good", "check", "Ship"],
   roll_back: ["bad", "cross", "Roll back"],
+  rolled_back: ["plain", "cross", "Rolled back"],
   no_effect: ["plain", "level", "No effect that matters"],
   keep_running: ["info", "clock", "Keep running"],
+  undecided: ["plain", "level", "Undecided"],
+  ready: ["info", "effect", "Ready"],
   unreliable: ["bad", "warning", "Unreliable"],
   warming_up: ["plain", "clock", "Warming up"],
   empty: ["plain", "clock", "No events yet"],
+  nothing_counted: ["bad", "warning", "Nothing counted"],
   broken: ["bad", "warning", "Damaged"],
   stalled: ["bad", "clock", "Waiting for a worker"],
   unavailable: ["bad", "warning", "Out of reach"],
-  ready: ["info", "effect", "Ready"],
 };
+// In place of the standing's own word, which these headlines spell out.
+const LABELS = { ship: "Verdict", roll_back: "Verdict", no_effect: "Verdict", keep_running: "No verdict yet" };
+const PART_OF_WARMING_UP = ["too_few_events", "awaiting_refit"];
 
-/** The tone, icon and word for where a result, or a row of the list of streams, stands. */
-export function standing({ status, verdict, n, pending, skipped }) {
-  if (status === "ready") return STANDINGS[verdict?.decision ?? "ready"];
-  return STANDINGS[status === "warming_up" && !n && !pending && !skipped ? "empty" : status];
-}
+/** The tone, icon and word for a headline's `standing`, or that of a row in the list of streams. */
+export const appearance = (standing) => STANDINGS[standing];
 
 export function subtitle(spec) {
   const design = isRandomised(spec) ? "Randomised" : "Observational";
@@ -34,12 +48,15 @@ export function subtitle(spec) {
 }
 
 export function summary({ spec, result, activity }) {
-  const effect = leadingEffect(spec, result);
-  const [colour, shape, word] = standing(result);
-  const decision = result.status === "ready" && result.verdict?.decision; // which the headline spells out
-  const label = !decision ? word : decision === "keep_running" ? "No verdict yet" : "Verdict";
-  const { headline, detail, figure } = conclusion(spec, result, effect);
-  const remarks = result.problems.filter((problem) => !problem.serious && problem !== awaited(result));
+  const { standing, text, details, caveat, effect } = result.headline;
+  const [colour, shape, word] = appearance(standing);
+  const labels = [...(spec.arms ?? []), ...spec.outcomes.map(({ name }) => name), spec.treatment].flat();
+  const isTold = ({ code }) => result.status === "warming_up" && PART_OF_WARMING_UP.includes(code);
+  const remarks = result.problems.filter((problem) => !problem.serious && !isTold(problem));
+  const faults = [
+    ...result.problems.filter(({ serious }) => serious).map((problem) => problemItem("bad", problem)),
+    ...breaches(spec, result.verdict),
+  ];
   return h(
     `div.card.summary.${colour}`,
     { class: result.status },
@@ -47,91 +64,72 @@ export function summary({ spec, result, activity }) {
       "div.conclusion",
       h(
         "div.words",
-        h("div", { role: "status" }, badge(colour, shape, label)),
-        h("h2.headline", headline),
-        detail,
+        h(
+          "div.controls",
+          { role: "status" },
+          badge(colour, shape, LABELS[standing] ?? word),
+          result.closed && badge("plain", "lock", "Closed"),
+        ),
+        h("h2.headline", isolated(text, labels)),
+        details.map((detail) => h("p", isolated(detail, labels))),
+        caveat && h("p.note", caveat),
+        faults.length > 0 && h("ul.faults", faults),
       ),
-      figure,
+      effect && leadingFigures(spec, result, effect),
     ),
     remarks.length > 0 &&
       h(
         "ul.remarks",
         remarks.map((problem) => problemItem("warn", problem)),
       ),
-    figures(spec, result, effect, activity),
+    progress(spec, result, effect, activity),
   );
 }
 
-function conclusion(spec, result, effect) {
-  const { status, verdict, problems } = result;
-  if (status === "unreliable") {
-    const items = problems.filter(({ serious }) => serious).map((problem) => problemItem("bad", problem));
-    return { headline: "Do not act on these numbers.", detail: h("ul.faults", items) };
-  }
-  if (standing(result) === STANDINGS.empty) {
-    const detail = "The estimate appears here as soon as events arrive, and moves with each one.";
-    return { headline: "Waiting for the first events.", detail: h("p", detail) };
-  }
-  if (status === "warming_up" || effect?.estimate == null) {
-    return { headline: "Too early to say.", detail: h("p", whyTooEarly(result)) };
-  }
-  if (verdict) {
-    const needed = verdict.decision === "keep_running" && stillNeeded(effect);
-    const detail = [h("p", verdict.reason), needed && h("p", needed), breaches(spec, verdict)];
-    return { headline: verdict.message, detail, figure: verdictFigure(spec, result, effect) };
-  }
-  const { headline, detail } = describe(spec, result, effect);
-  const caveat = assumption(spec) && h("p.note", assumption(spec));
-  return { headline, detail: [h("p", detail), caveat], figure: adjustmentFigure(spec, result, effect) };
-}
+export const problemItem = (colour, { code, message }) =>
+  h("li", badge(colour, "warning", inWords(code)), h("span", message));
 
-/** The problem that is no more than the reason for warming up. */
-const awaited = ({ status, problems }) =>
-  status === "warming_up"
-    ? problems.find(({ code }) => ["too_few_events", "awaiting_refit"].includes(code))
-    : null;
-
-function whyTooEarly(result) {
-  const open = result.counts.open_units;
-  if (open && !result.n) return `A unit counts once its window has closed. Still open: ${count(open)}.`;
-  return awaited(result)?.message ?? "Intervals appear once there is enough data.";
-}
-
-function assumption(spec) {
-  const { assumption: stated } = declared(spec.model);
-  if (spec.instrument || !stated) return stated;
-  if (isRandomised(spec)) return null;
-  return spec.covariates.length || spec.modifiers.length
-    ? stated
-    : "Nothing is adjusted for, so this is causal only if the treatment was assigned at random.";
-}
-
-function problemItem(colour, { code, message }) {
-  const title = inWords(code);
-  return h("li", badge(colour, "warning", title), h("span", message));
-}
-
-function breaches(spec, { guardrails_crossed: crossed }) {
+/** The guardrails crossed by the arm that the verdict names. The headline's details recall any others. */
+function breaches(spec, verdict) {
+  const own = verdict?.guardrails_crossed.filter(({ arm }) => arm === verdict.arm) ?? [];
   const item = ({ arm, outcome }) =>
     h(
       "li",
       badge("bad", "warning", "Guardrail crossed"),
       h("span", named(armName(spec, arm)), " harms ", named(outcome), "."),
     );
-  const rest = crossed.length > 3 && h("li", `And ${crossed.length - 3} more, marked below.`);
-  return crossed.length > 0 && h("ul.faults", crossed.slice(0, 3).map(item), rest);
+  const rest = own.length > 3 ? [h("li", `And ${own.length - 3} more, marked below.`)] : [];
+  return [...own.slice(0, 3).map(item), ...rest];
 }
 
 const bigFigure = (colour, label, size, note) =>
   h(`div.figure.${colour}`, h("span.label", label), h("strong", size), h("span.note", note));
 
-function verdictFigure(spec, result, effect) {
-  const { size, range } = evidence(spec, effect);
-  const label = [named(effectName(spec, effect)), " on ", named(effect.outcome)];
-  return h("div.figures", bigFigure(tone(spec, result, effect), label, size, range));
+function leadingFigures(spec, result, effect) {
+  if (["unreliable", "warming_up"].includes(result.headline.standing)) return null;
+  return result.verdict ? verdictFigure(spec, result, effect) : adjustmentFigures(spec, result, effect);
 }
 
-function adjustmentFigure(spec, result, effect) {
+function verdictFigure(spec, result, effect) {
+  const label = [named(effectName(spec, effect)), " on ", named(effect.outcome)];
+  const colour = tone(spec, result, effect);
+  // Harm that only an early result shows must not stand beside the complete windows' harmless figure.
+  if (effect.early?.cs && (!effect.cs || (crossesGuardrail(result, effect) && colour !== "bad"))) {
+    const early = earlyEffect(effect);
+    const { value, range } = writer(spec.model, early);
+    const note = `${range(early.cs)} in the first ${duration(effect.early.horizon)}: an early result`;
+    return h("div.figures", bigFigure(earlyTone(spec, result, effect), label, value(early.estimate), note));
+  }
+  if (!effect.cs) return null;
+  const { lift } = effect;
+  const { value, range } = writer(spec.model, effect);
+  const [size, interval] = lift?.cs
+    ? [liftText(lift.estimate, lift.cs), liftRange(lift.cs)]
+    : [value(effect.estimate), range(effect.cs)];
+  return h("div.figures", bigFigure(colour, label, size, `${interval}, with ${confidence(spec)} confidence`));
+}
+
+function adjustmentFigures(spec, result, effect) {
   if (effect.unadjusted == null || spec.modifiers.length || !spec.covariates.length) return null;
   const { value, range } = writer(spec.model, effect);
   const interval = effect.cs && `${range(effect.cs)} (${confidence(spec)})`;
@@ -142,18 +140,25 @@ function adjustmentFigure(spec, result, effect) {
   );
 }
 
-function figures(spec, result, effect, activity) {
+function progress(spec, result, effect, activity) {
   const removed = result.status === "ready" && isRandomised(spec) && effect?.variance_removed >= 0.005;
+  const running = activity && !result.closed;
+  const split = result.arms.map(({ arm, allocation }) => [arm, allocation]);
   const entries = [
     [spec.unit ? "Units" : "Observations", count(result.n)],
-    activity && ["Event rate", rate(activity.event_rate)],
+    running && ["Event rate", rate(activity.event_rate)],
     activity && ["Last event", ago(activity.last_event_age)],
-    (activity || result.pending > 0) && ["Pending", count(result.pending)],
+    (running || result.pending > 0) && ["Pending", count(result.pending)],
     ["Skipped", count(result.skipped)],
     removed && ["Variance removed", percent(effect.variance_removed)],
+    split[0]?.[1] != null && [result.closed ? "Last split" : "Split now", splitText(spec, split)],
   ];
-  return h(
+  return stats(entries);
+}
+
+/** A row of figures, from [name, value] pairs and gaps. */
+export const stats = (entries) =>
+  h(
     "dl.stats",
     entries.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
   );
-}

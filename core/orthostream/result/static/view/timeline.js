@@ -3,7 +3,7 @@
 import { createChart } from "./chart.js";
 import { chooser, h, pager, patch, sectionHead } from "./dom.js";
 import { declared, effectKey, effectTitle, isRandomised, splitText, tone } from "./effects.js";
-import { confidence, count } from "./format.js";
+import { confidence, count, moment } from "./format.js";
 import { verticalRange } from "./scales.js";
 
 const CHARTS_AT_ONCE = 6;
@@ -32,14 +32,16 @@ export function createTimeline(redraw) {
   function show(state) {
     const { spec, result, history, outcome } = state;
     const everyOutcome = chartsEveryOutcome(result);
-    const effects = result.effects.filter((effect) => everyOutcome || effect.outcome === outcome);
+    const isCharted = ({ term }) => !result.targeting.length || !term.startsWith("fifth");
+    const effects = result.effects.filter((effect) => everyOutcome || effect.outcome === outcome).filter(isCharted);
     const timed = history.time.every((time) => time != null) && history.time.at(-1) - history.time[0] >= 2;
     const { ratio } = declared(spec.model);
     const scale = ratio ? `${ratio}s, on a log scale.` : "";
     const holds = result.status === "ready" && effects.some(({ cs }) => cs);
     const promise = holds ? `The ${confidence(spec)} band holds however often you look. ` : "";
-    const decided = (effect) => effects.length > FIRST_CHARTS && effect.arm === result.verdict?.arm;
-    effects.sort((a, b) => decided(b) - decided(a)); // the arm that the verdict names is never behind "more"
+    const leadingArm = result.headline.effect?.arm;
+    const leads = (effect) => effects.length > FIRST_CHARTS && effect.arm === leadingArm;
+    effects.sort((a, b) => leads(b) - leads(a)); // that arm is never behind "more"
     patch(
       head,
       sectionHead(
@@ -50,7 +52,7 @@ export function createTimeline(redraw) {
       ),
     );
     showCharts(state, pages.take(effects), timed && axis === "time");
-    patch(foot, pages.more(effects), legend(history));
+    patch(foot, pages.more(effects), legend(history), ramp(state));
   }
 
   function showCharts({ spec, result, history }, effects, byTime) {
@@ -100,16 +102,34 @@ function afterWarmUp(path) {
   return { ...path, estimate: path.estimate.map((value, index) => (index < first ? null : value)) };
 }
 
+const isChange = (mark) => mark.kind === "allocation";
+
 function legend({ marks }) {
-  const changes = marks.filter((mark) => mark.kind === "allocation");
   const entry = (shape, text) => h("li", h(`span.swatch.${shape}`), h("span", text));
-  const latest = changes.at(-1);
-  const change = latest && `from ${count(latest.n)} on, ${splitText(latest.allocation)}`;
   return h(
     "ul.legend",
     entry("path", "Estimate"),
     entry("band", "Confidence sequence"),
-    changes.length < marks.length && entry("refit", "Refit"),
-    latest && entry("change", `New split: ${change}`),
+    !marks.every(isChange) && entry("refit", "Refit"),
+    marks.some(isChange) && entry("change", "New split"),
+  );
+}
+
+/** Each split that the stream has had. */
+function ramp({ spec, history }) {
+  const changes = history.marks.filter(isChange);
+  const step = (when, allocation) => {
+    const shares = spec.arms.map((arm) => [arm, allocation[arm] ?? 0]);
+    return h("li", h("span", splitText(spec, shares)), h("span.note", when));
+  };
+  const since = ({ n, time }) => `from ${count(n)} on${time == null ? "" : `, ${moment(time)}`}`;
+  return (
+    changes.length > 0 &&
+    h(
+      "ol.ramp",
+      { "aria-label": "The split over time" },
+      spec.allocation && step("at the start", spec.allocation),
+      changes.map((mark) => step(since(mark), mark.allocation)),
+    )
   );
 }

@@ -3,8 +3,9 @@
 import { h, pager, patch } from "./dom.js";
 import { firstGoal } from "./effects.js";
 import { createHealth } from "./health.js";
-import { EFFECTS_AT_ONCE, effectsSection, segmentsSection } from "./intervals.js";
+import { earlySection, EFFECTS_AT_ONCE, effectsSection, segmentsSection } from "./intervals.js";
 import { summary } from "./summary.js";
+import { targetingSection } from "./targeting.js";
 import { chartsEveryOutcome, createTimeline } from "./timeline.js";
 
 function selectedOutcome(spec, chosen) {
@@ -20,10 +21,12 @@ export const chartedOutcome = (spec, result, chosen) =>
  * told when the charts need another outcome's history.
  */
 export function createView(onOutcome = () => {}) {
-  const [top, effects, segments, health] = [h("section"), h("section.card"), h("section.card"), h("section")];
+  const [top, health] = [h("section"), h("section")];
+  const [effects, targeting, early, segments] = ["", ".targeting", ".early", ""].map((kind) => h(`section.card${kind}`));
   const timeline = createTimeline(redraw);
-  const element = h("div.view", top, timeline.element, effects, segments, health);
-  const [effectPages, segmentPages] = [pager(EFFECTS_AT_ONCE, redraw), pager(20, redraw)];
+  const element = h("div.view", top, timeline.element, effects, targeting, early, segments, health);
+  const effectPages = pager(EFFECTS_AT_ONCE, redraw);
+  const [targetingPages, earlyPages, segmentPages] = [21, 20, 20].map((step) => pager(step, redraw));
   const healthSection = createHealth(redraw);
   const listening = new AbortController();
   let data, chosen;
@@ -48,6 +51,8 @@ export function createView(onOutcome = () => {}) {
     timeline.element.hidden = !estimated || !data.history.n.length;
     if (!timeline.element.hidden) timeline.show(state);
     fill(effects, estimated && effectsSection(state, effectPages));
+    fill(targeting, estimated && targetingSection(state, targetingPages));
+    fill(early, earlySection(state, earlyPages));
     fill(segments, estimated && result.segments.length > 0 && segmentsSection(state, segmentPages));
     fill(health, diagnostics && result.n + result.pending + result.skipped > 0 && healthSection(state));
   }

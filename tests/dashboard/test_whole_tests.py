@@ -1,0 +1,151 @@
+"""Tests run from start to end in a browser, with no call to the API."""
+
+import json
+import os
+import re
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.dashboard.browser import cut_labels, launch_firefox, new_page, serious_violations
+from tests.dashboard.conftest import PATIENCE
+from tests.dashboard.steps import MARCH, as_csv, describe_test, drop, outcome, pick, press, visits
+
+
+def send(page, file_name, rows):
+    drop(page, {file_name: as_csv(rows)})
+    expect(page.locator(".outcome").last).to_contain_text(re.compile(f"Sent{file_name}"))
+
+
+def run_a_three_arm_test(page, url, name, meanwhile):
+    page.goto(url)
+    page.get_by_role("link", name="New stream").click()
+    drop(page, {f"{name}.csv": as_csv(visits(600, day=0))})
+    describe_test(page, "revenue, delay")
+    page.get_by_label("Window").fill("2h")
+    outcome(page, "delay").get_by_label("Which way is better").select_option("down")
+    outcome(page, "delay").get_by_label("Role").select_option("guardrail")
+    outcome(page, "delay").get_by_label("Margin").fill("1%")
+    press(page, "Check the file")
+    press(page, "Create and send")
+    expect(page.locator(".headline")).to_have_text("Roll back B.")
+    expect(page.locator(".figure.bad")).to_contain_text("B on delay")
+    expect(page.locator(".early")).to_contain_text("no reason to ship")
+
+    meanwhile()
+    press(page, "Stop B")
+    page.get_by_role("dialog").get_by_label("A", exact=True).fill("50")
+    page.get_by_role("dialog").get_by_label("C", exact=True).clear()
+    press(page, "Save")
+    expect(page.locator(".stats")).to_contain_text("A 50%, B 0%, C 50%")
+    send(page, "later.csv", visits(400, day=1.1, arms="AC", first=600, seed=1))
+    expect(page.locator(".words")).to_contain_text("harm to delay is not ruled out")
+    expect(page.locator(".words")).to_contain_text("B crossed the guardrail on delay, and has been stopped.")
+    expect(page.locator(".figure")).to_contain_text("C on revenue")
+    expect(page.locator(".effects").first).to_contain_text("guardrail crossed · stopped")
+
+    meanwhile()
+    press(page, "Edit roles and margins")
+    outcome(page, "delay").get_by_label("Margin").fill("25%")
+    press(page, "Save")
+    expect(page.locator(".headline")).to_have_text("Ship C.")
+    press(page, "Close the test")
+    press(page, "Close for good")
+    expect(page.locator(".words")).to_contain_text("Closed")
+    expect(page.get_by_role("button", name="Change the split")).to_have_count(0)
+
+
+def archive(page, name):
+    press(page, "Archive")
+    expect(page.locator(".page-head")).to_contain_text("Archived")
+    page.get_by_role("link", name="Streams").click()
+    expect(page.get_by_role("group", name="Which streams")).to_be_visible()
+    expect(page.get_by_role("row").filter(has_text=name)).to_have_count(0)
+    press(page, "Archived")
+    expect(page.get_by_role("row").filter(has_text=name)).to_contain_text(
+        re.compile("closed.*Ship.*C on revenue")
+    )
+
+
+def test_a_test_of_raw_events_runs_to_its_end_while_the_proxy_moves(page, site, name, tmp_path):
+    run_a_three_arm_test(page, site.url, name, meanwhile=site.move)
+    assert serious_violations(page) == []
+    with page.expect_download() as download:
+        press(page, "Download report")
+    download.value.save_as(tmp_path / "report.html")
+    archive(page, name)
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator(".headline")).to_have_text("Ship C.")
+
+
+def test_the_same_works_in_firefox_and_on_sqlite(playwright, server, name):
+    if not shutil.which("firefox-esr") and not shutil.which("firefox"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no firefox on PATH")
+    with launch_firefox(playwright) as firefox, new_page(firefox, PATIENCE) as page:
+        run_a_three_arm_test(page, server.url, name, meanwhile=lambda: None)
+        expect(page.locator(".plot canvas").first).to_be_visible()
+        archive(page, name)
+
+
+def product_events(users=400):
+    rng, lines = np.random.default_rng(0), [{"event": "Order Completed"}]
+    for user in range(users):
+        arm, time = rng.choice(["old", "new"]), MARCH + 200 * user
+        exposure = {"experiment_id": "checkout", "variation_id": arm}
+        order = {"total": round(rng.normal(20 + 3 * (arm == "new"), 2), 2)}
+        happened = [("Experiment Viewed", exposure), ("Order Completed", order)]
+        happened += [("Refund", {})] * rng.poisson(1)
+        for step, (event, properties) in enumerate(happened):
+            lines.append(
+                {"userId": f"u{user}", "event": event, "timestamp": time + step, "properties": properties}
+            )
+    return "\n".join(map(json.dumps, lines))
+
+
+def test_a_source_is_set_up_and_feeds_a_test_that_gains_a_metric(page, site, name):
+    page.goto(site.url)
+    page.get_by_role("link", name="Sources").click()
+    page.get_by_role("link", name="New source").click()
+    page.get_by_label("Name", exact=True).fill(name)
+    assert serious_violations(page) == []
+    press(page, "Create source")
+    drop(page, {"events.ndjson": product_events()})
+    expect(page.locator(".outcome")).to_contain_text(re.compile(r"1 of its [\d,]+ events could not be used"))
+    expect(page.locator("main")).to_contain_text(re.compile("Experiment Viewed400.*No id: 1"))
+
+    press(page, "Add a metric")
+    page.get_by_label("Name", exact=True).fill("revenue")
+    pick(page, event="Order Completed", value="properties.total")
+    page.get_by_label("Which way is better").select_option("up")
+    assert serious_violations(page) == []
+    press(page, "Add")
+    expect(page.locator("main")).to_contain_text("Total of properties.total in Order Completed")
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert (serious_violations(page), cut_labels(page)) == ([], [])
+
+    page.get_by_role("link", name="Analyse checkout").click()
+    page.get_by_label("Name", exact=True).fill(name)
+    pick(page, control="old", outcomes="revenue")
+    page.get_by_label(re.compile("^At random")).check()
+    page.get_by_label("Window").fill("1h")
+    expect(page.locator(".review")).to_contain_text(re.compile(r"Exposures.*old\d{3}.*No id"))
+    press(page, "Create stream")
+    expect(page.locator(".headline")).to_have_text("Ship new.")
+
+    site.move()
+    press(page, "Add a metric")
+    page.get_by_role("dialog").get_by_label("Name", exact=True).fill("refunds")
+    page.get_by_label("For each user").select_option("count")
+    pick(page, event="Refund")
+    page.get_by_label("Which way is better").select_option("down")
+    press(page, "Add")
+    expect(page.locator(".effects").first).to_contain_text("refundssecondary · lower is better")
+    press(page, "Edit roles and margins")
+    outcome(page, "refunds").get_by_label("Role").select_option("guardrail")
+    press(page, "Save")
+    expect(page.locator(".effects").first).to_contain_text("refundsguardrail")
+    page.get_by_role("link", name="Sources").click()
+    expect(page.locator(".source").filter(has_text=name)).to_contain_text("1 experiment · 2 metrics")
+    assert serious_violations(page) == []
