@@ -149,7 +149,7 @@ def hours_to_roll_back(seed: int, slowdown: float, guardrail: dict) -> int | Non
     return None
 
 
-LATENCIES = {"mean": {"aggregate": "mean"}}
+LATENCIES = {"mean": {"aggregate": "mean"}, "p95": {"quantile": 0.95}}
 
 
 def slow_arm(runs: int, first_seed: int) -> None:

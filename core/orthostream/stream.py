@@ -37,8 +37,10 @@ from orthostream.engine.reservoir import SHORT_STREAM, joined, next_refit
 from orthostream.engine.state import PROVISIONAL_REACH, StreamState
 from orthostream.errors import FormatError, SpecError
 from orthostream.inference.accumulators import Estimation
+from orthostream.inference.quantile_sums import QuantileSums
 from orthostream.ingest.admission import Admission, Admitted
 from orthostream.ingest.problems import is_serious
+from orthostream.ingest.rollup import UnitRows
 from orthostream.learners.predictor import LEARNERS, scikit_learner
 from orthostream.models import model_for
 from orthostream.models.averages import AverageEffect
@@ -98,6 +100,7 @@ class Stream:
         # What its holder knows of its source, for the result to report. They are not saved.
         self.upstream: list[Problem] = []
         self.rebuilding: float | None = None
+        self._state.quantiles = QuantileSums() if spec.quantiles else None
         self._anchored: tuple[tuple[int, int], Anchored] | None = None  # the last one, and for which rows
 
     @property
@@ -157,7 +160,10 @@ class Stream:
             + state.surrogacy.taught.nbytes
             + state.admission.assignment.clusters.nbytes * 2
             + sum(part.nbytes for part in state.admission.parts)
-            + sum(own.nbytes for own in sums)
+            + sum(
+                own.nbytes
+                for own in [*sums, *filter(None, [state.quantiles]), *state.early.quantiles.values()]
+            )
             + (len(points) * (points[-1].values.nbytes + 300) if points else 0)
         )
 
@@ -307,7 +313,7 @@ class Stream:
         else:
             state.estimation, state.stepped = deepcopy(refit.replayed), rows
         state.fit, state.check = refit.fit, None
-        state.estimation.mark_refit(self.model)
+        self._mark_refit()
         if state.is_long:
             state.drifted = drift.shifted_treatment(state, self.model)
             state.estimation.start_block()
@@ -450,23 +456,34 @@ class Stream:
                 )
         if not (parts := [complete for complete, _ in admitted if len(complete)]):
             return
-        values, ends = joined([part.values for part in parts]), joined([part.ends for part in parts])
-        if layout.unit is not None and not state.ordered and not state.history_log:
-            values = np.random.default_rng(self.spec.seed).permutation(values)
+        rows = UnitRows.joined(parts)
+        if layout.unit is not None and not state.ordered:
+            shuffled = np.random.default_rng(self.spec.seed).permutation(len(rows))
+            rows = rows.reordered(
+                rows.times(layout).argsort(kind="stable") if state.history_log else shuffled
+            )
+        values = rows.values
+        if state.quantiles:
+            state.quantiles.admit(layout, values, rows.listed, state.ordered)
         if state.history_log:
-            times = np.full(len(values), np.nan)
-            if layout.time is not None:
-                times = values[:, layout.time] + np.nan_to_num(ends, posinf=0)
-            if layout.unit is not None and not state.ordered:
-                values, times = values[times.argsort(kind="stable")], np.sort(times)
             counted = (
                 counted_rows(layout, values, allocations) if layout.unit is not None else np.ones(len(values))
             )
-            state.history_log.note_rows(counted, times)
+            state.history_log.note_rows(counted, rows.times(layout))
         if state.first_event_at is None:
             state.first_event_at = state.reservoir.end
         state.reservoir.append(values)
         self._step(now)
+
+    def _mark_refit(self) -> None:
+        assert self._state.estimation
+        self._state.estimation.mark_refit(self.model)
+        self._step_quantiles()
+
+    def _step_quantiles(self) -> None:
+        state = self._state
+        if state.quantiles:
+            state.quantiles.catch_up(self.layout, state.n, state.admission.assignment.allocations)
 
     def _step(self, now: float | None) -> None:
         state, model = self._state, self.model
@@ -474,8 +491,7 @@ class Stream:
         if first_rows and (state.fit is None or (state.fit.starter and first_rows >= 4 * state.fit.rows)):
             refit = cross_fit(self._job(first_rows), state.admission.labels, starter=True)
             state.fit, state.estimation, state.stepped = refit.fit, refit.replayed, first_rows
-            assert state.estimation
-            state.estimation.mark_refit(model)
+            self._mark_refit()
         fit, estimation = state.fit, state.estimation
         if fit is None or estimation is None:
             return
@@ -492,6 +508,7 @@ class Stream:
             if len(values):
                 with np.errstate(all="ignore"):
                     estimation.advance(model, *self.with_nuisances(values), ordered=state.ordered)
+                self._step_quantiles()
                 clock = now if self.layout.time is None else None
                 if state.history_log and state.history_log.due(state.n, state.counted, clock):
                     at_fixed_count = state.n >= state.history_log.next_n

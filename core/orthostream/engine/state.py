@@ -15,6 +15,7 @@ from orthostream.engine.reservoir import SHORT_STREAM, Reservoir
 from orthostream.experiment.established import Established
 from orthostream.inference.accumulators import Estimation
 from orthostream.inference.allowance import Evidence, Move, padded
+from orthostream.inference.quantile_sums import QuantileSums
 from orthostream.ingest.admission import Admission
 from orthostream.models.base import Model
 from orthostream.numerics.arrays import Array
@@ -42,6 +43,7 @@ class StreamState:
     check: Check | None = None  # of the rows since the last refit
     early: EarlyResults = field(default_factory=EarlyResults)
     established: Established | None = None  # by complete windows, at the history's points and at each change
+    quantiles: QuantileSums | None = None  # if any outcome is one
     revision: int = 0
     surrogacy: Surrogacy = field(default_factory=Surrogacy)
 

@@ -1,6 +1,8 @@
 """Effects, lifts and ratios as functions of θ, with the sandwich covariance and the delta method."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +19,7 @@ from orthostream.optim.sums import ScoreSums
 
 _FEWEST_FOR_A_SLOPE = 10
 _CLEAR_OF_ZERO = 3.0  # standard errors; a divisor nearer to 0 than this is not divided by
+_LARGEST_STATISTIC = 40.0
 _FARTHEST = 5.0  # from the solution, in one event's standard deviations, that an optimizer may be
 # On a log scale: this far from its anchor a coefficient's linearised score is too rough for an interval,
 # and this far for an estimate.
@@ -50,6 +53,29 @@ class Estimate:
     correction: Array  # included in the value
     allowance: Array
     error: Array
+    # For any that have their own interval: its ends at a given multiplier of the standard error.
+    inverted: dict[int, Callable[[float], tuple[float, float]]] = field(default_factory=dict)
+
+    def bounds(self, multiplier: float | Array) -> Array:
+        """The lower ends and the upper ends, NaN where there is no interval."""
+        bounds = self.value + np.outer([-1, 1], self.error * multiplier)
+        for at, interval in self._with_intervals():
+            bounds[:, at] = interval(float(np.broadcast_to(multiplier, len(self.value))[at]))
+        return bounds
+
+    def statistics(self) -> Array:
+        """The multiplier at which each interval reaches 0."""
+        statistics = np.abs(self.value / self.error)
+        for at, interval in self._with_intervals():
+            clear, reaching = 0.0, _LARGEST_STATISTIC
+            for _ in range(18):
+                middle = (clear + reaching) / 2
+                clear, reaching = (middle, reaching) if math.prod(interval(middle)) > 0 else (clear, middle)
+            statistics[at] = clear
+        return statistics
+
+    def _with_intervals(self) -> list[tuple[int, Callable[[float], tuple[float, float]]]]:
+        return [(at, interval) for at, interval in self.inverted.items() if not np.isnan(self.error[at])]
 
 
 class DeltaMethod:
@@ -144,7 +170,8 @@ class DeltaMethod:
             axis=-1
         )
         arrays = np.where(known, shown + correction, np.nan), sampling, correction, allowance, error
-        return Estimate(*(array.ravel() for array in arrays))
+        value, sampling, correction, allowance, error = (array.ravel() for array in arrays)
+        return Estimate(value, sampling, correction, allowance, error)
 
     def _checked(self, estimate: Estimate, solved: Quantity, unclear: Array | bool) -> tuple[Estimate, Array]:
         shortfalls = coefficient_shortfalls(

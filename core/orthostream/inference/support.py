@@ -20,6 +20,7 @@ class Shortfall(IntEnum):
 
     NO_VARIATION = auto()
     TOO_FEW_EVENTS = auto()
+    TOO_FEW_BEYOND = auto()
     NO_CURVATURE = auto()
     NOT_IDENTIFIED = auto()
     ZERO_DENOMINATOR = auto()
@@ -52,17 +53,23 @@ def coefficient_shortfalls(
         Shortfall.PLAIN_GRADIENT: model.spec.gradient == "plain",
     }
     if model.spec.cluster is not None:
-        too_few = (
-            sums.cluster_count < FEWEST_CLUSTERS or accumulator.fewest_clusters() < _FEWEST_CLUSTERS_PER_ARM
-        )
-        causes[Shortfall.TOO_FEW_CLUSTERS] = too_few | (
-            effective_size(model, coordinates, accumulator) < _FEWEST_EFFECTIVE_CLUSTERS
-        )
+        causes[Shortfall.TOO_FEW_CLUSTERS] = too_few_clusters(model, coordinates, accumulator)
     else:
         causes[Shortfall.FEW_DECIDE] = (
             effective_size(model, coordinates, accumulator) < _FEWEST_EFFECTIVE_ROWS
         )
     return lowest(np.full(sums.gradient.shape, Shortfall.NONE), causes)
+
+
+def too_few_clusters(model: Model, coordinates: Coordinates, accumulator: Accumulator) -> Array:
+    """Per block, or for all alike."""
+    if model.spec.cluster is None:
+        return np.zeros((1, 1, 1), bool)
+    few = (
+        accumulator.sums.cluster_count < FEWEST_CLUSTERS
+        or accumulator.fewest_clusters() < _FEWEST_CLUSTERS_PER_ARM
+    )
+    return few | (effective_size(model, coordinates, accumulator) < _FEWEST_EFFECTIVE_CLUSTERS)
 
 
 def inflation(model: Model, coordinates: Coordinates, accumulator: Accumulator) -> Array:

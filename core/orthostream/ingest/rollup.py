@@ -24,6 +24,27 @@ class UnitRows:
     def __len__(self) -> int:
         return len(self.values)
 
+    @classmethod
+    def joined(cls, parts: list["UnitRows"]) -> "UnitRows":
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0, *map(len, parts)])
+        listed = [part.listed + np.array([start, 0, 0]) for part, start in zip(parts, starts, strict=False)]
+        values, ends = [part.values for part in parts], [part.ends for part in parts]
+        return cls(*map(np.concatenate, (values, ends, listed)))
+
+    def times(self, layout: Layout) -> Array:
+        """When each row became complete, if that is known."""
+        if layout.time is None:
+            return np.full(len(self), np.nan)
+        return self.values[:, layout.time] + np.nan_to_num(self.ends, posinf=0)
+
+    def reordered(self, order: Array) -> "UnitRows":
+        listed = self.listed.copy()
+        if len(listed):
+            listed[:, 0] = np.argsort(order)[listed[:, 0].astype(np.int64)]
+        return UnitRows(self.values.take(order, axis=0), self.ends[order], listed)
+
     def where(self, kept: Array) -> "UnitRows":
         if kept.all():
             return self

@@ -98,8 +98,10 @@ class UnitLedger:
             retention=spec.retention or DEFAULT_RETENTION,
             columns=np.array([-1 if column is None else column for column in columns], np.int64),
             aggregates=np.array([windows.AGGREGATES.index(o.aggregate) for o in outcomes], np.int64),
-            empty=np.array([np.nan if o.aggregate in _UNDEFINED_WHEN_EMPTY else 0.0 for o in outcomes]),
-            lists=np.zeros(len(outcomes), np.bool_),
+            empty=np.array(
+                [np.nan if o.quantile or o.aggregate in _UNDEFINED_WHEN_EMPTY else 0.0 for o in outcomes]
+            ),
+            lists=np.array([outcome.quantile is not None for outcome in outcomes]),
             passed=np.zeros(len(stages.ends), np.int64),
             rows=np.zeros((0, layout.width + layout.stamps)),
             tallies=np.zeros((0, len(outcomes) + 2), np.int32),

@@ -22,6 +22,7 @@ _FEWEST_TO_JUDGE = 60  # rows; no interval comes sooner
 _WEAK_FIRST_STAGE = 16.0  # the F statistic; higher than the usual 10, since it is looked at continuously
 _SHORTFALL_PROBLEMS = {
     Shortfall.TOO_FEW_EVENTS: ("too_few_events", "Keep sending events.", False),
+    Shortfall.TOO_FEW_BEYOND: ("too_few_events", "Keep sending events.", False),
     Shortfall.NO_VARIATION: ("no_variation", "Check that it is recorded, or keep sending events.", False),
     Shortfall.TOO_FEW_CLUSTERS: (
         "too_few_clusters",

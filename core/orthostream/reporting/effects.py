@@ -14,15 +14,19 @@ from orthostream.inference.accumulators import Accumulator
 from orthostream.inference.confidence_sequence import Boundary
 from orthostream.inference.delta_method import DeltaMethod, Estimate
 from orthostream.inference.outcome_counts import INFORMATIVE
+from orthostream.inference.quantile_sums import OVERALL
+from orthostream.inference.quantiles import WithQuantiles
 from orthostream.inference.support import FEWEST_CLUSTERS, Shortfall, lowest
 from orthostream.models.base import EffectName, Model
 from orthostream.models.conditional import ModifiedEffect
 from orthostream.numerics.arrays import Array
+from orthostream.optim.sums import ScoreSums
 from orthostream.result import Effect, Interval, Lift, Prediction
 from orthostream.spec.models import models_with
 
 REASONS = {
     Shortfall.TOO_FEW_EVENTS: f"it needs about {INFORMATIVE} values other than the commonest one, in each arm",
+    Shortfall.TOO_FEW_BEYOND: "it needs more values on each side of the quantile, in each arm",
     Shortfall.NO_VARIATION: "the outcome has not varied, so its uncertainty is unknown",
     Shortfall.TOO_FEW_CLUSTERS: f"intervals need about {FEWEST_CLUSTERS} clusters, some in each arm and none dominant",
     Shortfall.ZERO_DENOMINATOR: "the ratio's denominator cannot be told from 0",
@@ -42,15 +46,11 @@ def known(values: Array) -> list[float | None]:
 
 
 def intervals(estimate: Estimate, multiplier: float | Array) -> list[Interval | None]:
-    half = estimate.error * multiplier
-    pairs = np.stack([estimate.value - half, estimate.value + half], axis=1).tolist()
-    return [pair if pair[0] < pair[1] else None for pair in pairs]
+    return [pair if pair[0] < pair[1] else None for pair in estimate.bounds(multiplier).T.tolist()]
 
 
-def fixed_p_value(value: float | None, error: float | None) -> float | None:
-    if value is None or not error:
-        return None
-    return max(math.erfc(abs(value) / error / math.sqrt(2)), 1e-300)
+def fixed_p_value(statistic: float | None) -> float | None:
+    return None if statistic is None else max(math.erfc(statistic / math.sqrt(2)), 1e-300)
 
 
 def names(state: StreamState, model: Model) -> list[EffectName]:
@@ -67,7 +67,10 @@ def unknown(model: Model, name: EffectName) -> Effect:
 def theta(state: StreamState, model: Model) -> list[float | None]:
     if not state.n or state.estimation is None:
         return [None] * len(names(state, model))
-    return known(DeltaMethod(model, state.estimation, state.estimation.overall, state.bias(model)).values())
+    estimation = state.estimation
+    if state.quantiles:
+        return known(WithQuantiles(model, estimation, estimation.overall, state.quantiles, math.inf).values())
+    return known(DeltaMethod(model, estimation, estimation.overall, state.bias(model)).values())
 
 
 @dataclass
@@ -78,24 +81,27 @@ class Snapshot:
     model: Model
     accumulator: Accumulator
     families: int = 1  # how many such accumulators are read side by side
+    key: str = OVERALL  # of its histograms, for quantile outcomes
 
     def __post_init__(self) -> None:
         assert self.state.estimation
         self.estimation = self.state.estimation
         self.n = self.accumulator.sums.count
-        bias = self.state.bias(self.model)
-        self.delta_method = DeltaMethod(
-            self.model,
-            self.estimation,
-            self.accumulator,
-            bias and bias._replace(share=max(self.n, 1) / self.state.n),
-        )
+        self.boundary = self._boundary(len(self.names))
+        self.delta_method = self.solved(self.accumulator.sums)
         self.effect, self.shortfalls = self.withheld(*self.delta_method.effects())
-        self.boundary = self._boundary(len(self.shortfalls))
+
+    def solved(self, sums: ScoreSums) -> DeltaMethod:
+        """With the accumulator's own sums, or the unadjusted ones over the same rows."""
+        state, parts = self.state, (self.model, self.estimation, self.accumulator)
+        if state.quantiles:
+            return WithQuantiles(*parts, state.quantiles, self.boundary.adjusted, self.key, sums)
+        bias = state.bias(self.model) if sums is self.accumulator.sums else None
+        return DeltaMethod(*parts, bias and bias._replace(share=max(self.n, 1) / state.n), sums)
 
     def _boundary(self, effects: int) -> Boundary:
         spec, rows = self.model.spec, self.accumulator.rows_by_block(self.model)
-        family = self.state.family(self.model) if spec.has_verdict else len(self.shortfalls)
+        family = self.state.family(self.model) if spec.has_verdict else len(self.names)
         family = family * self.families if spec.correction == "bonferroni" else 1
         return Boundary(spec.alpha, spec.planned_size, np.repeat(rows, effects // len(rows)), family)
 
@@ -129,7 +135,8 @@ class Snapshot:
 
     def rows(self, names: list[EffectName], effect: Estimate, shortfalls: Array) -> list[Effect]:
         boundary, sizes = self._boundary(len(names)), self.accumulator.sizes_by_block(self.model)
-        alone, adjusted = boundary.p_values(effect.value / effect.error)
+        statistics = effect.statistics()
+        alone, adjusted = boundary.p_values(statistics)
         columns = zip(
             names,
             known(effect.value),
@@ -137,6 +144,7 @@ class Snapshot:
             *(intervals(effect, m) for m in (boundary.one_look, boundary.sequence, boundary.adjusted)),
             known(alone),
             known(adjusted),
+            known(statistics),
             shortfalls.tolist(),
             np.repeat(sizes, len(names) // len(sizes)).tolist(),
             strict=True,
@@ -155,11 +163,11 @@ class Snapshot:
                 REASONS.get(shortfall),
                 adjusted_cs=joint,
                 adjusted_p_value=joint_p,
-                fixed_p_value=fixed_p_value(value, error),
+                fixed_p_value=fixed_p_value(statistic),
                 scale=self.model.spec.declaration.scale,
                 n=n,
             )
-            for name, value, error, ci, cs, joint, p, joint_p, shortfall, n in columns
+            for name, value, error, ci, cs, joint, p, joint_p, statistic, shortfall, n in columns
         ]
 
     def _add_lifts(self, rows: list[Effect]) -> None:

@@ -20,7 +20,7 @@ def record(
     log, snapshot, timed = state.history_log, overall(state, model), model.layout.time is not None
     if log is None or snapshot is None:
         return None
-    points = dict(lead_up or {})
+    points = dict(lead_up) if lead_up and not state.quantiles else {}  # a refit does not read quantiles
     if not timed or next_point_after(state.n - 1) == state.n:
         points[state.n] = _values(snapshot)
     for rows, values in points.items():
@@ -69,4 +69,8 @@ def report(state: StreamState, model: Model) -> History:
 
 
 def _values(snapshot: Snapshot) -> Array:
-    return np.array([snapshot.effect.value, snapshot.effect.error * snapshot.boundary.sequence])
+    """The estimates, and their distances from the farther ends of their confidence sequences."""
+    effect = snapshot.effect
+    return np.array(
+        [effect.value, np.abs(effect.bounds(snapshot.boundary.sequence) - effect.value).max(axis=0)]
+    )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from orthostream.engine.state import StreamState
-from orthostream.inference.delta_method import DeltaMethod
+from orthostream.inference.quantile_sums import segment_key
 from orthostream.inference.support import Shortfall
 from orthostream.models.base import Model
 from orthostream.reporting.checks import problems
@@ -65,9 +65,7 @@ def result(state: StreamState, model: Model, settled: bool, upstream: Sequence[P
 def _add_unadjusted(snapshot: Snapshot, effects: list[Effect]) -> None:
     if snapshot.estimation.unadjusted is None:
         return
-    plain = DeltaMethod(
-        snapshot.model, snapshot.estimation, snapshot.accumulator, sums=snapshot.estimation.unadjusted
-    ).estimate("effect")
+    plain = snapshot.solved(snapshot.estimation.unadjusted).estimate("effect")
     removed = 1 - (snapshot.effect.error / np.where(plain.error > 0, plain.error, np.nan)) ** 2
     for effect, difference, share in zip(effects, known(plain.value), known(removed), strict=True):
         effect.unadjusted = None if effect.estimate is None else difference
@@ -77,11 +75,14 @@ def _add_unadjusted(snapshot: Snapshot, effects: list[Effect]) -> None:
 def _add_recent(snapshot: Snapshot, effects: list[Effect]) -> None:
     if len(snapshot.estimation.windows) < 2:
         return
-    recent = Snapshot(snapshot.state, snapshot.model, snapshot.estimation.windows[0])
+    recent = Snapshot(snapshot.state, snapshot.model, snapshot.estimation.windows[0], key="recent")
     columns = effects, known(recent.effect.value), intervals(recent.effect, recent.boundary.one_look)
+    quantiles = {
+        outcome.name for outcome in recent.model.spec.outcomes if outcome.quantile
+    }  # which keep none
     sizes = recent.accumulator.rows_by_block(recent.model).tolist()
     for effect, value, ci, n in zip(*columns, sizes, strict=True):
-        effect.recent = Recent(n, value, ci)
+        effect.recent = None if effect.outcome in quantiles else Recent(n, value, ci)
 
 
 def _add_needed(snapshot: Snapshot, effects: list[Effect]) -> None:
@@ -143,7 +144,7 @@ def _segments(state: StreamState, model: Model) -> list[Segment]:
             model.layout.columns[column].name,
             labels[code],
             int(accumulator.sizes.sum()),
-            Snapshot(state, model, accumulator, count).effects(),
+            Snapshot(state, model, accumulator, count, segment_key(column, code)).effects(),
         )
         for column, accumulators in by_column.items()
         for code, accumulator in sorted(accumulators.items(), key=lambda item: natural_order(labels[item[0]]))

@@ -16,7 +16,7 @@ def cause(spec: Spec, effect: Effect) -> str:
 
 
 def measured(spec: Spec, effect: Effect) -> str:
-    quantile = getattr(next(o for o in spec.outcomes if o.name == effect.outcome), "quantile", None)
+    quantile = next(o for o in spec.outcomes if o.name == effect.outcome).quantile
     if quantile is None:
         return effect.outcome
     return (

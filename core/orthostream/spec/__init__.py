@@ -142,12 +142,15 @@ class Outcome(_Strict):
     detect: Size | None = Field(None, description="The effect to plan for; the margin by default")
     cap: Annotated[Cap | None, BeforeValidator(_as_cap)] = None
     aggregate: Literal["sum", "count", "max", "mean", "any", "min"] = "sum"
+    quantile: float | None = Field(None, gt=0, lt=1, description="The effect on this quantile, such as 0.95")
     window: Window | None = Field(None, description="Its own: a duration, or [from, to] after exposure")
 
     @model_validator(mode="after")
     def _column_or_ratio(self) -> Self:
         if (self.numerator is None) != (self.denominator is None) or (self.numerator and self.column):
             raise ValueError("give either column, or both numerator and denominator")
+        if self.quantile and (self.numerator or self.cap or self.aggregate not in ("sum", "mean")):
+            raise ValueError("a quantile is of single values, so it takes no ratio, cap or aggregate")
         if absolute(self.detect, 1) == 0:
             raise ValueError("detect must be above 0")
         return self
@@ -245,6 +248,11 @@ class Spec(_Strict):
         return declaration_of(self.model)
 
     @property
+    def quantiles(self) -> dict[int, float]:
+        """The level of each outcome that is a quantile, by its place."""
+        return {at: outcome.quantile for at, outcome in enumerate(self.outcomes) if outcome.quantile}
+
+    @property
     def randomised(self) -> bool:
         return self.allocation is not None or self.propensity is not None
 
@@ -308,6 +316,10 @@ class Spec(_Strict):
                 if outcome.given(name):
                     users = " or ".join(map(repr, models_with(name)))
                     raise ValueError(f"outcome {outcome.name!r}: only model {users} uses {name}")
+        if self.quantiles and self.covariates and not self.randomised:
+            raise ValueError(
+                "a quantile is adjusted only in an experiment; give allocation, or drop covariates"
+            )
         for name in declared.required:
             if not self.given(name):
                 raise ValueError(f"{model} needs {name}, {Spec.model_fields[name].description}")

@@ -15,7 +15,7 @@ _RANGES = {"number": (-math.inf, math.inf), "nonnegative": (0, math.inf), "fract
 ADJUSTMENT = frozenset({"covariates", "learner", "weights"})
 EXPERIMENT = ADJUSTMENT | {"allocation", "propensity"}
 VERDICT = frozenset({"segments", "min_size", "min_duration", "correction"})
-OUTCOME_ROLES = frozenset({"numerator", "role", "direction", "margin", "detect"})
+OUTCOME_ROLES = frozenset({"numerator", "role", "direction", "margin", "detect", "quantile"})
 
 UNCONFOUNDED = "This is causal if the covariates hold every common cause of treatment and outcome."
 EXCLUSION = "This is causal if the instrument acts on the outcome through the treatment alone."

@@ -193,7 +193,7 @@ def _before(source: Source, metrics: list[Metric]) -> dict[str, Measure]:
     """Each metric's value in the lookback. With no events it is 0, so an average comes with their count."""
     before = {}
     for part in (part for metric in metrics for part in source.parts(metric)):
-        aggregate: str = "mean" if getattr(part, "quantile", None) else part.aggregate
+        aggregate: str = "mean" if part.quantile else part.aggregate
         aggregate = "first" if part.steps or aggregate == "any" else aggregate
         before[part.name + _BEFORE] = Measure(part.name, part.series, aggregate)
         if aggregate in ("mean", "min", "max"):

@@ -51,7 +51,7 @@ class Metric(Outcome):
             raise ValueError("a ratio takes where and aggregate from its two metrics; give them there")
         if self.steps and self.aggregate not in ("sum", "any"):
             raise ValueError("a funnel is 1 for a unit that completes it; remove aggregate")
-        if not self.value and (self.aggregate in ("mean", "min", "max") or getattr(self, "quantile", None)):
+        if not self.value and (self.aggregate in ("mean", "min", "max") or self.quantile):
             raise ValueError("give value, the field that holds the number")
         return self
 
@@ -132,11 +132,7 @@ class Source(_Strict):
             if name not in self.metrics:
                 raise ValueError(f"{metric.name}: there is no metric {name!r}; {nearest(name, self.metrics)}")
             part = self.metrics[name]
-            if (
-                part.numerator
-                or part.aggregate not in ("sum", "count", "any")
-                or getattr(part, "quantile", None)
-            ):
+            if part.numerator or part.aggregate not in ("sum", "count", "any") or part.quantile:
                 raise ValueError(f"{metric.name}: a ratio divides totals, and {name!r} is not one")
         return [self.metrics[name] for name in metric.columns]
 

@@ -2,7 +2,16 @@
 
 from collections.abc import Callable
 
-from orthostream.storage.migrations import v2_doubt, v3_bias, v3_life, v3_models, v3_plateau, v3_sums, v3_tags
+from orthostream.storage.migrations import (
+    v2_doubt,
+    v3_bias,
+    v3_life,
+    v3_models,
+    v3_plateau,
+    v3_quantiles,
+    v3_sums,
+    v3_tags,
+)
 from orthostream.storage.record import Record
 
 # The steps that lead to each format from the one before it, in order.
@@ -15,5 +24,6 @@ STEPS: dict[int, list[Callable[[Record], None]]] = {
         v3_life.upgrade,
         v3_plateau.upgrade,
         v3_models.upgrade,
+        v3_quantiles.upgrade,
     ],
 }
