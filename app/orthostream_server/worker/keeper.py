@@ -190,6 +190,7 @@ class Keeper:
             return wait
         tenure = self._tenures.get(ref.name)
         if tenure is None or tenure.ref != ref:
+            self.forget(ref.name)  # any earlier stream of this name
             tenure = self._tenures[ref.name] = _Tenure(ref)
         tenure.leased_until = now + seconds
         return 0

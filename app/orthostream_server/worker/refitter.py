@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-_NICENESS = 10
+_NICENESS = 3  # below its worker, whose ordinary refits go first
 
 
 def _exit_with(parent: int) -> None:
