@@ -83,9 +83,12 @@ class Replica:
 
         Calls must not overlap.
         """
+        encode = partial(encode_entry, self.now(), records)
+        large = sum(len(payload) for _, payload in records) > _READ_BYTES
+        data = await asyncio.to_thread(encode) if large else encode()
         known = self.progress.cursor
         self._sequence += 1
-        commit = Commit(self._writer, self._sequence, encode_entry(self.now(), records), receipts)
+        commit = Commit(self._writer, self._sequence, data, receipts)
         self._appending = True
         try:
             entry = await self._store.append(self.ref, commit, holder)

@@ -1,6 +1,7 @@
 """What the log's entries and a checkpoint mean. Folding the same entries gives every process one state."""
 
 import math
+import struct
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -42,12 +43,17 @@ class Kind(IntEnum):
 
 
 Record = tuple[Kind, bytes]
+_ENTRY_START, _RECORD_START = struct.Struct(">BBdBI"), struct.Struct(">BBBI")
 _decode_entry = msgspec.msgpack.Decoder(tuple[float, list[tuple[Kind, memoryview]]]).decode
 _decode_positioned = msgspec.msgpack.Decoder(tuple[list[Span], list[tuple[Kind, memoryview]]]).decode
 
 
 def encode_entry(time: float, records: Sequence[Record]) -> bytes:
-    return msgspec.msgpack.encode((time, records))
+    """MessagePack of (time, records). It is framed by hand because `join` lets other threads run as it copies."""
+    parts = [_ENTRY_START.pack(0x92, 0xCB, time, 0xDD, len(records))]
+    for kind, payload in records:
+        parts += _RECORD_START.pack(0x92, kind, 0xC6, len(payload)), payload
+    return b"".join(parts)
 
 
 def positioned(spans: Sequence[Span], records: Sequence[Record]) -> Record:
