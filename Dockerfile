@@ -24,6 +24,9 @@ ENV NUMBA_CACHE_DIR=/var/cache/orthostream \
 RUN python -c "from orthostream.stream import warm_up; warm_up()" \
     && python -c "from orthostream.sources.projection import warm_up; warm_up()"
 
+# Under --read-only this stays writable, and Docker fills it with what was just compiled.
+VOLUME /var/cache/orthostream
+
 EXPOSE 8000
 ENTRYPOINT ["orthostream"]
 CMD ["serve"]

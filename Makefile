@@ -11,10 +11,10 @@ ifeq ($(shell uname),Linux)
 export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.tools/openmp/lib
 endif
 
-.PHONY: help install demo test test-spark lint format benchmark lock
+.PHONY: help install demo test test-lowest test-spark lint format benchmark lock
 
 help:  ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
 install: .venv/.product  ## Install Orthostream into .venv
 	@bash .ci/provide openmp
@@ -31,6 +31,13 @@ test-spark: install .venv/.dev .venv/.spark  ## Run the tests of Spark, on execu
 	@bash .ci/provide java
 	$(BIN)/python -c 'from orthostream.stream import warm_up; warm_up()'
 	$(BIN)/pytest tests/spark $(ARGS)
+
+test-lowest: .venv/.dev  ## Run the tests with the oldest release of each dependency that pyproject.toml allows
+	@bash .ci/provide openmp redis chromium curl pgrep
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/lowest
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct --output-file .tools/lowest/pins pyproject.toml
+	$(BIN)/uv pip install --quiet --python .tools/lowest --constraints .tools/lowest/pins --editable . --group dev
+	.tools/lowest/bin/pytest $(ARGS)
 
 lint: .venv/.dev  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
