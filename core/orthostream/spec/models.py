@@ -160,7 +160,7 @@ MODELS: dict[str, Declaration] = {
         fields=ADJUSTMENT | {"by"},
         required=("by",),
         labels=False,
-        claim="The shift in {cause} {raises} {outcome} by {size}.",
+        claim="Moving {cause} by {spec.by} {raises} {outcome} by {size}.",
     ),
     "robust_regression": Declaration(
         title="Robust regression",
