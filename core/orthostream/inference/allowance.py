@@ -11,6 +11,7 @@ from orthostream.storage import stored
 from orthostream.storage.format_2_bias import Format2Bias
 
 _MOST_GROUPS = 8
+_INEXACT = 0.05  # of the first stage's correction, which takes each error to be the same in every arm
 _CLEAR = 2.0  # in multiples of a measure's noise
 _CLEAR_MOVE = 2.5  # the same for unchecked rows, which are looked at again and again
 
@@ -109,13 +110,13 @@ class Evidence(NamedTuple):
             changes = padded(self.measured.changes, (3, *self.shape)) * self.share / checked
             known, searched, fine = (pull * changes.reshape(3, len(pull), 1, -1)).sum(axis=-1)
             noise = sampling**2 * (self.measured.variances / checked / self.n)[..., None]
-            total = known + searched + _clear(fine, noise[2] / _CLEAR**2)
-            # A refinement that changed the answer shows how much the next one might.
-            unseen = (
-                np.maximum(fine**2 - noise[2], 0) + (_clear(searched, noise[1]) / 2) ** 2 + (known / 20) ** 2
-            )
+            total = known + searched + _clear(fine, noise[2])
+            # Refinements that changed the answer show how much the next ones might.
+            unseen = np.maximum((searched + fine) ** 2 - noise[1] - noise[2], 0) + (_INEXACT * known) ** 2
             # The bias may lie unevenly: over time, or inside and outside a segment.
-            uneven = _clear(total, noise[0] + noise[1]) ** 2 * ((1 - checked) ** 2 + 1 / self.share - 1)
+            uneven = _clear(total, _CLEAR**2 * (noise[0] + noise[1])) ** 2 * (
+                (1 - checked) ** 2 + 1 / self.share - 1
+            )
             correction, variance = correction + total, variance + noise[0] + noise[1] + unseen + uneven
         if self.of_index:
             correction, variance = correction + self.of_index[0], variance + self.of_index[1]
@@ -131,4 +132,4 @@ def padded(array: Array, shape: tuple[int, ...]) -> Array:
 
 def _clear(measure: Array, noise_variance: Array) -> Array:
     """The measure, shrunk to 0 where chance could explain it."""
-    return measure * np.maximum(1 - np.nan_to_num(_CLEAR**2 * noise_variance / measure**2, nan=1), 0)
+    return measure * np.maximum(1 - np.nan_to_num(noise_variance / measure**2, nan=1), 0)

@@ -50,6 +50,11 @@ class LevelEffects:
         return (self.sums / (self.weights + self.prior)).astype(np.float32)
 
     @property
+    def freedom(self) -> float:
+        """The most degrees of freedom that it takes from any target."""
+        return float(np.max((self.weights / (self.weights + self.prior)).sum(axis=1)))
+
+    @property
     def strength(self) -> float:
         """The most variance between its cells in any target, relative to the noise within them."""
         return float(np.max(self.weights.sum(axis=1) / self.prior[:, 0])) / max(self.rows, 1)

@@ -89,7 +89,9 @@ class Screen:
         sizes = [size for size in (4, 16, MOST_BINS) if size * 20 < len(self._places)]
         plain = [axis for axis in axes if axis.view != "bins"]
         binned = [axis._replace(size=size) for axis in axes if axis.view == "bins" for size in sizes]
-        return self._kept([Grouping((axis,)) for axis in plain + binned], shortlist=4 * _SHORTLIST)
+        # Levels and calendars are few and likely, so they are judged apart from the many bins.
+        families = ([Grouping((axis,)) for axis in family] for family in (plain, binned))
+        return [grouping for family in families for grouping in self._kept(family, 4 * _SHORTLIST)]
 
     def crossed(self, known: list[Grouping], salience: Array) -> list[Grouping]:
         """Cells of two axes and slopes along one, and then the best of those made finer or crossed with a third."""
@@ -123,7 +125,7 @@ class Screen:
     def _kept(self, candidates: list[Grouping], shortlist: int) -> list[Grouping]:
         candidates, scores = self._ranked(candidates)
         hurdle = NormalDist().inv_cdf(1 - self._false_finds / (len(_MIXES) * max(len(candidates), 1)))
-        best = [at for at in np.argsort(-scores, kind="stable")[:shortlist] if scores[at] > hurdle]
+        best = [at for at in np.argsort(-scores, kind="stable")[:shortlist] if scores[at] > hurdle - 1]
         return [candidates[at] for at in best if self._passes(candidates[at], hurdle)]
 
     def _ranked(self, candidates: list[Grouping]) -> tuple[list[Grouping], Array]:
@@ -174,6 +176,12 @@ class Screen:
         parts, cell_of = self._series * x, cells
         if self._clusters is not None:  # a cluster's rows in one cell count as one
             part_of = numbered(cells, self._clusters)
+            cluster = numbered(self._clusters)
+            if (
+                part_of.max() > 1.5 * cluster.max()
+            ):  # a cluster's own level would seem to be many cells' agreement
+                means = cell_sums(cluster, self._series) / (np.bincount(cluster, self._weight) + 1e-30)
+                parts = (self._series - means[:, cluster] * self._weight) * x
             parts, cell_of = cell_sums(part_of, parts), np.zeros(part_of.max() + 1, np.int64)
             cell_of[part_of] = cells
         sums, squared = cell_sums(cell_of, parts), (_MIXES @ parts) ** 2
@@ -184,7 +192,7 @@ class Screen:
         expected = squares @ (1 / mass) + 1e-30
         score = normal_score(1 + excess / expected, 2 * expected**2 / variance).max()
         # Many small cells use up the data, so they need more evidence.
-        if not score > hurdle + 6 * len(mass) / len(cells):
+        if not score > hurdle + 2 * len(mass) / len(cells):
             return False
         self._series = self._standardised(self._series - (sums / mass)[:, cells] * x * self._weight)
         return True

@@ -6,30 +6,24 @@ It estimates the second-order influence function of Robins, Li, Tchetgen and van
 come in three stages: what the learners used, what a search of the residuals finds, and very fine cells.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from orthostream.data.observations import Rows
-from orthostream.engine.refits import dictionary
 from orthostream.engine.refits.overlap import lone_groups
-from orthostream.engine.refits.projection import Projection
+from orthostream.engine.refits.stages import Stages
 from orthostream.engine.refits.training import Predictors, Trainer
 from orthostream.inference.allowance import Bias
-from orthostream.learners.axes import Grouping, numbered
+from orthostream.learners.axes import Grouping
 from orthostream.learners.encoder import Features
-from orthostream.learners.grouped import salience
 from orthostream.learners.predictor import Predictor, Regress, residuals
-from orthostream.learners.screening import Screen, cell_sums, mixed, normal_score
 from orthostream.models.arms import ArmModel
 from orthostream.models.base import Model, Nuisances
 from orthostream.numerics.arrays import Array
 
 FEWEST_TO_CHECK = 60
 _NUDGE = 1e-3
-_FALSE_FINDS = (
-    1.0  # more than a learner can afford: here a false find costs a little width, and a miss is a bias
-)
-_ROWS_PER_FINER_CELL = 50
-_MOST_INFLATION = 1e4
 
 
 def measure_bias(
@@ -43,134 +37,88 @@ def measure_bias(
     pairs = {
         name: outcomes for name, outcomes in model.bias_pairs.items() if {name, *outcomes} <= tasks.keys()
     }
-    if not pairs:
-        return None, []
     # Cross-fitted predictions differ by fold in a way that gives away each row's own noise. One fold's do not.
     fitted = g if len(folds) == 1 else trainer.predict(folds[0], rows, features)
-    nudged, inflations, used, sources = [dict(g) for _ in range(3)], [], [], set()
+    nudged, inflations, every = [dict(g) for _ in range(3)], {}, []
     for assignment, outcomes in pairs.items():
         plain = [name for name in (*outcomes, assignment) if tasks[name].inputs is None]
         predictors = [p for name in plain if isinstance(p := folds[0][name], Predictor)]
         fits = np.array([fitted[name].reshape(-1, len(rows))[0] for name in plain])
-        pair = _Pair(tasks, g, assignment, outcomes)
-        known, found = pair.regress(features, predictors, fits, np.random.default_rng(model.spec.seed))
-        for nuisances, errors in zip(nudged, pair.errors, strict=True):
-            nuisances |= {name: g[name] + _NUDGE * error for name, error in errors.items()}
-        inflations.append(pair.inflations)
-        used += known + found
-        sources |= {axis.source for grouping in found for axis in grouping.axes}
+        task, left = tasks[assignment], np.concatenate([residuals(tasks[name], g[name]) for name in outcomes])
+        assigned, weight = (
+            residuals(task, g[assignment]),
+            np.ones(len(rows)) if task.weight is None else task.weight,
+        )
+        if task.logistic and len(assigned) > 1:  # the arms' shares sum to 1
+            assigned = assigned[1:]
+        errors, slopes = np.zeros((3, *left.shape)), np.zeros((3, len(left), len(assigned)))
+        for missing, targets, own in _by_rows_known(
+            np.concatenate([tasks[name].targets for name in outcomes])
+        ):
+            stages = Stages(left[targets][:, own], assigned[:, own], weight[own])
+            leads = targets[0] == 0 and plain[0] == outcomes[0]
+            stages.take(features.take(own), predictors, fits[:, own], model.spec.seed, leads)
+            for at, stage in enumerate(stages.taken):
+                slopes[at, targets] = stage.slopes
+                for target, error in zip(targets, stage.errors, strict=True):
+                    errors[at, target, own] = error
+            inflations[missing] = np.maximum(
+                inflations.get(missing, 1), [stage.inflation for stage in stages.taken]
+            )
+            every.append(stages)
+        for at, nuisances in enumerate(nudged):
+            nuisances |= _nudged(tasks, g, assignment, outcomes, errors[at], slopes[at])
+    if not every:
+        return None, []
     changes = np.nan_to_num(_responses(model, rows, g, nudged, theta) / _NUDGE, posinf=0, neginf=0)
-    added = np.diff(np.maximum.accumulate(np.r_[1, np.max(inflations, axis=0)]))
-    # The regressors use up as many rows of an outcome that only some rows have.
-    shares = np.ones(1) if rows.observed is None else np.maximum(rows.observed.mean(axis=1), 1 / len(rows))
-    variances = np.outer(added * len(rows), np.repeat(1 / shares, len(theta) // len(shares)))
+    sources = {axis.source for stages in every for grouping in stages.found for axis in grouping.axes}
+    variances = _added_variances(inflations, rows, len(theta)) * len(rows)
     bias = Bias(len(rows), np.diff(changes, axis=0, prepend=0), variances, sorted(sources))
-    used = list(dict.fromkeys(used))
+    used = list(dict.fromkeys(grouping for stages in every for grouping in stages.known + stages.found))
     if isinstance(model, ArmModel):
         bias.lone_groups = lone_groups(rows, features, used)
     return bias, used
 
 
-class _Pair:
-    """The residuals of one assignment nuisance, and of the outcome nuisances whose errors multiply with its own."""
+def _by_rows_known(targets: Array) -> Iterator[tuple[bytes, list[int], slice | Array]]:
+    """Targets that are known on the same rows share a regression: which rows they lack, the targets, and their rows."""
+    missing, alike = np.isnan(targets), dict[bytes, list[int]]()
+    for target, own in enumerate(missing):
+        alike.setdefault(own.tobytes(), []).append(target)
+    for key, group in alike.items():
+        known = np.flatnonzero(~missing[group[0]])
+        if len(known) >= FEWEST_TO_CHECK:
+            yield key, group, slice(None) if len(known) == targets.shape[1] else known
 
-    def __init__(
-        self, tasks: dict[str, Regress], g: Nuisances, assignment: str, outcomes: tuple[str, ...]
-    ) -> None:
-        self._tasks, self._g, self._assignment = {name: tasks[name] for name in outcomes}, g, assignment
-        task = tasks[assignment]
-        assigned = residuals(task, g[assignment])
-        self._assigned = (
-            assigned[1:] if task.logistic and len(assigned) > 1 else assigned
-        )  # arms' shares sum to 1
-        self._weight = np.ones(assigned.shape[1]) if task.weight is None else task.weight / task.weight.mean()
-        self._residuals = np.concatenate([residuals(own, g[name]) for name, own in self._tasks.items()])
-        self._missing = np.isnan(np.concatenate([own.targets for own in self._tasks.values()]))
-        # What follows the assignment is its effect, and no error.
-        self._effects = self._slopes(self._assigned, self._residuals)
-        self._residuals -= self._effects @ self._assigned * ~self._missing
-        self.errors: list[Nuisances] = []  # per stage
-        self.inflations: list[float] = []
 
-    def regress(
-        self, features: Features, predictors: list[Predictor], fits: Array, rng: np.random.Generator
-    ) -> tuple[list[Grouping], list[Grouping]]:
-        """Take the three stages. Returns the groupings that the learners knew, and those that the search found."""
-        catalogue, places, count = features.catalogue, features.places, len(self._residuals)
-        assert catalogue
-        series = np.concatenate([self._residuals, self._assigned])
-        scale = series.std(axis=1, keepdims=True) + 1e-150
-        missing = np.pad(self._missing, [(0, len(self._assigned)), (0, 0)]) if self._missing.any() else None
-        projection = Projection(
-            series / scale, dictionary.columns(features, predictors, fits), self._weight, missing
-        )
+def _nudged(
+    tasks: dict[str, Regress],
+    g: Nuisances,
+    assignment: str,
+    outcomes: tuple[str, ...],
+    errors: Array,
+    slopes: Array,
+) -> Nuisances:
+    """The outcomes' nuisances, each moved a little towards its estimated error."""
+    moved, end = {}, 0
+    for name in outcomes:
+        task = tasks[name]
+        own = slice(end, end := end + len(task.targets))
+        error = errors[own]
+        if task.by is not None:  # each arm's mean also takes the assignment's slope
+            in_arm = np.eye(task.groups)[:, 1:, None]
+            error = error + slopes[own] @ (in_arm - g[assignment][-slopes.shape[1] :])
+        moved[name] = g[name] + _NUDGE * error
+    return moved
 
-        def add(groupings: list[Grouping]) -> None:
-            for grouping in groupings:
-                # Bins that are just fine enough to show a pattern are too coarse to remove it.
-                cells = catalogue.cells(grouping.finer(2), places)
-                if cells.max() * _ROWS_PER_FINER_CELL > len(places) and grouping.finer(2) != grouping:
-                    cells = catalogue.cells(grouping, places)
-                projection.add(cells, catalogue.slope(grouping.slope, places))
 
-        known = dictionary.known_groupings(features, predictors)
-        add(known)
-        if catalogue.clusters is not None and self._needs_cluster_means(
-            clusters := numbered(catalogue.clusters[places].view(np.int64))
-        ):
-            projection.add(clusters)
-        self._record(projection.settle() * scale)
-
-        sides = np.array([mixed(side, rng) for side in np.split(projection.left, [count])]) * self._weight
-        screen = Screen(catalogue, places, sides, self._weight, _FALSE_FINDS)
-        found = screen.singles()
-        found += screen.crossed(known + found, salience(features, fits, sides, known + found, rng))
-        add(found)
-        bends = dictionary.Bends(features, predictors, fits[0]) if len(features.matrix) else None
-        if bends:
-            projection.add(bends.index_bins())
-        self._record(projection.settle() * scale)
-
-        if bends:
-            projection.add(bends.fine_cells())
-        self._record(projection.settle() * scale)
-        return known, found
-
-    def _needs_cluster_means(self, clusters: Array) -> bool:
-        """Whether clusters differ on both sides by more than chance, while the assignment also varies within them.
-
-        A few dozen clusters cannot teach what their own covariates do, but a mean for each removes it.
-        """
-        sizes, series = np.bincount(clusters), np.array([self._residuals[0], self._assigned[0]])
-        between = cell_sums(clusters, series) ** 2 @ (1 / sizes) / ((series**2).sum(axis=1) + 1e-300)
-        clear = normal_score(between * len(clusters) / len(sizes), np.array(len(sizes))) > 3
-        # Where they are many and small, they can be learned from, and their means would cost much.
-        return bool(clear.all() and between[1] < 0.8 and len(sizes) < max(len(clusters) / 10, 200))
-
-    def _slopes(self, instruments: Array, series: Array) -> Array:
-        """Of each series on the assignment's residuals, as far as `instruments` show them."""
-        weighted = instruments * self._weight
-        sizes = np.sqrt(self._assigned**2 @ self._weight) + 1e-150
-        gram = weighted @ self._assigned.T / sizes / sizes[:, None] + np.eye(len(sizes)) / _MOST_INFLATION
-        observed = np.maximum(1 - self._missing.mean(axis=1), 1e-9)
-        return (np.linalg.solve(gram, weighted @ series.T / sizes[:, None]) / sizes[:, None] / observed).T
-
-    def _record(self, left: Array) -> None:
-        """By Frisch, Waugh and Lovell: the regression's fit, with the assignment's residuals among the regressors."""
-        unexplained, assigned = np.split(left, [len(self._residuals)])
-        slopes = self._slopes(assigned, unexplained)
-        fit = self._residuals - unexplained - slopes @ (self._assigned - assigned)
-        errors, start = {}, 0
-        for name, task in self._tasks.items():
-            own = slice(start, start := start + len(task.targets))
-            errors[name] = fit[own]
-            if task.by is not None:  # each arm's mean also takes the assignment's slope
-                chances = self._g[self._assignment][-len(assigned) :]
-                in_arm = np.eye(task.groups)[:, 1:, None]
-                errors[name] = fit[own] + (slopes + self._effects)[own] @ (in_arm - chances)
-        self.errors.append(errors)
-        before, after = self._assigned**2 @ self._weight, assigned**2 @ self._weight
-        self.inflations.append(float(np.max(before / (after + before / _MOST_INFLATION + 1e-300))))
+def _added_variances(inflations: dict[bytes, Array], rows: Rows, blocks: int) -> Array:
+    """Stages × blocks, as shares of the sampling variance. An outcome that few rows have pays more."""
+    worst = np.max(list(inflations.values()), axis=0)
+    patterns = [] if rows.observed is None else ~rows.observed
+    own = np.transpose([inflations.get(missing.tobytes(), worst) for missing in patterns] or [worst])
+    added = np.diff(np.maximum.accumulate(np.maximum(own, 1), axis=0), axis=0, prepend=1)
+    return np.repeat(added, blocks // added.shape[1], axis=1)
 
 
 def _responses(model: Model, rows: Rows, g: Nuisances, nudged: list[Nuisances], theta: Array) -> Array:

@@ -2,16 +2,22 @@
 
 import numpy as np
 
+from orthostream.engine.reservoir import SHORT_STREAM
 from orthostream.learners.axes import Grouping, numbered
 from orthostream.learners.blend import Blend
-from orthostream.learners.encoder import Features
+from orthostream.learners.encoder import Features, on_grid
+from orthostream.learners.network import Network
 from orthostream.learners.passes import multiply_ramps
 from orthostream.learners.predictor import Predictor
+from orthostream.learners.sample import Sample
 from orthostream.learners.terms import as_array, as_products
 from orthostream.numerics.arrays import Array
 
 _KNOTS = 0.05, 0.2, 0.4, 0.6, 0.8, 0.95  # quantiles of a fitted nuisance
 _ROWS_IN_A_FINE_CELL = 12
+_MOST_FEATURES = 0.75  # per row
+_MOST_LEADERS = 4
+_FEWEST_TO_REFINE, _REFINING_ROWS, _MOST_PASSES = 500, 150_000, 75
 _PROBED_FEATURES, _PROBED_ROWS, _PROBE_STEP = 32, 128, 0.7
 
 
@@ -26,15 +32,17 @@ def columns(features: Features, predictors: list[Predictor], fitted: Array) -> A
         np.float32
     )
     splines = np.concatenate([standardised, *(np.maximum(standardised - knot[:, None], 0) for knot in knots)])
-    if len(x) > len(features) // 2:
-        x = x[np.sort(np.argsort(-features.correlations(fitted), kind="stable")[: len(features) // 2])]
+    if len(x) > _MOST_FEATURES * len(features):
+        # Least squares could then fit anything, and a fitted nuisance all but repeats its own targets.
+        leaders = np.argsort(-features.correlations(fitted), kind="stable")[: len(features) // 20]
+        x, splines = x[np.sort(leaders)], splines[:0]
     stacked = np.empty((len(x) + len(terms) + len(splines), x.shape[1]), np.float32)
     stacked[: len(x)], stacked[len(x) + len(terms) :] = x, splines
     multiply_ramps(as_products(terms), features.matrix, 0, stacked[len(x) : len(x) + len(terms)])
     return stacked
 
 
-def known_groupings(features: Features, predictors: list[Predictor]) -> list[Grouping]:
+def known_groupings(predictors: list[Predictor]) -> list[Grouping]:
     """Those that either side's learner uses."""
     return list(dict.fromkeys(each.grouping for p in predictors for each in p.levels if each.matters))
 
@@ -59,41 +67,62 @@ class Bends:
                 for p in predictors
             ]
         )
+        below, middle, above = self._heads.swapaxes(0, 1)
+        # A slope counts a little, to break ties.
+        self._bends = (
+            ((below - 2 * middle + above) ** 2 + 0.01 * (above - below) ** 2).mean(axis=-1).sum(axis=0)
+        )
 
-    def index_bins(self) -> Array:
-        """Bins along the mixture of features in which the fits' slopes vary most."""
+    def index(self) -> Array:
+        """The mixture of features along which the fits' slopes vary most."""
         slopes = self._heads[:, 2] - self._heads[:, 0]
         slopes = np.concatenate(slopes - slopes.mean(axis=-1, keepdims=True), axis=-1)
-        index = np.linalg.eigh(slopes @ slopes.T)[1][:, -1] @ self._x[self._probed]
-        standardised = np.clip((index - index.mean()) / (index.std() + 1e-30), -4, 4)
-        return numbered(np.rint(standardised * len(index) ** 0.5 / 16).astype(np.int64))
+        return np.linalg.eigh(slopes @ slopes.T)[1][:, -1] @ self._x[self._probed]
 
-    def fine_cells(self) -> Array:
-        """A dozen rows each: a grid over the features that bend most, cut along the outcome's fit in the first two."""
-        x = self._x
-        below, middle, above = self._heads.swapaxes(0, 1)
-        bends = ((below - 2 * middle + above) ** 2 + 0.01 * (above - below) ** 2).mean(axis=-1).sum(axis=0)
-        splits = np.zeros(len(bends), int)
+    def surface(self, residual: Array | None, weight: Array, rng: np.random.Generator) -> Array:
+        """The first predictor in the few features that bend most, without the others' slopes to blur its edges.
+
+        If it has seen few rows, a network refines it from its `residual`, and learns far sooner in so few features.
+        """
+        x, predictor = self._x, self._predictors[0]
+        order = np.argsort(-self._bends, kind="stable")[:_MOST_LEADERS]
+        leaders = self._probed[order[: max(np.count_nonzero(self._bends[order] > self._bends.max() / 5), 2)]]
+        still = np.repeat(x[:, :2000].mean(axis=1, keepdims=True), x.shape[1], axis=1)
+        still[leaders] = x[leaders]
+        surface = predictor.regressor.predict(still[: predictor.width])[0, 0]
+        if residual is None or len(surface) < _FEWEST_TO_REFINE or predictor.seen > SHORT_STREAM:
+            return surface.astype(float)
+        y = surface + residual / predictor.scale[0]
+        y = on_grid((y - y.mean()) / (y.std() + 1e-30)).astype(np.float32)[None]
+        sample = Sample(
+            x[leaders], y, weight.astype(np.float32), 0 * y, np.zeros(len(surface), np.int64), 1, False
+        )
+        network = Network.start(sample, np.zeros((1, 1, 1 + len(leaders))), np.ones(len(leaders)), rng)
+        network.train(sample, passes=min(-(-_REFINING_ROWS // len(sample)), _MOST_PASSES))
+        return network.fit_of(sample)[0].astype(float)
+
+    def fine_cells(self, surface: Array) -> Array:
+        """A dozen rows each: a grid over the features that bend most, cut along the contours of `surface`."""
+        x, splits = self._x, np.zeros(len(self._bends), int)
         for _ in range(int(0.55 * np.log2(x.shape[1]))):
-            splits[np.argmax(bends / 2.0**splits)] += 1
+            splits[np.argmax(self._bends / 2.0**splits)] += 1
         grid = np.zeros(x.shape[1], np.int64)
         for feature, bits in zip(self._probed, splits, strict=True):
             ordered = np.sort(x[feature, :2000])
             grid *= 2**bits
             for edge in np.unique(ordered[np.arange(1, 2**bits) * len(ordered) // 2**bits]):
                 grid += x[feature] > edge
-        # The other features are held still, or their slopes would hide on which side of a bend a row lies.
-        leaders, outcome = self._probed[np.argsort(-bends, kind="stable")[:2]], self._predictors[0]
-        still = np.repeat(x[: outcome.width, :2000].mean(axis=1, keepdims=True), x.shape[1], axis=1)
-        leaders = leaders[leaders < outcome.width]
-        still[leaders] = x[leaders]
-        height = outcome.regressor.predict(still)[0, 0].astype(float)
-        height /= 3 * np.abs(height).max() + 1e-300
-        order, sizes = _ranking(grid, height), np.bincount(grid)
+        order, sizes = _ranking(grid, surface / (3 * np.abs(surface).max() + 1e-300)), np.bincount(grid)
         rank = np.empty(len(grid), np.int64)
         rank[order] = np.arange(len(grid)) - (np.cumsum(sizes) - sizes)[grid[order]]
         pieces = np.maximum(sizes // _ROWS_IN_A_FINE_CELL, 1)
         return (np.cumsum(pieces) - pieces)[grid] + rank * pieces[grid] // sizes[grid]
+
+
+def even_bins(values: Array) -> Array:
+    """Bins of one width, about √n/2 of them over eight standard deviations."""
+    standardised = np.clip((values - values.mean()) / (values.std() + 1e-30), -4, 4)
+    return numbered(np.rint(standardised * len(values) ** 0.5 / 14).astype(np.int64))
 
 
 def _ranking(cell: Array, height: Array) -> Array:

@@ -26,9 +26,8 @@ def _remove_cell_means(cells: Array, x: Array, weight: Array, mass: Array, left:
 class Projection:
     """`left` is what the columns and the groupings added so far leave of each series."""
 
-    def __init__(self, series: Array, columns: Array, weight: Array, missing: Array | None) -> None:
-        """`columns` is overwritten. An intercept is implied. A `missing` value has no say in its series' fit."""
-        self._missing = missing
+    def __init__(self, series: Array, columns: Array, weight: Array) -> None:
+        """`columns` is overwritten. An intercept is implied."""
         self._weight = (weight / weight.mean()).astype(np.float32)
         self._columns, count = columns, len(weight)
         columns -= (columns @ self._weight / count)[:, None]
@@ -52,11 +51,7 @@ class Projection:
             coefficients = moments @ self._inverse
             self.left -= coefficients.astype(np.float32) @ self._columns
             removed += (moments * coefficients).sum(axis=1)
-            if self._missing is not None:
-                self.left -= (self.left @ self._weight / len(self._weight))[:, None]
-                removed += (self.left * self._missing) ** 2 @ self._weight
-                self.left[self._missing] = 0
             limit = _SETTLED * (self.left**2 @ self._weight) / len(self._weight) ** 0.5
-            if (not self._groupings and self._missing is None) or np.all(removed <= limit):
+            if not self._groupings or np.all(removed <= limit):
                 break
         return self.left

@@ -9,10 +9,11 @@ from functools import partial
 import numpy as np
 
 from orthostream.data.observations import Rows
+from orthostream.engine.refits.pilot import learn_following, less_effect
 from orthostream.errors import SpecError
 from orthostream.learners.axes import numbered
 from orthostream.learners.encoder import Features
-from orthostream.learners.predictor import LEARNERS, Constant, Predictor, Regress, learn, residuals
+from orthostream.learners.predictor import LEARNERS, Constant, Predictor, Regress, learn
 from orthostream.learners.sample import Learner
 from orthostream.models.arms import ArmModel
 from orthostream.models.base import Model, Nuisances, Predicts
@@ -119,14 +120,16 @@ class Trainer:
             previous = earlier.get(name)
             assert previous is None or isinstance(previous, Predictor)
             rng = np.random.default_rng([self.model.spec.seed, *seed, place])
-            task, slopes = regressions[name], previous.slopes if previous else None
-            if name in followers:
-                slopes = _pilot_slopes(
-                    task, regressions[followers[name]], fold.predictors[followers[name]], fold.features, rng
+            task, slopes, features = regressions[name], previous.slopes if previous else None, fold.features
+            if cause := followers.get(name):
+                explained = fold.predictors[cause].predict(features)
+                fold.predictors[name] = learn_following(
+                    task, regressions[cause], explained, features, learner, rng
                 )
+                return
             if slopes is not None and task.follows:
-                task = replace(task, targets=task.targets - slopes @ regressions[task.follows].targets)
-            fold.predictors[name] = replace(learn(task, fold.features, learner, previous, rng), slopes=slopes)
+                task = less_effect(task, regressions[task.follows], slopes)
+            fold.predictors[name] = replace(learn(task, features, learner, previous, rng), slopes=slopes)
 
         def in_turn() -> None:
             for name in sorted(jobs, key=followers.__contains__):
@@ -144,26 +147,6 @@ class Trainer:
     def _check_given(self, learnable: list[str]) -> None:
         for name in self.given.keys() - set(learnable):
             raise SpecError(f"nuisances: this model has no {name!r} to replace; {nearest(name, learnable)}")
-
-
-def _pilot_slopes(
-    task: Regress, cause: Regress, fitted: Predicts, features: Features, rng: np.random.Generator
-) -> Array:
-    """A rough effect of each of the `cause`'s targets on each of the task's, to be taken out before they are learned.
-
-    Otherwise the treatment's noise is in both targets. Two learners that chase it by different amounts then
-    bias the estimate by a share of the effect, which no function of the covariates can reveal.
-    """
-    instruments, both = (
-        residuals(cause, fitted.predict(features)),
-        Regress(np.concatenate([task.targets, cause.targets])),
-    )
-    left = residuals(both, learn(both, features, LEARNERS["linear"], None, rng).predict(features))
-    sizes = cause.targets.std(axis=1, keepdims=True) + 1e-150
-    outcomes, treatments = np.split(instruments / sizes @ left.T / len(features), [len(task.targets)], axis=1)
-    # The ridge leaves no slope on a treatment that the covariates determine.
-    slopes = np.linalg.solve(treatments / sizes.T + 1e-3 * np.eye(len(sizes)), outcomes) / sizes
-    return np.nan_to_num(slopes.T / np.isfinite(task.targets).mean(axis=1, keepdims=True), posinf=0, neginf=0)
 
 
 def learns_confounding(model: Model) -> bool:
