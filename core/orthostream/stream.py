@@ -43,7 +43,6 @@ from orthostream.ingest.problems import is_serious
 from orthostream.ingest.rollup import UnitRows
 from orthostream.learners.predictor import LEARNERS, scikit_learner
 from orthostream.models import model_for
-from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Nuisances
 from orthostream.models.loss import Loss
 from orthostream.models.uplift import Uplift
@@ -55,6 +54,7 @@ from orthostream.spec import Spec
 from orthostream.spec.revision import check_allocation, reread
 
 _STARTER_ROWS = 64
+_EARLY_ROWS = 128  # wait to be added together, since a single event can take a unit past every horizon
 _FIRST_REACH = 256
 _SHORT_GROWTH = 1.3  # a short stream that nobody waits for is refitted when it has grown by this much
 _UNCHECKED_SHARE = 0.1  # and a long one's latest rows are checked for bias when they are this share of it
@@ -450,10 +450,9 @@ class Stream:
     def _enqueue(self, admitted: list[Admitted], now: float | None) -> None:
         state, layout, allocations = self._state, self.layout, self._state.admission.assignment.allocations
         for _, early in admitted:
-            if early and isinstance(self.model, AverageEffect):
-                state.early.add(
-                    self.model, early, allocations, state.family(self.model, early=True) * state.ordered
-                )
+            state.early.waiting += [early] if early else []
+            if sum(map(len, state.early.waiting)) >= _EARLY_ROWS:
+                state.add_waiting_early(self.model)
         if not (parts := [complete for complete, _ in admitted if len(complete)]):
             return
         rows = UnitRows.joined(parts)
@@ -513,7 +512,7 @@ class Stream:
                 if state.history_log and state.history_log.due(state.n, state.counted, clock):
                     at_fixed_count = state.n >= state.history_log.next_n
                     snapshot = paths.record(self._solved(), model, now)
-                    if at_fixed_count and snapshot and self.spec.has_verdict:
+                    if at_fixed_count and snapshot and state.keeps_record(model):
                         state.established = looks.with_complete(state.established, snapshot)
 
 

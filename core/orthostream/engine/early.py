@@ -30,7 +30,7 @@ def look_at(
 ) -> Look:
     """Where an outcome of 0s and 1s is too rare for an interval, it has exact bounds."""
     bounds = effect.bounds(boundary.adjusted)
-    if np.isnan(bounds).any() and model.spec.cluster is None:
+    if np.isnan(bounds).any() and model.spec.cluster is None and model.spec.weights is None:
         exact = rate_differences(accumulator.outcome_counts, boundary.alpha_each)
         exact = np.array([model.by_block(ends, np.max).ravel() for ends in exact])
         is_rate = [not (outcome.numerator or outcome.quantile) for outcome in model.spec.outcomes]
@@ -44,6 +44,7 @@ class EarlyResults:
     by_horizon: dict[float, Estimation] = field(default_factory=dict)
     established: Established | None = None
     quantiles: dict[float, QuantileSums] = field(default_factory=dict)  # by horizon
+    waiting: list[UnitRows] = field(default_factory=list)  # added together, at the latest for a report
 
     def add(self, model: AverageEffect, units: UnitRows, allocations: Array, family: int) -> None:
         """`family` is how many intervals must hold at once. What is established is noted at fixed counts."""

@@ -17,6 +17,8 @@ from orthostream.inference.accumulators import Estimation
 from orthostream.inference.allowance import Evidence, Move, padded
 from orthostream.inference.quantile_sums import QuantileSums
 from orthostream.ingest.admission import Admission
+from orthostream.ingest.rollup import UnitRows
+from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Model
 from orthostream.numerics.arrays import Array
 from orthostream.numerics.matrices import inverses_of, times
@@ -139,6 +141,20 @@ class StreamState:
             looks = looks * ledger.stages.early.sum(axis=0)[model.layout.outcome_columns[:, 0]]
         arms = self.admission.assignment.allocations[:, 1:].any(axis=0).sum()
         return max(int(looks.sum() * arms), 1) if spec.correction == "bonferroni" else 1
+
+    def keeps_record(self, model: Model) -> bool:
+        """Whether looks that nobody asked for are taken, so that a crossed guardrail stays on record."""
+        return (
+            self.ordered
+            and model.spec.has_verdict
+            and any(o.role == "guardrail" for o in model.spec.outcomes)
+        )
+
+    def add_waiting_early(self, model: Model) -> None:
+        if self.early.waiting and isinstance(model, AverageEffect):
+            units, self.early.waiting = UnitRows.joined(self.early.waiting), []
+            family = self.family(model, early=True) * self.keeps_record(model)
+            self.early.add(model, units, self.admission.assignment.allocations, family)
 
     def duration(self) -> float | None:
         """Seconds from the first exposure to the latest event: by their own times where they have them."""

@@ -10,8 +10,10 @@ from orthostream.ingest import windows
 from orthostream.ingest.stages import Stages
 from orthostream.ingest.windows import COLUMN, JOINED, LAST, NEWEST, OLDER, STAGE, START, VALUE, Passages
 from orthostream.numerics.arrays import Array, kernel
+from orthostream.storage import stored
 
 
+@stored("unit_rows")
 @dataclass
 class UnitRows:
     """Exposures with their units' totals. The outcomes that a row is not for are missing in it."""
@@ -44,6 +46,15 @@ class UnitRows:
         if len(listed):
             listed[:, 0] = np.argsort(order)[listed[:, 0].astype(np.int64)]
         return UnitRows(self.values.take(order, axis=0), self.ends[order], listed)
+
+    @classmethod
+    def joined(cls, parts: list["UnitRows"]) -> "UnitRows":
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0, *map(len, parts)])
+        listed = [part.listed + np.array([start, 0, 0]) for part, start in zip(parts, starts, strict=False)]
+        values, ends = [part.values for part in parts], [part.ends for part in parts]
+        return cls(np.concatenate(values), np.concatenate(ends), np.concatenate(listed))
 
     def where(self, kept: Array) -> "UnitRows":
         if kept.all():

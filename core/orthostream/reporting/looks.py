@@ -24,6 +24,7 @@ def with_complete(established: Established | None, snapshot: Snapshot) -> Establ
 
 def note_present(state: StreamState, model: Model) -> None:
     assert isinstance(model, AverageEffect)
+    state.add_waiting_early(model)
     if snapshot := overall(state, model):
         state.established = with_complete(state.established, snapshot)
     for horizon in state.early.by_horizon:
@@ -35,6 +36,7 @@ def add_early(state: StreamState, model: Model, effects: list[Effect]) -> Establ
 
     The horizon shown is the longest that crosses the margin, or else the longest that has an interval.
     """
+    state.add_waiting_early(model)
     established, ledger = state.early.established or Established.start(len(effects)), state.admission.ledger
     if ledger is None or not isinstance(model, AverageEffect):
         return established
@@ -57,4 +59,7 @@ def add_early(state: StreamState, model: Model, effects: list[Effect]) -> Establ
             rank = 1 + 4 * crosses + 2 * (early.cs is not None) + (early.estimate is not None)
             if early.n and is_open[at] and rank >= ranks[at]:
                 effects[at].early, ranks[at] = early, rank
+    for effect, waits in zip(effects, is_open.tolist(), strict=True):
+        if waits and not effect.n:
+            effect.reason = "none of its windows has ended"
     return established

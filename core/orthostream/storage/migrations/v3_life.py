@@ -56,7 +56,7 @@ def _upgrade_state(state: dict[str, Any]) -> None:
         "prior_outcomes": _balance_test(),
     }
     state |= {
-        "early": Record("early_results", {"by_horizon": {}, "established": None}),
+        "early": Record("early_results", {"by_horizon": {}, "waiting": [], "established": None}),
         "established": None,
         "revision": 0,
     }
