@@ -22,7 +22,7 @@ import pyarrow as pa
 
 from benchmarks import shop, source_kills
 from orthostream.sources import fields, lines
-from orthostream.sources.projection import Projection
+from orthostream.sources.projection import Projector
 from orthostream.spec.filters import JSON
 from orthostream.spec.query import Query
 from orthostream.spec.source import Source
@@ -38,18 +38,19 @@ PATH = "/v1/sources/shop"
 
 
 @contextmanager
-def running(store):
+def running(arguments):
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         settings = PATIENT | (
-            {"redis_url": stack.enter_context(RedisServer(folder)).url} if store == "redis" else {}
+            {"redis_url": stack.enter_context(RedisServer(folder)).url} if arguments.store == "redis" else {}
         )
+        settings["archive_url"] = arguments.archive_url
         server = stack.enter_context(Server(folder, no_worker=True, **settings))
         yield server, stack.enter_context(Worker(folder, **settings))
 
 
 def check(arguments):
-    with running(arguments.store) as (server, _):
+    with running(arguments) as (server, _):
         scenario.run(server, "shop", TESTS, arguments.users or 2_000, lambda step: print(f"equal: {step}"))
 
 
@@ -65,7 +66,7 @@ def processor_seconds(*processes):
 def fed(server, names=NAMES):
     """Wait until the streams have every event, though perhaps not yet every refit."""
     while not ok(server.http.get(PATH))["current"]:
-        pass
+        time.sleep(0.05)
     for name in names:
         ok(server.http.get(f"/v1/streams/{name}/estimate"))
 
@@ -82,7 +83,7 @@ def speed(arguments):
     decoding = count / (time.process_time() - start)
     print(f"msgspec alone: {decoding:,.0f} events/s, of {sum(map(len, bulk)) / count:.0f} bytes")
 
-    with running(arguments.store) as (server, worker), ThreadPoolExecutor(4) as senders:
+    with running(arguments) as (server, worker), ThreadPoolExecutor(4) as senders:
         ok(server.http.put(PATH, json=shop.SOURCE))
         for number, name in enumerate(NAMES):
             ok(server.http.put(f"/v1/streams/{name}", json=shop.stream_spec(number)))
@@ -182,7 +183,7 @@ def scale(arguments):
         start = time.process_time()
         queries = {str(number): Query.parse(source, shop.stream_spec(number)) for number in range(tests)}
         projection, streams = (
-            Projection(source, queries),
+            Projector(source, queries),
             {name: Stream(q.spec) for name, q in queries.items()},
         )
         for body in bodies:
@@ -209,6 +210,7 @@ def main():
     commands = {"check": check, "speed": speed, "scale": scale, "kills": source_kills.run}
     parser.add_argument("command", choices=commands)
     parser.add_argument("--store", choices=["sqlite", "redis"], default="sqlite")
+    parser.add_argument("--archive-url", help="by default a temporary folder")
     parser.add_argument("--users", type=int)
     parser.add_argument("--seconds", type=int, default=20, help="of steady load")
     parser.add_argument("--kills", type=int, default=200)

@@ -23,7 +23,7 @@ from orthostream.spec import Spec
 from orthostream.spec.keywords import FitKeywords, Moment, SpecKeywords
 from orthostream.stream import Code, Stream
 from orthostream.tables.fitting import fit_in_parts
-from orthostream.tables.inputs import LocalInput
+from orthostream.tables.inputs import LocalInput, files_of
 from orthostream.tables.parts import Spool
 from orthostream.tables.whole import Options, feed, fit_whole
 
@@ -174,7 +174,8 @@ def fit_stream(
     if fields.get("schedule") in ("separate", "fixed"):
         raise SpecError("fit learns from its own table; use Estimator.teach for the other schedules")
     if fields.get("source") is not None:
-        spec, batch, latest, upstream = project(table, fields, sheet)
+        parts = files_of(Path(table).expanduser()) if isinstance(table, str | os.PathLike) else [table]
+        spec, batch, latest, upstream = project(parts, fields, sheet)
         end = latest if until is None else event_time(spec, "until", until)
         stream = fit_whole(spec, batch, Options(code, end, history, progress))
         stream.upstream = upstream

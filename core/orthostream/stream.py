@@ -220,6 +220,10 @@ class Stream:
             self.end_windows(math.inf if admission.until is None else admission.until, now)
             admission.closed = True
 
+    def pass_time(self, time: float, now: float | None = None) -> None:
+        """Take the event time as having come, as a source knows from all its events."""
+        self._enqueue(self._state.admission.pass_time(self.layout, time), now)
+
     def end_windows(self, until: float, now: float | None = None) -> None:
         """Step the units whose windows had ended by `until`, and drop the other open ones."""
         self._enqueue(self._state.admission.end_windows(self.layout, until), now)

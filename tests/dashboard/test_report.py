@@ -81,7 +81,9 @@ def test_every_model_leads_with_its_effect_in_words(page, show, model, outcome, 
     assert float(said[1]) == pytest.approx(2, abs=0.3)
     assert ("×" in page.locator(".chart strong").first.inner_text()) == ("multiplies" in sentence)
     if model == "ate":
-        expect(page.locator(".figure.faint")).to_contain_text(f"{stream.estimate().effects[0].unadjusted:.2f}")
+        expect(page.locator(".figure.faint")).to_contain_text(
+            f"{stream.estimate().effects[0].unadjusted:.2f}"
+        )
 
 
 def test_the_widest_stream_with_the_longest_labels_fits_a_phone(page, show):

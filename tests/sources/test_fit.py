@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,7 +11,7 @@ import orthostream
 from benchmarks import shop
 from orthostream import InputError
 from tests.sources.rollup import RollUp
-from tests.sources.samples import SOURCE, buyers, total_revenue
+from tests.sources.samples import SOURCE, buyers, event, exposure, total_revenue
 from tests.sources.scenario import UNTIL
 
 PLAIN = {"experiment": "test-0", "control": "old", "outcomes": ["revenue"], "lookback": 0}
@@ -35,7 +36,17 @@ def test_every_kind_of_table_gives_the_same(tmp_path):
     flat = pd.json_normalize(events)
     flat.to_csv(tmp_path / "events.csv", index=False)
     pq.write_table(pa.Table.from_pylist(events), tmp_path / "events.parquet")
-    for table in (events, flat, pd.DataFrame(events), tmp_path / "events.csv", tmp_path / "events.parquet"):
+    (tmp_path / "days").mkdir()
+    for day in range(2):
+        (tmp_path / "days" / f"{day}.json").write_text(json.dumps(events[day::2]))
+    for table in (
+        tmp_path / "days",
+        events,
+        flat,
+        pd.DataFrame(events),
+        tmp_path / "events.csv",
+        tmp_path / "events.parquet",
+    ):
         assert total_revenue(orthostream.fit(table, source=SOURCE, **PLAIN).to_dict()) == sum(range(100))
 
 
@@ -122,3 +133,19 @@ def test_other_products_exports_work_by_naming_their_fields(source, convert, as_
 def test_a_slip_is_refused_with_its_mend(change, words):
     with pytest.raises(InputError, match=words):
         orthostream.fit(buyers(0, 10), **{"source": SOURCE} | PLAIN | change)
+
+
+def test_a_quantile_is_of_the_values_of_the_events_in_each_window():
+    rng, events, values = np.random.default_rng(0), [], {"old": [], "new": []}
+    for user in range(600):
+        arm, start = ("old", "new")[user % 2], shop.START + user
+        events.append(exposure(start, user, arm=arm))
+        for delay, ms in zip((-5, 1, 2, 3, 500), rng.lognormal(5 + 0.3 * (user % 2), 0.5, 5), strict=True):
+            events.append(event("Page Loaded", start + delay, user, ms=ms))
+            values[arm] += [ms] if 0 <= delay <= 100 else []
+    source = {"metrics": {"slow": {"event": "Page Loaded", "value": "properties.ms", "quantile": 0.9}}}
+    spec = shop.stream_spec(0, source, outcomes=["slow"], window=100)
+    (effect,) = orthostream.fit(events, **spec).effects
+    exact = np.quantile(values["new"], 0.9) - np.quantile(values["old"], 0.9)
+    assert effect.estimate == pytest.approx(exact, abs=0.5 * effect.std_error)
+    assert effect.ci[0] > 0

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from benchmarks import shop
 from orthostream.sources import fields, lines
 from orthostream.sources.problems import source_problems, stream_problems
-from orthostream.sources.projection import Projection
+from orthostream.sources.projection import Projector
 from orthostream.spec.filters import JSON
 from orthostream.spec.query import Query
 from orthostream.spec.source import Source
@@ -18,7 +18,7 @@ SOURCE = Source.parse(shop.SOURCE)
 
 
 def projection_of(source=SOURCE, **spec):
-    return Projection(source, {"s": Query.parse(source, shop.stream_spec(0, **spec))})
+    return Projector(source, {"s": Query.parse(source, shop.stream_spec(0, **spec))})
 
 
 def add(projection, events):
@@ -120,6 +120,54 @@ def test_a_login_and_an_outcome_that_comes_early_need_no_rebuild():
     assert [row[cohort.layout.time] for row in given_rows] == [10, 12, 30]
     assert len({row[cohort.layout.unit] for row in given_rows}) == 1
     assert not cohort.stale
+
+
+_ANYTHING = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text()
+    | st.sampled_from(["{", '{"total": 1}', "1e999"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(
+            st.sampled_from(["total", "key", "value", "device", "type", "variation_id"]), inner, max_size=3
+        )
+    ),
+    max_leaves=4,
+)
+_FIELDS = [
+    "userId",
+    "timestamp",
+    "event",
+    "messageId",
+    "properties",
+    "properties.total",
+    "properties.variation_id",
+    "context",
+]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.lists(st.dictionaries(st.sampled_from(_FIELDS), _ANYTHING, max_size=2), min_size=1, max_size=4))
+def test_no_event_stops_the_others(changes):
+    attributes = {
+        "covariates": ["properties.total"],
+        "segments": ["context.device.type"],
+        "exclude": {"context": 1},
+    }
+    projection = projection_of(**attributes)
+    odd = [
+        one | change | {"anonymousId": None}
+        for change in changes
+        for one in (exposure(5, "odd"), order(6, "odd"))
+    ]
+    add(projection, [*odd, exposure(1, "the user"), order(2, "the user", total=12.345)])
+    rows = rows_of(cohort := projection.cohorts["s"])
+    assert not np.isinf(rows).any()
+    assert 12.345 in rows[:, cohort.layout.outcomes.start]
+    assert all(problem.message for problem in stream_problems(projection, cohort))
 
 
 def problems_after(events, source=SOURCE, **spec):

@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import shutil
+from contextlib import suppress
 
 import httpx
 import pyarrow as pa
@@ -42,6 +43,16 @@ def test_events_that_revise_earlier_ones_give_the_answer_with_hindsight(server, 
     ok(server.http.post(f"{source}/events", json=[event("Signed In", T + 2000, "u0", "phone")]))
     result = closed(server, name)
     assert (result["n"], result["revision"], total_revenue(result)) == (1000, 0, sum(range(1000)) + 1000)
+
+
+def test_other_users_events_end_the_windows_of_a_test_that_has_fallen_silent(server, name):
+    source, stream = start_test(server, name, window="1h", lookback=0)
+    ok(server.http.post(f"{source}/events", json=buyers(0, 100)))
+    assert settled(server, name)["pending"] == 100
+    ok(server.http.post(f"{source}/events", json=[event("Ping", T + 10_000, f"v{n}") for n in range(40)]))
+    ok(server.http.put(f"{stream}-late", json=ok(server.http.get(stream))["spec"]))
+    for result in (settled(server, name), settled(server, f"{name}-late")):
+        assert (result["n"], result["pending"], total_revenue(result)) == (100, 0, sum(range(100)))
 
 
 def test_a_ramp_and_a_close_outlive_a_rebuild(server, name):
@@ -119,6 +130,8 @@ def test_refusals_change_nothing_and_say_what_to_do(server, name):
             409,
             "new key",
         ),
+        (http.post(f"{source}/events", content=gzip.compress(b"1 " * 9_000_000, 1)), 422, "not JSON objects"),
+        (http.post(f"{source}/events", content=gzip.compress(b"{}" * 17_000_000, 1)), 413, "2,000,000"),
         (http.post(f"{source}-x/events", json=[]), 404, "PUT /v1/sources"),
         (http.post(f"{stream}/events", json=[]), 409, source),
         (http.put(f"{stream}-x", json=spec), 422, "did you mean 'revenue'"),
@@ -131,6 +144,8 @@ def test_refusals_change_nothing_and_say_what_to_do(server, name):
         (http.delete(source), 409, "close or delete"),
     ]:
         assert words in ok(response, status)["message"]
+    ok(http.put(source, json=SOURCE), 200)
+    assert ok(http.post(f"{source}/events", content=b""))["accepted"] == 0
     seen = ok(http.get(source))
     assert (seen["events"], seen["streams"]) == (1, [name])
     assert name in [line["name"] for line in ok(http.get("/v1/sources"))["sources"]]
@@ -167,6 +182,23 @@ def test_a_rebuild_that_needs_expired_events_is_refused_and_the_stream_goes_on(s
         assert "retention" in ok(response, 409)["message"]
     ok(server.http.post(f"{source}/events", json=buyers(100, 200)))
     assert total_revenue(closed(server, name)) == sum(range(200))
+
+
+def test_an_erased_id_leaves_every_file_of_the_store(server, name):
+    source, _ = start_test(server, name)
+    user, folder = f"{name}@example.com", server.log_path.parent / "data"
+
+    def on_disk():
+        with suppress(FileNotFoundError):
+            return any(user.encode() in path.read_bytes() for path in folder.rglob("*") if path.is_file())
+        return True
+
+    ok(server.http.post(f"{source}/events", json=[exposure(T, user), order(T, user, total="text")]))
+    assert user in server.http.get(source).text  # as an example of an unusable event
+    assert on_disk()
+    ok(server.http.delete(f"{source}/units/{user}"))
+    eventually(lambda: not on_disk(), pause=0.5)
+    assert settled(server, name)["pending"] == 0
 
 
 def test_an_export_goes_on_from_the_source_without_an_erased_user(server, name):

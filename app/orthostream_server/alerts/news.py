@@ -15,7 +15,14 @@ from orthostream.result import Breach, Result
 QUIET_PERIOD = 600
 _MAX_TEXT = 3_000
 _GUARDRAILS_NAMED = 10
-_PART_OF_WARMING_UP = {"too_few_events", "too_few_clusters", "no_variation", "awaiting_refit"}
+_PART_OF_WARMING_UP = {
+    "too_few_events",
+    "too_few_clusters",
+    "no_variation",
+    "awaiting_refit",
+    "rebuilding",
+    "no_match",
+}
 
 Condition = tuple[str, ...]  # ("verdict", decision, arm), ("guardrail", arm, outcome) or ("problem", code)
 

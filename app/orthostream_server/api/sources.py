@@ -52,7 +52,7 @@ async def _info(service: Service, log: SourceLog, request: Request, wait: float 
         name=log.name,
         spec=log.source.to_dict(),
         created=log.head.created,
-        streams=list(await service.sources.streams(log)),
+        streams=await service.sources.stream_names(log),
         current=seen.position >= log.head.end.position,
         expired=state.expired,
         removals=len(state.removals),

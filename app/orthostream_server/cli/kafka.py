@@ -121,6 +121,9 @@ class TopicReader:
 def _lines(value: bytes) -> bytes:
     """A message that is not JSON becomes an event with no id, so that the source keeps and counts it."""
     try:
-        return lines.from_json(value)[0]
+        text = lines.from_json(value)[0]
+        if b'"batch"' in text:  # the server reads it again, and would refuse the whole request
+            lines.from_json(text)
+        return text
     except InputError:
         return msgspec.json.encode({"unreadable": value[:_SHOWN_BYTES].decode(errors="replace")})

@@ -119,6 +119,12 @@ class Sources:
         await self._with_archive(source_log.ref, Archive.destroy)
         log.info("deleted a source", extra={"source": name})
 
+    async def stream_names(self, source_log: SourceLog) -> list[str]:
+        """Without loading them."""
+        names = sorted(source_log.state.streams)
+        heads = await asyncio.gather(*map(self._store.head, names), return_exceptions=True)
+        return [name for name, head in zip(names, heads, strict=True) if not isinstance(head, NoSuchStream)]
+
     async def streams(self, source_log: SourceLog) -> dict[str, Origin]:
         """Those that read it."""
         found = {}

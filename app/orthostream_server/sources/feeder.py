@@ -13,7 +13,7 @@ from contextlib import suppress
 from orthostream.data.layout import Batch
 from orthostream.result import Problem
 from orthostream.sources.problems import stream_problems
-from orthostream.sources.projection import Projection, paths_of, warm_up
+from orthostream.sources.projection import Projector, paths_of, warm_up
 from orthostream_server.errors import BrokenStream, NoSuchStream, StoreUnavailable
 from orthostream_server.sources.archive import Archive
 from orthostream_server.sources.archiving import Archivist
@@ -25,7 +25,9 @@ from orthostream_server.sources.state import Detached
 from orthostream_server.sources.stretch import Stretch, stretches
 from orthostream_server.streams.replicas import Replicas
 
-_ROUND_SECONDS = 0.1  # between rounds of feeding, so that each takes many requests at once
+# Between rounds that feed events. A stream pays milliseconds for each, however few its rows.
+_ROUND_SECONDS = 0.25
+_EMPTY_ROUND_SECONDS = 0.03
 _BUSY_SECONDS = 0.3  # spent on a backlog before its rows are sent
 _IDLE_SECONDS = 1
 _SEEN_SECONDS = 0.5
@@ -57,7 +59,7 @@ class Feeder:
         self._arrivals: list[Arrival] | None = None  # read, and not yet in a stretch
         self._stretches: list[Stretch] = []  # the log beyond the archive
         self._projected = 0  # how many of them the projection has had
-        self._projection: Projection | None = None
+        self._projection: Projector | None = None
         self._made_from = (0, 0)  # the version of the source's spec, and the archive's position in the log
         self._replay: Replay | None = None
         self._feeding, self._after_round = asyncio.Lock(), asyncio.Event()
@@ -82,7 +84,8 @@ class Feeder:
                 with suppress(TimeoutError):
                     unseen = self._seen[0] < self._fed.position
                     await asyncio.wait_for(self._woken.wait(), _ROUND_SECONDS if unseen else _IDLE_SECONDS)
-            await asyncio.sleep(start + _ROUND_SECONDS - time.monotonic())
+            pause = _ROUND_SECONDS if self._last_event >= start else _EMPTY_ROUND_SECONDS
+            await asyncio.sleep(start + pause - time.monotonic())
 
     async def maintain(self) -> None:
         await asyncio.to_thread(warm_up)
@@ -165,7 +168,7 @@ class Feeder:
             return False
         return True
 
-    async def _project(self, projection: Projection, stretch: Stretch) -> None:
+    async def _project(self, projection: Projector, stretch: Stretch) -> None:
         fed = {name: outlet for name, outlet in self._outlets.items() if outlet.through is not None}
         for name in projection.cohorts.keys() - fed.keys():
             del projection.cohorts[name]
@@ -181,7 +184,7 @@ class Feeder:
         rows = await asyncio.to_thread(project) if stretch.events else {}
         for name, cohort in projection.cohorts.items():
             if (fed[name].through or 0) < stretch.end.position:
-                fed[name].queue(rows.get(name, []), stretch.end, cohort.stale)
+                fed[name].queue(rows.get(name, []), stretch.end, cohort.stale, projection.time_for(name))
         self._projected += 1
 
     async def _send(self) -> bool:
@@ -198,7 +201,7 @@ class Feeder:
 
         return all(await asyncio.gather(*map(send, self._outlets.values())))
 
-    async def _publish(self, projection: Projection) -> None:
+    async def _publish(self, projection: Projector) -> None:
         last = self._stretches[self._projected - 1].end if self._projected else self._log.state.archived
         if last.position > self._fed.position:
             fed = Fed(last.position, projection.timeline.latest())

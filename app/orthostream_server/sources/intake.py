@@ -1,5 +1,6 @@
 """Events on their way into a source's log. Concurrent requests share a commit, and are answered once it is durable."""
 
+import codecs
 import hashlib
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ from orthostream_server.streams.positions import Span
 from orthostream_server.streams.sharing import Batcher
 
 MAX_EVENTS = 2_000_000  # in one request
+_OBJECTS_AN_EVENT = 8
+_UNCOUNTED_BYTES = 16 * 2**20
 _COMMIT_BYTES = 4 * 2**20
 
 
@@ -41,15 +44,40 @@ def read_post(body: bytes, media_type: str, limit: int, key: bytes, keyed: bool,
         text, count = lines.from_table(
             pa.table(decoding.open_body(plain, format_, None, limit).columns), limit
         )
-    elif len(plain) > 2 * MAX_EVENTS and plain.count(b",") + plain.count(b"{") > len(plain) // 4:
-        raise LimitError("the body has too many values for its size to be events; send fewer at a time")
     else:
+        if len(plain) > _UNCOUNTED_BYTES:
+            _check_count(_count_events(plain))
         text, count = lines.from_json(plain, limit)
-    if count > MAX_EVENTS:
-        raise LimitError(f"a request holds up to {MAX_EVENTS:,} events; send fewer at a time")
+    _check_count(count)
     return Post(
         posted(batch_of(key), text, count, spans), xxh3_64_digest(text) if keyed and not spans else None
     )
+
+
+def _check_count(events: int) -> None:
+    if events > MAX_EVENTS:
+        raise LimitError(f"a request holds up to {MAX_EVENTS:,} events; send fewer at a time")
+
+
+class _Skipped(msgspec.Struct, gc=False):
+    pass
+
+
+class _Counted(msgspec.Struct, gc=False):
+    batch: list[_Skipped] | str | float | None = None
+
+
+def _count_events(body: bytes) -> int:
+    """Before each takes memory of its own, since a large body could hold a hundred million tiny values."""
+    _check_count(body.count(b"{") // _OBJECTS_AN_EVENT)
+    try:
+        values = msgspec.json.Decoder(_Counted | list[_Skipped]).decode_lines(
+            body.removeprefix(codecs.BOM_UTF8)
+        )
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"the body is not JSON objects ({error}); correct it") from None
+    held = (value if isinstance(value, list) else value.batch for value in values)
+    return sum(len(events) if isinstance(events, list) else 1 for events in held)
 
 
 class _Envelope(msgspec.Struct, rename="camel"):

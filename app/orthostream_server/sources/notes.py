@@ -8,7 +8,7 @@ import msgspec
 
 from orthostream.result import Problem
 from orthostream.sources.problems import source_problems
-from orthostream.sources.projection import Projection
+from orthostream.sources.projection import Projector
 from orthostream.sources.survey import Unusable
 from orthostream_server.store.base import Ref, Store
 
@@ -33,7 +33,7 @@ class Seen(msgspec.Struct):
     problems: list[Problem] = []
 
     @classmethod
-    def of(cls, projection: Projection, position: int) -> "Seen":
+    def of(cls, projection: Projector, position: int) -> "Seen":
         survey = projection.survey
         names: tuple[Any, Any, Any] = (
             dict(survey.names.most_common()),

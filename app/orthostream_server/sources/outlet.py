@@ -40,6 +40,7 @@ class Outlet:
         self._replacement: Record | None = None
         self._replacing = False  # until the stream is next seen with its replacement, or without
         self._held_until = 0
+        self._time: float | None = None
         self._parsed: object = None
 
     def observe(self, log: SourceLog) -> None:
@@ -76,7 +77,8 @@ class Outlet:
 
     @property
     def rests(self) -> bool:
-        return self.closed and not self._replacing and self.origin.rebuilding is None and not self.outdated
+        due = self.outdated and self.can_rebuild
+        return self.closed and not self._replacing and self.origin.rebuilding is None and not due
 
     @property
     def can_rebuild(self) -> bool:
@@ -120,7 +122,7 @@ class Outlet:
             at.position,
             [],
         )
-        self.stale, self.problems = False, built.problems
+        self.stale, self.problems, self._time = False, built.problems, None
         self._held_until = held_until if order.origin.closed_at is None else 0
         made = {"build": self._build, "recipe": order.recipe, "exact": at.position}
         made |= {"spec": order.spec, "stale": False, "problems": built.problems}
@@ -131,10 +133,13 @@ class Outlet:
         self._replacing = True
         self._replacement = positioned(spans, [origin_change(made), (Kind.REPLACE, built.stream)])
 
-    def queue(self, batches: list[Batch], end: Cursor, stale: bool) -> None:
+    def queue(self, batches: list[Batch], end: Cursor, stale: bool, time: float | None) -> None:
         """The rows of the log up to `end`. A stream with none is left in peace."""
         records = [(Kind.EVENTS, batch.to_bytes()) for batch in batches]
         records += [origin_change({"stale": True})] if stale and not self.stale else []
+        if time != self._time and (records or self._outbox or self._replacing or self.progress.pending):
+            records.append(origin_change({"time": time}))
+            self._time = time
         self.through, self.stale = end.position, self.stale or stale
         if records:
             self._queue(records, end)

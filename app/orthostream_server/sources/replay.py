@@ -14,7 +14,7 @@ from orthostream.data.layout import Batch
 from orthostream.result import Problem
 from orthostream.sources.cohort import Cohort
 from orthostream.sources.problems import stream_problems
-from orthostream.sources.projection import Projection
+from orthostream.sources.projection import Projector
 from orthostream.spec.filters import POSITION
 from orthostream.spec.query import Query
 from orthostream.spec.revision import OUTCOME_READING_FIELDS, READING_FIELDS
@@ -57,7 +57,7 @@ class Abandoned(Exception):
 
 class Replay:
     def __init__(self, source: Source, queries: Mapping[str, Query], orders: Mapping[str, Order]) -> None:
-        self.projection, self.orders = Projection(source, queries), orders
+        self.projection, self.orders = Projector(source, queries), orders
         self.built: dict[str, Built | Exception] = {}
         self.progress, self.reading_seconds = 0.0, 0.0
         self.abandoned = threading.Event()
@@ -99,7 +99,7 @@ class Replay:
     def _build(self, name: str, now: float) -> None:
         cohort, order = self.projection.cohorts[name], self.orders[name]
         try:
-            stream = self._stream(cohort, order, now)
+            stream = self._stream(cohort, order, self.projection.time_for(name), now)
             self.built[name] = Built(stream.to_bytes(), stream_problems(self.projection, cohort))
         except Abandoned:
             raise
@@ -109,7 +109,7 @@ class Replay:
             del self.projection.cohorts[name]
         self._advance((1 - _READING_SHARE) / len(self.orders))
 
-    def _stream(self, cohort: Cohort, order: Order, now: float) -> Stream:
+    def _stream(self, cohort: Cohort, order: Order, reached: float | None, now: float) -> Stream:
         stream = Stream(cohort.query.spec, revision=order.revision)
         # Each split is declared when the rows reach it, so that what was known at that time stays on record.
         splits = [(-math.inf if at is None else at, shares) for at, shares in order.origin.allocations]
@@ -126,6 +126,8 @@ class Replay:
             stream.set_allocation(shares, now, at)
         if order.origin.closed_at is not None:
             stream.close(now, order.origin.until)
+        elif reached is not None:
+            stream.pass_time(reached, now)
         stream.settle(now)
         return stream
 

@@ -30,6 +30,7 @@ class Origin(msgspec.Struct, frozen=True):
     exact: int = 0  # the position up to which it had hindsight, and every removal
     late: int = 0  # the events that it had lost as late by then
     # What has happened since.
+    time: float | None = None  # the source's, which ends windows even if the stream's own users fall silent
     stale: bool = False
     frozen: bool = False  # some of its events have expired, so it cannot be built again
     rebuilding: float | None = 0

@@ -202,7 +202,12 @@ class State:
             self.activity.awaited = not self.stream.settled or bool(origin and origin.awaits_hindsight)
             return
         if kind is Kind.ORIGIN:
-            self._set_origin(origin and origin.changed(msgspec.json.decode(payload)))
+            changes, rows = msgspec.json.decode(payload), self.stream.state.reservoir.end
+            self._set_origin(origin and origin.changed(changes))
+            if changes.get("time") is not None:
+                self.stream.pass_time(changes["time"], time)
+            if self.stream.state.reservoir.end > rows:
+                self._note_change(time)
             return
         if kind is Kind.ARCHIVE:
             self.activity.archived = msgspec.json.decode(payload)

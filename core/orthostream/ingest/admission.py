@@ -93,6 +93,10 @@ class Admission:
         self.assignment.count(layout, exposed)
         return [self._rolled_up(layout, rollup) for rollup in rollups]
 
+    def pass_time(self, layout: Layout, time: float) -> list[Admitted]:
+        rollups = self.ledger.pass_time(layout, time) if self.ledger and not self.closed else []
+        return [self._rolled_up(layout, rollup) for rollup in rollups]
+
     def end_windows(self, layout: Layout, until: float) -> list[Admitted]:
         """Take the log as complete up to `until`. A window that had not ended by then gives no observation."""
         if self.ledger is None:

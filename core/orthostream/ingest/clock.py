@@ -89,6 +89,9 @@ class Clock:
         nows = np.empty(len(times))
         return nows[: _read(self.witnesses, self.dials, free_steps, keys.copy(), times.copy(), nows)]
 
+    def move_to(self, time: float) -> None:
+        self.dials[[NOW, VOTES]] = time, 0
+
     def needs(self, events: float) -> None:
         self.dials[NEEDED] = events
         if self.dials[VOTES] >= events:

@@ -143,6 +143,15 @@ class UnitLedger:
                 self.until_sweep = max(_RUN_EVENTS, self.index.size // 4)
         return rollups, values[exposed]
 
+    def pass_time(self, layout: Layout, time: float) -> list[Rollup]:
+        """Move the clock on to a time that is known from other events than these."""
+        if not -math.inf < self.clock.now < time:
+            return []
+        self.clock.move_to(time)
+        return self._advance(
+            layout, time, self.rows[:0], np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.bool_)
+        )
+
     def finish(self, layout: Layout, until: float) -> tuple[list[Rollup], Array]:
         """The log is complete up to `until`, and every unit closes.
 

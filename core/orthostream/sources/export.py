@@ -1,7 +1,7 @@
 """A finished export of a product's events, for `fit`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from orthostream.errors import InputError, SpecError
 from orthostream.result import Problem
 from orthostream.sources import fields, lines, values
 from orthostream.sources.problems import stream_problems
-from orthostream.sources.projection import Projection, paths_of
+from orthostream.sources.projection import Projector, paths_of
 from orthostream.spec import Spec
 from orthostream.spec.filters import JSON
 from orthostream.spec.labels import label_key, label_text
@@ -35,8 +35,8 @@ class Projected(NamedTuple):
     problems: list[Problem]
 
 
-def project(export: object, spec: Mapping[str, Any], sheet: str | None = None) -> Projected:
-    """An export's events as a finished table, for a spec whose `source` is the source's own spec."""
+def project(parts: Iterable[object], spec: Mapping[str, Any], sheet: str | None = None) -> Projected:
+    """An export's tables or files as one finished table, for a spec whose `source` is the source's own spec."""
     if isinstance(spec["source"], str):
         raise SpecError('spec: with no server, source is the source\'s own spec, as in {"metrics": {...}}')
     source = Source.parse(spec["source"])
@@ -45,7 +45,7 @@ def project(export: object, spec: Mapping[str, Any], sheet: str | None = None) -
         draft["arms"] = [draft["control"], "another arm"]
     query = Query.parse(source, draft)
     paths, tables, seen = paths_of(source, [query]), [], dict[str, None]()
-    for table in _tables(export, sheet):
+    for table in (table for part in parts for table in _tables(part, sheet)):
         flat = fields.with_fields(table, paths) if JSON in table.schema.names else table
         tables.append(fields.select(flat, paths))
         seen |= dict.fromkeys(fields.field_names(table, tables[-1][source.event]))
@@ -53,7 +53,7 @@ def project(export: object, spec: Mapping[str, Any], sheet: str | None = None) -
         raise InputError("there are no events; check that the export has its rows")
 
     query = Query.parse(source, {**draft, **_found(source, query, pa.concat_tables(tables), draft != spec)})
-    projection = Projection(source, {_NAME: query})
+    projection = Projector(source, {_NAME: query})
     projection.survey.note_fields(seen)
     while tables:
         projection.add(tables.pop(0))

@@ -72,7 +72,10 @@ def text_of(value: Any) -> str | None:
         return value
     if isinstance(value, float) and (value.is_integer() or not math.isfinite(value)):
         return str(int(value) if abs(value) < _EXACT_INTEGERS else value)
-    return msgspec.json.encode(value, enc_hook=str).decode().strip('"')
+    try:
+        return msgspec.json.encode(value, enc_hook=str).decode().strip('"')
+    except RecursionError:
+        return "{...}"
 
 
 def _column(values: list[Any]) -> Any:

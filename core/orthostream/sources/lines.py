@@ -58,7 +58,7 @@ def _events(body: bytes, limit: float) -> list[Any]:
     events = []
     for value in _SKIM.decode_lines(body) if b"\n" in body else [body]:
         fields = _SKIM_OBJECT.decode(value) if bytes(value).lstrip()[:1] == b"{" else {}
-        if bytes(memoryview(fields.get("batch", b""))[:1]) != b"[":
+        if "event" in fields or bytes(memoryview(fields.get("batch", b""))[:1]) != b"[":
             events.append(bytes(value).strip())
         elif "context" in fields:
             limit -= len(fields["context"]) * len(_SKIM_LIST.decode(fields["batch"]))

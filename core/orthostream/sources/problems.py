@@ -9,7 +9,7 @@ from orthostream.ingest.problems import NOTICEABLE_SHARE, is_serious
 from orthostream.numerics.arrays import Array
 from orthostream.result import Problem
 from orthostream.sources.cohort import Cohort
-from orthostream.sources.projection import Projection
+from orthostream.sources.projection import Projector
 from orthostream.sources.survey import Survey
 from orthostream.spec.labels import listed
 from orthostream.spec.source import Series
@@ -56,7 +56,7 @@ def _unmatched(survey: Survey, metric: str, series: Series) -> Iterator[Problem]
     yield Problem("no_match", f"The metric {metric!r} matches nothing: {cause}")
 
 
-def _convention_problems(projection: Projection) -> Iterator[Problem]:
+def _convention_problems(projection: Projector) -> Iterator[Problem]:
     survey, source = projection.survey, projection.source
     for paths in (source.unit, source.times, source.names):
         if not any(survey.present[path] for path in paths):
@@ -75,7 +75,7 @@ def _convention_problems(projection: Projection) -> Iterator[Problem]:
         yield Problem("shared_id", message, serious=True)
 
 
-def source_problems(projection: Projection) -> list[Problem]:
+def source_problems(projection: Projector) -> list[Problem]:
     if not projection.survey.events:
         return []
     problems = list(_convention_problems(projection))
@@ -84,7 +84,7 @@ def source_problems(projection: Projection) -> list[Problem]:
     return problems
 
 
-def stream_problems(projection: Projection, cohort: Cohort) -> list[Problem]:
+def stream_problems(projection: Projector, cohort: Cohort) -> list[Problem]:
     survey, query = projection.survey, cohort.query
     if not survey.events:
         return []

@@ -23,6 +23,7 @@ from orthostream.spec.query import Query
 from orthostream.spec.source import Series, Source
 
 Columns = Mapping[str, Any]
+_LONGEST_TICK = 600
 _NO_ROWS = np.zeros(0, np.int64)
 
 
@@ -44,7 +45,7 @@ def _series(source: Source | None, queries: Iterable[Query]) -> list[Series]:
     return list(dict.fromkeys([*defined, *used]))
 
 
-class Projection:
+class Projector:
     """`add` events in order of arrival, and ask any of `cohorts` for its rows at any time."""
 
     def __init__(self, source: Source, queries: Mapping[str, Query]) -> None:
@@ -59,6 +60,12 @@ class Projection:
     def nbytes(self) -> int:
         shared = self._register.nbytes + self._event_ids.nbytes
         return shared + sum(cohort.nbytes for cohort in self.cohorts.values())
+
+    def time_for(self, name: str) -> float | None:
+        """The source's time, in steps so coarse that a stream with no events of its own is seldom disturbed."""
+        spec, now = self.cohorts[name].query.spec, self.timeline.now()
+        step = min(_LONGEST_TICK, *(spec.window_of(outcome)[1] / 100 for outcome in spec.outcomes))
+        return None if now is None else now // step * step
 
     def add(self, table: Any) -> None:
         """Take a table with a column of text for each of `paths`."""
@@ -187,7 +194,7 @@ def warm_up() -> None:
     """Compile, or load from the disk cache, every kernel."""
     source = Source.parse({"exposure": {"experiment": "event"}, "metrics": {"seen": {"steps": ["Seen"]}}})
     query = Query.parse(source, {"experiment": source.exposure.event, "outcomes": ["seen"]})
-    projection = Projection(source, {"": query})
+    projection = Projector(source, {"": query})
     for user, time, name in [("a", "1", "Seen"), ("a", "2", source.exposure.event), ("b", "3", "Seen")]:
         event = {
             "userId": user,

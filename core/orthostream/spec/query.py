@@ -120,8 +120,8 @@ class Query:
         """The fields that are read from an exposure."""
         spec = self.spec
         named = [*spec.treatments, *spec.covariates, *spec.modifiers, *spec.segments]
-        named += [spec.instrument, spec.propensity, spec.cluster, getattr(spec, "weights", None)]  # type: ignore[list-item]
-        return [name for name in dict.fromkeys(named) if name and name not in self.before]
+        named += filter(None, [spec.instrument, spec.propensity, spec.cluster, spec.weights])
+        return [name for name in dict.fromkeys(named) if name not in self.before]
 
 
 def _outcomes(source: Source, fields: Mapping[str, Any]) -> list[Any]:

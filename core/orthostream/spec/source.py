@@ -26,7 +26,7 @@ def _as_step(step: Any) -> Any:
     return {"event": step} if isinstance(step, str | list) else step
 
 
-class Step(_Strict):
+class FunnelStep(_Strict):
     event: Names = Field(min_length=1, max_length=100)
     where: Filter = Field({})
 
@@ -37,7 +37,7 @@ class Metric(Outcome):
     event: Names = Field([], max_length=100)
     where: Filter = Field({})
     value: Path | None = None
-    steps: list[Annotated[Step, BeforeValidator(_as_step)]] = Field([], max_length=20)
+    steps: list[Annotated[FunnelStep, BeforeValidator(_as_step)]] = Field([], max_length=20)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
