@@ -80,6 +80,28 @@ def test_a_covariate_narrows_the_interval():
     assert adjusted.ci[0] < true_effect(1.1) < adjusted.ci[1]
 
 
+def test_sampling_weights_count_as_repeated_rows():
+    table = page_loads(3_000, seed=5, loads=1)
+    copies = np.where(table["past"] > 0, 3, table["device"] == "desk")
+    repeated = {name: np.repeat(column, copies) for name, column in table.items()}
+    assert fit(table | {"w": copies}, **ROWS, weights="w").theta == [pytest.approx(exact_effect(repeated))]
+
+
+def test_a_ramp_over_a_rising_load_shows_no_effect():
+    table = page_loads(12_000, seed=6, loads=1)
+    late = table["at"] > np.median(table["at"])
+    in_b = np.random.default_rng(0).random(12_000) < np.where(late, 0.5, 0.1)
+    table |= {"arm": np.where(in_b, "B", "A"), "ms": table["ms"] * np.where(late, 2, 1)}
+    result = fit(table, **ROWS, time="at")
+    assert result.status == "unreliable" or result.effects[0].ci[0] < 0 < result.effects[0].ci[1]
+    estimator = Estimator(**ROWS | {"allocation": {"A": 0.9, "B": 0.1}})
+    estimator.update(part(table, ~late))
+    estimator.set_allocation(ROWS["allocation"])
+    estimator.update(part(table, late))
+    effect = estimator.estimate().effects[0]
+    assert effect.ci[0] < 0 < effect.ci[1] < exact_effect(table)
+
+
 def test_a_quantile_inside_a_tie_is_known_and_one_at_its_edge_is_not_called():
     rng = np.random.default_rng(0)
     arm = rng.choice(["A", "B"], 4_000)

@@ -144,9 +144,10 @@ class QuantileSums:
     def _add(self, key: str, rows: Rows, listed: Array) -> None:
         layout, owners = rows.layout, listed[:, ROW].astype(np.int64)
         weights = np.ones(len(rows)) if rows.probability is None else 1 / rows.probability
+        weights = weights if rows.weight is None else weights * rows.weight
         for outcome in layout.spec.quantiles:
             column = layout.outcome_columns[outcome, 0]
             for block, sides in enumerate(rows.sides, start=outcome * len(rows.sides)):
                 for which, side in enumerate(self._pair(key, block)):
-                    own = (listed[:, COLUMN] == column) & (sides[owners] == which)
+                    own = (listed[:, COLUMN] == column) & (sides[owners] == which) & (weights[owners] > 0)
                     side.add(owners[own], listed[own, VALUE], weights, rows.y[column])
