@@ -47,15 +47,6 @@ class UnitRows:
             listed[:, 0] = np.argsort(order)[listed[:, 0].astype(np.int64)]
         return UnitRows(self.values.take(order, axis=0), self.ends[order], listed)
 
-    @classmethod
-    def joined(cls, parts: list["UnitRows"]) -> "UnitRows":
-        if len(parts) == 1:
-            return parts[0]
-        starts = np.cumsum([0, *map(len, parts)])
-        listed = [part.listed + np.array([start, 0, 0]) for part, start in zip(parts, starts, strict=False)]
-        values, ends = [part.values for part in parts], [part.ends for part in parts]
-        return cls(np.concatenate(values), np.concatenate(ends), np.concatenate(listed))
-
     def where(self, kept: Array) -> "UnitRows":
         if kept.all():
             return self
