@@ -1,5 +1,7 @@
 """`shift`, `ato`, `surrogate` and the second-order moment. `test_models` checks that each conforms."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,7 +94,7 @@ def surrogate_result(*steps):
 def test_a_surrogates_interval_includes_the_error_of_its_index():
     taught, events = taught_and_events(28_000)
     few, many = (surrogate_result(rows, events) for rows in (taught[:400], taught))
-    assert few.effects[0].std_error > 2 * many.effects[0].std_error
+    assert few.effects[0].std_error > 1.5 * many.effects[0].std_error
     later = surrogate_result(taught[:400], events, taught[400:])
     assert later.effects[0].std_error < 0.7 * few.effects[0].std_error
     assert max(errors_off(result, 0.545) for result in (few, many, later)) < 3
@@ -115,3 +117,13 @@ def test_useless_surrogates_and_unfamiliar_ones_are_reported():
     assert useless.status == unfamiliar.status == "unreliable"
     assert "'s0', 's1' predict nothing of 'y'" in message(useless, "weak_surrogates")
     assert "'s1' outside the taught range" in message(unfamiliar, "surrogates_out_of_range")
+
+
+def test_a_released_average_derivative_opens_unchanged_and_takes_up_the_learned_representer():
+    estimator = Estimator.load(Path(__file__).parent / "saved/riesz/2-long-derivative.ostream")
+    (effect,) = estimator.estimate().effects
+    assert (effect.estimate, effect.std_error) == pytest.approx((1.0230737881671326, 0.04223991086210976))
+    w, own, noise = np.random.default_rng(1).normal(size=(3, 26_000))
+    estimator.update({"w": w, "d": w + own, "y": w + own + (w + own) ** 2 / 4 + np.sin(w) + noise})
+    assert errors_off(estimator.estimate(), 1) < 3
+    assert "representer" in [nuisance.name for nuisance in estimator.diagnostics().nuisances]

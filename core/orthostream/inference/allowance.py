@@ -118,8 +118,6 @@ class Evidence(NamedTuple):
                 (1 - checked) ** 2 + 1 / self.share - 1
             )
             correction, variance = correction + total, variance + noise[0] + noise[1] + unseen + uneven
-        if self.of_index:
-            correction, variance = correction + self.of_index[0], variance + self.of_index[1]
         return correction, np.sqrt(variance + (self.move.allowance(pull) ** 2 if self.move else 0))
 
 

@@ -164,8 +164,14 @@ class DeltaMethod:
             correction = allowance = np.zeros_like(sampling)
             if self._bias is not None:
                 correction, allowance = self._bias.answer(pull, sampling)
+            distance = shown - solved.value
+            if self._bias is not None and self._bias.of_index:  # the taught rows are a sample too
+                shown, sampling = (
+                    shown + self._bias.of_index[0],
+                    np.sqrt(sampling**2 + self._bias.of_index[1]),
+                )
             # An optimizer's distance from the solution is an error of its estimate like any other.
-            error = np.sqrt(sampling**2 + allowance**2 + (shown - solved.value) ** 2)
+            error = np.sqrt(sampling**2 + allowance**2 + distance**2)
         known = np.isfinite(shown) & ((solved.gradient == 0) | self._known.reshape(blocks, 1, -1)).all(
             axis=-1
         )

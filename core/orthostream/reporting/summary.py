@@ -8,10 +8,12 @@ from orthostream.engine.state import StreamState
 from orthostream.inference.quantile_sums import segment_key
 from orthostream.inference.support import Shortfall
 from orthostream.models.base import Model
+from orthostream.reporting.averages import averages, base_levels
 from orthostream.reporting.checks import problems
 from orthostream.reporting.decision import verdict
 from orthostream.reporting.effects import Snapshot, intervals, known, names, overall, unknown
 from orthostream.reporting.looks import add_early
+from orthostream.reporting.targeting import no_variation, targeting
 from orthostream.result import Arm, CapReport, Effect, Needed, Problem, Recent, Result, Segment, Status
 from orthostream.spec import absolute
 from orthostream.spec.labels import natural_order
@@ -29,7 +31,8 @@ def result(state: StreamState, model: Model, settled: bool, upstream: Sequence[P
         _add_recent(snapshot, effects)
         _add_needed(snapshot, effects)
     early = add_early(state, model, effects)
-    found = [*upstream, *problems(state, model, snapshot)]
+    targeted = targeting(snapshot)
+    found = [*upstream, *problems(state, model, snapshot), *no_variation(targeted, effects)]
     status: Status = "warming_up"
     if any(problem.serious for problem in found):
         status = "unreliable"
@@ -57,6 +60,9 @@ def result(state: StreamState, model: Model, settled: bool, upstream: Sequence[P
         caps=_caps(state, model),
         counts=_counts(state),
         alpha=model.spec.alpha,
+        averages=averages(snapshot),
+        base_levels=base_levels(snapshot),
+        targeting=targeted,
         closed=state.admission.closed,
         revision=state.revision,
     )

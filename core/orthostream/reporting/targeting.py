@@ -45,7 +45,9 @@ def targeting(snapshot: Snapshot | None) -> list[Targeting]:
     return found
 
 
-def no_variation(found: list[Targeting]) -> Iterator[Problem]:
+def no_variation(found: list[Targeting], effects: list[Effect]) -> Iterator[Problem]:
+    judged = {(effect.outcome, effect.arm) for effect in effects if effect.cs}
+    found = [each for each in found if (each.outcome, each.arm) in judged]
     for arm in dict.fromkeys(each.arm for each in found if not each.varies):
         outcomes = listed(each.outcome for each in found if each.arm == arm and not each.varies)
         seen = f"No variation has been found in the effect of arm {arm!r} on {outcomes}"
