@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, replace, replace
 from functools import partial
 
 import numpy as np
@@ -27,6 +27,10 @@ GivenNuisances = Mapping[str, Callable[[dict[str, Array]], object]]
 Work = Callable[[], None]
 CLUSTER_FOLDS = 3  # each keeps a model for the stream's whole life, so there are fewer
 _WORTH_A_THREAD = 1500
+_ROUGH_ROWS, _ROUGH_VALUES = 2_048, 300
+_PILOT_TOLERANCE = (
+    1.0  # in standard errors, of the last step, which leaves an error of about its square over √n
+)
 
 
 @dataclass
@@ -43,6 +47,16 @@ class Fold:
     def features(self) -> Features:
         """Copied at each use, so that only the folds being worked on take memory."""
         return self.shared_features if self.places is None else self.shared_features.take(self.places)
+
+    def rough(self) -> "Fold":
+        """Its first rows: enough of them for every outcome and treatment to vary, however rare."""
+        columns = np.vstack([self.rows.y, self.rows.d])
+        varied = np.cumsum(
+            (columns != np.median(np.nan_to_num(columns), axis=1, keepdims=True)) & ~np.isnan(columns), axis=1
+        )
+        count = max(_ROUGH_ROWS, int(np.searchsorted(varied.min(axis=0), _ROUGH_VALUES)))
+        places = np.arange(len(self.rows)) if self.places is None else self.places
+        return replace(self, rows=self.rows.take(slice(count)), places=places[:count])
 
 
 @dataclass
@@ -85,14 +99,30 @@ class Trainer:
     def fit(self, folds: list[Fold], learner: Learner) -> None:
         """From scratch, in as many rounds as the model needs."""
         model = self.model
-        learners = [LEARNERS["linear"]] * model.quick_rounds + [learner] * model.rounds
+        if model.quick_rounds > 1:  # all but the last only have to get near, which a few rows can do
+            few = [fold.rough() for fold in folds]
+            for _ in range(model.quick_rounds - 1):
+                self._round(few, LEARNERS["linear"], solves=True)
+            for fold, rough in zip(folds, few, strict=True):
+                fold.theta, fold.predictors = rough.theta, rough.predictors
+        learners = [LEARNERS["linear"]] * min(model.quick_rounds, 1) + [learner] * model.rounds
         for turn, learner in enumerate(learners, start=1):
-            work = [job for at, fold in enumerate(folds) for job in self._jobs(fold, learner, {}, (0, at))]
-            in_parallel(work, threads=len(folds[0].rows) >= _WORTH_A_THREAD)
-            for fold in folds if turn < len(learners) and not model.builds_up else []:
-                g = self.predict(fold.predictors, fold.rows, fold.features)
-                scores = partial(model.summed_scores, fold.rows, g, pilot=True)
-                fold.theta = solve(scores, fold.theta, model.linear, model.bound).theta
+            self._round(folds, learner, solves=turn < len(learners))
+
+    def _round(self, folds: list[Fold], learner: Learner, solves: bool) -> None:
+        """Learn each fold's nuisances at its θ, and then perhaps its θ with those nuisances."""
+        model, threads = self.model, len(folds[0].rows) >= _WORTH_A_THREAD
+
+        def move_theta(fold: Fold) -> None:
+            g = self.predict(fold.predictors, fold.rows, fold.features)
+            scores = partial(model.summed_scores, fold.rows, g, pilot=True)
+            fold.theta = solve(scores, fold.theta, model.linear, model.bound, _PILOT_TOLERANCE).theta
+
+        in_parallel(
+            [job for at, f in enumerate(folds) for job in self._jobs(f, learner, {}, (0, at))], threads
+        )
+        if solves and not model.builds_up:
+            in_parallel([partial(move_theta, fold) for fold in folds], threads)
 
     def continuing(self, folds: list[Fold], end: int) -> list[Work]:
         """The work of training each fold's models on."""
