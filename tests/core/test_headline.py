@@ -24,7 +24,7 @@ def test_an_undecided_test_leads_with_its_most_promising_arm_and_that_arms_wait(
     result = fit(table, outcomes=[{"name": "sales", "direction": direction}], **TEST)
     headline = result.headline
     assert (headline.standing, headline.effect.arm, headline.attention) == ("undecided", promising, None)
-    assert f"So far {promising} is the most promising." in headline.details
+    assert f"The most promising arm is {promising}." in headline.details
     assert (
         f"About {float(f'{headline.effect.needed.events:.2g}'):,.0f} more observations"
         in headline.details[-1]
@@ -45,6 +45,28 @@ def test_once_a_harmful_arm_is_stopped_the_other_leads_and_the_guardrail_is_reca
     after = stream.estimate().headline
     assert (after.standing, after.effect.arm, after.attention) == ("keep_running", "C", None)
     assert "B crossed the guardrail on delay, and has been stopped." in after.details
+
+
+def test_a_roll_back_that_was_followed_needs_no_more_attention():
+    stream = Estimator(outcomes=["sales"], **TEST | {"allocation": {"A": 0.5, "B": 0.5}})
+    stream.update(rows(600, {"B": -1}, arms="AB"))
+    stream.set_allocation({"A": 1})
+    headline = stream.estimate().headline
+    assert (headline.standing, headline.text, headline.attention) == (
+        "rolled_back",
+        "B has been rolled back.",
+        None,
+    )
+
+
+def test_an_effect_that_varies_leads_with_its_average_in_every_arm():
+    table = rows(4_000, {"C": -0.5})
+    table["sales"] += (table["arm"] == "B") * (table["age"] - 24) / 10  # −2.4 at age 0, and 2 on average
+    headline = fit(table, model="cate", outcomes=["sales"], modifiers=["age"], **TEST).headline
+    assert (headline.effect.term, headline.effect.estimate) == ("average", pytest.approx(2, abs=0.15))
+    assert headline.text.startswith("On average, B raises sales by")
+    assert "The effect of B on sales varies with age." in headline.details
+    assert headline.details[-1].startswith("On average, C lowers sales by 0.")
 
 
 def test_every_arm_is_told_where_there_is_no_verdict():

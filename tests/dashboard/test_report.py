@@ -57,7 +57,9 @@ def confounded_table(n=4_000):
 SENTENCES = [
     ("ate", "y", "d", {}, "d = 1 raises y by #, compared with d = 0."),
     ("att", "y", "d", {}, "Among those who got d = 1, it raises y by #."),
-    ("cate", "y", "d", {"modifiers": ["v"]}, "The effect of d = 1 on y varies with v.It changes by +1.0"),
+    ("cate", "y", "d", {"modifiers": ["v"]}, "On average, d = 1 raises y by #, compared with d = 0."),
+    ("ato", "y", "d", {}, "Among those who could have had either arm, d = 1 raises y by #."),
+    ("shift", "pain", "dose", {"by": 1}, "Moving dose by 1.0 lowers pain by #."),
     ("relative_risk", "visits", "d", {}, "d = 1 multiplies visits by #, compared with d = 0."),
     ("plm", "pain", "dose", {}, "One more unit of dose lowers pain by #."),
     ("logistic_plm", "cured", "dose", {}, "One more unit of dose multiplies the odds of cured by #."),
@@ -84,6 +86,40 @@ def test_every_model_leads_with_its_effect_in_words(page, show, model, outcome, 
         expect(page.locator(".figure.faint")).to_contain_text(
             f"{stream.estimate().effects[0].unadjusted:.2f}"
         )
+
+
+def test_who_benefits_shows_the_fifths_the_policy_and_what_matters(page, show):
+    stream = Estimator(
+        model="uplift", outcomes=["y"], treatment="d", covariates=["w", "v"], cost=2, learner="linear"
+    )
+    stream.update(confounded_table())
+    show(render("uplift", stream.spec, stream.estimate(), stream.diagnostics(), stream.history()))
+    expect(page.locator(".words")).to_contain_text("It differs between people, mostly by v.")
+    rows = page.locator(".targeting tbody tr:not(.group)")
+    expect(rows).to_contain_text(
+        [*(f"Fifth {k}" for k in range(1, 6)), "treating nobody", "treating everyone"]
+    )
+    values = [float(text.replace("−", "-")) for text in rows.locator(".value").all_inner_texts()]
+    # The effect is 2 + v, so these are the means of a normal's fifths, and of its positive part.
+    assert values == pytest.approx([0.6, 1.47, 2, 2.53, 3.4, 0.4, 0.4], abs=0.4)
+    expect(page.locator(".importance li").first).to_contain_text("v")
+    assert serious_violations(page) == []
+
+
+def test_a_quantile_is_named_and_a_small_lift_keeps_its_digits(page, show):
+    rng = np.random.default_rng(0)
+    new = rng.integers(0, 2, 2_000)
+    outcomes = ["uptime", {"name": "slow", "column": "ms", "quantile": 0.95, "role": "secondary"}]
+    stream = Estimator(outcomes=outcomes, treatment="new", allocation={"0": 0.5, "1": 0.5})
+    stream.update(
+        {"new": new, "uptime": rng.normal(99.9 + 0.021 * new, 0.005), "ms": rng.normal(200, 10, 2_000)}
+    )
+    show(render("uptime", stream.spec, stream.estimate(), stream.diagnostics(), stream.history()))
+    expect(page.locator(".words")).to_contain_text(
+        "Ship new = 1.Against new = 0, it raises uptime by 0.021%."
+    )
+    expect(page.locator(".figure strong")).to_contain_text("+0.021")
+    expect(page.locator(".effects tbody").last).to_contain_text(re.compile(r"slowp95 · secondary.*from 21\d"))
 
 
 def test_the_widest_stream_with_the_longest_labels_fits_a_phone(page, show):

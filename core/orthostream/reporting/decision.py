@@ -60,7 +60,10 @@ def _shown_early(effects: list[Effect]) -> Look:
 def _candidates(state: StreamState, model: Model) -> list[str]:
     """The arms that are running. If none is, those that were the last to."""
     assignment, arms = state.admission.assignment, (model.spec.arms or [])[1:]
-    for version in assignment.versions[assignment.in_force(state.admission.latest()) :: -1]:
+    versions = assignment.versions[assignment.in_force(state.admission.latest()) :: -1].tolist()
+    if model.layout.time is None:  # each split takes the place of the last, which only `allocations` keeps
+        versions += reversed(range(len(assignment.allocations)))
+    for version in versions:
         shares = assignment.allocations[version, 1:].tolist()
         if running := [arm for arm, share in zip(arms, shares, strict=True) if share]:
             return running

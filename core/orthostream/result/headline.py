@@ -9,6 +9,7 @@ from orthostream.spec.durations import in_words
 from orthostream.spec.models import UNCONFOUNDED
 
 _PART_OF_WARMING_UP = ("too_few_events", "awaiting_refit")
+_SHORTEST_RATE_SECONDS = 300
 
 
 def headline(spec: Spec, result: Result) -> Headline:
@@ -61,8 +62,8 @@ def _prospect(spec: Spec, result: Result, effect: Effect) -> list[str]:
     sentences, outcomes = [], {outcome.name: outcome for outcome in spec.outcomes}
     if len(result.arms) - len(stopped_arms(result)) > 2 and not side(effect):
         helps = (effect.estimate > 0) == (outcomes[effect.outcome].direction == "up")
-        rank = "is the most promising" if helps else "is the closest to the control"
-        sentences.append(f"So far {arm_name(spec, effect.arm)} {rank}.")
+        promise = f"The most promising arm is {arm_name(spec, effect.arm)}."
+        sentences.append(promise if helps else "No arm is ahead of the control.")
     # An arm that has won on its goal still waits for its guardrails.
     own = [other for other in result.effects if other.arm == effect.arm]
     guarded = [e for e in own if outcomes[e.outcome].role == "guardrail" and outcomes[e.outcome].margin]
@@ -70,7 +71,9 @@ def _prospect(spec: Spec, result: Result, effect: Effect) -> list[str]:
     if waits:
         needed, awaited = max(waits, key=lambda wait: wait[0].events)
         more = f"{float(f'{needed.events:.2g}'):,.0f} more {'units' if spec.unit else 'observations'}"
-        more += f" ({in_words(float(f'{needed.seconds:.2g}'))} at this rate)" if needed.seconds else ""
+        # A file that came all at once says nothing of how fast events happen.
+        if needed.seconds and needed.seconds / needed.events * result.n >= _SHORTEST_RATE_SECONDS:
+            more += f" ({in_words(needed.seconds)} at this rate)"
         change = f"a change of {number(needed.effect, needed.effect)} in {measured(spec, awaited)}"
         if awaited is effect and abs(effect.estimate) > needed.effect:
             sentences.append(

@@ -65,6 +65,8 @@ export function createDraft() {
     controls[key] = input(example);
     questions[key] = suggestingField(key, label, hint, controls[key], () => isList(key));
   }
+  // The spec would take a bare number for seconds.
+  Object.assign(controls.window, { pattern: "\\s*[\\d.]+[smhd]\\s*", title: "A number and a unit, such as 14d, 6h or 30m" });
   const ask = (...keys) => keys.map((key) => questions[key].element);
   const withoutTime = h(
     "p.note",

@@ -52,11 +52,7 @@ function changeSplit(name, { spec, result }, stopping) {
   );
 }
 
-/** The outcomes as they were asked for. A source fills in the rest of a stream's spec. */
-const outcomesOf = ({ spec }) => spec.outcomes;
-
-function editOutcomes(name, data) {
-  const { spec } = data;
+function editOutcomes(name, { spec }) {
   const outcomes = createOutcomes((outcome) => spec.outcomes.find((one) => one.name === outcome));
   outcomes.show(
     spec.outcomes.map((outcome) => outcome.name),
@@ -71,15 +67,14 @@ function editOutcomes(name, data) {
   ];
   openDialog("Roles and margins", content, "Save", () =>
     change(name, {
-      outcomes: outcomes.read().map((edited, at) => ({ ...outcomesOf(data)[at], ...edited })),
+      outcomes: outcomes.read().map((edited, at) => ({ ...spec.outcomes[at], ...edited })),
       min_size: Number(size.value),
       min_duration: Math.round(86_400 * days.value),
     }),
   );
 }
 
-async function addMetric(name, data) {
-  const { spec } = data;
+async function addMetric(name, { spec }) {
   if (!spec.source)
     throw new Mistake(
       "A new metric needs the events again, and only a source keeps them. Create a new stream from your " +
@@ -102,7 +97,7 @@ async function addMetric(name, data) {
   openDialog("Add a metric", content, "Add", async () => {
     const [outcome] = outcomes.read();
     const metric = choice.value || (await definition.save({ direction: outcome.direction }));
-    await change(name, { outcomes: [...outcomesOf(data), { ...outcome, name: metric }] });
+    await change(name, { outcomes: [...spec.outcomes, { ...outcome, name: metric }] });
   });
 }
 

@@ -9,9 +9,9 @@ const DIRECTIONS = [
   ["down", "Lower is better"],
 ];
 const ROLES = [
-  ["goal", "Goal: it should improve"],
-  ["guardrail", "Guardrail: it must not worsen"],
-  ["secondary", "Secondary: only shown"],
+  ["goal", "Goal"],
+  ["guardrail", "Guardrail"],
+  ["secondary", "Secondary"],
 ];
 export const AGGREGATES = [
   ["sum", "Total"],
@@ -42,10 +42,10 @@ export function createOutcomes(given = () => ({})) {
     const { direction, role, margin } = given(name);
     const parts = {
       direction: directionField(direction),
-      role: field("role", "Role", null, menu(ROLES, role)),
-      margin: field("margin", "Margin (too small to matter)", null, input("2% or 0.5", { value: margin })),
+      role: field("role", "Role", "A guardrail must not worsen.", menu(ROLES, role)),
+      margin: field("margin", "Margin", "A change too small to matter.", input("2% or 0.5", { value: margin })),
       aggregate: field("aggregate", "Per user", null, menu(AGGREGATES)),
-      quantile: field("quantile", "Compare the arms'", null, menu([["", "Average"], ...QUANTILES])),
+      quantile: field("quantile", "Statistic", null, menu([["", "Average"], ...QUANTILES])),
     };
     const element = h("fieldset.measure", h("legend", named(name)), Object.values(parts));
     return { name, parts, element };

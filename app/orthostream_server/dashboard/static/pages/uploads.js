@@ -50,14 +50,20 @@ function enqueue(entry) {
       await checkSize(entry.file, command);
       show(entry, ...(await (entry.kind === "stream" ? toStream : toSource)(entry)));
     } catch (error) {
-      const refused = error instanceof Mistake || (error instanceof Refusal && error.status < 500 && !entry.unheard);
-      const why = error instanceof Mistake ? error.message : explain(error);
-      if (needsKey(error)) show(entry, "refused", "", h("div", keyPrompt(error, () => enqueue(entry))));
-      else if (error.status === 413) show(entry, "refused", `${why}. ${command}`);
-      else if (refused) show(entry, "refused", why, question(entry, error));
-      else show(entry, "unconfirmed", `${why} ${MAY_BE_STORED}`, h("button", { onclick: () => enqueue(entry) }, "Send again"));
+      showFailure(entry, error, command);
     }
   });
+}
+
+function showFailure(entry, error, command) {
+  const again = h("button", { onclick: () => enqueue(entry) }, "Send again");
+  if (error instanceof Mistake) return show(entry, "refused", error.message);
+  const why = explain(error).replace(/[.?]?$/, (end) => end || ".");
+  const state = error.status < 500 && !entry.unheard && !entry.isStored ? "refused" : "unconfirmed";
+  if (needsKey(error)) show(entry, state, "", h("div", keyPrompt(error, () => enqueue(entry))));
+  else if (state === "unconfirmed") show(entry, state, `${why} ${MAY_BE_STORED}`, question(entry, error) || again);
+  else if (error.status === 413) show(entry, state, `${why} ${command}`);
+  else show(entry, state, why, error.status === 429 ? again : question(entry, error));
 }
 
 /** Retries while the server is busy or out of reach. After a try with no answer, the entry is `unheard`. */
@@ -78,8 +84,8 @@ async function toStream(entry) {
   const path = streamPath(entry.name);
   entry.before ??= await read(`${path}/estimate`);
   const { accepted, rows } = await (await post(entry, `${path}/files`, { file: entry.fileName, ...entry.choices })).json();
-  const after = await read(`${path}/estimate`);
   entry.isStored = true;
+  const after = await read(`${path}/estimate`);
   if (entry.closesWith && entry.closesWith.every(({ isStored }) => isStored))
     await request(`${path}/close`, { method: "POST" });
   // Rows that the stream has after a try with no answer are most likely this upload's own.

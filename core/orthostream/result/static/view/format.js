@@ -79,5 +79,5 @@ export function bytes(size) {
 
 export const inOrder = new Intl.Collator("en", { numeric: true }).compare;
 
-const momentFormat = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "medium" });
+const momentFormat = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "long" });
 export const moment = (seconds) => momentFormat.format(1000 * seconds);

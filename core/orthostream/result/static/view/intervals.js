@@ -155,6 +155,8 @@ export function table({ spec, result }, firstTitle, rows, pages) {
   return [h("table.effects", h("thead", head), groups.map(body)), pages.more(rows)];
 }
 
+const size = (n) => `n\u00a0=\u00a0${count(n)}`;
+
 function notes(...parts) {
   const given = parts.flat().filter(Boolean);
   return given.length > 0 && given.map((part, index) => [index > 0 && " · ", part]);
@@ -181,7 +183,7 @@ function termNote(spec, result, { term }) {
 export function effectsSection(state, pages) {
   const { spec, result } = state;
   const note = (effect) =>
-    notes(marks(result, effect), termNote(spec, result, effect), effect.n > 0 && effect.n !== result.n && `n = ${count(effect.n)}`);
+    notes(marks(result, effect), termNote(spec, result, effect), effect.n > 0 && effect.n !== result.n && size(effect.n));
   const many = result.effects.length > EFFECTS_AT_ONCE;
   const chosen = (effect) => many && effect.outcome === state.outcome;
   const shown = result.targeting.length ? result.effects.filter(isAverage) : result.effects; // the rest have their section
@@ -220,7 +222,7 @@ function outcomeHeading(spec, result, effect) {
     result.verdict && (direction === "up" ? "higher is better" : "lower is better"),
     numerator && `${numerator} per ${denominator}`,
     margin && `margin ${margin}`,
-    span && `${Array.isArray(span) ? span.map(duration).join(" to ") : `first ${duration(span)}`} after exposure`,
+    span && `window ${[span].flat().map(duration).join(" to ")}`,
   ];
   return [named(name), h("span.note", notes(facts))];
 }
@@ -230,7 +232,7 @@ export function earlySection({ spec, result }, pages) {
     group: effect.outcome,
     heading: () => outcomeHeading(spec, result, effect),
     label: effectName(spec, effect),
-    note: notes(marks(result, effect), `first ${duration(effect.early.horizon)}`, `n = ${count(effect.early.n)}`),
+    note: notes(marks(result, effect), `first ${duration(effect.early.horizon)}`, size(effect.early.n)),
     effect: earlyEffect(effect),
     colour: earlyTone(spec, result, effect),
   });
@@ -250,7 +252,7 @@ export function segmentsSection(state, pages) {
         group: JSON.stringify([column, effect.arm]),
         heading: () => [named(column), h("span.note", `${effectName(spec, effect)} on ${outcome}`)],
         label: level,
-        note: `n = ${count(n)}`,
+        note: size(n),
         effect,
       })),
   );
