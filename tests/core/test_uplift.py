@@ -117,6 +117,18 @@ def test_the_result_does_not_depend_on_batches_or_on_saving(tmp_path):
     assert estimator.estimate().theta == pytest.approx(streamed(table, **spec).theta, rel=1e-9)
 
 
+def test_a_refit_leaves_the_model_in_force_alone_under_fixed_nuisances():
+    estimator = Estimator(**SQUARE.spec, schedule="fixed", learner="linear")
+    estimator.teach(SQUARE.sample(31_000, 0))
+    estimator.update(SQUARE.sample(16_000, 1))
+    stream = estimator._stream
+    stream.add(estimator._reader.read(SQUARE.sample(24_000, 2)))
+    before = stream.to_bytes()
+    refit = stream.plan_refit(settle=False)()
+    assert stream.to_bytes() == before
+    assert refit.fit.folds[0]["effect"].predictors[0].seen > 16_000
+
+
 @pytest.mark.parametrize("loss", ["doubly_robust", "r"])
 def test_cates_average_is_the_average_effect(loss):
     table = SQUARE.sample(3000, 0) | {"plan": np.resize(["paid", "Free", "trial"], 3000)}

@@ -17,6 +17,7 @@ _KNOTS = (-1.2, -0.6, 0.0, 0.6, 1.2)  # in standard deviations
 _MOST_PRODUCTS = 300
 _FALSE_ALARMS = 0.001  # at each refit, over all the tests
 _FEWEST_ROWS = 500
+_MOST_VALUES = 4_000_000  # rows × patterns × blocks; beyond it, some rows are passed over
 
 
 def misfit_findings(rows: Rows, differences: Array, weights: Array) -> Findings:
@@ -24,9 +25,12 @@ def misfit_findings(rows: Rows, differences: Array, weights: Array) -> Findings:
 
     `differences` are the doubly robust ones and `weights` their rows' weights, both as blocks × rows.
     """
-    patterns = dict(_patterns(rows)) if len(rows) >= _FEWEST_ROWS else {}
-    if not patterns:
+    count = len(differences) * sum(1 for _ in _patterns(rows.take(slice(1))))
+    if not count or len(rows) < _FEWEST_ROWS:
         return {}
+    some = slice(None, None, min(1 + count * len(rows) // _MOST_VALUES, len(rows) // _FEWEST_ROWS))
+    rows, differences, weights = rows.take(some), differences[:, some], weights[:, some]
+    patterns = dict(_patterns(rows))
     v, found = rows.v, np.zeros((len(patterns), 2, len(differences)))
     cluster = None if rows.clusters is None else np.unique(rows.clusters, return_inverse=True)[1]
     for block, (difference, weight) in enumerate(zip(differences, weights, strict=True)):

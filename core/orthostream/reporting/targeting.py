@@ -17,11 +17,12 @@ from orthostream.models.uplift import (
     EffectModel,
     Uplift,
 )
-from orthostream.reporting.effects import Snapshot, names, unknown
+from orthostream.reporting.effects import Snapshot, names
 from orthostream.result import Effect, Prediction, Problem, Targeting
 from orthostream.spec.labels import listed
 
 _FALSE_FINDS = 0.05
+_NO_MODEL = "too few events have been learned from"
 _NO_INTERVAL = "only the fifths have intervals"
 
 
@@ -59,7 +60,7 @@ def predict(state: StreamState, model: Uplift, batch: Batch) -> list[Prediction]
     blocks = list(dict.fromkeys(name._replace(term=None) for name in names(state, model)))
     models = _models(state)
     if not models or not len(batch):
-        return [Prediction([unknown(model, name) for name in blocks])] * len(batch)
+        return [Prediction([Effect(*name, reason=_NO_MODEL) for name in blocks])] * len(batch)
     modifiers = batch.values.take(model.layout.effect_inputs, axis=1)
     effects = np.mean([each.at(modifiers) for each in models], axis=0).reshape(len(blocks), -1)
     columns = [

@@ -132,11 +132,14 @@ class Rules:
         """The columns that a table must have. With a unit, it may hold only outcomes, or only exposures."""
         if self.spec.surrogates:
             is_taught = self.spec.treatments[0] not in present and not set(present).isdisjoint(self.outcomes)
-            spared = (
-                [*self.spec.treatments, self.spec.propensity, self.spec.weights]
-                if is_taught
-                else self.outcomes
+            of_events = (
+                self.spec.propensity,
+                self.spec.weights,
+                self.spec.cluster,
+                self.spec.event_id,
+                self.spec.time,
             )
+            spared = [*self.spec.treatments, *of_events] if is_taught else self.outcomes
             return [name for name in self.names if name not in spared]
         others = set(present) - set(self.follow_up)
         if not (self.follow_up and others):
@@ -155,7 +158,7 @@ class Rules:
         roles = [
             (layout.unit, "unit", None),
             (layout.time if by_unit else None, "time", None),
-            (layout.event_id, "event id", None),
+            (layout.event_id, "event id", treated if self.spec.surrogates else None),
             (layout.cluster, "cluster", treated if by_unit or self.spec.surrogates else None),
             (layout.propensity, "propensity", treated),
             (layout.weight, "weight", treated),

@@ -103,6 +103,6 @@ def _evidence(
 
 def _install(folds: list[Predictors], learned: list[EffectModel | None], evidence: Array | int) -> None:
     """All folds or none, since a row's nuisances have the same names in every fold."""
-    for fold, effects in zip(folds, learned, strict=True):
-        if effects and all(learned):
-            fold[EFFECT] = replace(effects, evidence=effects.evidence + evidence)
+    for at, effects in enumerate(learned):
+        if effects and all(learned):  # a new dict, since the fit in force may share the old one
+            folds[at] = folds[at] | {EFFECT: replace(effects, evidence=effects.evidence + evidence)}
