@@ -39,7 +39,7 @@ def measure_bias(
     }
     # Cross-fitted predictions differ by fold in a way that gives away each row's own noise. One fold's do not.
     fitted = g if len(folds) == 1 else trainer.predict(folds[0], rows, features)
-    nudged, inflations, every = [dict(g) for _ in range(3)], {}, []
+    nudged, inflations, every = [dict(g) for _ in range(3)], dict[bytes, Array](), []
     for assignment, outcomes in pairs.items():
         plain = [name for name in (*outcomes, assignment) if tasks[name].inputs is None]
         predictors = [p for name in plain if isinstance(p := folds[0][name], Predictor)]
@@ -115,7 +115,7 @@ def _nudged(
 def _added_variances(inflations: dict[bytes, Array], rows: Rows, blocks: int) -> Array:
     """Stages × blocks, as shares of the sampling variance. An outcome that few rows have pays more."""
     worst = np.max(list(inflations.values()), axis=0)
-    patterns = [] if rows.observed is None else ~rows.observed
+    patterns = () if rows.observed is None else ~rows.observed
     own = np.transpose([inflations.get(missing.tobytes(), worst) for missing in patterns] or [worst])
     added = np.diff(np.maximum.accumulate(np.maximum(own, 1), axis=0), axis=0, prepend=1)
     return np.repeat(added, blocks // added.shape[1], axis=1)
