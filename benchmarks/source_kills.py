@@ -9,6 +9,7 @@ import multiprocessing
 import operator
 import os
 import random
+import shutil
 import tempfile
 import threading
 import time
@@ -114,7 +115,8 @@ def run(arguments):
     producer.flush()
     (broker,) = producer.list_topics(timeout=30).brokers.values()
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = Path(tempfile.mkdtemp())
+        print(f"the logs are in {folder}, which stays if the run fails", flush=True)
         environment = {"ORTHOSTREAM_DATA_DIR": str(folder), "ORTHOSTREAM_LEASE_SECONDS": "2"}
         processes = {}
         if arguments.store == "redis":
@@ -153,6 +155,8 @@ def run(arguments):
             processes[role].kill()
             processes[role].start()
             killed[role] += 1
+            if killed.total() % 20 == 0:
+                print(f"{killed.total()} kills", flush=True)
         done.set()
         users, _ = sending.result(), churning.result()
         processes["consumer"].kill()
@@ -179,3 +183,4 @@ def run(arguments):
             dict(Counter(line.get("exception", line["message"]) for line in log if line["level"] == "error")),
         )
         assert kept == users * (TESTS + 1)
+    shutil.rmtree(folder)

@@ -124,10 +124,10 @@ class Replay:
             _add(stream, Batch(rows, batch.labels), now)
         for at, shares in splits:
             stream.set_allocation(shares, now, at)
+        if reached is not None:
+            stream.pass_time(reached, now)
         if order.origin.closed_at is not None:
             stream.close(now, order.origin.until)
-        elif reached is not None:
-            stream.pass_time(reached, now)
         stream.settle(now)
         return stream
 

@@ -52,7 +52,7 @@ class ExposureReader:
                 read = read_leniently("covariate", texts)
             if column.kind == "probability":
                 read[(read <= 0) | (read > 1)] = np.inf
-            elif column.kind == "nonnegative":
+            elif column.kind == "weight":
                 read[read < 0] = np.inf
             if at < layout.covariates.stop or layout.segments.start <= at < layout.segments.stop:
                 cause, faulty = "bad_attribute", np.isinf(read)
