@@ -16,7 +16,7 @@ _WARM_UP_ROWS = 300_000  # enough to take the path of a large table
 _DAY, _START = 86_400, 1_735_689_600
 _TEST = {"outcomes": ["revenue"], "treatment": "variant", "control": "A", "allocation": {"A": 0.5, "B": 0.5}}
 _ROLL_UP = """
-    with events as (select * from read_parquet($path)),
+    with events as (select * from read_parquet('{path}')),
     exposures as (
         select user_id, arg_min(variant, time) as variant, min(time) as time
         from events where variant is not null group by user_id)
@@ -105,4 +105,4 @@ def our_events(n: int, seed: int) -> Measurement:
 def their_events(n: int, seed: int) -> Measurement:
     import duckdb
 
-    return _in_parquet(lambda path: _tea_tasting(duckdb.execute(_ROLL_UP, {"path": str(path)}).pl()), n, seed)
+    return _in_parquet(lambda path: _tea_tasting(pl.DataFrame(duckdb.sql(_ROLL_UP.format(path=path)))), n, seed)

@@ -53,6 +53,20 @@ def _encode(values: Array, places: Array, recipes: Array, features: Array) -> No
                     out[row] = value == centre if kind == _LEVEL else value != value
 
 
+@kernel()
+def _ranked(column: Array, quantiles: Array, scores: Array) -> Array:
+    """`np.interp`, on the grid and with 0 for a gap. Adding up every segment is quicker than searching for one."""
+    ranked = np.full(len(column), scores[0])
+    for at in range(len(quantiles) - 1):
+        low, width = quantiles[at], quantiles[at + 1] - quantiles[at]
+        slope = (scores[at + 1] - scores[at]) / width
+        for row in range(len(column)):
+            ranked[row] += slope * min(max(column[row] - low, 0.0), width)
+    for row in range(len(column)):
+        ranked[row] = np.rint(ranked[row] * GRID) / GRID if column[row] == column[row] else 0.0
+    return ranked
+
+
 @dataclass
 class Features:
     """Some rows as a learner sees them."""
@@ -109,8 +123,8 @@ class Encoder:
         matrix = np.empty((len(self.recipes), len(places)), np.float32)
         _encode(values, places, self.recipes, matrix)
         for index, (quantiles, scores) in self.ranked.items():
-            column = values[places, int(self.recipes[index, 0])]
-            matrix[index] = on_grid(np.nan_to_num(np.interp(column, quantiles, scores)))
+            column = values[:, int(self.recipes[index, 0])].take(places)
+            matrix[index] = _ranked(column, quantiles, scores)
         return Features(matrix, self, values, places)
 
     def extended(self, values: Array, categorical: list[bool]) -> "Encoder":

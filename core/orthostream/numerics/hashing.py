@@ -1,6 +1,6 @@
-"""XXH3 of many short texts at once. The xxhash package takes one at a time, which is ten times slower.
+"""Hashes of many short texts at once. The xxhash package takes one at a time, which is five times slower.
 
-It follows the algorithm's specification (github.com/Cyan4973/xxHash, doc/xxhash_spec.md), with seed 0.
+`digests` is XXH3. It follows the specification (github.com/Cyan4973/xxHash, doc/xxhash_spec.md), with seed 0.
 """
 
 import numpy as np
@@ -83,3 +83,38 @@ def digests(data: Array, offsets: Array, classes: Array) -> tuple[Array, Array]:
                 union |= classes[data[u64(at)]]
             found[row], seen[row] = _digest(data, start, end), union
     return found, seen
+
+
+@kernel()
+def short_keys(data: Array, offsets: Array) -> Array:
+    """A quick 64-bit hash of each text of up to 16 bytes. If one is longer, the keys stop before it."""
+    keys, every_bit = np.empty(len(offsets) - 1, np.uint64), u64(0xFFFF_FFFF_FFFF_FFFF)
+    for row in range(len(keys)):
+        start, size = offsets[row], offsets[row + 1] - offsets[row]
+        if size > 16:
+            return keys[:row]
+        if start + 16 <= len(data):  # whole words, cut to size, so that nothing branches on the length
+            head = _read(data, start, 8) & every_bit >> u64(64 - 8 * max(min(size, 8), 1))
+            tail = _read(data, start + max(size - 8, 0), 8)
+        else:
+            head, tail = _read(data, start, min(size, 8)), _read(data, start + max(size - 8, 0), min(size, 8))
+        keys[row] = (head * u64(size > 0) + u64(size << 58)) ^ _folded_product(tail * u64(size > 8), _SECRET[0])
+    return keys
+
+
+@kernel()
+def few_distinct(keys: Array, codes: Array) -> Array:
+    """Number the keys in order of appearance, and return each one's first row. It returns none if they are many."""
+    known, numbers = np.zeros(1024, np.uint64), np.full(1024, -1, np.int32)
+    firsts, count = np.empty(256, np.int64), 0
+    for row, key in enumerate(keys):
+        slot = key * _SECRET[1] >> u64(54)
+        while numbers[slot] >= 0 and known[slot] != key:
+            slot = (slot + u64(1)) & u64(1023)
+        if numbers[slot] < 0:
+            if count == len(firsts):
+                return firsts[:0]
+            known[slot], numbers[slot], firsts[count] = key, count, row
+            count += 1
+        codes[row] = numbers[slot]
+    return firsts[:count]

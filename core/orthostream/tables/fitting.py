@@ -1,6 +1,6 @@
 """The estimate for a table in parts: learn on a sample, score the other rows where they are, and merge the sums."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from functools import reduce
@@ -27,7 +27,8 @@ from orthostream.tables import grouping
 from orthostream.tables.admitting import Admitter, Table, admitted
 from orthostream.tables.inputs import TableInput
 from orthostream.tables.learning import Learned, TableSample
-from orthostream.tables.scoring import Scorer
+from orthostream.tables.moments import Moments
+from orthostream.tables.scoring import Scored, Scorer
 from orthostream.tables.survey import TableSurvey
 from orthostream.tables.whole import Options, finish, fit_whole
 
@@ -92,14 +93,18 @@ def _estimate(stream: Stream, table: Table, admitter: Admitter, progress: OnProg
     if learned.share == 1 or state.fit is None or state.estimation is None:
         return counts
     estimation, trainer = state.estimation, stream.trainer
-    fixed = (
+    scorer = Scorer(
+        table.read,
+        table.observations,
+        admitter,
+        trainer,
         state.fit,
         estimation.coordinates,
         estimation.anchor,
         learned.share,
         estimation.overall.sums.clusters,
+        Moments.start(model, estimation, state.fit.encoder),
     )
-    scorer = Scorer(table.read, table.observations, admitter, trainer, *fixed)
     for _ in range(_MOST_PASSES):
         merged, counts = _score_the_rest(stream, table, scorer, learned)
         merged.mark_refit(model)
@@ -129,7 +134,7 @@ def _score_the_rest(
     )
     assert merged
     merged.move_anchor(scorer.anchor)
-    for scored in table.parts.map(scorer.score, "Scoring"):
+    for scored in _all_scored(table, scorer):
         merged.merge(scored.estimation)
         counts.merge(scored.admission)
         sampled += scored.sampled
@@ -141,3 +146,13 @@ def _score_the_rest(
             stream.model, *scorer.job(values).scored(scorer.fit, merged.coordinates), ordered=False
         )
     return merged, counts
+
+
+def _all_scored(table: Table, scorer: Scorer) -> Iterator[Scored]:
+    moments = deepcopy(scorer.moments)
+    for scored in table.parts.map(scorer.score, "Scoring"):
+        if moments and scored.moments:
+            moments.sums += scored.moments.sums
+        yield scored
+    if moments:
+        yield scorer.score_moments(moments)

@@ -26,6 +26,7 @@ from orthostream.tables.parts import Parts, Spool, ThreadedParts, in_threads
 
 SMALL_TABLE = 200_000  # rows, which one stream takes whole
 _PIECE_VALUES = 1 << 21
+_FEWEST_PARTS, _MOST_STRETCHES = 16, 8  # enough parts to keep the threads busy, each of which costs a merge
 _SUFFIXES = TABLE_SUFFIXES | {".pq", ".feather", ".ipc", ".zip", ".zst", ".bz2"}
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -99,10 +100,13 @@ class LocalInput:
             except InputError as error:
                 raise error.moved(None, stretch.file) from None
 
-        readers, first = {}, 0
-        for number, stretch in enumerate(self._stretches):
-            readers[number] = partial(pieces, stretch, first)
-            first += stretch.rows
+        def in_turn(numbers: range) -> Iterator[Piece]:
+            return (piece for at in numbers for piece in pieces(self._stretches[at], firsts[at]))
+
+        count = len(self._stretches)
+        firsts = [0, *accumulate(stretch.rows for stretch in self._stretches)]
+        step = min(max(count // _FEWEST_PARTS, 1), _MOST_STRETCHES)
+        readers = {at: partial(in_turn, range(count)[at : at + step]) for at in range(0, count, step)}
         return ThreadedParts(readers, self._spool, self._progress)
 
     def _add(self, stretches: Iterator[_Stretch], file: str | None) -> None:
@@ -171,6 +175,8 @@ class LocalInput:
             }
             plain = {name: pa.types.is_primitive(field.type) for name, field in found.items()}
             needed = needed_columns(self._rules, plain, numeric)
+            if numeric is not None:  # a survey reads times only to see that they are no spreadsheet's day numbers
+                needed = [name for name in needed if not pa.types.is_timestamp(found[name].type) or name != self._rules.spec.time]
             stored = [found[name].name for name in needed]
             for batch in file.iter_batches(self._piece_rows, groups, stored, use_threads=False):
                 batch.validate(full=True)

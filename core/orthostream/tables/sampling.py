@@ -11,21 +11,21 @@ PART_ROWS = 1 << 40  # where parts' sizes are not known, the rows of part k are 
 
 
 @kernel()
-def _draw(first: int, seed: int, draws: Array) -> None:
-    """SplitMix64 (Steele, Lea and Flood, 2014)."""
-    for row in range(len(draws)):
+def _draw(first: int, count: int, seed: int, share: float) -> tuple[Array, Array]:
+    """The mixing is SplitMix64's (Steele, Lea and Flood, 2014)."""
+    places, draws, found = np.empty(count, np.intp), np.empty(count), 0
+    for row in range(count):
         bits = (np.uint64(first + row) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
         bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        draws[row] = np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+        places[found], draws[found] = row, np.int64(bits >> np.uint64(11)) * 2.0**-53
+        found += draws[found] <= share
+    return places[:found].copy(), draws[:found].copy()
 
 
 def drawn(first: int, count: int, seed: int, share: float) -> tuple[Array, Array]:
     """Each row draws a number from 0 to 1. Returns the places of those up to `share`, and their draws."""
-    draws = np.empty(count)
-    _draw(first, (seed + 1) * 0x2545F4914F6CDD1D % 2**63, draws)
-    places = np.flatnonzero(draws <= share)
-    return places, draws[places]
+    return _draw(first, count, (seed + 1) * 0x2545F4914F6CDD1D % 2**63, float(share))
 
 
 @dataclass

@@ -1,7 +1,8 @@
 """The work on one part of a table: drawing its share of the sample, scoring its other rows, and checking for bias."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from orthostream.engine.refits.audit import Audit
 from orthostream.engine.refits.check import audit_unseen
 from orthostream.engine.refits.refit import Fit, Job
 from orthostream.engine.refits.training import Trainer
-from orthostream.engine.reservoir import LONGEST_BLOCK
+from orthostream.engine.reservoir import LONGEST_BLOCK, joined
 from orthostream.inference.accumulators import Estimation
 from orthostream.ingest.admission import Admission
+from orthostream.models.base import Nuisances
 from orthostream.numerics.arrays import Array
 from orthostream.numerics.keys import KeyIndex
 from orthostream.tables.admitting import Admitter
+from orthostream.tables.moments import DOUBLINGS, Moments
 from orthostream.tables.sampling import Drawn, by_bucket, checksum, drawn, split_off
 
 Read = Callable[[Any, Any], Array]
@@ -39,8 +42,9 @@ def draw_sample(
 class Scored:
     admission: Admission  # of all the part's rows
     estimation: Estimation  # of those outside the sample
-    sampled: int  # the checksum of the others
-    unplaced: list[Array]  # observations with a level that θ has no coefficient for yet
+    moments: Moments | None  # of the rows that took the short cut, which are in neither
+    sampled: int = 0  # the checksum of the sample's rows
+    unplaced: list[Array] = field(default_factory=list)  # with a level that θ has no coefficient for yet
 
 
 @dataclass
@@ -56,26 +60,51 @@ class Scorer:
     anchor: Array
     sampled_share: float  # the stream has scored the rows that drew up to this
     sampled_clusters: KeyIndex
+    moments: Moments | None  # of no rows yet, if the short cut applies
+
+    def start(self) -> Scored:
+        model = self.trainer.model
+        nothing = self._rows(np.zeros((0, model.layout.width + model.layout.stamps)))
+        return Scored(self.admitter.start(), Estimation.start(model, nothing, self.anchor), deepcopy(self.moments))
 
     def score(self, part: int, items: Iterator[Any]) -> Scored:
-        model, admission = self.trainer.model, self.admitter.start()
-        nothing = np.zeros((0, model.layout.width + model.layout.stamps))
-        scored = Scored(admission, Estimation.start(model, self._rows(nothing), self.anchor), 0, [])
-        size, sampled = max(_BATCH_VALUES // model.layout.width, 2_048), []
+        model, scored = self.trainer.model, self.start()
+        size = max(_BATCH_VALUES // model.layout.width, 2_048)
+        sampled, waiting = list[Array](), list[Array]()
+
+        def catch_up() -> None:
+            if waiting:
+                self._add(scored, self.observations(scored.admission, joined(waiting)))
+                scored.sampled += checksum(learned := joined(sampled))
+                self.observations(scored.admission, learned)  # counted here, and scored by the stream
+                waiting.clear()
+                sampled.clear()
+
         for item in items:
             places = drawn(item.first, len(item), model.spec.seed, self.sampled_share)[0]
             for start in range(0, len(item), size):
                 low, high = np.searchsorted(places, [start, start + size])
-                learned, values = split_off(
-                    self.read(item, slice(start, start + size)), places[low:high] - start
-                )
+                learned, values = split_off(self.read(item, slice(start, start + size)), places[low:high] - start)
                 sampled.append(learned)
-                self._add(scored, self.observations(admission, values))
-            if sampled:
-                scored.sampled += checksum(learned := np.concatenate(sampled))
-                self.observations(admission, learned)
-                sampled = []
+                if scored.moments and len(values):
+                    values = scored.moments.add(values, self._predicted(values))
+                waiting.append(values)
+                if 2 * sum(map(len, waiting + sampled)) >= size:
+                    catch_up()
+        catch_up()
         scored.estimation.close_clusters(self.sampled_clusters)
+        return scored
+
+    def score_moments(self, moments: Moments) -> Scored:
+        """What the rows behind them would have given."""
+        scored = self.start()
+        for (values, g), doublings in zip(moments.stand_ins(), (DOUBLINGS, 0), strict=True):
+            if len(values):
+                rows = self._rows(self.observations(scored.admission, values))
+                scored.estimation.advance(self.trainer.model, rows, g, ordered=False)
+                for _ in range(doublings):
+                    scored.estimation.merge(scored.estimation)
+                    scored.admission.merge(deepcopy(scored.admission))
         return scored
 
     def audit(self, part: int, items: Iterator[Drawn]) -> list[Audit]:
@@ -93,6 +122,10 @@ class Scorer:
         if len(values):
             rows, g = self.job(values).scored(self.fit, self.coordinates)
             scored.estimation.advance(self.trainer.model, rows, g, ordered=False)
+
+    def _predicted(self, values: Array) -> Nuisances:
+        predictors = self.fit.folds[0]
+        return self.trainer.predict(predictors, self._rows(values), self.fit.encoder.encode(values))
 
     def _is_placed(self, values: Array) -> Array:
         placed = np.ones(len(values), bool)

@@ -16,6 +16,7 @@ Array = Any  # an Arrow array, chunked or not; pyarrow has no type annotations
 NOT_CONVERTIBLE = (pa.ArrowException, TypeError, ValueError, OverflowError)
 # Arrow joins other mixtures by changing a value's meaning, as when it takes 5 beside a date for a time.
 _SAFE_MIXTURES = ({int, float, np.float64}, {str, float})
+LONG_COLUMN = 16_384  # a shorter one is not worth loading numba for
 _GUARD_ROWS = 16
 _TEXT_IDS = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
 
@@ -93,11 +94,35 @@ def plain(array: Array) -> Array:
 def distinct(array: Array) -> tuple[Array, Array]:
     """The values that occur, in order of first appearance, and each row's place among them or a null."""
     array = plain(array)
-    if not pa.types.is_dictionary(array.type):
-        coded = array.dictionary_encode()
-        return coded.dictionary, coded.indices
-    coded = array.indices.dictionary_encode()
-    return plain(array.dictionary).take(coded.dictionary), coded.indices
+    if pa.types.is_dictionary(array.type):
+        used, codes = distinct(array.indices)
+        return plain(array.dictionary).take(used), codes
+    if len(array) >= LONG_COLUMN and not array.null_count and (few := _few_distinct(array)):
+        return few
+    coded = array.dictionary_encode()
+    return coded.dictionary, coded.indices
+
+
+def _few_distinct(array: Array) -> tuple[Array, Array] | None:
+    """For whole numbers or short texts with few values, as arms have, this is several times faster than Arrow."""
+    from orthostream.numerics.hashing import few_distinct, short_keys
+
+    if is_text(array.type):
+        keys = short_keys(*text_buffers(array))
+    elif pa.types.is_integer(array.type):
+        keys = to_numpy(array).astype(np.uint64)
+    else:
+        return None
+    codes = np.empty(len(array), np.int32)
+    firsts = few_distinct(keys, codes)
+    return (array.take(firsts), pa.array(codes)) if len(firsts) and len(keys) == len(array) else None
+
+
+def text_buffers(texts: Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The bytes, and where each text starts and the last one ends."""
+    texts = texts.cast(pa.large_string())
+    _, offsets, data = texts.buffers()
+    return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
 
 
 def is_text(kind: Any) -> bool:

@@ -15,7 +15,17 @@ from xxhash import xxh3_64_intdigest
 
 from orthostream.data.layout import Batch
 from orthostream.data.readers import cells
-from orthostream.data.readers.arrays import Array, cast_or_none, distinct, is_text, matches, plain, to_numpy
+from orthostream.data.readers.arrays import (
+    LONG_COLUMN,
+    Array,
+    cast_or_none,
+    distinct,
+    is_text,
+    matches,
+    plain,
+    text_buffers,
+    to_numpy,
+)
 from orthostream.data.readers.cells import BadCell
 from orthostream.data.readers.rules import Field, Rules
 from orthostream.spec import MAX_LABEL_LENGTH
@@ -28,7 +38,6 @@ _BLOCK_VALUES = 1 << 16  # a block of the matrix stays in the cache while its co
 _UNUSUAL_IDENTIFIER = r"^[^!-~]|[^!-~]$|\.0+$|^(?i:true|false)$|^(?:{}|{})$".format(
     "|".join(map(re.escape, sorted(cells.NO_IDENTIFIER))), cells.ROUNDED_PATTERN
 )
-_MANY_IDENTIFIERS = 16_384  # fewer are not worth loading numba for
 # An identifier is surely its own label if it has a digit, and otherwise only these characters.
 _DIGIT, _PLAIN, _OTHER = 1, 0, 2
 _BYTE_CLASSES = np.full(256, _OTHER, np.uint8)
@@ -81,10 +90,10 @@ def convert(field: Field, column: Array, labels: dict[float, str]) -> Floats:
         return values
     if (
         field.kind == "identifier"
-        and len(array) >= _MANY_IDENTIFIERS
+        and len(array) >= LONG_COLUMN
         and (is_text(kind) or pa.types.is_integer(kind))
     ):
-        hashes, doubtful = _hash_plain(array.cast(pa.large_string()))
+        hashes, doubtful = _hash_plain(array)
         if doubtful.any():
             hashes[doubtful] = _by_distinct(field, array.filter(doubtful), labels)
         return hashes
@@ -106,7 +115,7 @@ def _by_distinct(field: Field, array: Array, labels: dict[float, str]) -> Floats
         known = _split(values, matches(values, f"^ *{cells.NUMBER_PATTERN} *$"), _floats, read_each)
     else:
         known = read_each(values)
-    return np.append(known, nan)[to_numpy(codes.fill_null(len(known)) if codes.null_count else codes)]
+    return np.append(known, nan).take(to_numpy(codes.fill_null(len(known)) if codes.null_count else codes))
 
 
 def read_leniently(kind: str, column: Array) -> Floats:
@@ -223,12 +232,10 @@ def _floats(texts: Array) -> Floats:
 
 
 def _hash_plain(texts: Array) -> tuple[Floats, NDArray[np.bool_]]:
-    """`cells.text_hash` of each large string, and which of them need a closer look."""
+    """`cells.text_hash` of each text or whole number, and which of them need a closer look."""
     from orthostream.numerics.hashing import digests
 
-    _, offsets, data = texts.buffers()
-    offsets = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
-    found, classes = digests(np.frombuffer(data or b"", np.uint8), offsets, _BYTE_CLASSES)
+    found, classes = digests(*text_buffers(texts), _BYTE_CLASSES)
     doubtful = classes != _DIGIT
     if texts.null_count:
         doubtful |= to_numpy(texts.is_null())
