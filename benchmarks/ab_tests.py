@@ -105,4 +105,6 @@ def our_events(n: int, seed: int) -> Measurement:
 def their_events(n: int, seed: int) -> Measurement:
     import duckdb
 
-    return _in_parquet(lambda path: _tea_tasting(pl.DataFrame(duckdb.sql(_ROLL_UP.format(path=path)))), n, seed)
+    return _in_parquet(
+        lambda path: _tea_tasting(pl.DataFrame(duckdb.sql(_ROLL_UP.format(path=path)))), n, seed
+    )

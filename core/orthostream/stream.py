@@ -253,9 +253,10 @@ class Stream:
         state.estimation, state.fit = merged, replace(fit, converged=fit.converged and converged)
         state.fit.audit = fit.audit.followed_by(audit) if audit.rows else fit.audit
 
-    def adopt_admission(self, admission: Admission, early: EarlyResults) -> None:
+    def adopt_counts(self, admission: Admission, early: EarlyResults, quantiles: QuantileSums) -> None:
         """Take the merged counts of a table's parts."""
-        self._state.admission, self._state.early = admission, early
+        state = self._state
+        state.admission, state.early, state.quantiles = admission, early, state.quantiles and quantiles
 
     @property
     def has_learned(self) -> bool:

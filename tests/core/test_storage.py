@@ -24,7 +24,8 @@ def test_the_schema_is_the_one_announced_for_this_format():
     A released format's file stays as it is: the change then needs the next version.
     """
     for module in pkgutil.walk_packages(orthostream.__path__, "orthostream."):
-        importlib.import_module(module.name)
+        if module.name != "orthostream.tables.spark":  # it needs an extra, and stores nothing
+            importlib.import_module(module.name)
     lines = (SAVED / f"schema-{storage.FORMAT_VERSION}.txt").read_text().splitlines()
     assert [f"{tag}: {' '.join(fields)}" for tag, fields in storage.schema().items()] == lines
 

@@ -8,7 +8,7 @@ from benchmarks.designs import DESIGNS, spec_for
 from orthostream import fit
 from orthostream.engine.refits import training
 from orthostream.estimator import fit_stream
-from orthostream.tables import parts, scoring
+from orthostream.tables import moments, parts, scoring
 from tests.parts.tables import AB, DAY, assert_same_report, event_log, in_small_parts, users
 
 
@@ -48,6 +48,39 @@ def test_raw_events_give_the_same_report(more, monkeypatch):
     assert_same_report(whole, in_parts)
     assert {"unfinished_windows", "several_arms"} <= {problem.code for problem in in_parts.problems}
     assert in_parts.effects[0].early
+
+
+@pytest.mark.parametrize("covariates", [[], ["before"]])
+def test_the_short_cut_by_moments_changes_nothing(covariates, monkeypatch):
+    in_small_parts(monkeypatch)
+    table = users(60_000).to_pandas()
+    table.loc[::500, "before"], table.loc[777, "y"], table.loc[::3, "arm"] = np.nan, 900, "C"
+    table["before"] += 1e9 + 0.5 * (table["arm"] == "C")
+    outcomes = ["y", "bought", {"name": "rate", "numerator": "y", "denominator": "visits"}]
+    spec = AB | {"outcomes": outcomes, "covariates": covariates, "learner": "linear"}
+    spec["allocation"] = dict.fromkeys("ABC", 1 / 3)
+    taken, stand_ins = [], moments.Moments.stand_ins
+    monkeypatch.setattr(moments.Moments, "stand_ins", lambda self: taken.append(self) or stand_ins(self))
+    short = fit(table, **spec)
+    monkeypatch.setattr(moments, "_MOST_SERIES", 0)
+    assert_same_report(fit(table, **spec), short)
+    assert len(taken) == 1
+    assert taken[0].sums[:, -1, -1].sum() > 25_000
+    assert ("unbalanced_covariate" in [problem.code for problem in short.problems]) == bool(covariates)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{"covariates": ["before"]}, {"unit": "user", "time": "time", "window": "3d", "cluster": "shop"}],
+    ids=str,
+)
+def test_quantiles_agree_on_a_table_sorted_by_the_outcome(more, monkeypatch):
+    table = event_log(25_000) if "unit" in more else users(50_000)
+    spec = AB | {"outcomes": [{"name": "y", "quantile": 0.9}], "learner": "linear"} | more
+    whole, in_parts = (result.effects[0] for result in both(table.sort_by("y"), monkeypatch, **spec))
+    assert in_parts.n == whole.n
+    assert in_parts.estimate == pytest.approx(whole.estimate, abs=whole.std_error / 4)
+    assert in_parts.std_error == pytest.approx(whole.std_error, rel=0.05)
 
 
 def test_until_cuts_off_every_part(monkeypatch):
@@ -115,6 +148,7 @@ def confounded(n):
         {},
         {"model": "cate", "modifiers": ["w1", "plan"]},
         {"model": "logistic_plm", "outcomes": ["bought"]},
+        {"model": "ato", "weights": "w4"},
         {"model": "late", "instrument": "z"},
         {"model": "plm", "optimizer": "averaged", "learner": "linear"},
     ],

@@ -1,10 +1,11 @@
-"""A long column of identifiers is hashed by a compiled loop, which must agree with the rule for one value."""
+"""Long columns of identifiers and labels go through compiled loops, which must agree with the plain rules."""
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from orthostream.data.readers import cells
+from orthostream.data.readers.arrays import distinct
 from orthostream.data.readers.columns import convert
 from orthostream.data.readers.rules import Field
 
@@ -19,3 +20,16 @@ def test_many_identifiers_hash_as_each_does_alone(values):
     column = pa.array(values * 10)[3:]
     expected = np.array([cells.identifier(value) for value in values] * 10)[3:]
     np.testing.assert_array_equal(convert(Field.of_kind("identifier"), column, {}), expected)
+
+
+@pytest.mark.parametrize("count", [2, 200, 300])
+@pytest.mark.parametrize("longest", [3, 16, 20, None])
+def test_a_long_columns_distinct_values_are_arrows(count, longest):
+    rng = np.random.default_rng(count)
+    labels = ["".join(rng.choice(["a", "b", "\0"], rng.integers((longest or 1) + 1))) for _ in range(count)]
+    column = pa.array(labels if longest else rng.integers(-500, 500, count)).take(
+        rng.integers(count, size=20_000)
+    )[5:]
+    values, codes = distinct(column)
+    assert values.equals(column.unique())
+    assert values.take(codes).equals(column)

@@ -75,6 +75,8 @@ class EarlyResults:
         for horizon, theirs in other.by_horizon.items():
             if (own := self.by_horizon.setdefault(horizon, theirs)) is not theirs:
                 own.merge(theirs)
+        for horizon, sums in other.quantiles.items():
+            self.quantiles.setdefault(horizon, QuantileSums()).merge(sums)
 
     def read(self, model: AverageEffect, horizon: float, family: int) -> tuple[Look, Estimate, Boundary]:
         estimation, spec = self.by_horizon[horizon], model.spec

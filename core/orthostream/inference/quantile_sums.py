@@ -4,6 +4,7 @@ The rest of the stream sees a quantile outcome as a mean. Its column is replaced
 threshold, Σ(1[value ≤ threshold] − level) over the row's values, from which covariates and clusters are measured.
 """
 
+import sys
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -128,6 +129,16 @@ class QuantileSums:
                     own.histogram.merge(theirs.histogram)
                     own.sums += theirs.sums
         self.rows += other.rows
+        for key, threshold in other.thresholds.items():
+            self.thresholds.setdefault(key, Threshold()).histogram.merge(threshold.histogram)
+
+    def with_fixed_thresholds(self, layout: Layout) -> "QuantileSums":
+        """Empty sums whose thresholds stay at the quantiles of these rows. A table's parts must share theirs."""
+        fixed = QuantileSums()
+        for key, threshold in self.thresholds.items():
+            value = threshold.histogram.distribution().quantile(layout.spec.quantiles[key // layout.arms])
+            fixed.thresholds[key] = Threshold(value=float(value), next_move=sys.maxsize)
+        return fixed
 
     @property
     def nbytes(self) -> int:

@@ -98,7 +98,9 @@ def short_keys(data: Array, offsets: Array) -> Array:
             tail = _read(data, start + max(size - 8, 0), 8)
         else:
             head, tail = _read(data, start, min(size, 8)), _read(data, start + max(size - 8, 0), min(size, 8))
-        keys[row] = (head * u64(size > 0) + u64(size << 58)) ^ _folded_product(tail * u64(size > 8), _SECRET[0])
+        keys[row] = (head * u64(size > 0) + u64(size << 58)) ^ _folded_product(
+            tail * u64(size > 8), _SECRET[0]
+        )
     return keys
 
 

@@ -1,9 +1,10 @@
 """From a table's parts to observations. Each part has an admission of its own, and their counts are merged."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from orthostream.data.layout import Batch
 from orthostream.engine.early import EarlyResults
 from orthostream.engine.reservoir import joined
 from orthostream.experiment.periods import Periods
+from orthostream.inference.quantile_sums import QuantileSums
 from orthostream.ingest.admission import Admission, Admitted
 from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Model
@@ -72,42 +74,73 @@ class Table:
     observations: Callable[[Admission, Array], Array]  # of those, the ones that take a step
 
 
-def admitted(
-    events: EventParts, admitter: Admitter, until: float | None
-) -> tuple[Table, Admission, EarlyResults]:
+@dataclass
+class Counts:
+    """All that admitting some events adds up."""
+
+    admission: Admission
+    early: EarlyResults = field(default_factory=EarlyResults)
+    quantiles: QuantileSums = field(default_factory=QuantileSums)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(sums.nbytes for sums in (self.quantiles, *self.early.quantiles.values()))
+
+    def merge(self, other: "Counts") -> None:
+        self.admission.merge(other.admission)
+        self.early.merge(other.early)
+        self.quantiles.merge(other.quantiles)
+
+
+def admitted(events: EventParts, admitter: Admitter, until: float | None) -> tuple[Table, Counts]:
     """Admit all the events ahead of the learning, and keep their observations. Windows end at `until`."""
+    layout, blank, counts = admitter.model.layout, Counts(admitter.start()), Counts(admitter.start())
     work = partial(_admit, events.read, admitter, math.inf if until is None else until)
-    buckets = events.parts.deal(work, None, "Counting")
-    admission, early = admitter.start(), EarlyResults()
-    for own_admission, own_early in buckets.for_driver():
-        admission.merge(own_admission)
-        early.merge(own_early)
+    if layout.spec.quantiles:  # a first pass finds the thresholds at which every part then scores its rows
+        first, found = partial(work, deepcopy(blank)), deepcopy(blank)
+        for own in events.parts.map(lambda part, items: deque(first(part, items), maxlen=1)[0][1], "Ranking"):
+            found.merge(own)
+        blank.quantiles = found.quantiles.with_fixed_thresholds(layout)
+        blank.early.quantiles = {
+            at: sums.with_fixed_thresholds(layout) for at, sums in found.early.quantiles.items()
+        }
+    buckets = events.parts.deal(partial(work, blank), None, "Counting")
+    for own in buckets.for_driver():
+        counts.merge(own)
     parts = buckets.parts(range(_MOST_PARTS))
-    return Table(parts, admission.observations, Observed.read, lambda _, values: values), admission, early
+    return Table(parts, counts.admission.observations, Observed.read, lambda _, values: values), counts
 
 
 def _admit(
     read: Callable[[Iterator[Any], Notes], Iterator[Array]],
     admitter: Admitter,
     until: float,
+    blank: Counts,
     part: int,
     items: Iterator[Any],
 ) -> Iterator[tuple[int, Any]]:
-    model, notes, early = admitter.model, Notes(), EarlyResults()
+    """Gives the part's observations, and last of all its counts."""
+    model, layout, notes, counts = admitter.model, admitter.model.layout, Notes(), deepcopy(blank)
     admission = replace(admitter.start(), deduplicator=None)  # `read` has dropped the repeats
+    allocations = admission.assignment.allocations
 
     def all_admitted() -> Iterator[Admitted]:
         for values in read(items, notes):
             yield from admitter.admit(admission, values)
-        yield from admission.end_windows(model.layout, until)
+        yield from admission.end_windows(layout, until)
 
-    first = part * PART_ROWS
-    for complete, on_the_way in all_admitted():
-        if on_the_way and isinstance(model, AverageEffect):
-            early.add(model, on_the_way, admission.assignment.allocations, family=0)
+    done = 0
+    for complete, early in all_admitted():
+        if early and isinstance(model, AverageEffect):
+            counts.early.add(model, early, allocations, family=0)
+        if len(complete) and layout.spec.quantiles:
+            counts.quantiles.admit(layout, complete.values, complete.listed, ordered=False)
+            counts.quantiles.catch_up(layout, done + len(complete), allocations)
         if len(complete):
-            yield part, Observed(first, np.ascontiguousarray(complete.values))
-            first += len(complete)
-    counts = admitter.start()  # without the units and clusters themselves
-    counts.merge(replace(admission, deduplicator=counts.deduplicator and notes.deduplicator))
-    yield FOR_DRIVER, (counts, early)
+            yield part, Observed(part * PART_ROWS + done, np.ascontiguousarray(complete.values))
+            done += len(complete)
+    # Merging leaves the units and clusters themselves behind.
+    counts.admission.merge(
+        replace(admission, deduplicator=blank.admission.deduplicator and notes.deduplicator)
+    )
+    yield FOR_DRIVER, counts

@@ -12,7 +12,6 @@ import numpy as np
 from orthostream.data.layout import Batch
 from orthostream.data.readers.rules import Rules
 from orthostream.engine.anchoring import has_strayed
-from orthostream.engine.early import EarlyResults
 from orthostream.engine.refits.audit import Audit
 from orthostream.engine.refits.long import Standing
 from orthostream.engine.refits.refit import steady_arithmetic
@@ -24,13 +23,13 @@ from orthostream.numerics.arrays import Array
 from orthostream.progress import OnProgress
 from orthostream.stream import Stream
 from orthostream.tables import grouping
-from orthostream.tables.admitting import Admitter, Table, admitted
+from orthostream.tables.admitting import Admitter, Counts, Table, admitted
 from orthostream.tables.inputs import TableInput
 from orthostream.tables.learning import Learned, TableSample
 from orthostream.tables.moments import Moments
 from orthostream.tables.scoring import Scored, Scorer
 from orthostream.tables.survey import TableSurvey
-from orthostream.tables.whole import Options, finish, fit_whole
+from orthostream.tables.whole import Options, check_table, finish, fit_whole
 
 _MOST_FOR_HISTORY = 20_000_000  # values
 _MOST_PASSES = 4  # of Newton's method over the whole table; one is the rule
@@ -55,21 +54,21 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
 
     stream = options.stream(periods.spec if periods else layout.spec)
     levels = Batch(periods.added_to(survey.sample.values), survey.sample.labels) if periods else survey.sample
-    stream.model.check_table(levels.values)
+    check_table(stream.model, levels)
     stream.state.admission.expect(stream.layout, levels)
     admitter = Admitter(stream.model, periods, deepcopy(stream.state.admission))
 
-    if grouping.has_groups(layout):
-        table, counts, early = admitted(events, admitter, notes.timeline.latest() if until is None else until)
-        if counts.deduplicator:
-            counts.deduplicator.merge(notes.deduplicator)
+    if grouping.has_groups(layout) or layout.spec.quantiles:
+        table, counts = admitted(events, admitter, notes.timeline.latest() if until is None else until)
+        if counts.admission.deduplicator:
+            counts.admission.deduplicator.merge(notes.deduplicator)
         _estimate(stream, table, admitter, progress)
     else:  # each row is an observation, and is admitted on its way to being scored
         table = Table(source.parts(), source.rows, survey.reader.read, admitter.observations)
-        counts, early = _estimate(stream, table, admitter, progress), EarlyResults()
+        counts = Counts(_estimate(stream, table, admitter, progress))
     if periods:
-        counts.notes["periods"] = len(periods)
-    stream.adopt_admission(counts, early)
+        counts.admission.notes["periods"] = len(periods)
+    stream.adopt_counts(counts.admission, counts.early, counts.quantiles)
     stream.close()
     if options.history and layout.time is not None and source.rows * layout.width <= _MOST_FOR_HISTORY:
         # A history is a path through every row in turn, which takes the whole table in memory.
@@ -126,12 +125,8 @@ def _score_the_rest(
     stream: Stream, table: Table, scorer: Scorer, learned: Learned
 ) -> tuple[Estimation, Admission]:
     """The stream's estimation with every part's merged into it, and the parts' counts."""
-    merged, counts, sampled, unplaced = (
-        deepcopy(stream.state.estimation),
-        scorer.admitter.start(),
-        0,
-        list[Array](),
-    )
+    merged, counts = deepcopy(stream.state.estimation), scorer.admitter.start()
+    sampled, unplaced = 0, list[Array]()
     assert merged
     merged.move_anchor(scorer.anchor)
     for scored in _all_scored(table, scorer):

@@ -48,7 +48,9 @@ def has_groups(layout: Layout) -> bool:
 
 def events_of(parts: Parts, survey: TableSurvey, rows: int, finds_ramp: bool) -> EventParts:
     layout, reader = survey.layout, survey.reader
-    exposed = np.mean(_is_exposure(layout, survey.sample.values)) if layout.unit is not None and finds_ramp else 1.0
+    exposed = (
+        np.mean(_is_exposure(layout, survey.sample.values)) if layout.unit is not None and finds_ramp else 1.0
+    )
 
     def read(pieces: Iterator[Piece], notes: Notes) -> Iterator[Array]:
         for piece in pieces:

@@ -175,8 +175,14 @@ class LocalInput:
             }
             plain = {name: pa.types.is_primitive(field.type) for name, field in found.items()}
             needed = needed_columns(self._rules, plain, numeric)
-            if numeric is not None:  # a survey reads times only to see that they are no spreadsheet's day numbers
-                needed = [name for name in needed if not pa.types.is_timestamp(found[name].type) or name != self._rules.spec.time]
+            if (
+                numeric is not None
+            ):  # a survey reads times only to see that they are no spreadsheet's day numbers
+                needed = [
+                    name
+                    for name in needed
+                    if not pa.types.is_timestamp(found[name].type) or name != self._rules.spec.time
+                ]
             stored = [found[name].name for name in needed]
             for batch in file.iter_batches(self._piece_rows, groups, stored, use_threads=False):
                 batch.validate(full=True)

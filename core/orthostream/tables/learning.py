@@ -27,7 +27,7 @@ def rows_to_learn(stream: Stream, rows: int) -> int:
     spec = stream.spec
     if rows <= SMALL_TABLE or spec.optimizer.name != "newton":  # a first-order optimizer's path is no sum
         return rows
-    if leans_on_nuisances(stream.model):
+    if learns_on := leans_on_nuisances(stream.model) or spec.declaration.learns_effects:
         # The bias is a product of two errors. If each falls as the cube root of the sample, or faster, this keeps
         # it from growing beside the standard error of the whole table.
         wanted = max(_FOR_BIAS * rows**0.75, SMALL_TABLE)
@@ -38,7 +38,7 @@ def rows_to_learn(stream: Stream, rows: int) -> int:
     count = SHORT_STREAM
     while count < wanted:
         count = next_refit(count)
-    return rows if leans_on_nuisances(stream.model) and count + 2 * LONGEST_BLOCK > rows else min(count, rows)
+    return rows if learns_on and count + 2 * LONGEST_BLOCK > rows else min(count, rows)
 
 
 @dataclass

@@ -66,19 +66,25 @@ class Moments:
             and not leans_on_nuisances(model)
             and layout.outcomes.stop + 1 == layout.width
             and all(column.kind == "number" for column in layout.columns[layout.covariates])
-            and not any(outcome.cap or getattr(outcome, "quantile", None) for outcome in outcomes)
+            and not any(outcome.cap or outcome.quantile for outcome in outcomes)
             and all((model.spec.allocation or {}).values())
             and len(origin) <= _MOST_SERIES
-            and sampled.overall.outcome_counts.informative().min() >= INFORMATIVE  # so no value need be counted
+            and sampled.overall.outcome_counts.informative().min()
+            >= INFORMATIVE  # so no value need be counted
         )
         # Rows that may be among the most extreme go the usual way, as do those with a missing value.
-        reach = np.r_[np.full(covariates, np.inf), _BEYOND_EXTREMES * np.sqrt(sampled.extremes.largest[:, -1])]
-        return cls(origin, reach, np.zeros((layout.arms, len(origin) + 1, len(origin) + 1))) if applies else None
+        reach = np.r_[
+            np.full(covariates, np.inf), _BEYOND_EXTREMES * np.sqrt(sampled.extremes.largest[:, -1])
+        ]
+        return (
+            cls(origin, reach, np.zeros((layout.arms, len(origin) + 1, len(origin) + 1))) if applies else None
+        )
 
     def add(self, values: Array, g: Nuisances) -> Array:
         """Returns the events that must go the usual way."""
         predicted = g["outcome"].reshape(-1, len(values)) if g else np.zeros((0, 0))
-        return values.take(_add(values, np.ascontiguousarray(predicted, float), self.origin, self.reach, self.sums), axis=0)
+        left_out = _add(values, np.ascontiguousarray(predicted, float), self.origin, self.reach, self.sums)
+        return values.take(left_out, axis=0)
 
     def stand_ins(self) -> list[tuple[Array, Nuisances]]:
         """Events with their predictions: those that count 2**DOUBLINGS times, and those that count once."""
@@ -94,7 +100,7 @@ class Moments:
         found = []
         for rows in np.concatenate(many), np.concatenate(single):
             predicted = rows[:, columns:-1].T
-            g = {"outcome": predicted.reshape(len(self.sums), len(predicted) // len(self.sums), -1)} if predicted.size else {}
+            g = {"outcome": predicted.reshape(len(self.sums), -1, len(rows))} if predicted.size else {}
             found.append((np.column_stack([rows[:, :columns], rows[:, -1]]), g))
         return found
 

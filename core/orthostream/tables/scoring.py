@@ -65,7 +65,9 @@ class Scorer:
     def start(self) -> Scored:
         model = self.trainer.model
         nothing = self._rows(np.zeros((0, model.layout.width + model.layout.stamps)))
-        return Scored(self.admitter.start(), Estimation.start(model, nothing, self.anchor), deepcopy(self.moments))
+        return Scored(
+            self.admitter.start(), Estimation.start(model, nothing, self.anchor), deepcopy(self.moments)
+        )
 
     def score(self, part: int, items: Iterator[Any]) -> Scored:
         model, scored = self.trainer.model, self.start()
@@ -84,7 +86,9 @@ class Scorer:
             places = drawn(item.first, len(item), model.spec.seed, self.sampled_share)[0]
             for start in range(0, len(item), size):
                 low, high = np.searchsorted(places, [start, start + size])
-                learned, values = split_off(self.read(item, slice(start, start + size)), places[low:high] - start)
+                learned, values = split_off(
+                    self.read(item, slice(start, start + size)), places[low:high] - start
+                )
                 sampled.append(learned)
                 if scored.moments and len(values):
                     values = scored.moments.add(values, self._predicted(values))

@@ -122,7 +122,9 @@ def text_buffers(texts: Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """The bytes, and where each text starts and the last one ends."""
     texts = texts.cast(pa.large_string())
     _, offsets, data = texts.buffers()
-    return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    return np.frombuffer(data or b"", np.uint8), np.frombuffer(
+        offsets, np.int64, len(texts) + 1, 8 * texts.offset
+    )
 
 
 def is_text(kind: Any) -> bool:
