@@ -1,106 +1,39 @@
 """The spec: what to estimate, from which columns. One shape serves the library, the command line and HTTP."""
 
-import difflib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from orthostream.errors import SpecError
-from orthostream.spec.durations import Seconds, seconds
-from orthostream.spec.labels import label_key, label_text
+from orthostream.spec.durations import Seconds
+from orthostream.spec.fields import MAX_LABEL_LENGTH, Label, Name, Names, Strict, as_list, nearest
+from orthostream.spec.labels import label_key
 from orthostream.spec.models import MODELS, Declaration, declaration_of, models_with
+from orthostream.spec.optimizer import Optimizer
+from orthostream.spec.outcome import Outcome, absolute, as_size
+
+__all__ = [
+    "MAX_LABEL_LENGTH",
+    "Label",
+    "Name",
+    "Names",
+    "Optimizer",
+    "Outcome",
+    "Spec",
+    "Strict",
+    "absolute",
+    "as_list",
+    "as_size",
+    "nearest",
+]
 
 MAX_ARMS = 20
 MAX_OUTCOMES = 50
 MAX_COVARIATES = 2_000
-MAX_LABEL_LENGTH = 256
-
-_OPTIMIZER_FIELDS = {
-    "newton": set(),
-    "sgd": {"learning_rate", "decay"},
-    "averaged": {"learning_rate", "decay"},
-    "momentum": {"learning_rate", "decay", "momentum"},
-    "adam": {"learning_rate", "decay", "beta1", "beta2"},
-}
-
-
-def _as_label(value: Any) -> Any:
-    return value if value is None or isinstance(value, list | dict) else label_text(value)
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-Name = Annotated[str, Field(min_length=1, max_length=MAX_LABEL_LENGTH)]
-Label = Annotated[Name, BeforeValidator(_as_label)]
-Names = Annotated[list[Name], BeforeValidator(_as_list)]
-Share = Annotated[float, Field(ge=0, lt=1)]
-
-
-def nearest(name: str, known: Iterable[str]) -> str:
-    """The closing words of a message about a name that is not among `known`."""
-    known = list(known)
-    close = difflib.get_close_matches(name, known, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
-
-
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _suggest_field(cls, fields: Any) -> Any:
-        if not isinstance(fields, Mapping):
-            return fields
-        for name in fields:
-            if name not in cls.model_fields:
-                raise ValueError(f"unknown field {name!r}; {nearest(str(name), cls.model_fields)}")
-        return {name: value for name, value in fields.items() if value is not None}
-
-    def given(self, name: str) -> bool:
-        return getattr(self, name) != type(self).model_fields[name].get_default(call_default_factory=True)
-
-
-class Cap(_Strict):
-    """A limit on an outcome's size: a fixed `value`, or a `percentile` of its non-zero values."""
-
-    value: float | None = Field(None, gt=0)
-    percentile: float | None = Field(None, ge=50, lt=100)
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if (self.value is None) == (self.percentile is None):
-            raise ValueError("give either value or percentile")
-        return self
-
-
-def _as_cap(cap: Any) -> Any:
-    if not isinstance(cap, int | float):
-        return cap
-    if 0 < cap < 1:
-        raise ValueError(f'{cap} is ambiguous; write {{"percentile": {100 * cap:g}}} or {{"value": {cap}}}')
-    return {"value": cap}
-
-
-def _as_window(window: Any) -> Any:
-    ends = [seconds(end) for end in (window if isinstance(window, list | tuple) else [0, window])]
-    if len(ends) != 2 or not all(map(_is_size, ends)) or ends[0] >= ends[1]:
-        raise ValueError('give a duration such as "14d", or a start and a later end such as ["7d", "8d"]')
-    return ends if ends[0] else ends[1]
-
-
-def as_size(size: Any) -> Any:
-    is_relative = isinstance(size, str) and size.rstrip().endswith("%")
-    with suppress(ValueError):
-        size = float(size.rstrip().removesuffix("%")) if isinstance(size, str) else size
-    if not _is_size(size):
-        raise ValueError('give a number that is 0 or more, or a share of the control\'s mean such as "2%"')
-    return f"{size:.12g}%" if is_relative else size
 
 
 def _as_shift(by: Any) -> Any:
@@ -114,79 +47,15 @@ def _as_shift(by: Any) -> Any:
     return f"{by:.12g}%" if is_relative else by
 
 
-def _is_size(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and 0.0 <= float(value) < math.inf
-
-
-Window = Annotated[
-    float | list[float], BeforeValidator(_as_window, json_schema_input_type=float | str | list[float | str])
-]
-Size = Annotated[float | str, BeforeValidator(as_size)]  # of an effect: in the outcome's units, or "2%"
-
-
-def absolute(size: float | str | None, control_mean: float | None) -> float | None:
-    """A size in the outcome's units, if that is known."""
-    if not isinstance(size, str):
-        return size
-    return None if control_mean is None else float(size.removesuffix("%")) / 100 * abs(control_mean)
-
-
-class Outcome(_Strict):
-    name: Name
-    column: Name | None = None
-    numerator: Name | None = None
-    denominator: Name | None = None
-    role: Literal["goal", "guardrail", "secondary"] = "goal"
-    direction: Literal["up", "down"] = Field("up", description="Which way is better")
-    margin: Size | None = Field(None, description="The largest effect that does not matter")
-    detect: Size | None = Field(None, description="The effect to plan for; the margin by default")
-    cap: Annotated[Cap | None, BeforeValidator(_as_cap)] = None
-    aggregate: Literal["sum", "count", "max", "mean", "any", "min"] = "sum"
-    quantile: float | None = Field(None, gt=0, lt=1, description="The effect on this quantile, such as 0.95")
-    window: Window | None = Field(None, description="Its own: a duration, or [from, to] after exposure")
-
-    @model_validator(mode="after")
-    def _column_or_ratio(self) -> Self:
-        if (self.numerator is None) != (self.denominator is None) or (self.numerator and self.column):
-            raise ValueError("give either column, or both numerator and denominator")
-        if self.quantile and (self.numerator or self.cap or self.aggregate not in ("sum", "mean")):
-            raise ValueError("a quantile is of single values, so it takes no ratio, cap or aggregate")
-        if absolute(self.detect, 1) == 0:
-            raise ValueError("detect must be above 0")
-        return self
-
-    @property
-    def columns(self) -> list[str]:
-        if self.numerator and self.denominator:
-            return [self.numerator, self.denominator]
-        return [self.column or self.name]
-
-
-class Optimizer(_Strict):
-    name: Literal["newton", "sgd", "averaged", "momentum", "adam"] = "newton"
-    learning_rate: float | None = Field(None, gt=0)
-    decay: float = Field(0, ge=0, le=1, description="The rate at step t is η·(1 + η·t)^−decay")
-    momentum: Share = 0.9
-    beta1: Share = 0.9
-    beta2: Share = 0.999
-
-    @model_validator(mode="after")
-    def _no_unused_settings(self) -> Self:
-        for name in type(self).model_fields.keys() - {"name"} - _OPTIMIZER_FIELDS[self.name]:
-            if self.given(name):
-                raise ValueError(f"{self.name} does not use {name}; remove it or name another optimizer")
-        return self
-
-
 def _as_named(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value
 
 
-class Spec(_Strict):
+class Spec(Strict):
     """Build one with `Spec.parse`. Afterwards `arms`, if there are any, starts with the control."""
 
     model: Name = "ate"
-    outcomes: Annotated[list[Annotated[Outcome, BeforeValidator(_as_named)]], BeforeValidator(_as_list)] = (
+    outcomes: Annotated[list[Annotated[Outcome, BeforeValidator(_as_named)]], BeforeValidator(as_list)] = (
         Field(min_length=1, max_length=MAX_OUTCOMES)
     )
     treatment: Name | Annotated[list[Name], Field(min_length=1, max_length=50)]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BeforeValidator, Field, ValidationError
 
 from orthostream.errors import SpecError
-from orthostream.spec import MAX_OUTCOMES, Label, Outcome, Spec, _Strict, nearest
+from orthostream.spec import MAX_OUTCOMES, Label, Outcome, Spec, Strict, nearest
 from orthostream.spec.durations import Seconds
 from orthostream.spec.filters import Condition, Filter, check_path, conditions
 from orthostream.spec.models import MODELS, declaration_of
@@ -21,7 +21,7 @@ def _as_filters(value: Any) -> Any:
     return [where for where in (value if isinstance(value, list) else [value]) if where != {}]
 
 
-class _Selection(_Strict):
+class _Selection(Strict):
     experiment: Label
     lookback: Seconds = Field(14 * 86_400, ge=0)
     exclude: Annotated[list[Filter], BeforeValidator(_as_filters)] = Field([], max_length=20)

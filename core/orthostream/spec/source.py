@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from orthostream.errors import SpecError
-from orthostream.spec import Name, Names, Outcome, _as_list, _Strict, nearest
+from orthostream.spec import Name, Names, Outcome, Strict, as_list, nearest
 from orthostream.spec.durations import Seconds
 from orthostream.spec.filters import Condition, Filter, Path, conditions
 
@@ -26,7 +26,7 @@ def _as_step(step: Any) -> Any:
     return {"event": step} if isinstance(step, str | list) else step
 
 
-class FunnelStep(_Strict):
+class FunnelStep(Strict):
     event: Names = Field(min_length=1, max_length=100)
     where: Filter = Field({})
 
@@ -68,7 +68,7 @@ class Metric(Outcome):
         return self.model_dump(mode="json", exclude_unset=True, exclude={"name"})
 
 
-class Exposure(_Strict):
+class Exposure(Strict):
     event: Name = "Experiment Viewed"
     experiment: Path = "properties.experiment_id"
     arm: Path = "properties.variation_id"
@@ -83,10 +83,10 @@ def _named(metrics: Any) -> Any:
     }
 
 
-class Source(_Strict):
+class Source(Strict):
     """Build one with `Source.parse`. The defaults are Segment's convention."""
 
-    unit: Annotated[list[Path], BeforeValidator(_as_list)] = Field(
+    unit: Annotated[list[Path], BeforeValidator(as_list)] = Field(
         ["userId", "anonymousId"], min_length=1, max_length=5
     )
     time: Path = "timestamp"
