@@ -74,6 +74,9 @@ async def test_a_spec_with_too_many_effects_is_refused(process):
     with pytest.raises(LimitError, match="48,450 effects"):
         await api.create(spec=WIDE | {"model": "cate", "modifiers": [f"m{n}" for n in range(50)]})
     assert await api.store.heads() == []
+    limits.check_new(segmented := Stream(Spec.parse(WIDE | {"segments": SEGMENTS})))
+    with pytest.raises(LimitError, match="475,000 effects"):
+        limits.check_new(segmented, fed=True)
 
 
 @pytest.mark.parametrize(

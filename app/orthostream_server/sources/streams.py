@@ -160,7 +160,7 @@ def _records(
     if recipe_of(source_log.source, query) != origin.recipe:
         if query.experiment in source_log.state.expired:
             raise expired("this change", query.experiment)
-        check_new(Stream(query.spec))
+        check_new(Stream(query.spec), fed=True)
         wanted["rebuilding"] = 0
     elif query.spec != replica.spec:
         change = change._replace(fields=query.spec.to_dict())

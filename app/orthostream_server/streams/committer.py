@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from orthostream.errors import LimitError
 from orthostream_server.errors import Overloaded
-from orthostream_server.streams.limits import Events, Limits
+from orthostream_server.streams.limits import Events, StreamLimits
 from orthostream_server.streams.positions import Span, advanced, reached
 from orthostream_server.streams.replica import SMALL_BYTES, Replica
 from orthostream_server.streams.sharing import Batcher
@@ -34,7 +34,7 @@ class Written(NamedTuple):
 
 class Committer:
     def __init__(self, replica: Replica) -> None:
-        self.limits: Limits | None = None  # set before any write with `events`
+        self.limits: StreamLimits | None = None  # set before any write with `events`
         self.decoding = asyncio.Lock()  # one body at a time, so that a stream cannot take every thread
         self._batcher = Batcher(self._admit, COMMIT_BYTES)
         self.submit = self._batcher.submit

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from orthostream.data.layout import Batch
 from orthostream.engine.footprint import Footprint, footprint
 from orthostream.errors import LimitError
+from orthostream.ingest.admission import MAX_LEVELS
 from orthostream.numerics.arrays import Array
 from orthostream.stream import Stream
 from orthostream_server.settings import MIB, Settings
@@ -19,6 +20,7 @@ MAX_SEGMENT_EFFECTS = 20_000
 MAX_REFIT_BYTES = 128 * MIB  # it is one entry of the log, which the store writes at one go
 _STATE_COPIES = 3  # the API's, the worker's and a checkpoint
 _REFIT_COPIES = 6  # made, packed, logged, read, unpacked and installed
+_UNCHECKED_GROWTH = 32 * MIB  # in case a stream grows in a way that was not foreseen
 _ALLOWANCES = (2**20, 2**17, 2**14, 2**11, 2**8)  # rows
 
 
@@ -31,9 +33,10 @@ def peak_bytes(size: Footprint) -> int:
     return _STATE_COPIES * size.state_bytes + _REFIT_COPIES * size.refit_bytes + size.working_bytes
 
 
-def check_new(stream: Stream) -> None:
-    if excess := _excess(measure(stream), None, math.inf):
-        raise LimitError(f"this spec needs {excess}")
+def check_new(stream: Stream, fed: bool = False) -> None:
+    """A stream that a source feeds cannot refuse events later, so it must have room for every level now."""
+    if excess := _excess(measure(stream, MAX_LEVELS if fed else 0), None, math.inf):
+        raise LimitError(f"this spec {'may come to need' if fed else 'needs'} {excess}")
 
 
 def _excess(size: Footprint, before: Footprint | None, most_bytes: float) -> str | None:
@@ -64,13 +67,13 @@ class Events(NamedTuple):
     packed: Sequence[bytes]
 
 
-class Limits:
+class StreamLimits:
     """Of one replica. A check of its size also finds how much more is safe in any case, so few are needed."""
 
     def __init__(self, replica: Replica, settings: Settings) -> None:
         self._replica, self._settings = replica, settings
         self._safe_until = 0  # a position in the log, which counts bytes
-        self._spec = replica.spec
+        self._spec, self._safe_bytes = replica.spec, 0
 
     async def check(self, requests: Sequence[Events]) -> None:
         """Raises `Overloaded` or `LimitError` unless the stream can take all of these, in order."""
@@ -80,8 +83,12 @@ class Limits:
             ahead += sum(map(len, batches))
         packed = [batch for request in requests for batch in request.packed]
         end = replica.progress.cursor.position + ahead
-        if end > self._safe_until or replica.spec is not self._spec:
-            self._spec = replica.spec
+        if (
+            end > self._safe_until
+            or replica.spec is not self._spec
+            or replica.progress.nbytes > self._safe_bytes
+        ):
+            self._spec, self._safe_bytes = replica.spec, replica.progress.nbytes + _UNCHECKED_GROWTH
             await replica.use(lambda state: self._check(state, packed))
 
     def _check(self, state: State, packed: Sequence[bytes]) -> None:
