@@ -131,7 +131,6 @@ def second_order(axis) -> None:
             fields = {"treatment": "d0", "gradient": gradient, "nuisances": given, "learner": "linear"}
             found.append(error_after(table, THETA[:1], **fields))
         line(axis, errors, found, label, colour)
-        print("   ", np.array(found))
 
 
 def users_loss(axis) -> None:
@@ -211,11 +210,26 @@ def diabetes(seed: int) -> tuple[dict, list[str]]:
     return {name: frame[name].to_numpy() for name in frame} | {"d0": d, "y0": y}, list(frame)
 
 
-def main(folder: Path, runs: int) -> None:
+def finish(figure, axes, path: Path) -> None:
+    for axis in axes:
+        axis.legend(fontsize="small")
+        axis.tick_params(which="minor", labelbottom=False, labelleft=False)
+    save(figure, path)
+
+
+def sensitivities(folder: Path) -> None:
     figure, axes = panels(2, 2)
     nuisance_error(*axes[:2])
     users_loss(axes[2])
     second_order(axes[3])
+    axes[2].set(ylabel="‖θ − θ₀‖²")
+    for axis, ticks in zip(axes, [[0.1, 0.2]] * 3 + [[0.2, 0.5, 1]], strict=True):
+        axis.set_xticks(ticks, map(str, ticks))
+    finish(figure, axes, folder / "nuisance-error.png")
+
+
+def main(folder: Path, runs: int) -> None:
+    sensitivities(folder)
     second, others = panels(2, 2)
     optimizers(*others[:2])
     interleaving(
@@ -227,13 +241,7 @@ def main(folder: Path, runs: int) -> None:
         interleaving(
             others[3], "Interleaving: Diabetes", tables, np.array([-1.0]), treatment="d0", covariates=names
         )
-    for axis in [*axes, *others]:
-        axis.legend(fontsize="small")
-        axis.tick_params(which="minor", labelbottom=False, labelleft=False)
-    for axis, ticks in zip(axes, [[0.1, 0.2]] * 3 + [[0.2, 0.5, 1]], strict=True):
-        axis.set_xticks(ticks, map(str, ticks))
-    save(figure, folder / "nuisance-error.png")
-    save(second, folder / "optimizers.png")
+    finish(second, others, folder / "optimizers.png")
 
 
 if __name__ == "__main__":
