@@ -65,7 +65,7 @@ def test_an_effect_that_varies_leads_with_its_average_in_every_arm():
     headline = fit(table, model="cate", outcomes=["sales"], modifiers=["age"], **TEST).headline
     assert (headline.effect.term, headline.effect.estimate) == ("average", pytest.approx(2, abs=0.15))
     assert headline.text.startswith("On average, B raises sales by")
-    assert "The effect of B on sales varies with age." in headline.details
+    assert headline.details[1].startswith("The effect of B on sales varies with age. It changes by +0.")
     assert headline.details[-1].startswith("On average, C lowers sales by 0.")
 
 

@@ -1,4 +1,4 @@
-"""Headless browsers, shared by the tests and the benchmark."""
+"""Headless Chromium, shared by the tests and the benchmark."""
 
 import shutil
 from contextlib import contextmanager
@@ -20,19 +20,12 @@ def find_chromium():
     return next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 
 
-def launch_chromium(playwright):
-    return playwright.chromium.launch(executable_path=find_chromium(), args=QUIET)
-
-
-def launch_firefox(playwright):
-    """The system's own, through WebDriver BiDi."""
-    program = shutil.which("firefox-esr") or shutil.which("firefox")
-    return playwright.firefox.launch(channel="moz-firefox", executable_path=program)
-
-
 @contextmanager
 def chromium():
-    with sync_playwright() as playwright, launch_chromium(playwright) as browser:
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=find_chromium(), args=QUIET) as browser,
+    ):
         yield browser
 
 

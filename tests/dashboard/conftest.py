@@ -2,9 +2,9 @@ import os
 import uuid
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.dashboard.browser import find_chromium, launch_chromium, new_page
+from tests.dashboard.browser import chromium, find_chromium, new_page
 from tests.dashboard.site import running_site
 
 PATIENCE = int(os.environ.get("BROWSER_PATIENCE", 120_000))  # milliseconds: a first refit may have to compile
@@ -12,16 +12,10 @@ expect.set_options(timeout=PATIENCE)
 
 
 @pytest.fixture(scope="package")
-def playwright():
-    with sync_playwright() as started:
-        yield started
-
-
-@pytest.fixture(scope="package")
-def browser(playwright):
+def browser():
     if not find_chromium():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
-    with launch_chromium(playwright) as started:
+    with chromium() as started:
         yield started
 
 

@@ -86,6 +86,9 @@ def test_every_model_leads_with_its_effect_in_words(page, show, model, outcome, 
         expect(page.locator(".figure.faint")).to_contain_text(
             f"{stream.estimate().effects[0].unadjusted:.2f}"
         )
+        low, high = stream.diagnostics().effects[0].confounders[0].bounds
+        bounds = page.locator(".panel").filter(has_text="Hidden confounders")
+        expect(bounds).to_contain_text(f"w{low:+.2f} to {high:+.2f}")
 
 
 def test_who_benefits_shows_the_fifths_the_policy_and_what_matters(page, show):

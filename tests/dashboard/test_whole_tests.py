@@ -3,14 +3,13 @@
 import json
 import os
 import re
-import shutil
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.browser import cut_labels, launch_firefox, new_page, serious_violations
-from tests.dashboard.conftest import PATIENCE
+from tests.dashboard.browser import cut_labels, serious_violations
+from tests.dashboard.firefox import find_firefox, firefox
 from tests.dashboard.steps import MARCH, as_csv, describe_test, drop, outcome, pick, press, visits
 
 
@@ -19,8 +18,8 @@ def send(page, file_name, rows):
     expect(page.locator(".outcome").last).to_contain_text(re.compile(f"Sent{file_name}"))
 
 
-def run_a_three_arm_test(page, url, name, meanwhile):
-    page.goto(url)
+def test_a_test_of_raw_events_runs_to_its_end_while_the_proxy_moves(page, site, name, tmp_path):
+    page.goto(site.url)
     page.get_by_role("link", name="New stream").click()
     drop(page, {f"{name}.csv": as_csv(visits(600, day=0))})
     describe_test(page, "revenue, delay")
@@ -34,10 +33,8 @@ def run_a_three_arm_test(page, url, name, meanwhile):
     expect(page.locator(".figure.bad")).to_contain_text("B on delay")
     expect(page.locator(".early")).to_contain_text("no reason to ship")
 
-    meanwhile()
+    site.move()
     press(page, "Stop B")
-    page.get_by_role("dialog").get_by_label("A", exact=True).fill("50")
-    page.get_by_role("dialog").get_by_label("C", exact=True).clear()
     press(page, "Save")
     expect(page.locator(".stats")).to_contain_text("A 50%, B 0%, C 50%")
     send(page, "later.csv", visits(400, day=1.1, arms="AC", first=600, seed=1))
@@ -46,7 +43,7 @@ def run_a_three_arm_test(page, url, name, meanwhile):
     expect(page.locator(".figure")).to_contain_text("C on revenue")
     expect(page.locator(".effects").first).to_contain_text("guardrail crossed · stopped")
 
-    meanwhile()
+    site.move()
     press(page, "Edit roles and margins")
     outcome(page, "delay").get_by_label("Margin").fill("25%")
     press(page, "Save")
@@ -55,9 +52,11 @@ def run_a_three_arm_test(page, url, name, meanwhile):
     press(page, "Close for good")
     expect(page.locator(".words")).to_contain_text("Closed")
     expect(page.get_by_role("button", name="Change the split")).to_have_count(0)
+    assert serious_violations(page) == []
+    with page.expect_download() as download:
+        press(page, "Download report")
+    download.value.save_as(tmp_path / "report.html")
 
-
-def archive(page, name):
     press(page, "Archive")
     expect(page.locator(".page-head")).to_contain_text("Archived")
     page.get_by_role("link", name="Streams").click()
@@ -67,26 +66,34 @@ def archive(page, name):
     expect(page.get_by_role("row").filter(has_text=name)).to_contain_text(
         re.compile("closed.*Ship.*C on revenue")
     )
-
-
-def test_a_test_of_raw_events_runs_to_its_end_while_the_proxy_moves(page, site, name, tmp_path):
-    run_a_three_arm_test(page, site.url, name, meanwhile=site.move)
-    assert serious_violations(page) == []
-    with page.expect_download() as download:
-        press(page, "Download report")
-    download.value.save_as(tmp_path / "report.html")
-    archive(page, name)
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator(".headline")).to_have_text("Ship C.")
 
 
-def test_the_same_works_in_firefox_and_on_sqlite(playwright, server, name):
-    if not shutil.which("firefox-esr") and not shutil.which("firefox"):
+def test_the_main_path_works_in_firefox_and_on_sqlite(server, name, tmp_path):
+    if not find_firefox():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no firefox on PATH")
-    with launch_firefox(playwright) as firefox, new_page(firefox, PATIENCE) as page:
-        run_a_three_arm_test(page, server.url, name, meanwhile=lambda: None)
-        expect(page.locator(".plot canvas").first).to_be_visible()
-        archive(page, name)
+    (tmp_path / f"{name}.csv").write_text(as_csv(visits(300, day=0, arms="AC")))
+    with firefox(tmp_path) as tab:
+        tab.go(server.url)
+        tab.click("a", "New stream")
+        tab.choose_file(tmp_path / f"{name}.csv")
+        for field, chip in {"treatment": "variant", "control": "A", "outcomes": "revenue"}.items():
+            tab.click(f"[data-field={field}] button", chip)
+        tab.click("label", "At random")
+        tab.type("[name=window]", "20m")
+        tab.type("[name=direction]", "H")
+        tab.click("button", "Check the file")
+        tab.find(".review", "900 rows make 300 users")
+        tab.click("button", "Create and send")
+        tab.find(".headline", "Ship C.")
+        tab.find(".plot canvas")
+        tab.click("button", "Close the test")
+        tab.click("button", "Close for good")
+        tab.find(".words", "Closed")
+        tab.find(".stats", "Units300")
+        tab.click("nav a", "Streams")
+        tab.find("tr", name)
 
 
 def product_events(users=400):

@@ -57,7 +57,7 @@ def _of_arm(
     if brief:
         interval = f" ({Figures(effect).range(effect.cs)})" if effect.cs else ""
         return [_claim(spec, effect).removesuffix(".") + f"{interval}.", *variation[:1]]
-    return [_claim(spec, effect), _plausible(spec, effect), *variation]
+    return [_claim(spec, effect), _plausible(spec, effect), *([" ".join(variation)] if variation else [])]
 
 
 def _claim(spec: Spec, effect: Effect) -> str:

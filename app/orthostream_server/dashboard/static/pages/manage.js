@@ -35,10 +35,11 @@ export function managingButtons(name, data, reporting) {
   ];
 }
 
-/** With `stopping`, that arm's share goes to the control to begin with. */
+/** With `stopping`, that arm's share starts out spread over the others. */
 function changeSplit(name, { spec, result }, stopping) {
   const shares = new Map(result.arms.map(({ arm, allocation }) => [arm, allocation]));
-  if (stopping) shares.set(spec.control, shares.get(spec.control) + shares.get(stopping)).set(stopping, 0);
+  const rest = 1 - shares.get(stopping);
+  if (stopping) for (const [arm, share] of shares) shares.set(arm, arm === stopping ? 0 : share / rest);
   const split = createSplit("The new split", shares);
   split.show(spec.arms);
   const at = h("input", { type: "datetime-local" });

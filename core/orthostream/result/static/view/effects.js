@@ -50,11 +50,14 @@ export const outcomeOf = (spec, effect) => spec.outcomes.find((outcome) => outco
 export const crossesGuardrail = ({ verdict }, effect) =>
   verdict?.guardrails_crossed.some(({ arm, outcome }) => arm === effect.arm && outcome === effect.outcome);
 
+/** Beside slopes, an intercept is the effect where every modifier is 0, which may describe nobody. */
+export const isBaseline = (spec, { term }) => term === "intercept" && spec.modifiers.length > 0;
+
 export const isStopped = (result, arm) => result.arms.some((one) => one.arm === arm && one.allocation === 0);
 
 /** Only an experiment says which way is better, and only a running arm can be good news. */
 export function tone(spec, result, effect) {
-  if (result.status === "unreliable" || !side(effect)) return "plain";
+  if (result.status === "unreliable" || !side(effect) || isBaseline(spec, effect)) return "plain";
   if (!result.verdict) return "info";
   if (side(effect) > 0 !== (outcomeOf(spec, effect).direction === "up")) return "bad";
   return isStopped(result, effect.arm) ? "info" : "good";

@@ -2,7 +2,7 @@
 
 import { createChart } from "./chart.js";
 import { chooser, h, pager, patch, sectionHead } from "./dom.js";
-import { declared, effectKey, effectTitle, isRandomised, splitText, tone } from "./effects.js";
+import { declared, effectKey, effectTitle, isBaseline, isRandomised, splitText, tone } from "./effects.js";
 import { confidence, count, moment } from "./format.js";
 import { verticalRange } from "./scales.js";
 
@@ -32,7 +32,8 @@ export function createTimeline(redraw) {
   function show(state) {
     const { spec, result, history, outcome } = state;
     const everyOutcome = chartsEveryOutcome(result);
-    const isCharted = ({ term }) => !result.targeting.length || !term.startsWith("fifth");
+    const isCharted = (effect) =>
+      result.targeting.length ? !effect.term.startsWith("fifth") : !(result.averages.length && isBaseline(spec, effect));
     const effects = result.effects.filter((effect) => everyOutcome || effect.outcome === outcome).filter(isCharted);
     const timed = history.time.every((time) => time != null) && history.time.at(-1) - history.time[0] >= 2;
     const { ratio } = declared(spec.model);
