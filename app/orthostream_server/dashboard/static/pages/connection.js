@@ -30,12 +30,16 @@ export async function stayConnected(signal, attempt) {
   const awaitAnswer = () => {
     clearTimeout(silence);
     const complain = () =>
-      document.hidden || failures || signal.aborted || showConnection("silent", `The server is not answering.${since()}`);
+      document.hidden ||
+      failures ||
+      signal.aborted ||
+      showConnection("silent", `The server is not answering.${since()}`);
     silence = setTimeout(complain, 1000 * SUSPICIOUS_SILENCE);
   };
   const heard = () => {
     if (signal.aborted) return;
-    if (["silent", "lost"].includes(document.body.dataset.connection)) dispatchEvent(new Event("reconnected"));
+    if (["silent", "lost"].includes(document.body.dataset.connection))
+      dispatchEvent(new Event("reconnected"));
     [failures, lastHeard] = [0, Date.now() / 1000];
     showConnection("live");
     awaitAnswer();
@@ -51,7 +55,9 @@ export async function stayConnected(signal, attempt) {
       if (error instanceof Refusal && error.status < 500 && error.status !== 429) throw error;
       failures += 1;
       const cause =
-        error instanceof Refusal ? `The server cannot answer: ${error.message}` : "The server is out of reach";
+        error instanceof Refusal
+          ? `The server cannot answer: ${error.message}`
+          : "The server is out of reach";
       showConnection("lost", `${cause.replace(/\.?$/, ".")}${since()} Trying again…`);
     }
     await pause(Math.min(0.25 * 2 ** failures, LONGEST_WAIT), signal, "online");

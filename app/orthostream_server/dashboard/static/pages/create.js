@@ -5,7 +5,17 @@ import { bytes } from "../view/format.js";
 import { read, Refusal, streamLink, streamPath, write } from "./api.js";
 import { createDraft } from "./draft.js";
 import { asksForSheet, checkSize, dropZone, postFile, sendCommand } from "./files.js";
-import { asName, attempt, checkedName, errorPlace, field, menu, Mistake, showIf, submitting } from "./forms.js";
+import {
+  asName,
+  attempt,
+  checkedName,
+  errorPlace,
+  field,
+  menu,
+  Mistake,
+  showIf,
+  submitting,
+} from "./forms.js";
 import { fileReview, sourceReview } from "./review.js";
 import { upload } from "./uploads.js";
 
@@ -33,7 +43,12 @@ export async function createPage(main, signal, query) {
   const sheet = h("input", { onchange: () => takeFiles(files) });
   const sheetField = field("sheet", "Sheet", null, sheet);
   const origin = menu([["", "No source"], ...sources.map(({ name }) => [name, name])], query.get("source"));
-  const originField = field("source", "Or read a source", null, Object.assign(origin, { onchange: takeSource }));
+  const originField = field(
+    "source",
+    "Or read a source",
+    null,
+    Object.assign(origin, { onchange: takeSource }),
+  );
   const isOver = h("input", { type: "checkbox" });
   const closing = h("label.tick", isOver, "These are all the events: close the test once they are in");
   const form = h(
@@ -84,7 +99,8 @@ export async function createPage(main, signal, query) {
     origin.value = "";
     takeSource();
     return attempt(fileFailure, async () => {
-      for (const file of chosen) await checkSize(file, `Create the stream here without it. ${sendCommand(file, "--stream NAME")}`);
+      for (const file of chosen)
+        await checkSize(file, `Create the stream here without it. ${sendCommand(file, "--stream NAME")}`);
       showFiles(chosen);
       forgetCheck();
       const found = [];
@@ -115,7 +131,9 @@ export async function createPage(main, signal, query) {
     files.sort((a, b) => hasTreatment(b) - hasTreatment(a));
     const found = [];
     for (const file of files)
-      found.push(await (await preview("stream", file, { spec: JSON.stringify(found[0]?.spec ?? fields) })).json());
+      found.push(
+        await (await preview("stream", file, { spec: JSON.stringify(found[0]?.spec ?? fields) })).json(),
+      );
     if (JSON.stringify(fields) !== JSON.stringify(draft.read())) return; // edited in the meantime
     checked = found[0].spec;
     patch(
@@ -146,6 +164,8 @@ function merged(found) {
   return [...groups.values()].map((same) => ({
     ...same[0],
     is_user: same.some(({ is_user }) => is_user),
-    levels: same.every(({ levels }) => levels) ? Object.assign({}, ...same.map(({ levels }) => levels)) : null,
+    levels: same.every(({ levels }) => levels)
+      ? Object.assign({}, ...same.map(({ levels }) => levels))
+      : null,
   }));
 }

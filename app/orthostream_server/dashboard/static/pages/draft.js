@@ -60,13 +60,17 @@ export function createDraft() {
   const outcomes = createOutcomes((outcome) => source?.spec.metrics[outcome] ?? {});
   const controls = {};
   const questions = {};
-  const isList = (key) => LISTS.includes(key) || (key === "treatment" && declared(model.value).several_treatments);
+  const isList = (key) =>
+    LISTS.includes(key) || (key === "treatment" && declared(model.value).several_treatments);
   for (const [key, [label, hint, example]] of Object.entries(QUESTIONS)) {
     controls[key] = input(example);
     questions[key] = suggestingField(key, label, hint, controls[key], () => isList(key));
   }
   // The spec would take a bare number for seconds.
-  Object.assign(controls.window, { pattern: "\\s*[\\d.]+[smhd]\\s*", title: "A number and a unit, such as 14d, 6h or 30m" });
+  Object.assign(controls.window, {
+    pattern: "\\s*[\\d.]+[smhd]\\s*",
+    title: "A number and a unit, such as 14d, 6h or 30m",
+  });
   const ask = (...keys) => keys.map((key) => questions[key].element);
   const withoutTime = h(
     "p.note",
@@ -76,7 +80,11 @@ export function createDraft() {
   const element = h(
     "div.form",
     { oninput: refresh },
-    h("div.halves", field("name", "Name", NAME_HINT, name), field("model", "Model", "The first suits most A/B tests.", model)),
+    h(
+      "div.halves",
+      field("name", "Name", NAME_HINT, name),
+      field("model", "Model", "The first suits most A/B tests.", model),
+    ),
     ask("experiment", "treatment", "instrument"),
     h("div.halves", ask("arms", "control")),
     assignment,
@@ -86,7 +94,11 @@ export function createDraft() {
     ask("window", "outcomes"),
     outcomes.element,
     ask("by", "surrogates", "modifiers", "cost", "covariates", "segments", "categorical"),
-    h("details", h("summary", "More settings"), field("more", "Further fields", "Any other field of the spec, as JSON.", more)),
+    h(
+      "details",
+      h("summary", "More settings"),
+      field("more", "Further fields", "Any other field of the spec, as JSON.", more),
+    ),
   );
   const suggested = {};
   let [columns, source] = [[], null];
@@ -143,7 +155,9 @@ export function createDraft() {
     propose(controls.arms, "arms", joinNames(Object.keys(levels ?? {}).filter(Boolean)));
     controls.control.required = chosen("arms").some((arm) => !/^(0|1|true|false)$/i.test(arm));
     for (const [key, question] of Object.entries(questions)) {
-      const taken = ROLES.some((group) => group.includes(key)) ? ROLES.filter((group) => !group.includes(key)) : [];
+      const taken = ROLES.some((group) => group.includes(key))
+        ? ROLES.filter((group) => !group.includes(key))
+        : [];
       question.suggest(suggestions(key), taken.flat().flatMap(chosen));
     }
     showIf(fields.includes("allocation"), assignment);
@@ -162,7 +176,8 @@ export function createDraft() {
     const given = Object.keys(questions).filter((key) => chosen(key).length);
     const value = (key) => (LISTS.includes(key) || chosen(key).length > 1 ? chosen(key) : chosen(key)[0]);
     const { unit, ...fields } = Object.fromEntries(given.map((key) => [key, value(key)]));
-    const withoutNulls = (outcome) => Object.fromEntries(Object.entries(outcome).filter(([, one]) => one != null));
+    const withoutNulls = (outcome) =>
+      Object.fromEntries(Object.entries(outcome).filter(([, one]) => one != null));
     const further = readObject(more.value.trim() || "{}");
     return {
       model: model.value,

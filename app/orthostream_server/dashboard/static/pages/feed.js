@@ -8,7 +8,8 @@ const EVERY = { activity: 3, diagnostics: 10, history: 15 };
 const WHILE_HIDDEN = 30;
 
 const seconds = () => performance.now() / 1000;
-const phase = (result) => [result.status, result.closed, result.revision, ...result.arms.map((arm) => arm.allocation)].join();
+const phase = (result) =>
+  [result.status, result.closed, result.revision, ...result.arms.map((arm) => arm.allocation)].join();
 const received = (result) => result.n + result.pending + result.skipped;
 
 /**

@@ -40,7 +40,9 @@ export function sendCommand(file, target) {
 export async function checkSize(file, advice) {
   const { max_body_bytes: limit } = await read("v1/limits");
   if (file.size > limit)
-    throw new Mistake(`At ${bytes(file.size)}, the file is over this server's limit of ${bytes(limit)}. ${advice}`);
+    throw new Mistake(
+      `At ${bytes(file.size)}, the file is over this server's limit of ${bytes(limit)}. ${advice}`,
+    );
 }
 
 /** The type is a hint, for the formats that are text. The server tells any other by how it starts. */

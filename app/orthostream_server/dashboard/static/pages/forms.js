@@ -65,7 +65,8 @@ export const asName = (text) =>
 export function checkedName(text) {
   const name = text.trim();
   if (/^[a-z\d][\w.-]{0,127}$/i.test(name)) return name;
-  const rule = "A name has only ASCII letters, digits, dots, dashes and underscores, and starts with a letter or a digit.";
+  const rule =
+    "A name has only ASCII letters, digits, dots, dashes and underscores, and starts with a letter or a digit.";
   throw new Mistake(name ? `${rule} Try “${asName(name) || "checkout"}”.` : "Give it a name.");
 }
 
@@ -107,7 +108,11 @@ export function keyPrompt(refusal, retry) {
   const why = refusal.status === 403 ? "Your key is not allowed to do this." : "This server needs a key.";
   return [
     h("p", why, " Give an admin key, such as the one in ORTHOSTREAM_API_KEY."),
-    h("div.answer", h("label", "API key", key), h("button", { type: "button", onclick: use }, "Use this key")),
+    h(
+      "div.answer",
+      h("label", "API key", key),
+      h("button", { type: "button", onclick: use }, "Use this key"),
+    ),
   ];
 }
 

@@ -9,7 +9,15 @@ import { read, streamLink } from "./api.js";
 import { poll } from "./connection.js";
 import { copyable, curl } from "./send.js";
 
-const MOST_URGENT_FIRST = ["roll_back", "broken", "unavailable", "stalled", "unreliable", "nothing_counted", "ship"];
+const MOST_URGENT_FIRST = [
+  "roll_back",
+  "broken",
+  "unavailable",
+  "stalled",
+  "unreliable",
+  "nothing_counted",
+  "ship",
+];
 
 function urgency({ attention, standing, closed }) {
   const place = MOST_URGENT_FIRST.indexOf(standing);
@@ -54,7 +62,8 @@ export async function listPage(main, signal, query) {
     ];
     filter.hidden = !streams.length;
     tally.textContent =
-      counted(onShelf.length, "stream") + (urgent ? ` · ${count(urgent)} need${urgent > 1 ? "" : "s"} attention` : "");
+      counted(onShelf.length, "stream") +
+      (urgent ? ` · ${count(urgent)} need${urgent > 1 ? "" : "s"} attention` : "");
     const choice = chooser("Which streams", options, shelf, (chosen) => remember("show", chosen));
     patch(shelves, (shelf || streams.some(({ archived }) => archived)) && choice);
     if (!streams.length) {
@@ -62,7 +71,14 @@ export async function listPage(main, signal, query) {
       return;
     }
     const nothing = h("p.note", wanted ? "No stream matches the filter." : "There is none here.");
-    patch(body, h("section.card.listing", matching.length ? table(pages.take(matching)) : nothing, pages.more(matching)));
+    patch(
+      body,
+      h(
+        "section.card.listing",
+        matching.length ? table(pages.take(matching)) : nothing,
+        pages.more(matching),
+      ),
+    );
   }
 
   await poll(signal, async () => {
@@ -101,7 +117,10 @@ function row(stream) {
 function leadingText({ model, leading: effect, leading_title: title }, colour) {
   const range = effect.cs ? writer(model, effect).range(effect.cs) : "no interval";
   const lift = effect.lift && ` · lift ${liftText(effect.lift.estimate, effect.lift.cs)}`;
-  return [h("div", effectValue(model, effect, colour), " ", h("span.note", range)), h("div.note", named(title ?? effect.outcome), lift)];
+  return [
+    h("div", effectValue(model, effect, colour), " ", h("span.note", range)),
+    h("div.note", named(title ?? effect.outcome), lift),
+  ];
 }
 
 function welcome() {

@@ -69,7 +69,13 @@ function keyPage(_signal, refusal) {
       ),
       h("div.field", h("label", { for: "key" }, "API key"), key),
       h("label.tick", remember, "Remember it on this device"),
-      h("p.error", { role: "alert" }, refusal && savedKey() && `That key was refused: it is ${refusal.status === 401 ? "not one of this server's" : "not allowed to read this"}.`),
+      h(
+        "p.error",
+        { role: "alert" },
+        refusal &&
+          savedKey() &&
+          `That key was refused: it is ${refusal.status === 401 ? "not one of this server's" : "not allowed to read this"}.`,
+      ),
       h("div.controls", h("button.primary", "Continue"), forget),
     ),
   );
@@ -79,7 +85,10 @@ function keyPage(_signal, refusal) {
 function refusedPage(refusal) {
   const [title, why] =
     refusal.status === 404
-      ? [`No such ${location.hash.startsWith("#/sources") ? "source" : "stream"}`, "It has been deleted, or was never created."]
+      ? [
+          `No such ${location.hash.startsWith("#/sources") ? "source" : "stream"}`,
+          "It has been deleted, or was never created.",
+        ]
       : ["This page cannot be shown", refusal.message];
   document.title = `${title} · Orthostream`;
   main.append(h("div.card.empty", h("h1", title), h("p", why), h("a.button", { href: "#/" }, "All streams")));

@@ -26,12 +26,16 @@ export function managingButtons(name, data, reporting) {
   const harmful = open && result.headline.standing === "roll_back" && result.verdict.arm;
   const splits = open && spec.allocation != null;
   return [
-    harmful && splits && button(`Stop ${armName(spec, harmful)}`, () => changeSplit(name, data, harmful), "button.primary"),
+    harmful &&
+      splits &&
+      button(`Stop ${armName(spec, harmful)}`, () => changeSplit(name, data, harmful), "button.primary"),
     splits && button("Change the split", changeSplit),
     hasVerdict(spec) && button("Edit roles and margins", editOutcomes),
     open && button("Add a metric", () => reporting(() => addMetric(name, data))),
     open && button("Close the test", close),
-    button(activity.archived ? "Unarchive" : "Archive", () => reporting(() => archive(name, !activity.archived))),
+    button(activity.archived ? "Unarchive" : "Archive", () =>
+      reporting(() => archive(name, !activity.archived)),
+    ),
   ];
 }
 
@@ -62,9 +66,16 @@ function editOutcomes(name, { spec }) {
   const size = h("input", { type: "number", min: 0, value: spec.min_size });
   const days = h("input", { type: "number", min: 0, step: "any", value: spec.min_duration / 86_400 });
   const content = [
-    h("p", "These change how the same numbers are read. Choosing them after seeing the result weakens a verdict."),
+    h(
+      "p",
+      "These change how the same numbers are read. Choosing them after seeing the result weakens a verdict.",
+    ),
     outcomes.element,
-    h("div.halves", field("min_size", "Fewest observations", null, size), field("min_duration", "Fewest days", null, days)),
+    h(
+      "div.halves",
+      field("min_size", "Fewest observations", null, size),
+      field("min_duration", "Fewest days", null, days),
+    ),
   ];
   openDialog("Roles and margins", content, "Save", () =>
     change(name, {
@@ -82,7 +93,9 @@ async function addMetric(name, { spec }) {
         "files with the metric, or send events to a source from now on.",
     );
   const source = await read(sourcePath(spec.source));
-  const unused = Object.keys(source.spec.metrics).filter((metric) => !spec.outcomes.some((one) => one.name === metric));
+  const unused = Object.keys(source.spec.metrics).filter(
+    (metric) => !spec.outcomes.some((one) => one.name === metric),
+  );
   const choice = menu([...unused.map((metric) => [metric, metric]), ["", "A new one…"]]);
   const definition = createMetricForm(source, false);
   const outcomes = createOutcomes((metric) => ({ ...source.spec.metrics[metric], role: "secondary" }));
@@ -93,7 +106,10 @@ async function addMetric(name, { spec }) {
   };
   choice.onchange = refresh;
   refresh();
-  const note = h("p", "The stream is counted again from the source's events, and shows its old result until then.");
+  const note = h(
+    "p",
+    "The stream is counted again from the source's events, and shows its old result until then.",
+  );
   const content = [note, field("metric", "Metric", null, choice), definition.element, outcomes.element];
   openDialog("Add a metric", content, "Add", async () => {
     const [outcome] = outcomes.read();
@@ -107,8 +123,10 @@ function close(name, { spec, result }) {
   const open = result.counts.open_units;
   const content = [
     h("p", "The result becomes final, and later events are ignored. This cannot be undone."),
-    open > 0 && h("p", `${counted(open, "user")} may not have had a full window. An unfinished window is left out.`),
-    spec.time && field("until", "The log is complete up to (UTC)", "Leave it empty for its latest event.", until),
+    open > 0 &&
+      h("p", `${counted(open, "user")} may not have had a full window. An unfinished window is left out.`),
+    spec.time &&
+      field("until", "The log is complete up to (UTC)", "Leave it empty for its latest event.", until),
   ];
   openDialog("Close the test", content, "Close for good", async () => {
     const query = until.value ? `?${new URLSearchParams({ until: `${until.value}:00Z` })}` : "";

@@ -9,11 +9,21 @@ import { AGGREGATES, directionField, QUANTILES } from "./outcomes.js";
 const KINDS = [...AGGREGATES, ...QUANTILES, ["steps", "Funnel"], ["ratio", "Ratio of two metrics"]];
 
 /** A metric's definition in words. */
-export function definitionText({ event, value, aggregate = "sum", quantile, steps, numerator, denominator, where }) {
+export function definitionText({
+  event,
+  value,
+  aggregate = "sum",
+  quantile,
+  steps,
+  numerator,
+  denominator,
+  where,
+}) {
   const events = (names) => [names].flat().join(" or ");
   const filter = where && Object.keys(where).length ? `, where ${JSON.stringify(where)}` : "";
   if (numerator) return `${numerator} per ${denominator}`;
-  if (steps?.length) return `Funnel: ${steps.map((step) => events(step.event ?? step)).join(", then ")}${filter}`;
+  if (steps?.length)
+    return `Funnel: ${steps.map((step) => events(step.event ?? step)).join(", then ")}${filter}`;
   if (aggregate === "any") return `Whether there is any ${events(event)}${filter}`;
   if (!value || aggregate === "count") return `Count of ${events(event)}${filter}`;
   return `${quantile ? quantileName(quantile) : new Map(AGGREGATES).get(aggregate)} of ${value} in ${events(event)}${filter}`;
@@ -49,7 +59,13 @@ export function createMetricForm(source, asksDirection) {
 
   function refresh() {
     const [events, metrics] = [Object.keys(source.event_names), Object.keys(source.spec.metrics)];
-    const known = { event: events, steps: events, value: source.fields, numerator: metrics, denominator: metrics };
+    const known = {
+      event: events,
+      steps: events,
+      value: source.fields,
+      numerator: metrics,
+      denominator: metrics,
+    };
     for (const [key, part] of Object.entries(parts)) {
       showIf(asked().includes(key), part.element);
       part.suggest(known[key]);
@@ -63,7 +79,8 @@ export function createMetricForm(source, asksDirection) {
       throw new Mistake(`That name is taken: the source has a metric “${metric}”. Choose another.`);
     const value = (key) => (["event", "steps"].includes(key) ? parts[key].chosen() : parts[key].chosen()[0]);
     const fields = Object.fromEntries(asked().map((key) => [key, value(key)]));
-    if (fields.event) fields[Number(kind.value) ? "quantile" : "aggregate"] = Number(kind.value) || kind.value;
+    if (fields.event)
+      fields[Number(kind.value) ? "quantile" : "aggregate"] = Number(kind.value) || kind.value;
     await write(sourcePath(source.name), "PATCH", { metrics: { [metric]: { ...fields, ...more } } });
     return (saved = metric);
   }

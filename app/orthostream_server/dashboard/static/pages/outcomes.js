@@ -43,7 +43,12 @@ export function createOutcomes(given = () => ({})) {
     const parts = {
       direction: directionField(direction),
       role: field("role", "Role", "A guardrail must not worsen.", menu(ROLES, role)),
-      margin: field("margin", "Margin", "A change too small to matter.", input("2% or 0.5", { value: margin })),
+      margin: field(
+        "margin",
+        "Margin",
+        "A change too small to matter.",
+        input("2% or 0.5", { value: margin }),
+      ),
       aggregate: field("aggregate", "Per user", null, menu(AGGREGATES)),
       quantile: field("quantile", "Statistic", null, menu([["", "Average"], ...QUANTILES])),
     };

@@ -14,7 +14,10 @@ function armsTable(arms, title) {
       h("td.number", percent(total ? n / total : null, 1)),
     );
   const head = h("tr", h("th", "Arm"), h("th.number", title), h("th.number", "Share"));
-  return Object.keys(arms).length > 0 && h("table.compact", h("thead", head), h("tbody", Object.entries(arms).map(row)));
+  return (
+    Object.keys(arms).length > 0 &&
+    h("table.compact", h("thead", head), h("tbody", Object.entries(arms).map(row)))
+  );
 }
 
 export function problemList(problems) {

@@ -42,7 +42,10 @@ export function createSender(kind, name, example, signal) {
     h(
       "div.halves",
       dropZone("Drop files, or choose them", (files) => upload(kind, name, files), signal),
-      copyable("One event, with example values", curl(`${PATHS[kind](name)}/events`, JSON.stringify(example))),
+      copyable(
+        "One event, with example values",
+        curl(`${PATHS[kind](name)}/events`, JSON.stringify(example)),
+      ),
     ),
   );
 }
@@ -54,7 +57,8 @@ export function settings(kind, name, spec) {
     location.hash = kind === "source" ? "#/sources" : "#/";
   };
   const lost = kind === "source" ? "the events that it keeps" : "its estimate and history";
-  const onclick = () => confirm(`Delete “${name}”, with ${lost}? This cannot be undone.`) && attempt(failure, remove);
+  const onclick = () =>
+    confirm(`Delete “${name}”, with ${lost}? This cannot be undone.`) && attempt(failure, remove);
   return h(
     "details.card",
     h("summary", "Spec and settings"),

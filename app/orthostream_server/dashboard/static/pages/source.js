@@ -14,7 +14,10 @@ import { unusableCount } from "./sources.js";
 export async function sourcePage(main, signal, name) {
   const [body, foot] = [h("div.view"), h("div.stack")];
   const [events, experiments] = [pager(15, draw), pager(15, draw)];
-  main.append(h("header.page-head", h("div", h("h1", name), h("p.note", "Source"))), h("div.stack", body, foot));
+  main.append(
+    h("header.page-head", h("div", h("h1", name), h("p.note", "Source"))),
+    h("div.stack", body, foot),
+  );
   document.title = `${name} · Orthostream`;
   let source, shownSpec;
 
@@ -31,14 +34,19 @@ export async function sourcePage(main, signal, name) {
       h("section.card", sectionHead("Experiments"), experimentsTable(source, experiments)),
       h("section.card", sectionHead("Metrics", null, add), metricsTable(source)),
       h("section.card", sectionHead("Events"), eventsTable(source, events)),
-      h("section.card", sectionHead("Unusable events", "These are kept, and count in no test."), unusableList(source)),
+      h(
+        "section.card",
+        sectionHead("Unusable events", "These are kept, and count in no test."),
+        unusableList(source),
+      ),
     );
   }
 
   async function refresh() {
     source = await read(sourcePath(name), signal);
     if (!shownSpec) foot.append(createSender("source", name, exampleEvent(source.spec), signal), h("div"));
-    if (shownSpec !== JSON.stringify(source.spec)) foot.lastChild.replaceWith(settings("source", name, source.spec));
+    if (shownSpec !== JSON.stringify(source.spec))
+      foot.lastChild.replaceWith(settings("source", name, source.spec));
     shownSpec = JSON.stringify(source.spec);
     draw();
   }
@@ -55,7 +63,9 @@ function overview(source) {
       "div.conclusion",
       h(
         "div.words",
-        events > 0 ? problemList(problems) : h("h2.headline", current ? "Waiting for the first events." : "Counting…"),
+        events > 0
+          ? problemList(problems)
+          : h("h2.headline", current ? "Waiting for the first events." : "Counting…"),
         h("p.feeds", streams.length ? ["It feeds ", links, "."] : "It feeds no stream yet."),
         !current && h("p.note", "The latest events are stored, and still being counted by a worker."),
       ),
@@ -72,27 +82,45 @@ function overview(source) {
 
 function plainTable(titles, rows, whenEmpty) {
   const row = ([label, ...cells]) => h("tr", h("th", { scope: "row" }, named(label)), cells);
-  return rows.length ? h("table.plain", h("thead", h("tr", titles)), h("tbody", rows.map(row))) : h("p.note", whenEmpty);
+  return rows.length
+    ? h("table.plain", h("thead", h("tr", titles)), h("tbody", rows.map(row)))
+    : h("p.note", whenEmpty);
 }
 
 function experimentsTable({ name, experiments, spec }, pages) {
   const row = ([experiment, arms]) => {
     const href = `#/new?${new URLSearchParams({ source: name, experiment })}`;
-    const counts = Object.entries(arms).map(([arm, n], index) => [index > 0 && ", ", named(arm || "(no arm)"), `\u00a0${count(n)}`]);
-    return [experiment, h("td", counts), h("td.number", h("a.button", { href, "aria-label": `Analyse ${experiment}` }, "Analyse"))];
+    const counts = Object.entries(arms).map(([arm, n], index) => [
+      index > 0 && ", ",
+      named(arm || "(no arm)"),
+      `\u00a0${count(n)}`,
+    ]);
+    return [
+      experiment,
+      h("td", counts),
+      h("td.number", h("a.button", { href, "aria-label": `Analyse ${experiment}` }, "Analyse")),
+    ];
   };
   const all = Object.entries(experiments);
   const titles = [h("th", "Experiment"), h("th", "Exposures by arm"), h("td")];
-  return [plainTable(titles, pages.take(all).map(row), `No “${spec.exposure.event}” event has come yet.`), pages.more(all)];
+  return [
+    plainTable(titles, pages.take(all).map(row), `No “${spec.exposure.event}” event has come yet.`),
+    pages.more(all),
+  ];
 }
 
 function metricsTable({ spec }) {
   const row = ([name, metric]) => {
-    const direction = metric.direction && h("div.note", metric.direction === "up" ? "higher is better" : "lower is better");
+    const direction =
+      metric.direction && h("div.note", metric.direction === "up" ? "higher is better" : "lower is better");
     return [name, h("td", definitionText(metric), direction)];
   };
   const titles = [h("th", "Metric"), h("th", "Definition")];
-  return plainTable(titles, Object.entries(spec.metrics).map(row), "None yet. A metric is defined once, for every test.");
+  return plainTable(
+    titles,
+    Object.entries(spec.metrics).map(row),
+    "None yet. A metric is defined once, for every test.",
+  );
 }
 
 function eventsTable(source, pages) {
@@ -115,5 +143,11 @@ function unusableList({ unusable }) {
 
 function exampleEvent({ unit, time, event, exposure }) {
   const when = new Date().toISOString();
-  return { [unit[0]]: "id-1", [time]: when, [event]: exposure.event, [exposure.experiment]: "example", [exposure.arm]: "A" };
+  return {
+    [unit[0]]: "id-1",
+    [time]: when,
+    [event]: exposure.event,
+    [exposure.experiment]: "example",
+    [exposure.arm]: "A",
+  };
 }

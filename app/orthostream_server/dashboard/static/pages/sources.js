@@ -7,7 +7,8 @@ import { poll } from "./connection.js";
 import { createAnew } from "./create.js";
 import { checkedName, errorPlace, field, input, NAME_HINT, splitNames, submitting } from "./forms.js";
 
-const WHAT_IT_IS = "A source takes a product's whole event stream once, keeps it, and feeds any number of tests.";
+const WHAT_IT_IS =
+  "A source takes a product's whole event stream once, keeps it, and feeds any number of tests.";
 // Each field's label, and its value in Segment's convention, which is the default.
 const FIELDS = {
   unit: ["User ids", "userId, anonymousId"],
@@ -21,7 +22,8 @@ const EXPOSURE = {
   arm: ["Its arm", "properties.variation_id"],
 };
 
-export const unusableCount = ({ unusable }) => Object.values(unusable).reduce((total, cause) => total + cause.count, 0);
+export const unusableCount = ({ unusable }) =>
+  Object.values(unusable).reduce((total, cause) => total + cause.count, 0);
 
 export async function sourcesPage(main, signal) {
   const body = h("div");
@@ -30,7 +32,10 @@ export async function sourcesPage(main, signal) {
   document.title = "Sources · Orthostream";
   await poll(signal, async () => {
     const { sources } = await read("v1/sources", signal);
-    patch(body, sources.length ? h("ul.stack", sources.map(card)) : h("div.card.empty", h("h2", "No sources yet")));
+    patch(
+      body,
+      sources.length ? h("ul.stack", sources.map(card)) : h("div.card.empty", h("h2", "No sources yet")),
+    );
   });
 }
 
@@ -50,17 +55,28 @@ function card(source) {
 export function newSourcePage(main) {
   const [failure, name] = [errorPlace(), input("shop", { required: true })];
   const group = (questions) => {
-    const entries = Object.entries(questions).map(([key, [label, usual]]) => [key, label, h("input", { placeholder: usual })]);
+    const entries = Object.entries(questions).map(([key, [label, usual]]) => [
+      key,
+      label,
+      h("input", { placeholder: usual }),
+    ]);
     const given = () => entries.filter(([, , control]) => control.value.trim());
     return {
-      element: h("div.halves", entries.map(([key, label, control]) => field(key, label, null, control))),
+      element: h(
+        "div.halves",
+        entries.map(([key, label, control]) => field(key, label, null, control)),
+      ),
       read: () => Object.fromEntries(given().map(([key, , control]) => [key, control.value.trim()])),
     };
   };
   const [general, exposure] = [group(FIELDS), group(EXPOSURE)];
   const onsubmit = submitting(failure, async () => {
     const [chosen, { unit, ...fields }] = [checkedName(name.value), general.read()];
-    await createAnew(sourcePath(chosen), chosen, { ...fields, unit: unit && splitNames(unit), exposure: exposure.read() });
+    await createAnew(sourcePath(chosen), chosen, {
+      ...fields,
+      unit: unit && splitNames(unit),
+      exposure: exposure.read(),
+    });
     location.hash = sourceLink(chosen);
   });
   const form = h(
@@ -73,6 +89,8 @@ export function newSourcePage(main) {
     failure,
     h("div.controls", h("button.primary", "Create source"), h("a.button", { href: "#/sources" }, "Cancel")),
   );
-  main.append(h("div.narrow", h("header.page-head", h("div", h("h1", "New source"), h("p.note", WHAT_IT_IS))), form));
+  main.append(
+    h("div.narrow", h("header.page-head", h("div", h("h1", "New source"), h("p.note", WHAT_IT_IS))), form),
+  );
   document.title = "New source · Orthostream";
 }

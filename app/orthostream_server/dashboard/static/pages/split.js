@@ -7,7 +7,13 @@ import { keyed, Mistake } from "./forms.js";
 export function createSplit(legend, shares = new Map()) {
   const holder = h("div.shares");
   const hint = "In percent. Arms left empty share what remains equally.";
-  const element = h("fieldset.field", { "data-field": "split" }, h("legend", legend), holder, h("p.note", hint));
+  const element = h(
+    "fieldset.field",
+    { "data-field": "split" },
+    h("legend", legend),
+    holder,
+    h("p.note", hint),
+  );
   const rowsFor = keyed(holder, (arm) => {
     const value = shares.has(arm) ? Number((100 * shares.get(arm)).toFixed(4)) : null;
     const share = h("input", { type: "number", min: 0, max: 100, step: "any", value, oninput: refresh });
@@ -18,7 +24,10 @@ export function createSplit(legend, shares = new Map()) {
   function remainder() {
     const given = rows.filter(({ share }) => share.value !== "");
     const total = given.reduce((sum, { share }) => sum + share.valueAsNumber, 0);
-    return { total, each: given.length < rows.length ? Math.max(100 - total, 0) / (rows.length - given.length) : null };
+    return {
+      total,
+      each: given.length < rows.length ? Math.max(100 - total, 0) / (rows.length - given.length) : null,
+    };
   }
 
   function refresh() {

@@ -14,7 +14,12 @@ import { createSender, settings } from "./send.js";
 export async function streamPage(main, signal, name) {
   const [description, failure] = [h("p.note", "Loading…"), errorPlace()];
   const [downloads, managing, body] = [h("div.controls"), h("div.controls.managing"), h("div.stack")];
-  main.append(h("header.page-head", h("div", h("h1", name), description), downloads), managing, failure, body);
+  main.append(
+    h("header.page-head", h("div", h("h1", name), description), downloads),
+    managing,
+    failure,
+    body,
+  );
   document.title = `${name} · Orthostream`;
   const reporting = (action) => attempt(failure, action);
   const saving = (label, path, fileName) =>
@@ -49,7 +54,12 @@ export async function streamPage(main, signal, name) {
     if (signal.aborted) return;
     const { spec, activity } = data;
     const source = spec.source && [" · from ", h("a", { href: sourceLink(spec.source) }, spec.source)];
-    patch(description, subtitle(spec), source, activity.archived && [" ", badge("plain", "lock", "Archived")]);
+    patch(
+      description,
+      subtitle(spec),
+      source,
+      activity.archived && [" ", badge("plain", "lock", "Archived")],
+    );
     patch(managing, managingButtons(name, data, reporting));
     current.view.show(data);
   }

@@ -3,7 +3,18 @@
 
 import { badge, h, named } from "../view/dom.js";
 import { count, counted } from "../view/format.js";
-import { explain, needsKey, pause, read, Refusal, request, sourceLink, sourcePath, streamLink, streamPath } from "./api.js";
+import {
+  explain,
+  needsKey,
+  pause,
+  read,
+  Refusal,
+  request,
+  sourceLink,
+  sourcePath,
+  streamLink,
+  streamPath,
+} from "./api.js";
 import { asksForSheet, checkSize, postFile, sendCommand } from "./files.js";
 import { keyPrompt, Mistake } from "./forms.js";
 import { causesText } from "./review.js";
@@ -60,8 +71,18 @@ function showFailure(entry, error, command) {
   if (error instanceof Mistake) return show(entry, "refused", error.message);
   const why = explain(error).replace(/[.?]?$/, (end) => end || ".");
   const state = error.status < 500 && !entry.unheard && !entry.isStored ? "refused" : "unconfirmed";
-  if (needsKey(error)) show(entry, state, "", h("div", keyPrompt(error, () => enqueue(entry))));
-  else if (state === "unconfirmed") show(entry, state, `${why} ${MAY_BE_STORED}`, question(entry, error) || again);
+  if (needsKey(error))
+    show(
+      entry,
+      state,
+      "",
+      h(
+        "div",
+        keyPrompt(error, () => enqueue(entry)),
+      ),
+    );
+  else if (state === "unconfirmed")
+    show(entry, state, `${why} ${MAY_BE_STORED}`, question(entry, error) || again);
   else if (error.status === 413) show(entry, state, `${why} ${command}`);
   else show(entry, state, why, error.status === 429 ? again : question(entry, error));
 }
@@ -83,7 +104,9 @@ async function post(entry, path, query, headers) {
 async function toStream(entry) {
   const path = streamPath(entry.name);
   entry.before ??= await read(`${path}/estimate`);
-  const { accepted, rows } = await (await post(entry, `${path}/files`, { file: entry.fileName, ...entry.choices })).json();
+  const { accepted, rows } = await (
+    await post(entry, `${path}/files`, { file: entry.fileName, ...entry.choices })
+  ).json();
   entry.isStored = true;
   const after = await read(`${path}/estimate`);
   if (entry.closesWith && entry.closesWith.every(({ isStored }) => isStored))
@@ -93,12 +116,21 @@ async function toStream(entry) {
   if (rows && !added) return ["repeated", "It was not counted again."];
   const others = added < rows ? ` The stream already had its other ${counted(rows - added, "row")}.` : "";
   const skipped = Math.min(after.skipped - entry.before.skipped, added);
-  const grown = Object.entries(after.counts).map(([cause, n]) => [cause, n - (entry.before.counts[cause] ?? 0)]);
-  const causes = causesText(Object.fromEntries(grown.filter(([cause, n]) => n > 0 && !NOT_CAUSES.includes(cause))));
+  const grown = Object.entries(after.counts).map(([cause, n]) => [
+    cause,
+    n - (entry.before.counts[cause] ?? 0),
+  ]);
+  const causes = causesText(
+    Object.fromEntries(grown.filter(([cause, n]) => n > 0 && !NOT_CAUSES.includes(cause))),
+  );
   if (!rows) return ["uncounted", "It has no rows."];
   if (skipped === added || after.headline.standing === "nothing_counted")
     return ["uncounted", `None of its ${counted(added, "row")} counted: ${causes}.`];
-  if (skipped > 0) return ["skipped", `${count(skipped)} of its ${counted(added, "event")} did not count: ${causes}.${others}`];
+  if (skipped > 0)
+    return [
+      "skipped",
+      `${count(skipped)} of its ${counted(added, "event")} did not count: ${causes}.${others}`,
+    ];
   return ["sent", `${counted(added, "event")} accepted.${others}`];
 }
 
@@ -109,7 +141,8 @@ async function toSource(entry) {
   entry.before ??= await unusable();
   const key = `file-${file.size}-${file.lastModified}-${encodeURIComponent(file.name).slice(-100)}`;
   const response = await post(entry, `${sourcePath(name)}/events`, {}, { "Idempotency-Key": key });
-  if (response.headers.has("Idempotent-Replayed") && !entry.unheard) return ["repeated", "It was not counted again."];
+  if (response.headers.has("Idempotent-Replayed") && !entry.unheard)
+    return ["repeated", "It was not counted again."];
   const [{ accepted }, skipped] = [await response.json(), (await unusable()) - entry.before];
   if (skipped <= 0) return ["sent", `${counted(accepted, "event")} accepted.`];
   const text = `${count(Math.min(skipped, accepted))} of its ${counted(accepted, "event")} could not be used.`;
@@ -156,7 +189,8 @@ function keep() {
 }
 
 for (const entry of JSON.parse(sessionStorage.getItem(KEPT) ?? "[]")) {
-  if (isUnderWay(entry)) show(entry, "unconfirmed", `The page was left before the answer came. ${MAY_BE_STORED}`);
+  if (isUnderWay(entry))
+    show(entry, "unconfirmed", `The page was left before the answer came. ${MAY_BE_STORED}`);
   else show(entry, entry.state, entry.message);
 }
 addEventListener("hashchange", () => [...entries].filter(wentWell).forEach(dismiss));

@@ -97,7 +97,11 @@ export const sectionHead = (title, note, ...controls) =>
 export function chooser(label, options, chosen, choose) {
   if (options.length <= 4 && options.every(([, text]) => text.length <= 16)) {
     const button = ([value, text]) =>
-      h("button", { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) }, text);
+      h(
+        "button",
+        { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) },
+        text,
+      );
     return h("div.switch", { role: "group", "aria-label": label }, options.map(button));
   }
   const option = ([value, text]) => h("option", { value, selected: value === chosen }, text);

@@ -25,7 +25,9 @@ export function armName(spec, arm) {
 /** What has the effect, then, if the effect varies, which of its terms this is. */
 export function causeAndTerm(spec, { arm, term }) {
   if (arm == null || armsAreInstrument(spec)) return [term ?? [spec.treatment].flat()[0]];
-  return term != null && (spec.modifiers.length || term !== "intercept") ? [armName(spec, arm), term] : [armName(spec, arm)];
+  return term != null && (spec.modifiers.length || term !== "intercept")
+    ? [armName(spec, arm), term]
+    : [armName(spec, arm)];
 }
 
 /** What tells an effect from the others on its outcome. */
@@ -75,7 +77,9 @@ export function earlyTone(spec, result, effect) {
 /** An outcome's margin in its own units, where the spec may give it as a share of the control's mean. */
 export function marginOf(spec, effect) {
   const { margin } = outcomeOf(spec, effect);
-  return typeof margin === "string" ? (parseFloat(margin) / 100) * Math.abs(effect.control_mean ?? 0) : margin;
+  return typeof margin === "string"
+    ? (parseFloat(margin) / 100) * Math.abs(effect.control_mean ?? 0)
+    : margin;
 }
 
 /** Writes an effect's values, all to the precision that its interval supports. */
@@ -98,4 +102,8 @@ export const shareText = (share) => `${Number((100 * share).toPrecision(3))}%`;
 
 /** From [arm, share] pairs. */
 export const splitText = (spec, shares) =>
-  shares.map(([arm, share], index) => [index > 0 && ", ", named(armName(spec, arm)), `\u00a0${shareText(share)}`]);
+  shares.map(([arm, share], index) => [
+    index > 0 && ", ",
+    named(armName(spec, arm)),
+    `\u00a0${shareText(share)}`,
+  ]);

@@ -9,7 +9,9 @@ const SYMBOLS = { g: "baseline (g)", gamma: "gradient correction (γ)" };
 const LATE_REFIT = 10; // seconds
 
 export function createHealth(redraw) {
-  const [arms, overlaps, covariates, models, effects, bounds] = [6, 3, 6, 6, 6, 6].map((step) => pager(step, redraw));
+  const [arms, overlaps, covariates, models, effects, bounds] = [6, 3, 6, 6, 6, 6].map((step) =>
+    pager(step, redraw),
+  );
   return (state) => {
     const panels = [
       sampleRatio(state, arms),
@@ -181,7 +183,8 @@ function sensitivity({ spec, diagnostics }, pages) {
 
 function confounders({ spec, result, diagnostics }, pages) {
   const effect = result.headline.effect;
-  const known = effect && diagnostics.effects.find((health) => effectKey(health) === effectKey(effect))?.confounders;
+  const known =
+    effect && diagnostics.effects.find((health) => effectKey(health) === effectKey(effect))?.confounders;
   if (!known?.length || effect.estimate == null) return null;
   const keepsSign = ({ bounds }) => bounds && bounds[0] * bounds[1] > 0;
   const cells = (confounder) => [

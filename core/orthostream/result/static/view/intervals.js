@@ -175,7 +175,8 @@ function termNote(spec, result, { term }) {
   if (term === "average") return "over everyone";
   if (spec.modifiers.includes(term)) return "for each unit";
   const base = (modifier) => (Object.hasOwn(result.base_levels, modifier) ? result.base_levels[modifier] : 0);
-  if (term === "intercept") return `where ${spec.modifiers.map((one) => `${one} is ${base(one)}`).join(", ")}`;
+  if (term === "intercept")
+    return `where ${spec.modifiers.map((one) => `${one} is ${base(one)}`).join(", ")}`;
   const modifier = Object.keys(result.base_levels).find((one) => term.startsWith(`${one}=`));
   return modifier && `rather than ${base(modifier)}`;
 }
@@ -183,7 +184,11 @@ function termNote(spec, result, { term }) {
 export function effectsSection(state, pages) {
   const { spec, result } = state;
   const note = (effect) =>
-    notes(marks(result, effect), termNote(spec, result, effect), effect.n > 0 && effect.n !== result.n && size(effect.n));
+    notes(
+      marks(result, effect),
+      termNote(spec, result, effect),
+      effect.n > 0 && effect.n !== result.n && size(effect.n),
+    );
   const many = result.effects.length > EFFECTS_AT_ONCE;
   const chosen = (effect) => many && effect.outcome === state.outcome;
   const shown = result.targeting.length ? result.effects.filter(isAverage) : result.effects; // the rest have their section

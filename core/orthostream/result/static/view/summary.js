@@ -33,7 +33,12 @@ const STANDINGS = {
   unavailable: ["bad", "warning", "Out of reach"],
 };
 // In place of the standing's own word, which these headlines spell out.
-const LABELS = { ship: "Verdict", roll_back: "Verdict", no_effect: "Verdict", keep_running: "No verdict yet" };
+const LABELS = {
+  ship: "Verdict",
+  roll_back: "Verdict",
+  no_effect: "Verdict",
+  keep_running: "No verdict yet",
+};
 const PART_OF_WARMING_UP = ["too_few_events", "awaiting_refit"];
 
 /** The tone, icon and word for a headline's `standing`, or that of a row in the list of streams. */

@@ -43,7 +43,11 @@ function importance(spec, { outcome, arm, importance: shares }) {
     h(
       "li",
       named(modifier),
-      h("svg.share", { "aria-hidden": "true" }, h("rect", { width: `${100 * share}%`, height: "100%", rx: 2 })),
+      h(
+        "svg.share",
+        { "aria-hidden": "true" },
+        h("rect", { width: `${100 * share}%`, height: "100%", rx: 2 }),
+      ),
       h("span.number", percent(share)),
     );
   const foremost = Object.entries(shares).sort(([, a], [, b]) => b - a);

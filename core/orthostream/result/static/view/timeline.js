@@ -33,8 +33,12 @@ export function createTimeline(redraw) {
     const { spec, result, history, outcome } = state;
     const everyOutcome = chartsEveryOutcome(result);
     const isCharted = (effect) =>
-      result.targeting.length ? !effect.term.startsWith("fifth") : !(result.averages.length && isBaseline(spec, effect));
-    const effects = result.effects.filter((effect) => everyOutcome || effect.outcome === outcome).filter(isCharted);
+      result.targeting.length
+        ? !effect.term.startsWith("fifth")
+        : !(result.averages.length && isBaseline(spec, effect));
+    const effects = result.effects
+      .filter((effect) => everyOutcome || effect.outcome === outcome)
+      .filter(isCharted);
     const timed = history.time.every((time) => time != null) && history.time.at(-1) - history.time[0] >= 2;
     const { ratio } = declared(spec.model);
     const scale = ratio ? `${ratio}s, on a log scale.` : "";

@@ -22,7 +22,9 @@ export const chartedOutcome = (spec, result, chosen) =>
  */
 export function createView(onOutcome = () => {}) {
   const [top, health] = [h("section"), h("section")];
-  const [effects, targeting, early, segments] = ["", ".targeting", ".early", ""].map((kind) => h(`section.card${kind}`));
+  const [effects, targeting, early, segments] = ["", ".targeting", ".early", ""].map((kind) =>
+    h(`section.card${kind}`),
+  );
   const timeline = createTimeline(redraw);
   const element = h("div.view", top, timeline.element, effects, targeting, early, segments, health);
   const effectPages = pager(EFFECTS_AT_ONCE, redraw);
