@@ -180,8 +180,17 @@ def test_a_rebuild_that_needs_expired_events_is_refused_and_the_stream_goes_on(s
         server.http.patch(source, json={"metrics": {"revenue": {"value": "properties.net"}}}),
     ):
         assert "retention" in ok(response, 409)["message"]
-    ok(server.http.post(f"{source}/events", json=buyers(100, 200)))
-    assert total_revenue(closed(server, name)) == sum(range(200))
+    ok(server.http.post(f"{source}/events", json=[*buyers(100, 200), order(T + 200, "u1", total=5)]))
+    result = settled(server, name)
+    assert result["counts"]["outcome_events"] + result["counts"]["held_outcomes"] == 201
+    assert result["status"] != "unreliable"
+
+    # Read again, the archive no longer says who its open units are.
+    ok(server.http.put(f"{stream}-other", json=shop.stream_spec(1, name, outcomes=["revenue"])))
+    settled(server, f"{name}-other")
+    result = settled(server, name)
+    assert result["status"] == "unreliable"
+    assert "events_expired" in [problem["code"] for problem in result["problems"]]
 
 
 def test_an_erased_id_leaves_every_file_of_the_store(server, name):

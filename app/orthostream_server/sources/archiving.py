@@ -7,6 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from orthostream.spec.source import Source
+from orthostream_server.errors import StoreUnavailable
 from orthostream_server.sources.archive import Archive
 from orthostream_server.sources.log import SourceLog
 from orthostream_server.sources.state import Archived, ArchiveFile
@@ -31,7 +32,7 @@ class Archivist:
         catch_up: Callable[[], Awaitable[None]],
     ) -> None:
         self._store, self._log, self._archive, self._holder = store, log, archive, holder
-        self._catch_up = catch_up
+        self._catch_up, self._edition = catch_up, 0
 
     def is_due(self, stretches: Sequence[Stretch]) -> bool:
         first = next((stretch.time for stretch in stretches if stretch.time is not None), None)
@@ -42,13 +43,13 @@ class Archivist:
     async def update(self, stretches: Sequence[Stretch], paths: Sequence[str]) -> None:
         """Archive these, the first in the log, and then apply the removals that the archive has reached."""
         await self._catch_up()
-        log, source = self._log, self._log.source
+        log, source, self._edition = self._log, self._log.source, self._log.state.edition
         stretches = [stretch for stretch in stretches if stretch.end.position > log.state.archived.position]
         # Taken before this worker's next commit, the list cannot hold a later worker's files.
         strays = await asyncio.to_thread(self._archive.names)
         if stretches:
             added, dropped = await asyncio.to_thread(self._write, stretches, source, paths)
-            await self._record(Archived(stretches[-1].end, 0, added, dropped, []), strays)
+            await self._record(Archived(self._edition, stretches[-1].end, 0, added, dropped, []), strays)
             await self._store.save(log.ref, self._holder, stretches[-1].end, [stretches[-1].state.to_bytes()])
         through = log.state.archived
         await self._store.trim(log.ref, self._holder, through.position)
@@ -56,18 +57,30 @@ class Archivist:
             added, dropped = await asyncio.to_thread(
                 self._archive.without, log.state.files, removals, source, paths
             )
-            await self._record(Archived(through, removals[-1].position, added, dropped, []), strays)
+            await self._record(
+                Archived(self._edition, through, removals[-1].position, added, dropped, []), strays
+            )
         if expired := self._expired():
             find = partial(self._archive.experiments, source=source)
             experiments = await asyncio.to_thread(lambda: sorted(set().union(*map(find, expired))))
-            await self._record(Archived(through, 0, [], [file.name for file in expired], experiments), strays)
+            await self._record(
+                Archived(self._edition, through, 0, [], [file.name for file in expired], experiments), strays
+            )
         if strays - {file.name for file in log.state.files}:  # left by a crash
-            await self._record(Archived(through, 0, [], [], []), strays)
+            await self._record(Archived(self._edition, through, 0, [], [], []), strays)
 
     async def _record(self, change: Archived, strays: set[str]) -> None:
         """Files go only once the log says so, and nothing is recorded by a worker that has lost the lease."""
         await self._log.append([change], self._holder)
         await self._catch_up()
+        state, self._edition = self._log.state, change.edition + 1
+        files = set(state.files)
+        if (
+            state.archived != change.through
+            or not files.issuperset(change.added)
+            or any(f.name in change.dropped for f in files)
+        ):
+            raise StoreUnavailable("an earlier change to the archive arrived late")
         strays |= set(change.dropped)
         strays -= {file.name for file in self._log.state.files}
         await asyncio.to_thread(self._archive.delete, strays)

@@ -50,9 +50,7 @@ class Feeder:
     def __init__(self, replicas: Replicas, source_log: SourceLog, archive: Archive, holder: str) -> None:
         self._woken = asyncio.Event()
         self._outlets: dict[str, Outlet] = {}
-        self._checked: dict[
-            str, float
-        ] = {}  # when each stream was last looked at, if it has not changed since
+        self._checked: dict[str, float] = {}  # when each unchanged stream was last looked at
         self._replicas, self._store, self._holder = replicas, replicas.store, holder
         self._log, self._archive = source_log, archive
         self._archivist = Archivist(self._store, source_log, archive, holder, self._catch_up)
@@ -229,7 +227,10 @@ class Feeder:
         ):
             return True
         kept = sum(file.events for file in state.files) + sum(stretch.events for stretch in self._stretches)
-        if self._projection.survey.events > 1.5 * kept:  # the rest have expired, and take memory
+        needed = any(outlet.outlasts_retention for outlet in self._outlets.values())
+        if (
+            self._projection.survey.events > 1.5 * kept and not needed
+        ):  # the rest have expired, and take memory
             return True
         stale = [
             outlet
@@ -263,12 +264,13 @@ class Feeder:
             await self._round()
             state, source = self._log.state, self._log.source
             known = {state.archived, *(stretch.end for stretch in self._stretches)}
+            complete = state.archived.position if any(s.events for s in self._stretches) else math.inf
             orders, outlets = {}, {}
             for name, outlet in self._outlets.items():
                 resumable = outlet.can_resume and outlet.fed in known
                 outlet.lost |= outlet.frozen and not (resumable or outlet.closed)
                 due = outlet.outdated or outlet.origin.awaits_hindsight or not (resumable or outlet.closed)
-                if due and outlet.can_rebuild and (outlet.origin.closed_at or 0) <= state.archived.position:
+                if due and outlet.can_rebuild and (outlet.origin.closed_at or 0) <= complete:
                     orders[name] = outlet.order(state)
                 if name in orders or resumable:
                     outlets[name] = outlet
@@ -307,5 +309,6 @@ class Feeder:
             elif built:
                 outlet.replace(replay.orders[name], built, at, caught_up)
             else:
+                outlet.lost |= outlet.outlasts_retention
                 outlet.resume(stream_problems(projection, projection.cohorts[name]))
         self._projection, self._projected, self._seen = projection, 0, (0, -math.inf)

@@ -28,11 +28,9 @@ class Outlet:
 
     def __init__(self, store: Store, ref: Ref) -> None:
         self.ref = ref
-        self.through: int | None = (
-            None  # how far in the source's log it has its rows; None if it is not being fed
-        )
+        self.through: int | None = None  # how far in the source's log it has its rows, if it is being fed
         self.failure: Problem | None = None
-        self.lost = False  # its place in the source's log cannot be found, nor can it be built again
+        self.lost = False  # it can be neither fed in full nor built again
         self.stale, self.problems = False, list[Problem]()  # as its cohort has them
         self._writer = Writer(store, ref)
         self._build, self._queued = "", 0  # its input, and the position there once the outbox is in
@@ -61,6 +59,9 @@ class Outlet:
                     "source_changed", f"The source no longer fits this stream's {error}.", True
                 )
         self.frozen = self.query is not None and self.query.experiment in log.state.expired
+        longest = max(self.spec.window_of(outcome)[1] for outcome in self.spec.outcomes)
+        # Only the projection in memory still knows the units whose exposures expired while their windows were open.
+        self.outlasts_retention = self.frozen and bool(progress.pending) and longest > log.source.retention
         self.outdated = self.recipe != self.origin.recipe or self.origin.exact < log.state.removed
         self.outdated |= self.query is not None and self.query.spec != self.spec
         if self.origin.build == self._build:
@@ -116,12 +117,8 @@ class Outlet:
 
     def replace(self, order: Order, built: Built, at: Cursor, held_until: int) -> None:
         """Swap in a stream that was built up to `at`, once its rows up to `held_until` can go with it."""
-        self._build, self._queued, self.through, self._outbox = (
-            secrets.token_hex(8),
-            at.position,
-            at.position,
-            [],
-        )
+        self._build, self._outbox = secrets.token_hex(8), []
+        self._queued = self.through = at.position
         self.stale, self.problems, self._time = False, built.problems, None
         self._held_until = held_until if order.origin.closed_at is None else 0
         made = {"build": self._build, "recipe": order.recipe, "exact": at.position}
@@ -172,7 +169,7 @@ class Outlet:
         kept = [problem for problem in self.origin.problems if problem.code != "events_expired"]
         problems = kept if self.through is None else self.problems
         if self.frozen and not self.closed and not self.can_resume:
-            return [*problems, Problem("events_expired", _EXPIRED + "It takes no more events.", True)]
+            return [*problems, Problem("events_expired", _EXPIRED + "It misses later events.", True)]
         if self.frozen and (self.outdated or (self.origin.stale and not self.closed)):
             message = "It does not reflect later erasures, retractions, or events that revise earlier ones."
             return [*problems, Problem("events_expired", _EXPIRED + message)]

@@ -56,8 +56,12 @@ class ArchiveFile(msgspec.Struct, frozen=True):
 
 
 class Archived(msgspec.Struct, tag="archived"):
-    """The archive holds the log up to `through`, less the removals up to `removed`."""
+    """The archive holds the log up to `through`, less the removals up to `removed`.
 
+    It applies only to the edition that it was made from: one that timed out may yet arrive beside its retry.
+    """
+
+    edition: int
     through: Cursor
     removed: int
     added: list[ArchiveFile]
@@ -77,6 +81,7 @@ class SourceState(msgspec.Struct, frozen=True):
     version: int = 0
     streams: dict[str, float] = {}  # when each was attached
     positions: dict[str, Position] = {}
+    edition: int = 0  # of the archive
     files: list[ArchiveFile] = []
     expired: list[str] = []  # the experiments that have lost an exposure to the retention
     removals: list[Removal] = []  # that the archive still awaits
@@ -125,11 +130,12 @@ class SourceState(msgspec.Struct, frozen=True):
                     removals=[*self.removals, replace(record, position=position, barrier=b"")],
                     removed=position,
                 )
-            case Archived(through, removed, added, dropped, expired):
+            case Archived(edition, through, removed, added, dropped, expired) if edition == self.edition:
                 gone = set(dropped)
                 files = [*(file for file in self.files if file.name not in gone), *added]
                 return replace(
                     self,
+                    edition=edition + 1,
                     archived=through,
                     files=sorted(files, key=lambda file: file.name),
                     expired=sorted({*self.expired, *expired}),
