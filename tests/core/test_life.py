@@ -296,6 +296,15 @@ def test_a_rare_guardrail_is_judged_by_exact_bounds(crashes, margin, decision):
     assert (result.effects[1].cs, result.verdict.decision) == (None, decision)
 
 
+@pytest.mark.parametrize(("first_day", "found"), [(-400, "misdated_events"), (0, "late_exposures")])
+def test_exposures_from_before_the_test_are_misdated_rather_than_late(first_day, found):
+    estimator = Estimator(**UNITS, outcomes=["x"], window="1h")
+    estimator.update(enrolled(1_000, 8))
+    estimator.update(enrolled(90, 1, seed=1, first_day=first_day).assign(x=np.nan))
+    problems = estimator.estimate().problems
+    assert [(problem.code, problem.serious) for problem in problems] == [(found, found == "late_exposures")]
+
+
 def test_a_verdict_says_what_it_has_not_seen():
     users = enrolled(3_000, 3)
     log = log_of(users, acts(users, "y", 1, HOUR, extra=1), acts(users, "z", 1, HOUR, seed=1))

@@ -100,6 +100,10 @@ class Timeline:
         table = self.table[: self.size]
         return int(table[table[:, FIRST] > time, EXPOSURES:].sum())
 
+    def exposures_before_enrolment(self) -> int:
+        table, enrolment = self.table[: self.size], self.enrolment()
+        return int(table[table[:, LAST_EXPOSURE] < enrolment[0], EXPOSURES].sum()) if enrolment else 0
+
     def exposures_since(self, time: float) -> int:
         """Those of the period that `time` falls in are taken to be evenly spread."""
         table = self.table[np.flatnonzero(self.table[: self.size, LAST_EXPOSURE] >= time)]

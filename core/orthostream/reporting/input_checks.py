@@ -20,9 +20,16 @@ def input_problems(state: StreamState, model: Model) -> list[Problem]:
     if admission.deduplicator:
         found += admission.deduplicator.problems(model.layout)
     if ledger := admission.ledger:
-        found += unit_problems(
-            model.spec, ledger.counts(), ledger.lateness, ledger.out_of_range, ledger.events
-        )
+        counts = ledger.counts()
+        # Exposures from long before the test began are misdated, and no sign that events come out of order.
+        misdated = min(admission.timeline.exposures_before_enrolment(), counts["late_exposures"])
+        counts["late_exposures"] -= misdated
+        found += unit_problems(model.spec, counts, ledger.lateness, ledger.out_of_range, ledger.events)
+        if misdated:
+            message = (
+                f"{misdated:,} exposures are dated long before the rest, and are left out. Check their clock."
+            )
+            found.append(Problem("misdated_events", message))
     found += _times(state)
     # One cause may show in two ways.
     first = {problem.code: problem for problem in sorted(found, key=lambda problem: problem.serious)}
