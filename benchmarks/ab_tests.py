@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 
 import orthostream
 from benchmarks.in_process import compile_kernels
-from benchmarks.measuring import Measurement, stopwatch
+from benchmarks.measuring import Measurement, repeatedly
 
 EFFECT = 0.5
 _WARM_UP_ROWS = 300_000  # enough to take the path of a large table
@@ -72,10 +73,7 @@ def _tea_tasting(table: object, covariate: str | None = None) -> tuple[float, fl
 def _timed(analyse: Callable, make: Callable, n: int, seed: int) -> Measurement:
     analyse(make(min(n, _WARM_UP_ROWS), seed + 1))
     table = make(n, seed)
-    with stopwatch(n) as measurement:
-        measurement.estimate, measurement.std_error = analyse(table)
-    measurement.truth = EFFECT
-    return measurement
+    return replace(repeatedly(n, lambda: analyse(table)), truth=EFFECT)
 
 
 def _in_parquet(analyse: Callable, n: int, seed: int) -> Measurement:
@@ -105,6 +103,7 @@ def our_events(n: int, seed: int) -> Measurement:
 def their_events(n: int, seed: int) -> Measurement:
     import duckdb
 
+    duckdb.sql("set enable_progress_bar = false")
     return _in_parquet(
         lambda path: _tea_tasting(pl.DataFrame(duckdb.sql(_ROLL_UP.format(path=path)))), n, seed
     )

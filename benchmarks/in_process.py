@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import orthostream
-from benchmarks.measuring import Measurement, Workload, stopwatch
+from benchmarks.measuring import Measurement, Workload, repeatedly, stopwatch
 
 _WARM_UP_ROWS = 2_000
 
@@ -28,9 +28,7 @@ def _time_fit(fit: Callable, work: Workload, n: int) -> Measurement:
 
     fit(pd.DataFrame(work.sample(_WARM_UP_ROWS, part=1)))
     table = pd.DataFrame(work.sample(n))
-    with stopwatch(n) as measurement:
-        measurement.estimate, measurement.std_error = map(float, fit(table))
-    return measurement
+    return repeatedly(n, lambda: fit(table))
 
 
 def our_fit(work: Workload, n: int) -> Measurement:

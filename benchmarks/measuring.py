@@ -5,11 +5,12 @@ import multiprocessing
 import os
 import platform
 import re
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.designs import DESIGNS, spec_for
@@ -60,6 +61,7 @@ class Measurement:
     p99: float | None = None  # seconds
     estimate: float | None = None
     std_error: float | None = None
+    runs: tuple[float, ...] = ()  # the seconds of each, where `seconds` is their median
     truth: float | None = None  # if it is not the workload's
 
     @property
@@ -84,6 +86,17 @@ def stopwatch(count: int) -> Iterator[Measurement]:
     measurement.seconds = time.perf_counter() - start
     if weighs:
         measurement.added_bytes = _resident("VmHWM") - before
+
+
+def repeatedly(count: int, fit: Callable[[], tuple[float, float]]) -> Measurement:
+    """Up to five runs of something that gives an estimate and its standard error, or as many as start in 5 seconds."""
+    runs = []
+    while len(runs) < 5 and sum(run.seconds for run in runs) < 5:
+        with stopwatch(count) as run:
+            run.estimate, run.std_error = map(float, fit())
+        runs.append(run)
+    seconds = tuple(run.seconds for run in runs)
+    return replace(runs[0], seconds=statistics.median(seconds), runs=seconds)
 
 
 def _resident(field: str) -> int:

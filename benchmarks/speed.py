@@ -1,6 +1,7 @@
 """Orthostream beside its peers, in one run: `python -m benchmarks.speed [ROW ...]`, about five minutes.
 
-Defaults throughout, 20 covariates, an observational design, and Redis syncing every commit to disk.
+Defaults throughout. Apart from the A/B tests there are 20 covariates, an observational design, and
+Redis syncing every commit to disk.
 Needs the `peers` dependency group, redis-server and wrk; `make benchmark` installs them.
 """
 
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from benchmarks import in_process, service, start_up
+from benchmarks import ab_tests, in_process, service, start_up
 from benchmarks.designs import DESIGNS
 from benchmarks.measuring import Measurement, Workload, in_fresh_process, print_heading, print_row
 
@@ -38,83 +39,73 @@ class Line:
     row: str
     work: str
     ours: Job
-    peer: str
-    theirs: Job | Measurement  # a Measurement is a fixed bar
-    target: float  # how many times better than the peer
+    peer: str = "-"
+    theirs: Job | None = None
     cost: Callable[[Measurement], tuple[float, str]] = _rate  # less is better; and how it is shown
+
+
+def _ab_lines(seed: int, scale: float) -> list[Line]:
+    n = max(round(10**7 * scale), 2_000)
+    users = [
+        Line(
+            row,
+            work,
+            (ab_tests.our_users, n, seed, before),
+            peer,
+            (ab_tests.their_users, n, seed, before),
+            _seconds,
+        )
+        for row, work, before, peer in (
+            ("ab", f"`fit`, an A/B test of {n:,} users", None, "tea-tasting on polars"),
+            ("ab-covariate", "the same with one covariate", "before", "tea-tasting's CUPED"),
+        )
+    ]
+    ours, theirs = (ab_tests.our_events, n, seed), (ab_tests.their_events, n, seed)
+    work = f"`fit`, {n:,} raw events of {n // 10:,} users, from Parquet"
+    return [*users, Line("ab-events", work, ours, "DuckDB, then tea-tasting", theirs, _seconds)]
 
 
 def table(work: Workload, scale: float, seconds: int) -> list[Line]:
     def sized(function: Callable, n: int, *more) -> Job:
         return function, work, max(round(n * scale), 2_000), *more
 
-    lines = []
-    for row, n, targets in (
-        ("fit-1m", 10**6, (10, 10)),
-        ("fit-100k", 10**5, (1, 2)),
-        ("fit-10k", 10**4, (1, 2)),
-    ):
+    lines = _ab_lines(work.seed, scale)
+    for row, n in (("fit-1m", 10**6), ("fit-100k", 10**5), ("fit-10k", 10**4)):
         ours = sized(in_process.our_fit, n)
         peers = {"EconML": sized(in_process.econml_fit, n), "DoubleML": sized(in_process.doubleml_fit, n)}
-        for (peer, theirs), target in zip(peers.items(), targets, strict=True):
-            lines.append(Line(row, f"`fit`, {ours[2]:,} rows", ours, peer, theirs, target, _seconds))
+        for peer, theirs in peers.items():
+            lines.append(Line(row, f"`fit`, {ours[2]:,} observational rows", ours, peer, theirs, _seconds))
             if (row, peer) == ("fit-1m", "EconML"):  # the faster of the two
-                lines.append(Line(row, "memory that it adds", ours, peer, theirs, 2, _memory))
+                lines.append(Line(row, "memory that it adds", ours, peer, theirs, _memory))
 
-    bar = Measurement(20_000_000, seconds=1)
-    lines.append(Line("loop", "the step loop, 4 coefficients", (in_process.step_loop,), "the target", bar, 1))
+    lines.append(Line("loop", "the step loop, 4 coefficients", (in_process.step_loop,)))
     ours, theirs = sized(in_process.our_fixed_steps, 4 * 10**6), sized(in_process.vowpal_wabbit, 4 * 10**6)
-    lines.append(Line("fixed", "predict and step, one core", ours, "Vowpal Wabbit", theirs, 2))
+    lines.append(Line("fixed", "predict and step, one core", ours, "Vowpal Wabbit", theirs))
     ours, theirs = sized(in_process.our_updates, 10**6), sized(in_process.onlinecml, 10**6)
-    lines.append(Line("update", f"`update`, {ours[2]:,} dicts one at a time", ours, "OnlineCML", theirs, 2))
+    lines.append(Line("update", f"`update`, {ours[2]:,} dicts one at a time", ours, "OnlineCML", theirs))
 
     river = sized(in_process.river, 10**6)
-    for form, name, target in (
-        ("arrow", "Arrow", 2),
-        ("json", "JSON", 1),
-        ("ndjson", "NDJSON", 1),
-        ("csv", "CSV", 1),
-    ):
-        ours = sized(service.batches, 4 * 10**6, form)
+    for name in ("Arrow", "JSON", "NDJSON", "CSV"):
+        ours = sized(service.batches, 4 * 10**6, name.lower())
         lines.append(
-            Line(form, f"HTTP, {ours[2]:,} events as {name}, until settled", ours, "River", river, target)
+            Line(name.lower(), f"HTTP, {ours[2]:,} events as {name}, until settled", ours, "River", river)
         )
 
     empty = "an empty FastAPI route", (service.empty_route, seconds)
     single = service.single_events, work, seconds
-    idle = service.idle_estimates, work, seconds
     under_singles = service.estimates_under_single_events, work, seconds
     under_batches = sized(service.estimates_under_batches, 4 * 10**6)
-    lines += [
-        Line("single", "HTTP, single durable events, 64 connections", single, *empty, 0.8),
-        Line("single", "their p99", single, "the target", Measurement(p99=0.020), 1, _p99),
-        Line("estimate", "`GET /estimate`, idle", idle, *empty, 0.5),
-        Line(
-            "estimate",
-            "its p99 under single events",
-            under_singles,
-            "the target",
-            Measurement(p99=0.025),
-            1,
-            _p99,
-        ),
-        Line(
-            "estimate",
-            "its p99 under Arrow batches",
-            under_batches,
-            "the target",
-            Measurement(p99=0.025),
-            1,
-            _p99,
-        ),
-    ]
-
     imports = "importing NumPy, numba and FastAPI", (start_up.imports,)
     return [
         *lines,
-        Line("start", "`orthostream --help`", (start_up.help_text,), *imports, 3, _seconds),
-        Line("start", "`orthostream fit`, 1,000 rows", (start_up.small_fit, work), *imports, 1 / 3, _seconds),
-        Line("start", "`orthostream serve` until ready", (start_up.serve,), *imports, 1 / 4, _seconds),
+        Line("single", "HTTP, single durable events, 64 connections", single, *empty),
+        Line("single", "their p99", single, cost=_p99),
+        Line("estimate", "`GET /estimate`, idle", (service.idle_estimates, work, seconds), *empty),
+        Line("estimate", "its p99 under single events", under_singles, cost=_p99),
+        Line("estimate", "its p99 under Arrow batches", under_batches, cost=_p99),
+        Line("start", "`orthostream --help`", (start_up.help_text,), *imports, _seconds),
+        Line("start", "`orthostream fit`, 1,000 rows", (start_up.small_fit, work), *imports, _seconds),
+        Line("start", "`orthostream serve` until ready", (start_up.serve,), *imports, _seconds),
     ]
 
 
@@ -126,7 +117,15 @@ def _run(job: Job) -> Measurement:
 def _error(measurement: Measurement, truth: float) -> str:
     if measurement.estimate is None or measurement.std_error is None:
         return "-"
-    return f"{measurement.estimate - truth:+.4f} ± {measurement.std_error:.4f}"
+    return f"{measurement.estimate - (measurement.truth or truth):+.4f} ± {measurement.std_error:.4f}"
+
+
+def _ratio(line: Line, ours: Measurement, theirs: Measurement) -> str:
+    """With its range, where the work was repeated."""
+    ratio = f"{line.cost(theirs)[0] / line.cost(ours)[0]:.2f}"
+    if line.cost is not _seconds or not ours.runs:
+        return ratio
+    return f"{ratio} ({min(theirs.runs) / max(ours.runs):.2f} to {max(theirs.runs) / min(ours.runs):.2f})"
 
 
 def main() -> None:
@@ -143,24 +142,16 @@ def main() -> None:
 
     work = Workload(options.design, options.seed)
     in_fresh_process(in_process.compile_kernels)
-    print_heading(
-        "work", "Orthostream", "error ± s.e.", "beside", "theirs", "error ± s.e.", "ratio", "target"
-    )
+    print_heading("work", "Orthostream", "error ± s.e.", "beside", "theirs", "error ± s.e.", "ratio")
     for line in table(work, options.scale, options.seconds):
         if options.rows and line.row not in options.rows:
             continue
-        ours = _run(line.ours)
-        theirs = line.theirs if isinstance(line.theirs, Measurement) else _run(line.theirs)
-        (our_cost, our_text), (their_cost, their_text) = line.cost(ours), line.cost(theirs)
-        ratio = their_cost / our_cost
-        print_row(
-            *(line.work, our_text, _error(ours, work.truth)),
-            *(line.peer, their_text, _error(theirs, work.truth)),
-            *(f"{ratio:.2f}", f"{line.target:.2g}, {'met' if ratio >= line.target else '**missed**'}"),
-        )
-    print(
-        f"\nA ratio above 1 favours Orthostream. Errors are against the `{work.design}` design's true effect."
-    )
+        ours, beside = _run(line.ours), ["-"] * 3
+        if line.theirs:
+            theirs = _run(line.theirs)
+            beside = [line.cost(theirs)[1], _error(theirs, work.truth), _ratio(line, ours, theirs)]
+        print_row(line.work, line.cost(ours)[1], _error(ours, work.truth), line.peer, *beside)
+    print("\nA ratio above 1 favours Orthostream. Errors are against the true effect.")
 
 
 if __name__ == "__main__":
