@@ -194,19 +194,22 @@ class Estimation:
     def merge(self, other: "Estimation") -> None:
         """Add other rows, scored with the same nuisances, coordinates and caps. Their order is lost."""
         assert self.descent is None  # a first-order optimizer's path is no sum
-        other = deepcopy(other)
-        other.move_anchor(self.anchor)
+        if not np.array_equal(other.anchor, self.anchor):
+            other = deepcopy(other)
+            other.move_anchor(self.anchor)
         self.extremes.merge(other.extremes)
         self.overall.merge(other.overall)
         if self.unadjusted and other.unadjusted:
             self.unadjusted.merge(other.unadjusted)
         if self.average and other.average:
             self.average.merge(other.average)
-        self.average = self.average or other.average
+        self.average = self.average or deepcopy(other.average)
         for column, levels in other.segments.items():
             for code, theirs in levels.items():
-                if (own := self.segments.setdefault(column, {}).setdefault(code, theirs)) is not theirs:
-                    own.merge(theirs)
+                if code in (own := self.segments.setdefault(column, {})):
+                    own[code].merge(theirs)
+                else:
+                    own[code] = deepcopy(theirs)
         self.capped += other.capped
         self.windows, self.at_last_refit = [], None
 

@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -20,7 +19,7 @@ from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Model
 from orthostream.numerics.arrays import Array
 from orthostream.tables.grouping import EventParts, Notes
-from orthostream.tables.parts import FOR_DRIVER, Parts
+from orthostream.tables.parts import FOR_DRIVER, Parts, copied
 from orthostream.tables.sampling import PART_ROWS
 
 _MOST_PARTS = 1 << 30
@@ -35,7 +34,7 @@ class Admitter:
     blank: Admission  # it knows the table's levels, and has counted nothing
 
     def start(self) -> Admission:
-        return deepcopy(self.blank)
+        return copied(self.blank)
 
     def admit(self, admission: Admission, values: Array) -> list[Admitted]:
         values = self.periods.added_to(values) if self.periods else values
@@ -97,7 +96,7 @@ def admitted(events: EventParts, admitter: Admitter, until: float | None) -> tup
     layout, blank, counts = admitter.model.layout, Counts(admitter.start()), Counts(admitter.start())
     work = partial(_admit, events.read, admitter, math.inf if until is None else until)
     if layout.spec.quantiles:  # a first pass finds the thresholds at which every part then scores its rows
-        first, found = partial(work, deepcopy(blank)), deepcopy(blank)
+        first, found = partial(work, copied(blank)), copied(blank)
         for own in events.parts.map(lambda part, items: deque(first(part, items), maxlen=1)[0][1], "Ranking"):
             found.merge(own)
         blank.quantiles = found.quantiles.with_fixed_thresholds(layout)
@@ -120,7 +119,7 @@ def _admit(
     items: Iterator[Any],
 ) -> Iterator[tuple[int, Any]]:
     """Gives the part's observations, and last of all its counts."""
-    model, layout, notes, counts = admitter.model, admitter.model.layout, Notes(), deepcopy(blank)
+    model, layout, notes, counts = admitter.model, admitter.model.layout, Notes(), copied(blank)
     admission = replace(admitter.start(), deduplicator=None)  # `read` has dropped the repeats
     allocations = admission.assignment.allocations
 

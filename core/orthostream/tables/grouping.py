@@ -18,7 +18,7 @@ from orthostream.tables.parts import FOR_DRIVER, Parts
 from orthostream.tables.sampling import by_bucket
 from orthostream.tables.survey import TableSurvey
 
-_BUCKET_VALUES, _MOST_BUCKETS = 1 << 21, 2_048
+_BUCKET_VALUES, _MOST_BUCKETS = 1 << 20, 1_024
 _BATCH_VALUES = 1 << 18
 
 

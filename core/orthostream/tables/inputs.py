@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from orthostream.data.readers import blocks
+from orthostream.data.readers.arrays import is_text
 from orthostream.data.readers.files import open_frame
 from orthostream.data.readers.formats import TABLE_SUFFIXES, refusing_damage
 from orthostream.data.readers.frames import Frame
@@ -165,30 +166,27 @@ class LocalInput:
     ) -> Iterator[Frame]:
         import pyarrow.parquet as pq
 
-        with (
-            refusing_damage("Parquet"),
-            pq.ParquetFile(path, metadata=metadata, buffer_size=1 << 16, pre_buffer=False) as file,
-        ):
-            schema = file.schema_arrow
-            found = {
-                name: schema.field(at) for name, at in find_columns(self._rules.names, schema.names).items()
-            }
-            plain = {name: pa.types.is_primitive(field.type) for name, field in found.items()}
-            needed = needed_columns(self._rules, plain, numeric)
-            if (
-                numeric is not None
-            ):  # a survey reads times only to see that they are no spreadsheet's day numbers
-                needed = [
-                    name
-                    for name in needed
-                    if not pa.types.is_timestamp(found[name].type) or name != self._rules.spec.time
-                ]
-            stored = [found[name].name for name in needed]
-            for batch in file.iter_batches(self._piece_rows, groups, stored, use_threads=False):
+        spec, schema = self._rules.spec, metadata.schema.to_arrow_schema()
+        found = {name: schema.field(at) for name, at in find_columns(self._rules.names, schema.names).items()}
+        plain = {name: pa.types.is_primitive(field.type) for name, field in found.items()}
+        if numeric is not None and spec.time in found and pa.types.is_timestamp(found[spec.time].type):
+            numeric = set(numeric) - {
+                spec.time
+            }  # these cannot be day numbers, which a survey looks for
+        needed = {name: found[name].name for name in needed_columns(self._rules, plain, numeric)}
+        labels = [
+            needed[name]
+            for name in needed.keys() & {spec.arm_column, *spec.segments}
+            if is_text(found[name].type)
+        ]
+        options = {"read_dictionary": labels, "buffer_size": 1 << 16, "pre_buffer": False}
+        with refusing_damage("Parquet"), pq.ParquetFile(path, metadata=metadata, **options) as file:
+            for batch in file.iter_batches(
+                self._piece_rows, groups, list(needed.values()), use_threads=False
+            ):
+                columns = {name: batch.column(stored) for name, stored in needed.items()}
                 batch.validate(full=True)
-                columns = dict.fromkeys(found, pa.nulls(len(batch)))
-                columns |= {name: batch.column(found[name].name) for name in needed}
-                yield Frame(columns, len(batch), schema.names)
+                yield Frame(dict.fromkeys(found, pa.nulls(len(batch))) | columns, len(batch), schema.names)
 
 
 def _kept(frames: list[Frame], numeric: Collection[str] | None) -> Iterator[Frame]:

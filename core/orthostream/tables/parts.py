@@ -128,6 +128,11 @@ class _SpooledBuckets:
         return (get() for get in self.getters.get(bucket, []))
 
 
+def copied(value: Outcome) -> Outcome:
+    """Like `deepcopy`, and several times faster for small arrays in dataclasses."""
+    return pickle.loads(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+
+
 def in_threads(function: Callable[[Any], Outcome], arguments: Iterable[Any]) -> Iterator[Outcome]:
     """Like `map`, and only a little ahead of its consumer, so that outcomes do not pile up."""
     threads = min(os.cpu_count() or 1, _MOST_THREADS)

@@ -1,7 +1,6 @@
 """The work on one part of a table: drawing its share of the sample, scoring its other rows, and checking for bias."""
 
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +19,7 @@ from orthostream.numerics.arrays import Array
 from orthostream.numerics.keys import KeyIndex
 from orthostream.tables.admitting import Admitter
 from orthostream.tables.moments import DOUBLINGS, Moments
+from orthostream.tables.parts import copied
 from orthostream.tables.sampling import Drawn, by_bucket, checksum, drawn, split_off
 
 Read = Callable[[Any, Any], Array]
@@ -66,7 +66,7 @@ class Scorer:
         model = self.trainer.model
         nothing = self._rows(np.zeros((0, model.layout.width + model.layout.stamps)))
         return Scored(
-            self.admitter.start(), Estimation.start(model, nothing, self.anchor), deepcopy(self.moments)
+            self.admitter.start(), Estimation.start(model, nothing, self.anchor), copied(self.moments)
         )
 
     def score(self, part: int, items: Iterator[Any]) -> Scored:
@@ -107,8 +107,8 @@ class Scorer:
                 rows = self._rows(self.observations(scored.admission, values))
                 scored.estimation.advance(self.trainer.model, rows, g, ordered=False)
                 for _ in range(doublings):
-                    scored.estimation.merge(scored.estimation)
-                    scored.admission.merge(deepcopy(scored.admission))
+                    scored.estimation.merge(copied(scored.estimation))
+                    scored.admission.merge(copied(scored.admission))
         return scored
 
     def audit(self, part: int, items: Iterator[Drawn]) -> list[Audit]:
