@@ -14,7 +14,7 @@ from orthostream.ingest.timeline import Timeline
 from orthostream.numerics.arrays import Array
 from orthostream.numerics.keys import KeyIndex
 from orthostream.tables.inputs import Piece
-from orthostream.tables.parts import FOR_DRIVER, Parts
+from orthostream.tables.parts import FOR_DRIVER, Parts, gathered
 from orthostream.tables.sampling import by_bucket
 from orthostream.tables.survey import TableSurvey
 
@@ -135,14 +135,7 @@ def _by_units_cluster(layout: Layout, batches: Iterator[Array]) -> Iterator[tupl
 
 def _batches(items: Iterator[Array], notes: Notes) -> Iterator[Array]:
     """A bucket has a few rows from each of many pieces."""
-    waiting, size = [], 0
-    for values in items:
-        waiting.append(values)
-        if (size := size + values.size) >= _BATCH_VALUES:
-            yield np.concatenate(waiting)
-            waiting, size = [], 0
-    if waiting:
-        yield np.concatenate(waiting)
+    return map(np.concatenate, gathered(items, np.size, _BATCH_VALUES))
 
 
 def _unique(layout: Layout, items: Iterator[Array], notes: Notes) -> Iterator[Array]:

@@ -23,7 +23,7 @@ from orthostream.data.readers.rules import Rules
 from orthostream.errors import InputError
 from orthostream.numerics.arrays import Array
 from orthostream.progress import OnProgress
-from orthostream.tables.parts import Parts, Spool, ThreadedParts, in_threads
+from orthostream.tables.parts import Parts, Spool, ThreadedParts, gathered, in_threads
 
 SMALL_TABLE = 200_000  # rows, which one stream takes whole
 _PIECE_VALUES = 1 << 21
@@ -153,13 +153,11 @@ class LocalInput:
 
         with refusing_damage("Parquet"):
             metadata = pq.read_metadata(path)
-        groups, rows = [], 0
-        for group in range(metadata.num_row_groups):
-            groups.append(group)
-            rows += metadata.row_group(group).num_rows
-            if 2 * rows > self._piece_rows or group == metadata.num_row_groups - 1:
-                yield _Stretch(rows, partial(self._read_row_groups, path, metadata, groups))
-                groups, rows = [], 0
+        sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+        for groups in gathered(range(len(sizes)), sizes.__getitem__, self._piece_rows // 2):
+            yield _Stretch(
+                sum(sizes[group] for group in groups), partial(self._read_row_groups, path, metadata, groups)
+            )
 
     def _read_row_groups(
         self, path: Path, metadata: Any, groups: list[int], numeric: Collection[str] | None
@@ -170,9 +168,7 @@ class LocalInput:
         found = {name: schema.field(at) for name, at in find_columns(self._rules.names, schema.names).items()}
         plain = {name: pa.types.is_primitive(field.type) for name, field in found.items()}
         if numeric is not None and spec.time in found and pa.types.is_timestamp(found[spec.time].type):
-            numeric = set(numeric) - {
-                spec.time
-            }  # these cannot be day numbers, which a survey looks for
+            numeric = set(numeric) - {spec.time}  # these cannot be day numbers, which a survey looks for
         needed = {name: found[name].name for name in needed_columns(self._rules, plain, numeric)}
         labels = [
             needed[name]

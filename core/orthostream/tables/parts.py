@@ -128,6 +128,20 @@ class _SpooledBuckets:
         return (get() for get in self.getters.get(bucket, []))
 
 
+def gathered(
+    items: Iterable[Outcome], size_of: Callable[[Outcome], int], least: int
+) -> Iterator[list[Outcome]]:
+    """Consecutive items, in lists that are just large enough. The last may be smaller."""
+    waiting, size = [], 0
+    for item in items:
+        waiting.append(item)
+        if (size := size + size_of(item)) >= least:
+            yield waiting
+            waiting, size = [], 0
+    if waiting:
+        yield waiting
+
+
 def copied(value: Outcome) -> Outcome:
     """Like `deepcopy`, and several times faster for small arrays in dataclasses."""
     return pickle.loads(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))

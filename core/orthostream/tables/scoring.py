@@ -19,10 +19,11 @@ from orthostream.numerics.arrays import Array
 from orthostream.numerics.keys import KeyIndex
 from orthostream.tables.admitting import Admitter
 from orthostream.tables.moments import DOUBLINGS, Moments
-from orthostream.tables.parts import copied
+from orthostream.tables.parts import copied, gathered
 from orthostream.tables.sampling import Drawn, by_bucket, checksum, drawn, split_off
 
 Read = Callable[[Any, Any], Array]
+_DEALT_VALUES = 1 << 21  # at once, so that no bucket is made of very many small items
 _BATCH_VALUES = 1 << 17  # they stay in the cache from reading to summing
 
 
@@ -30,12 +31,18 @@ def draw_sample(
     read: Read, seed: int, share: float, per_bucket: float, part: int, items: Iterator[Any]
 ) -> Iterator[tuple[int, Drawn]]:
     """The rows that draw up to `share`. Each bucket takes the next `per_bucket` of the draws."""
-    for item in items:
-        places, draws = drawn(item.first, len(item), seed, share)
-        if len(places):
-            order, stretches = by_bucket((draws / per_bucket).astype(np.int64))
-            sample = Drawn(read(item, places).take(order, axis=0), draws[order])
-            yield from ((bucket, sample[stretch]) for bucket, stretch in stretches)
+
+    def samples() -> Iterator[Drawn]:
+        for item in items:
+            places, draws = drawn(item.first, len(item), seed, share)
+            if len(places):
+                yield Drawn(read(item, places), draws)
+
+    for some in gathered(samples(), lambda sample: sample.values.size, _DEALT_VALUES):
+        draws = np.concatenate([sample.draws for sample in some])
+        order, stretches = by_bucket((draws / per_bucket).astype(np.int64))
+        sample = Drawn(joined([sample.values for sample in some]).take(order, axis=0), draws[order])
+        yield from ((bucket, sample[stretch]) for bucket, stretch in stretches)
 
 
 @dataclass

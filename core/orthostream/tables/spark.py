@@ -20,7 +20,7 @@ from orthostream.errors import InputError
 from orthostream.stream import Stream
 from orthostream.tables.fitting import UnsteadyTable, fit_in_parts
 from orthostream.tables.inputs import Piece, needed_columns, piece_rows
-from orthostream.tables.parts import FOR_DRIVER, Buckets, Dealing, Outcome, Parts, Work
+from orthostream.tables.parts import FOR_DRIVER, Buckets, Dealing, Outcome, Parts, Work, gathered
 from orthostream.tables.sampling import PART_ROWS
 from orthostream.tables.whole import Options
 
@@ -64,7 +64,7 @@ class SparkInput:
         needed = needed_columns(self._rules, plain, numeric)
 
         def pieces(first: int, batches: Iterator[Any]) -> Iterator[Piece]:
-            for table in _gathered(batches, size):
+            for table in map(pa.Table.from_batches, gathered(batches, len, size)):
                 columns = dict.fromkeys(found, pa.nulls(len(table))) | dict(
                     zip(needed, table.columns, strict=False)
                 )
@@ -153,15 +153,3 @@ def _by_bucket(batches: Iterator[Any]) -> Iterator[tuple[int, Iterator[Any]]]:
     rows = (row for batch in batches for row in zip(batch["bucket"].to_pylist(), batch["item"], strict=True))
     for bucket, own in groupby(rows, itemgetter(0)):
         yield bucket, (pickle.loads(item.as_buffer()) for _, item in own)
-
-
-def _gathered(batches: Iterator[Any], rows: int) -> Iterator[Any]:
-    """Spark's small batches as tables of about `rows` rows."""
-    waiting, size = [], 0
-    for batch in batches:
-        waiting.append(batch)
-        if (size := size + len(batch)) >= rows:
-            yield pa.Table.from_batches(waiting)
-            waiting, size = [], 0
-    if size:
-        yield pa.Table.from_batches(waiting)
