@@ -202,7 +202,8 @@ class Catalogue:
         low, high = ordered[[len(ordered) // 50, -1 - len(ordered) // 50]]
         # A date reaches the learners as a number, and is known by its size: seconds or milliseconds since 1970.
         for units in (1, 1000):
-            if _EPOCH_SECONDS[0] < low / units and high / units < _EPOCH_SECONDS[1]:
+            recurs = (high - low) / units > 2 * _DAY  # in a shorter span, no part of a calendar does
+            if recurs and _EPOCH_SECONDS[0] < low / units and high / units < _EPOCH_SECONDS[1]:
                 has_clock = (
                     np.ptp(ordered[len(ordered) // 50 : -1 - len(ordered) // 50] / units % _DAY) > _HOUR
                 )

@@ -192,7 +192,7 @@ class Screen:
         expected = squares @ (1 / mass) + 1e-30
         score = normal_score(1 + excess / expected, 2 * expected**2 / variance).max()
         # Many small cells use up the data, so they need more evidence.
-        if not score > hurdle + 2 * len(mass) / len(cells):
+        if not score > hurdle + 2 * len(mass) / len(cell_of):
             return False
         self._series = self._standardised(self._series - (sums / mass)[:, cells] * x * self._weight)
         return True

@@ -21,16 +21,17 @@ _FEWEST_TO_REFINE, _REFINING_ROWS, _MOST_PASSES = 500, 150_000, 75
 _PROBED_FEATURES, _PROBED_ROWS, _PROBE_STEP = 32, 128, 0.7
 
 
-def columns(features: Features, predictors: list[Predictor], fitted: Array) -> Array:
-    """Every feature, every term that either side's learner found, and a spline in each `fitted` nuisance."""
+def columns(features: Features, predictors: list[Predictor], fitted: Array, draws: int) -> Array:
+    """Every feature, every term that either side's learner found, and a spline in each `fitted` nuisance.
+
+    Here and below, `draws` is the number of rows, or of clusters, that were assigned independently.
+    """
     x = features.matrix
     found = [p.regressor.terms for p in predictors if isinstance(p.regressor, Blend)]
     terms = np.unique(np.concatenate([as_array([]), *found]), axis=0)
     standardised = (fitted - fitted.mean(axis=1, keepdims=True)) / (fitted.std(axis=1, keepdims=True) + 1e-30)
     standardised = standardised.astype(np.float32)
-    knots = np.quantile(standardised[:, :2000], _KNOTS[:: 1 if len(features) > 500 else 2], axis=1).astype(
-        np.float32
-    )
+    knots = np.quantile(standardised[:, :2000], _KNOTS[:: 1 if draws > 500 else 3], axis=1).astype(np.float32)
     splines = np.concatenate([standardised, *(np.maximum(standardised - knot[:, None], 0) for knot in knots)])
     if len(x) > _MOST_FEATURES * len(features):
         # Least squares could then fit anything, and a fitted nuisance all but repeats its own targets.
@@ -101,10 +102,10 @@ class Bends:
         network.train(sample, passes=min(-(-_REFINING_ROWS // len(sample)), _MOST_PASSES))
         return network.fit_of(sample)[0].astype(float)
 
-    def fine_cells(self, surface: Array) -> Array:
+    def fine_cells(self, surface: Array, draws: int) -> Array:
         """A dozen rows each: a grid over the features that bend most, cut along the contours of `surface`."""
         x, splits = self._x, np.zeros(len(self._bends), int)
-        for _ in range(int(0.55 * np.log2(x.shape[1]))):
+        for _ in range(int(0.55 * np.log2(draws))):
             splits[np.argmax(self._bends / 2.0**splits)] += 1
         grid = np.zeros(x.shape[1], np.int64)
         for feature, bits in zip(self._probed, splits, strict=True):
@@ -115,14 +116,14 @@ class Bends:
         order, sizes = _ranking(grid, surface / (3 * np.abs(surface).max() + 1e-300)), np.bincount(grid)
         rank = np.empty(len(grid), np.int64)
         rank[order] = np.arange(len(grid)) - (np.cumsum(sizes) - sizes)[grid[order]]
-        pieces = np.maximum(sizes // _ROWS_IN_A_FINE_CELL, 1)
+        pieces = np.maximum(sizes * draws // (_ROWS_IN_A_FINE_CELL * len(grid)), 1)
         return (np.cumsum(pieces) - pieces)[grid] + rank * pieces[grid] // sizes[grid]
 
 
-def even_bins(values: Array) -> Array:
-    """Bins of one width, about √n/2 of them over eight standard deviations."""
+def even_bins(values: Array, draws: int) -> Array:
+    """Bins of one width, about √draws/2 of them over eight standard deviations."""
     standardised = np.clip((values - values.mean()) / (values.std() + 1e-30), -4, 4)
-    return numbered(np.rint(standardised * len(values) ** 0.5 / 14).astype(np.int64))
+    return numbered(np.rint(standardised * draws**0.5 / 14).astype(np.int64))
 
 
 def _ranking(cell: Array, height: Array) -> Array:

@@ -45,7 +45,13 @@ class Stages:
         assert catalogue
         series = np.concatenate([self._outcomes, self._assigned])
         scale = series.std(axis=1, keepdims=True) + 1e-150
-        projection = Projection(series / scale, dictionary.columns(features, predictors, fits), self._weight)
+        clusters = None if catalogue.clusters is None else numbered(catalogue.clusters[places].view(np.int64))
+        # Where whole clusters are assigned, each regressor uses up a cluster rather than a row.
+        whole = clusters is not None and self._between(clusters)[1] > 0.9
+        draws = int(clusters.max()) + 1 if clusters is not None and whole else len(places)
+        projection = Projection(
+            series / scale, dictionary.columns(features, predictors, fits, draws), self._weight
+        )
 
         def add(groupings: list[Grouping]) -> None:
             for grouping in groupings:
@@ -57,7 +63,6 @@ class Stages:
 
         self.known = dictionary.known_groupings(predictors)
         add(self.known)
-        clusters = None if catalogue.clusters is None else numbered(catalogue.clusters[places].view(np.int64))
         if clusters is not None and self._needs_cluster_means(clusters):
             projection.add(clusters)
         self._record(projection.settle() * scale)
@@ -71,22 +76,30 @@ class Stages:
         fine = np.zeros(len(places), np.int64)
         if len(features.matrix) and predictors:
             bends = dictionary.Bends(features, predictors, fits[0])
-            surface = bends.surface(self._outcomes[0] if leads else None, self._weight, rng)
-            projection.add(dictionary.even_bins(bends.index()))
-            projection.add(dictionary.even_bins(surface))
-            fine = bends.fine_cells(surface)
+            surface = bends.surface(self._outcomes[0] if leads and not whole else None, self._weight, rng)
+            projection.add(dictionary.even_bins(bends.index(), draws))
+            projection.add(dictionary.even_bins(surface, draws))
+            fine = bends.fine_cells(surface, draws)
         self._record(projection.settle() * scale)
 
         projection.add(fine)
         self._record(projection.settle() * scale)
+
+    def _between(self, clusters: Array) -> Array:
+        """The share of the first outcome's variance, and of the first assignment's, that lies between clusters."""
+        series = np.array([self._outcomes[0], self._assigned[0]])
+        return (
+            cell_sums(clusters, series) ** 2
+            @ (1 / np.bincount(clusters))
+            / ((series**2).sum(axis=1) + 1e-300)
+        )
 
     def _needs_cluster_means(self, clusters: Array) -> bool:
         """Whether clusters differ on both sides by more than chance, while the assignment also varies within them.
 
         A few dozen clusters cannot teach what their own covariates do, but a mean for each removes it.
         """
-        sizes, series = np.bincount(clusters), np.array([self._outcomes[0], self._assigned[0]])
-        between = cell_sums(clusters, series) ** 2 @ (1 / sizes) / ((series**2).sum(axis=1) + 1e-300)
+        sizes, between = np.bincount(clusters), self._between(clusters)
         clear = normal_score(between * len(clusters) / len(sizes), np.array(len(sizes))) > 3
         # Where they are many and small, they can be learned from, and their means would cost much.
         return bool(clear.all() and between[1] < 0.8 and len(sizes) < max(len(clusters) / 10, 200))
