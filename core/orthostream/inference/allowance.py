@@ -12,6 +12,7 @@ from orthostream.storage.format_2_bias import Format2Bias
 
 _MOST_GROUPS = 8
 _INEXACT = 0.05  # of the first stage's correction, which takes each error to be the same in every arm
+_LEFT_BY_LEARNERS = 0.16  # squared bias that is left, for each standard error of bias that they removed
 _CLEAR = 2.0  # in multiples of a measure's noise
 _CLEAR_MOVE = 2.5  # the same for unchecked rows, which are looked at again and again
 
@@ -37,7 +38,8 @@ class Bias:
     """What the bias check found in some rows, stage by stage (engine/refits/bias.py)."""
 
     rows: int
-    changes: Array  # 3 × θ's shape: how far each stage lowers the sum of the scores
+    # 4 × θ's shape: how far each stage lowers the sum of the scores, and then how far simpler nuisances would.
+    changes: Array
     variances: Array  # 3 × blocks: the variance that each stage adds, in rows' worth
     sources: list[int] = field(default_factory=list)  # the covariates along which the search found anything
     lone_groups: list[LoneGroup] = field(default_factory=list)
@@ -107,12 +109,15 @@ class Evidence(NamedTuple):
         if self.measured:
             # Rows that have not been checked yet are taken to be like the rest.
             checked = self.measured.rows / max(n, 1)
-            changes = padded(self.measured.changes, (3, *self.shape)) * self.share / checked
-            known, searched, fine = (pull * changes.reshape(3, len(pull), 1, -1)).sum(axis=-1)
+            changes = padded(self.measured.changes, (4, *self.shape)) * self.share / checked
+            known, searched, fine, spread = (pull * changes.reshape(4, len(pull), 1, -1)).sum(axis=-1)
             noise = sampling**2 * (self.measured.variances / checked / self.n)[..., None]
             total = known + searched + _clear(fine, noise[2])
             # Refinements that changed the answer show how much the next ones might.
-            unseen = np.maximum((searched + fine) ** 2 - noise[1] - noise[2], 0) + (_INEXACT * known) ** 2
+            refined = (searched + fine) ** 2 - noise[1] - noise[2]
+            # So do the learners' own approximations, though what they leave grows more slowly than what they removed.
+            approximated = np.minimum(_LEFT_BY_LEARNERS * np.abs(spread) * sampling, spread**2 / 4)
+            unseen = np.maximum(refined, approximated) + (_INEXACT * known) ** 2
             # The bias may lie unevenly: over time, or inside and outside a segment.
             uneven = _clear(total, _CLEAR**2 * (noise[0] + noise[1])) ** 2 * (
                 (1 - checked) ** 2 + 1 / self.share - 1

@@ -1,6 +1,6 @@
 """From what a model asks to have learned to something that predicts it, in the user's units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -82,6 +82,13 @@ class Predictor:
         if self.bounds is None:
             return heads * self.scale + self.centre
         return sigmoid(heads.astype(float))
+
+    def simplified(self) -> "Predictor":
+        """Without the parts of `auto` that can only approximate a function: its network, and effects of bins."""
+        if not isinstance(self.regressor, Blend) or not self.regressor.searches:
+            return self
+        exact = [each for each in self.levels if all(axis.view != "bins" for axis in each.axes)]
+        return replace(self, regressor=replace(self.regressor, network=None), levels=exact)
 
 
 def learn(

@@ -27,7 +27,13 @@ _NUDGE = 1e-3
 
 
 def measure_bias(
-    trainer: Trainer, folds: list[Predictors], rows: Rows, features: Features, g: Nuisances, theta: Array
+    trainer: Trainer,
+    folds: list[Predictors],
+    fold_of: Array,
+    rows: Rows,
+    features: Features,
+    g: Nuisances,
+    theta: Array,
 ) -> tuple[Bias | None, list[Grouping]]:
     """The bias in these rows' scores, and the groupings worth learning. `rows` are shuffled, and held out from `g`."""
     model = trainer.model
@@ -70,10 +76,15 @@ def measure_bias(
             nuisances |= _nudged(tasks, g, assignment, outcomes, errors[at], slopes[at])
     if not every:
         return None, []
-    changes = np.nan_to_num(_responses(model, rows, g, nudged, theta) / _NUDGE, posinf=0, neginf=0)
+    simpler = [
+        {name: p.simplified() if isinstance(p, Predictor) else p for name, p in f.items()} for f in folds
+    ]
+    nudged.append(trainer.predict_by_fold(simpler, fold_of, rows, features))
+    changes = np.nan_to_num(_responses(model, rows, g, nudged, theta), posinf=0, neginf=0)
+    changes[:3] = np.diff(changes[:3], axis=0, prepend=0) / _NUDGE
     sources = {axis.source for stages in every for grouping in stages.found for axis in grouping.axes}
     variances = _added_variances(inflations, rows, len(theta)) * len(rows)
-    bias = Bias(len(rows), np.diff(changes, axis=0, prepend=0), variances, sorted(sources))
+    bias = Bias(len(rows), changes, variances, sorted(sources))
     used = list(dict.fromkeys(grouping for stages in every for grouping in stages.known + stages.found))
     if isinstance(model, ArmModel):
         bias.lone_groups = lone_groups(rows, features, used)

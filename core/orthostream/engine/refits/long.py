@@ -142,7 +142,9 @@ def judge(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array) -> A
     g = job.trainer.predict_by_fold(fit.folds, cluster_folds(rows), rows, features)
     found = job.audit(rows.take(some), features.take(some), at_rows(g, some), theta, count)
     if job.trainer.measures_bias and features.catalogue and count >= FEWEST_TO_CHECK:
-        found.bias, found.groupings = measure_bias(job.trainer, fit.folds, rows, features, g, theta)
+        found.bias, found.groupings = measure_bias(
+            job.trainer, fit.folds, cluster_folds(rows), rows, features, g, theta
+        )
     if found.bias and fit.audit.rows < _ENOUGH_FOR_SENSITIVITY:
         found.means |= sensitivity(
             model, fit.folds[0], rows.take(some), features.take(some), at_rows(g, some), theta

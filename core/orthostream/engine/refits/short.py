@@ -112,8 +112,9 @@ def cross_fit(
         if job.trainer.measures_bias and len(rows) >= FEWEST_TO_CHECK:
             order = np.argsort(draws[:, 0])
             in_order = rows.take(order), features.take(order), at_rows(g, order)
+            fold_of = _folds(model, rows, np.zeros(len(rows), bool), draws[:, 1])[1]
             fit.audit.bias, fit.audit.groupings = measure_bias(
-                trainer, predictors, *in_order, estimation.anchor
+                trainer, predictors, fold_of[order], *in_order, estimation.anchor
             )
             fit.audit.means |= sensitivity(model, predictors[0], *in_order, estimation.anchor)
     if unshown is not None and unshown < len(rows) and g and not job.index:
