@@ -83,6 +83,25 @@ def test_quantiles_agree_on_a_table_sorted_by_the_outcome(more, monkeypatch):
     assert in_parts.std_error == pytest.approx(whole.std_error, rel=0.05)
 
 
+def test_a_surrogate_index_is_taught_before_any_part_is_scored(monkeypatch):
+    rng = np.random.default_rng(9)
+    arm, is_past = rng.integers(0, 2, 50_000), np.arange(50_000) >= 45_000
+    early = 0.2 * arm * ~is_past + rng.normal(size=len(arm))
+    late = np.where(is_past, 2 * early + rng.normal(size=len(arm)), np.nan)
+    table = {"d": np.where(is_past, np.nan, arm), "early": early, "y": late}
+    spec = {
+        "outcomes": ["y"],
+        "treatment": "d",
+        "model": "surrogate",
+        "surrogates": ["early"],
+        "learner": "linear",
+    }
+    whole, in_parts = both(table, monkeypatch, **spec)
+    assert (in_parts.n, in_parts.counts, in_parts.status) == (45_000, whole.counts, "ready")
+    assert in_parts.effects[0].estimate == pytest.approx(whole.effects[0].estimate, abs=0.002)
+    assert in_parts.effects[0].std_error == pytest.approx(whole.effects[0].std_error, rel=0.05)
+
+
 def test_until_cuts_off_every_part(monkeypatch):
     spec = AB | {"unit": "user", "time": "time", "window": "2d", "until": 1_700_000_000 + 9 * DAY}
     whole, in_parts = both(event_log(8_000), monkeypatch, **spec)

@@ -129,8 +129,8 @@ class QuantileSums:
                     own.histogram.merge(theirs.histogram)
                     own.sums += theirs.sums
         self.rows += other.rows
-        for key, threshold in other.thresholds.items():
-            self.thresholds.setdefault(key, Threshold()).histogram.merge(threshold.histogram)
+        for side, threshold in other.thresholds.items():
+            self.thresholds.setdefault(side, Threshold()).histogram.merge(threshold.histogram)
 
     def with_fixed_thresholds(self, layout: Layout) -> "QuantileSums":
         """Empty sums whose thresholds stay at the quantiles of these rows. A table's parts must share theirs."""

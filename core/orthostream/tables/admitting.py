@@ -11,6 +11,7 @@ import numpy as np
 
 from orthostream.data.layout import Batch
 from orthostream.engine.early import EarlyResults
+from orthostream.engine.refits.surrogacy import Surrogacy, is_taught
 from orthostream.engine.reservoir import joined
 from orthostream.experiment.periods import Periods
 from orthostream.inference.quantile_sums import QuantileSums
@@ -32,12 +33,15 @@ class Admitter:
     model: Model
     periods: Periods | None
     blank: Admission  # it knows the table's levels, and has counted nothing
+    surrogacy: Surrogacy | None = None  # with the index that stands in for the events' outcomes
 
     def start(self) -> Admission:
         return copied(self.blank)
 
     def admit(self, admission: Admission, values: Array) -> list[Admitted]:
         values = self.periods.added_to(values) if self.periods else values
+        if self.surrogacy:
+            values = self.surrogacy.imputed(self.model.layout, values[~is_taught(self.model.layout, values)])
         return admission.admit(self.model.layout, Batch(values))
 
     def observations(self, admission: Admission, values: Array) -> Array:

@@ -1,9 +1,9 @@
 """The estimate for a table in parts: learn on a sample, score the other rows where they are, and merge the sums."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 from typing import Any
 
@@ -15,6 +15,7 @@ from orthostream.engine.anchoring import has_strayed
 from orthostream.engine.refits.audit import Audit
 from orthostream.engine.refits.long import Standing
 from orthostream.engine.refits.refit import steady_arithmetic
+from orthostream.engine.refits.surrogacy import Surrogacy, is_taught
 from orthostream.errors import InputError
 from orthostream.experiment.periods import Periods, may_ramp
 from orthostream.inference.accumulators import Estimation
@@ -24,12 +25,12 @@ from orthostream.progress import OnProgress
 from orthostream.stream import Stream
 from orthostream.tables import grouping
 from orthostream.tables.admitting import Admitter, Counts, Table, admitted
-from orthostream.tables.inputs import TableInput
+from orthostream.tables.inputs import Piece, TableInput
 from orthostream.tables.learning import Learned, TableSample
 from orthostream.tables.moments import Moments
 from orthostream.tables.scoring import Scored, Scorer
 from orthostream.tables.survey import TableSurvey
-from orthostream.tables.whole import Options, check_table, finish, fit_whole
+from orthostream.tables.whole import Options, check_table, finish
 
 _MOST_FOR_HISTORY = 20_000_000  # values
 _MOST_PASSES = 4  # of Newton's method over the whole table; one is the rule
@@ -42,8 +43,6 @@ class UnsteadyTable(InputError):
 @steady_arithmetic()
 def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, options: Options) -> Stream:
     survey, until, progress = TableSurvey.of(source, fields, draft), options.until, options.progress
-    if survey.layout.spec.surrogates:  # the index needs all the taught rows before any event is scored
-        return fit_whole(survey.layout.spec, Batch(_all_rows(source, survey), survey.sample.labels), options)
     layout, finds_ramp = survey.layout, options.code.takes_periods and may_ramp(survey.layout)
     events = grouping.events_of(source.parts(), survey, source.rows, finds_ramp)
     if grouping.has_groups(layout):
@@ -57,6 +56,11 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
     check_table(stream.model, levels)
     stream.state.admission.expect(stream.layout, levels)
     admitter = Admitter(stream.model, periods, deepcopy(stream.state.admission))
+    if layout.spec.surrogates:  # the index needs all the taught rows before any event is scored
+        taught = _all_rows(source, survey, partial(is_taught, layout))
+        stream.teach(Batch(periods.added_to(taught) if periods else taught))
+        stream.settle()
+        admitter.surrogacy = Surrogacy(index=stream.state.surrogacy.index)
 
     if grouping.has_groups(layout) or layout.spec.quantiles:
         table, counts = admitted(events, admitter, notes.timeline.latest() if until is None else until)
@@ -78,11 +82,14 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
     return stream
 
 
-def _all_rows(source: TableInput, survey: TableSurvey) -> Array:
-    parts = source.parts().map(
-        lambda _, pieces: [survey.reader.read(p, slice(None)) for p in pieces], "Reading"
-    )
-    return np.concatenate(list(chain.from_iterable(parts)))
+def _all_rows(
+    source: TableInput, survey: TableSurvey, chosen: Callable[[Array], Array] | None = None
+) -> Array:
+    def read(part: int, pieces: Iterator[Piece]) -> list[Array]:
+        batches = (survey.reader.read(piece, slice(None)) for piece in pieces)
+        return [values[chosen(values)] if chosen else values for values in batches]
+
+    return np.concatenate(list(chain.from_iterable(source.parts().map(read, "Reading"))))
 
 
 def _estimate(stream: Stream, table: Table, admitter: Admitter, progress: OnProgress) -> Admission:

@@ -194,10 +194,11 @@ def piece_rows(rules: Rules) -> int:
 
 
 def needed_columns(rules: Rules, plain: dict[str, bool], numeric: Collection[str] | None) -> list[str]:
-    """Those that `TableInput.parts` must read, given which hold plain numbers. A survey has no use for identifiers."""
+    """Those that `TableInput.parts` must read, given which hold plain numbers."""
     if numeric is None:
         return list(plain)
-    surveyed = {field.name for field in rules.fields if field.kind != "identifier"}
+    # A survey looks for categories and local styles, which identifiers and arms are not.
+    surveyed = {field.name for field in rules.fields if field.kind not in ("identifier", "arm")}
     return [name for name in plain if name in numeric or (name in surveyed and not plain[name])]
 
 

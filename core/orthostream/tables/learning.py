@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from orthostream.engine.refits.training import leans_on_nuisances
 from orthostream.engine.reservoir import LONGEST_BLOCK, SHORT_STREAM, next_refit
@@ -64,13 +65,15 @@ class TableSample:
         self._per_bucket = math.nextafter(share / self._count, 2)
         work = partial(draw_sample, table.read, stream.spec.seed, share, self._per_bucket)
         self.buckets = table.parts.deal(work, self._count, "Sampling")
+        self._in_order: Iterator[Drawn] = map(Drawn.in_order, self.buckets.fetch(range(self._count)))
 
     @classmethod
     def of(cls, stream: Stream, table: Table, admission: Admission) -> "TableSample":
         """A larger one is drawn if many rows turn out to be no observations."""
         sample = cls(stream, table)
         if not sample._takes_all:
-            values = Drawn.in_order(next(sample.buckets.fetch(range(1)))).values[:SHORT_STREAM]
+            first = next(sample._in_order)
+            sample._in_order, values = chain([first], sample._in_order), first.values[:SHORT_STREAM]
             if (usable := len(table.observations(admission, values)) / len(values)) < _NEARLY_ALL:
                 return cls(stream, table, usable)
         return sample
@@ -96,8 +99,7 @@ class TableSample:
 
     def _up_to_each_refit(self) -> Iterator[Drawn]:
         state = self._stream.state
-        for items in self.buckets.fetch(range(self._count)):
-            left = Drawn.in_order(items)
+        for left in self._in_order:
             while len(left):
                 size = next_refit(state.fitted) - state.reservoir.end
                 yield left[:size]

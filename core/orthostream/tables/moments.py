@@ -64,7 +64,7 @@ class Moments:
         applies = (
             type(model) is AverageEffect
             and not leans_on_nuisances(model)
-            and layout.outcomes.stop + 1 == layout.width
+            and layout.width == covariates + len(means) + 1
             and all(column.kind == "number" for column in layout.columns[layout.covariates])
             and not any(outcome.cap or outcome.quantile for outcome in outcomes)
             and all((model.spec.allocation or {}).values())

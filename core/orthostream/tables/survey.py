@@ -64,13 +64,9 @@ class TableSurvey:
         assigned = spec.arm_column or spec.treatments[0]
         levels = [*spec.segments, *spec.modifiers]
         labels = levels if fields.get("arms") or fields.get("allocation") else [*levels, assigned]
-        shown = {
-            *labels,
-            *spec.categorical,
-            *filter(
-                None, [spec.time, spec.weights, (levels or (spec.unit and not spec.randomised)) and assigned]
-            ),
-        }
+        shown = {*labels, *spec.categorical, *filter(None, [spec.time, spec.weights])}
+        if levels or (spec.unit and not spec.randomised):  # to tell exposures from other events
+            shown.add(assigned)
         numbers = {column.name for column in layout.columns if column.kind == "number"} - set(spec.segments)
         look = partial(_look, labels, numbers - {spec.arm_column}, max(source.rows // _SAMPLED_ROWS, 1))
         glimpses = [glimpse for part in source.parts(shown).map(look, "Reading") for glimpse in part]
