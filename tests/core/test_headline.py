@@ -31,6 +31,12 @@ def test_an_undecided_test_leads_with_its_most_promising_arm_and_that_arms_wait(
     )
 
 
+def test_the_wait_is_for_the_goal_that_is_nearest_to_deciding():
+    headline = fit(rows(1_500, {"C": 0.12}), outcomes=["delay", "sales"], **TEST).headline
+    assert (headline.standing, headline.effect.arm, headline.effect.outcome) == ("undecided", "C", "sales")
+    assert headline.details[-1].endswith("in sales.")
+
+
 def test_once_a_harmful_arm_is_stopped_the_other_leads_and_the_guardrail_is_recalled():
     stream = Estimator(
         outcomes=["sales", {"name": "delay", "role": "guardrail", "direction": "down"}], **TEST

@@ -33,7 +33,8 @@ def leading_effect(spec: Spec, result: Result) -> Effect | None:
         sought = (1 if outcome.direction == "up" else -1) * (-1 if retreating else 1)
         crossed = retreating and Breach(effect.arm or "", outcome.name) in verdict.guardrails_crossed
         decides = outcome.role == "goal" and side(effect) == sought
-        on_goal = outcome.name == first_goal
+        # Until one decides, any goal may be the one to end the test.
+        on_goal = outcome.name == first_goal if decides else outcome.role == "goal"
         return in_question, crossed, decides, on_goal, effect.cs is not None, sought * strength
 
     known = [
