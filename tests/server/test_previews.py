@@ -6,6 +6,7 @@ import json
 import math
 
 import numpy as np
+import openpyxl
 import pytest
 
 from tests.server.samples import create
@@ -41,6 +42,16 @@ def test_columns_are_those_that_the_reader_finds_under_a_title(server):
     kinds = [(column["name"], column["kind"]) for column in found["columns"]]
     assert kinds == [("variant", "label"), ("price, net", "number"), ("day", "time")]
     assert (found["rows"], found["columns"][0]["levels"]) == (3, {"A": 2, "B": 1})
+
+
+def test_a_workbooks_columns_are_those_of_its_table_and_not_of_its_notes(server):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Read me first"])
+    book.create_sheet("Data").append(["variant", "revenue"])
+    book["Data"].append(["A", 1])
+    book.save(saved)
+    found = server.http.post("/v1/previews/columns", content=saved.getvalue()).json()
+    assert [column["name"] for column in found["columns"]] == ["variant", "revenue"]
 
 
 @pytest.mark.parametrize("column", ["user_id", "who"])

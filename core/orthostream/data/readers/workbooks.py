@@ -58,9 +58,9 @@ def _names(row: list[Any]) -> list[str]:
 
 
 def _find_header(rows: list[list[Any]], wanted: Wanted) -> tuple[int, int]:
-    """How many wanted names the likeliest header has, and its place among the rows."""
+    """How many wanted names the likeliest header has, or how many at all if all are wanted; and its place."""
     scores = [header_score(wanted, _names(row)) for row in rows] or [(0, 0)]
-    return max(scores)[0], scores.index(max(scores))
+    return max(scores)[1 if wanted is None else 0], scores.index(max(scores))
 
 
 def _unmerged(rows: list[list[Any]], merged: list[Any]) -> list[list[Any]]:

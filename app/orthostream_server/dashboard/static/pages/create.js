@@ -4,7 +4,7 @@ import { h, patch } from "../view/dom.js";
 import { bytes } from "../view/format.js";
 import { read, Refusal, streamLink, streamPath, write } from "./api.js";
 import { createDraft } from "./draft.js";
-import { asksForSheet, checkSize, dropZone, postFile, sendCommand } from "./files.js";
+import { checkSize, dropZone, postFile, sendCommand } from "./files.js";
 import {
   asName,
   attempt,
@@ -41,7 +41,7 @@ export async function createPage(main, signal, query) {
   const [draft, review, submit] = [createDraft(), h("section.review", { tabindex: -1 }), h("button.primary")];
   const zone = dropZone("Start from a file", takeFiles, signal);
   const sheet = h("input", { onchange: () => takeFiles(files) });
-  const sheetField = field("sheet", "Sheet", null, sheet);
+  const sheetField = field("sheet", "Sheet", "Needed only if the workbook has several tables.", sheet);
   const origin = menu([["", "No source"], ...sources.map(({ name }) => [name, name])], query.get("source"));
   const originField = field(
     "source",
@@ -64,14 +64,14 @@ export async function createPage(main, signal, query) {
     failure,
     h("div.controls", submit, h("a.button", { href: "#/" }, "Cancel")),
   );
-  let [files, source, checked] = [[], null, null];
+  let [files, columnsOf, source, checked, turns] = [[], new Map(), null, null, 0];
   showIf(false, sheetField);
   showIf(sources.length > 0, originField);
   main.append(h("div.narrow", h("header.page-head", h("h1", "New stream")), form));
   draft.element.addEventListener("input", forgetCheck);
   takeSource();
 
-  const choices = () => (sheet.value ? { sheet: sheet.value } : {});
+  const choices = () => (sheet.value && !sheet.disabled ? { sheet: sheet.value } : {});
 
   function forgetCheck() {
     checked = null;
@@ -96,28 +96,40 @@ export async function createPage(main, signal, query) {
 
   function takeFiles(chosen) {
     showFiles([]);
+    showIf(
+      chosen.some(({ name }) => /\.(xls[xmb]?|ods)$/i.test(name)),
+      sheetField,
+    );
     origin.value = "";
     takeSource();
+    const turn = (turns += 1);
     return attempt(fileFailure, async () => {
-      for (const file of chosen)
-        await checkSize(file, `Create the stream here without it. ${sendCommand(file, "--stream NAME")}`);
-      showFiles(chosen);
-      forgetCheck();
-      const found = [];
-      for (const file of chosen) found.push(await (await preview("columns", file)).json());
-      if (files !== chosen) return;
-      const names = found.map(({ columns }) => columns.map(({ name }) => name));
-      chosen.forEach((file, at) => (file.columns = names[at]));
-      draft.show({ columns: merged(found), name: asName(chosen[0].name.split(".")[0]) });
-      forgetCheck();
+      try {
+        await readColumns(chosen, () => turn === turns);
+      } catch (error) {
+        if (turn === turns) throw error; // otherwise other files, or another sheet, have been chosen since
+      }
     });
+  }
+
+  async function readColumns(chosen, isCurrent) {
+    for (const file of chosen)
+      await checkSize(file, `Create the stream here without it. ${sendCommand(file, "--stream NAME")}`);
+    if (!isCurrent()) return;
+    showFiles(chosen);
+    forgetCheck();
+    const found = [];
+    for (const file of chosen) found.push(await (await preview("columns", file)).json());
+    if (!isCurrent() || source) return;
+    columnsOf = new Map(chosen.map((file, at) => [file, found[at].columns.map(({ name }) => name)]));
+    draft.show({ columns: merged(found), name: asName(chosen[0].name.split(".")[0]) });
+    forgetCheck();
   }
 
   async function preview(what, file, more) {
     try {
       return await postFile(`v1/previews/${what}`, file, { ...choices(), ...more });
     } catch (error) {
-      if (asksForSheet(error)) showIf(true, sheetField);
       if (error instanceof Refusal) error.message = `${file.name}: ${error.message}`;
       throw error;
     }
@@ -127,7 +139,7 @@ export async function createPage(main, signal, query) {
   async function check(name, fields) {
     const exists = await read(streamPath(name), signal).catch(() => null);
     if (exists) throw taken(name);
-    const hasTreatment = (file) => file.columns?.includes([fields.treatment].flat()[0]) ?? false;
+    const hasTreatment = (file) => columnsOf.get(file)?.includes([fields.treatment].flat()[0]) ?? false;
     files.sort((a, b) => hasTreatment(b) - hasTreatment(a));
     const found = [];
     for (const file of files)
