@@ -96,6 +96,20 @@ def test_an_unreliable_result_says_what_to_do_and_gives_no_verdict(page, site, n
     assert serious_violations(page) == []
 
 
+def test_an_export_has_the_pages_ratio_and_its_warning(page, site, name):
+    create(site, name, SPEC | {"model": "relative_risk"}, events(2_000, share=0.8))
+    settled(site, name)
+    page.goto(f"{site.url}/#/streams/{name}")
+    shown = page.locator(".effects .value").inner_text()
+    with page.expect_download() as download:
+        press(page, "Export CSV")
+    *_, last = csv.DictReader(download.value.path().read_text().splitlines())
+    assert shown == f"×{float(last['ratio']):.3f}"
+    assert float(last["ratio_lower"]) < 6.87 / 5.87 < float(last["ratio_upper"])
+    assert (last["scale"], last["status"]) == ("log", "unreliable")
+    assert last["warning"] == "Do not act on these numbers: sample_ratio_mismatch"
+
+
 def test_a_roll_back_leads_with_the_crossed_guardrail_though_the_goal_improved(page, site, name):
     outcomes = ["revenue", {"name": "age", "role": "guardrail", "direction": "down"}]
     rows = [row | {"age": row["age"] + 20 * (row["variant"] == "B")} for row in events(1_000)]

@@ -20,6 +20,7 @@ TWO_ARMS = {"outcomes": ["y"], "treatment": "arm", "control": "A", "arms": ["A",
 @pytest.fixture
 def show(page, tmp_path):
     def open_report(report):
+        page.goto("about:blank")
         (tmp_path / "report.html").write_text(report, encoding="utf-8")
         requests = []
         page.on("request", lambda request: requests.append(request.url))
@@ -89,6 +90,26 @@ def test_every_model_leads_with_its_effect_in_words(page, show, model, outcome, 
         low, high = stream.diagnostics().effects[0].confounders[0].bounds
         bounds = page.locator(".panel").filter(has_text="Hidden confounders")
         expect(bounds).to_contain_text(f"w{low:+.2f} to {high:+.2f}")
+
+
+def test_with_three_arms_the_most_promising_leads_and_so_does_each_average(page, show):
+    rng = np.random.default_rng(0)
+    arm, age = rng.choice(list("ABC"), 1_500), rng.integers(18, 71, 1_500)
+    clicks, spend = rng.normal([5 + 0.1 * (arm == "C"), (arm == "B") * (age - 24) / 10 - (arm == "C")])
+    test = {"treatment": "arm", "control": "A", "allocation": dict.fromkeys("ABC", 1 / 3)}
+
+    def words(**fields):
+        stream = Estimator(**test, **fields)
+        stream.update({"arm": arm, "age": age, "clicks": clicks, "spend": spend})
+        show(render("three", stream.spec, stream.estimate(), stream.diagnostics(), stream.history()))
+        return expect(page.locator(".conclusion"))
+
+    words(outcomes=["clicks"]).to_contain_text(
+        re.compile(r"promising arm is C.About [\d,]{3,6} more.*C on clicks")
+    )
+    averages = r"On average, B raises spend by (1\.9|2\.0).*with age.*On average, C lowers spend by"
+    words(model="cate", outcomes=["spend"], modifiers=["age"]).to_contain_text(re.compile(averages))
+    expect(page.locator(".charts")).not_to_contain_text("intercept")
 
 
 def test_who_benefits_shows_the_fifths_the_policy_and_what_matters(page, show):

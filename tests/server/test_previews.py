@@ -1,15 +1,11 @@
 """What a file holds and what a stream would make of it, before anything is created."""
 
-import csv
 import io
 import json
-import math
 
 import numpy as np
 import openpyxl
 import pytest
-
-from tests.server.samples import create
 
 TEST = {"outcomes": ["revenue"], "treatment": "variant", "control": "A", "allocation": {"A": 0.5, "B": 0.5}}
 CSV = {"Content-Type": "text/csv"}
@@ -85,17 +81,3 @@ def test_a_wrong_split_and_rows_that_would_be_skipped_are_found(server):
     found = previewed(server, "variant,revenue\n" + "A,\nB,\n,3\n" * 20, TEST)
     assert (found["observations"], found["skipped"]) == (0, {"missing_treatment": 20, "missing_outcome": 40})
     assert found["problems"][0]["code"] == "rows_left_out"
-
-
-def test_the_history_as_csv_has_ratios_beside_logarithms_and_warns_of_a_broken_test(server, name):
-    rng = np.random.default_rng(0)
-    treated = rng.random(2_000) < 0.8
-    rows = [{"variant": "AB"[int(d)], "revenue": int(rng.poisson(2 + 2 * d))} for d in treated]
-    path = create(server, name, TEST | {"model": "relative_risk"})
-    server.http.post(f"{path}/events", json=rows).raise_for_status()
-    result = server.http.get(f"{path}/estimate?wait=120").json()
-    *_, last = csv.DictReader(io.StringIO(server.http.get(f"{path}/history?format=csv").text))
-    assert float(last["ratio"]) == pytest.approx(math.exp(result["effects"][0]["estimate"]))
-    assert float(last["ratio_lower"]) < 2 < float(last["ratio_upper"])
-    assert (last["scale"], last["status"]) == ("log", "unreliable")
-    assert last["warning"] == "Do not act on these numbers: sample_ratio_mismatch"
