@@ -27,7 +27,7 @@ from orthostream_server.settings import memory_shares
 from orthostream_server.store.base import Cursor
 from orthostream_server.streams import exports
 from orthostream_server.streams.state import Activity, State
-from tests.processes import RedisServer, Server
+from tests.processes import START_SECONDS, RedisServer, Server, eventually
 
 CAP = 2 * 10**9
 HEAVY, ORDINARY = "/v1/streams/heavy", "/v1/streams/ordinary"
@@ -165,6 +165,7 @@ def run(folder: Path, store: str, load: Load) -> list[str]:
                     server.kill()
             return peak
 
+        eventually(lambda: "the worker is ready" in server.log, START_SECONDS)
         settle("")
         probes = [pool.submit(probe, "POST", f"{ORDINARY}/events", content=body, headers=headers)]
         probes += [pool.submit(probe, "GET", "/healthz")]
