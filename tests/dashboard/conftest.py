@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from tests.dashboard.browser import chromium, find_chromium, new_page
 from tests.dashboard.site import running_site
 
-PATIENCE = int(os.environ.get("BROWSER_PATIENCE", 120_000))  # milliseconds: a first refit may have to compile
+PATIENCE = 120_000  # milliseconds: a server's first refit may have to compile the estimator
 expect.set_options(timeout=PATIENCE)
 
 
