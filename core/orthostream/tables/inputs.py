@@ -88,6 +88,7 @@ class LocalInput:
         else:
             self._add_files(files, named=files != [path])
         self.rows = sum(stretch.rows for stretch in self._stretches)
+        spool.expect(8 * self.rows * rules.width)
 
     def parts(self, numeric: Collection[str] | None = None) -> Parts:
         def pieces(stretch: _Stretch, first: int) -> Iterator[Piece]:

@@ -55,6 +55,11 @@ class Spool(ExitStack):
         self._room, self._lock = _KEPT_BYTES, Lock()
         self._file: IO[bytes] | None = None
 
+    def expect(self, size: int) -> None:
+        """Where only a small share of so many bytes would fit, the memory is better left free."""
+        if size > 2 * _KEPT_BYTES:
+            self._room = min(self._room, _KEPT_BYTES // 8)
+
     def put(self, item: Any) -> Callable[[], Any]:
         """Returns a function that gives the item back. Whoever takes it must not change it."""
         with self._lock:
