@@ -4,7 +4,6 @@ The rest of the stream sees a quantile outcome as a mean. Its column is replaced
 threshold, Σ(1[value ≤ threshold] − level) over the row's values, from which covariates and clusters are measured.
 """
 
-import sys
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,6 +18,7 @@ MOST_BINS = 32_768  # which keeps a quantile within about 0.03 standard errors o
 MOST_SEGMENT_BINS = 4_096
 _THRESHOLD_BINS = 1_024
 _FIRST_THRESHOLD, _THRESHOLD_GROWTH = 32, 1.25
+_NEVER = -1  # as a threshold's next move
 OVERALL = "overall"
 ROW, COLUMN, VALUE = range(3)  # of a list of the single values behind some rows
 
@@ -39,6 +39,8 @@ class Threshold:
 
     def scores(self, level: float, rows: Array, values: Array, ordered: bool) -> Array:
         """For each of `values`, which belong to `rows` numbered from 0. Rows in no order are all seen first."""
+        if self.next_move == _NEVER and self.value is not None:
+            return (values <= self.value) - level
         scores, done, count = np.zeros(len(values)), 0, int(rows[-1]) + 1
         while done < count:
             stop = min(count, done + self.next_move - self.rows) if ordered else count
@@ -137,7 +139,7 @@ class QuantileSums:
         fixed = QuantileSums()
         for key, threshold in self.thresholds.items():
             value = threshold.histogram.distribution().quantile(layout.spec.quantiles[key // layout.arms])
-            fixed.thresholds[key] = Threshold(value=float(value), next_move=sys.maxsize)
+            fixed.thresholds[key] = Threshold(value=float(value), next_move=_NEVER)
         return fixed
 
     @property

@@ -57,7 +57,7 @@ class Histogram:
         if not self.unsorted:
             return
         bins = np.hstack([self.bins, *self.unsorted])
-        bins, self.unsorted = bins[:, np.argsort(bins[LOW])], []
+        bins, self.unsorted = bins.take(np.argsort(bins[LOW]), axis=1), []
         bits = np.ascontiguousarray(bins[LOW]).view(np.uint64)
         differing = bits[1:] ^ bits[:-1]
         while np.count_nonzero(differing >> np.uint64(self.dropped_bits)) >= self.most_bins:

@@ -138,7 +138,9 @@ def _admit(
             counts.early.add(model, early, allocations, family=0)
         if len(complete) and layout.spec.quantiles:
             counts.quantiles.admit(layout, complete.values, complete.listed, ordered=False)
-            counts.quantiles.catch_up(layout, done + len(complete), allocations)
+            if blank.quantiles.thresholds:  # the first pass needs only those
+                counts.quantiles.catch_up(layout, done + len(complete), allocations)
+            counts.quantiles.waiting.clear()
         if len(complete):
             yield part, Observed(part * PART_ROWS + done, np.ascontiguousarray(complete.values))
             done += len(complete)
