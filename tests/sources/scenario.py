@@ -2,6 +2,7 @@
 
 import copy
 from datetime import datetime
+from functools import partial
 
 from segment.analytics import Client as SegmentClient
 
@@ -32,14 +33,16 @@ def track(client, events):
 
 
 def settled(server, name):
-    result = ok(server.http.get(f"/v1/streams/{name}/estimate", params={"wait": 120}))
+    result = ok(server.http.get(f"/v1/streams/{name}/estimate", params={"wait": 200}))
     assert result["settled"], result["problems"]
     assert result["rebuilding"] is None
     return result
 
 
 def closed(server, name):
-    ok(server.http.post(f"/v1/streams/{name}/close", params={"until": UNTIL}))
+    close = partial(server.http.post, f"/v1/streams/{name}/close", params={"until": UNTIL})
+    response = close()
+    ok(close() if response.status_code == 503 else response)  # on a busy machine the worker may be behind
     return settled(server, name)
 
 

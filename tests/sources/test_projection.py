@@ -105,6 +105,19 @@ def test_live_rows_equal_those_with_hindsight_unless_marked_stale(batches):
         assert in_any_order(np.concatenate(given_live)) == in_any_order(rows_of(whole.cohorts["s"]))
 
 
+def test_a_cohort_that_skips_what_its_stream_has_goes_on_with_the_same_rows():
+    events = shop.events(200, tests=1, exposed=1, lateness=0)
+    fed, resumed = projection_of(), projection_of()
+    for projection in (fed, resumed):
+        add(projection, events[:2000])
+    rows_of(fed.cohorts["s"])
+    resumed.cohorts["s"].skip()
+    for projection in (fed, resumed):
+        add(projection, events[2000:])
+    np.testing.assert_array_equal(rows_of(resumed.cohorts["s"]), rows_of(fed.cohorts["s"]))
+    np.testing.assert_array_equal(resumed.cohorts["s"].values, fed.cohorts["s"].values)
+
+
 def test_a_login_and_an_outcome_that_comes_early_need_no_rebuild():
     projection = projection_of(outcomes=["revenue"])
     cohort, given_rows = projection.cohorts["s"], []

@@ -20,6 +20,7 @@ from orthostream.errors import InputError
 from orthostream.numerics.arrays import Array
 from orthostream.sources import fields, values
 from orthostream.sources.identity import Identities
+from orthostream.sources.projection import Projector
 from orthostream.spec.filters import BATCH, JSON, OWN_COLUMNS, POSITION, RECEIVED
 from orthostream.spec.labels import label_text
 from orthostream.spec.source import Source
@@ -88,16 +89,26 @@ class Archive:
         return ArchiveFile(name, len(events), size, arrivals["min"], arrivals["max"])
 
     def read(self, file: ArchiveFile, paths: Sequence[str], whole: bool = False) -> Iterator[Any]:
-        """Tables with a column for each path. Only a field that has none stored costs a look at the JSON."""
+        """Tables with a column for each path, and if `whole` with all the archive's own."""
+        columns = list(dict.fromkeys([*(OWN_COLUMNS if whole else (RECEIVED, POSITION)), *paths]))
+        return (fields.with_fields(table, paths).select(columns) for table in self._stored(file, columns))
+
+    def read_for(self, file: ArchiveFile, projector: Projector) -> Iterator[Any]:
+        """The same, but a field that has no column is looked for only in the events where it matters."""
+        for table in self._stored(file, [RECEIVED, POSITION, *projector.paths]):
+            missing = [path for path in projector.paths if path not in table.schema.names]
+            if missing and (wanted := projector.events_with(missing)) is not None:
+                names = pc.coalesce(*(table[path] for path in projector.source.names))
+                chosen = pc.is_in(names, pa.array(wanted, pa.string())).to_numpy()
+                table = fields.with_fields_of(table, missing, chosen)
+            yield fields.with_fields(table, missing)
+
+    def _stored(self, file: ArchiveFile, columns: Sequence[str]) -> Iterator[Any]:
+        """Those of the columns that the file has, with the JSON if it lacks any."""
         with pq.ParquetFile(self._path(file.name), filesystem=self._fs) as parquet:
             stored = set(parquet.schema_arrow.names)
-            own = OWN_COLUMNS if whole else (RECEIVED, POSITION)
-            columns = [*own, *(path for path in paths if path in stored)]
-            columns += [JSON] if not (whole or stored.issuperset(paths)) else []
-            for batch in parquet.iter_batches(
-                _GROUP_ROWS, columns=list(dict.fromkeys(columns)), use_threads=False
-            ):
-                yield fields.with_fields(pa.table(batch), paths).select(list(dict.fromkeys([*own, *paths])))
+            found = list(dict.fromkeys(name if name in stored else JSON for name in columns))
+            yield from map(pa.table, parquet.iter_batches(_GROUP_ROWS, columns=found, use_threads=False))
 
     def field_names(self, file: ArchiveFile) -> list[str]:
         schema = pq.read_schema(self._path(file.name), filesystem=self._fs)

@@ -78,7 +78,7 @@ class Outlet:
 
     @property
     def rests(self) -> bool:
-        due = self.outdated and self.can_rebuild
+        due = (self.outdated or self.origin.awaits_hindsight) and self.can_rebuild
         return self.closed and not self._replacing and self.origin.rebuilding is None and not due
 
     @property
@@ -170,7 +170,7 @@ class Outlet:
         problems = kept if self.through is None else self.problems
         if self.frozen and not self.closed and not self.can_resume:
             return [*problems, Problem("events_expired", _EXPIRED + "It misses later events.", True)]
-        if self.frozen and (self.outdated or (self.origin.stale and not self.closed)):
+        if self.frozen and (self.outdated or self.origin.stale):
             message = "It does not reflect later erasures, retractions, or events that revise earlier ones."
             return [*problems, Problem("events_expired", _EXPIRED + message)]
         return problems

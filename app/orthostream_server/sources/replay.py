@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,10 +85,15 @@ class Replay:
             cohort.stale = False
 
     def _tables(self, archive: Archive, files: Sequence[ArchiveFile]) -> Iterator[Any]:
+        """Each is read while the one before is projected."""
         total = sum(file.events for file in files)
         for file in files:
             self.projection.survey.note_fields(archive.field_names(file))
-            for table in archive.read(file, self.projection.paths):
+        tables = (table for file in files for table in archive.read_for(file, self.projection))
+        with ThreadPoolExecutor(1, "archive") as reader:
+            coming = reader.submit(next, tables, None)
+            while (table := coming.result()) is not None:
+                coming = reader.submit(next, tables, None)
                 self._advance(_READING_SHARE * len(table) / total)
                 yield table
 

@@ -20,6 +20,7 @@ from orthostream_server.sources.log import SourceLog, source_head
 from orthostream_server.sources.notes import Fed, read_note
 from orthostream_server.sources.replay import recipe_of
 from orthostream_server.sources.state import Attached
+from orthostream_server.store.base import Head
 from orthostream_server.streams import catalogue
 from orthostream_server.streams.committer import Write, committer
 from orthostream_server.streams.limits import check_new
@@ -30,7 +31,7 @@ from orthostream_server.streams.replicas import Replicas
 from orthostream_server.streams.state import Kind, Progress, Record, origin_change
 from orthostream_server.streams.watching import Watching
 
-_CATCHING_UP_SECONDS = 50  # under a proxy's usual patience
+_CATCHING_UP_SECONDS = 25  # twice this is under a proxy's usual patience
 
 
 def origin_of(replica: Replica) -> Origin | None:
@@ -70,7 +71,7 @@ class SourcedStreams:
         if not isinstance(asked, dict) or not asked:
             raise SpecError('give the fields to change, as in {"exclude": {"context.traits.bot": true}}')
         dates_split = "allocation" in asked and asked.get("at") is None
-        latest = (await self._require_caught_up(name, hindsight=False))[1].latest if dates_split else None
+        latest = (await self._fed(name)).latest if dates_split else None
         while True:
             replica = await self._replicas.fresh(name)
             seen, origin = replica.progress, origin_of(replica)
@@ -81,15 +82,13 @@ class SourcedStreams:
                 return replica
 
     async def close(self, name: str, until: float | None) -> Replica:
-        """The stream first gets every event that its source has acknowledged."""
-        replica, fed = await self._require_caught_up(name, hindsight=True)
+        """The stream keeps to what its source has acknowledged by now. A rebuild that takes long goes on after."""
+        fed = await self._fed(name)
+        replica, current = await self.caught_up(name, _CATCHING_UP_SECONDS)
+        end = msgspec.json.encode(fed.latest if until is None else until)
+        noted: dict[str, Any] = {"closed_at": fed.position} | ({} if current else {"stale": True})
         while not replica.progress.closed:
-            end = fed.latest if until is None else until
-            await _edit(
-                replica,
-                replica.progress,
-                [origin_change({"closed_at": fed.position}), (Kind.CLOSE, msgspec.json.encode(end))],
-            )
+            await _edit(replica, replica.progress, [origin_change(noted), (Kind.CLOSE, end)])
         return replica
 
     async def result(self, name: str, wait: float, result: Callable[[float], Awaitable[bytes]]) -> bytes:
@@ -98,39 +97,44 @@ class SourcedStreams:
         if origin_of(replica) is None:
             return await result(wait)
         start = time.monotonic()
-        _, fed = await self.caught_up(name, wait)
+        _, current = await self.caught_up(name, wait)
         encoded = await result(max(start + wait - time.monotonic(), 0))
-        return encoded if fed else encoded.replace(b'"settled":true', b'"settled":false', 1)
+        return encoded if current else encoded.replace(b'"settled":true', b'"settled":false', 1)
 
-    async def _require_caught_up(self, name: str, hindsight: bool) -> tuple[Replica, Fed]:
-        replica, fed = await self.caught_up(name, _CATCHING_UP_SECONDS, hindsight)
-        if fed is None:
+    async def caught_up(self, name: str, seconds: float) -> tuple[Replica, bool]:
+        """Wait until the stream has, with hindsight, all that its source held at the call; and say if it has."""
+        start, replica = time.monotonic(), await self._replicas.fresh(name)
+        head = await self._source_head(replica)
+        while head:
+            fed = await read_note(self._store, head.ref, Fed)
+            replica, waited = await self._replicas.fresh(name), time.monotonic() - start
+            origin = origin_of(replica)
+            stale = origin and origin.awaits_hindsight and origin.exact < head.end.position
+            if not origin or (fed.position >= head.end.position and origin.rebuilding is None and not stale):
+                break
+            if waited >= seconds or self._watching.draining:
+                return replica, False
+            if stale and not replica.progress.activity.awaited:
+                await committer(replica).submit(Write((Kind.WAITING, b"")))
+            await asyncio.sleep(min(0.01 + waited / 20, 0.1, seconds - waited))
+        return replica, True
+
+    async def _fed(self, name: str) -> Fed:
+        """The worker's note, once it has read all that the stream's source held at the call."""
+        if not (head := await self._source_head(await self._replicas.fresh(name))):
+            return Fed()
+        fed = await read_note(self._store, head.ref, Fed, head.end.position, _CATCHING_UP_SECONDS)
+        if fed.position < head.end.position:
             raise StoreUnavailable("this stream is behind its source; check that a worker runs, and retry")
-        return replica, fed
+        return fed
 
-    async def caught_up(
-        self, name: str, seconds: float, hindsight: bool = True
-    ) -> tuple[Replica, Fed | None]:
-        """Wait until the stream has all that its source held at the call. None if it has not."""
-        replica = await self._replicas.fresh(name)
-        start, origin = time.monotonic(), origin_of(replica)
-        try:
-            head = await source_head(self._store, origin.spec["source"] if origin else "")
-            while origin and head.ref == origin.source:
-                fed = await read_note(self._store, head.ref, Fed)
-                replica, waited = await self._replicas.fresh(name), time.monotonic() - start
-                origin = origin_of(replica) or origin
-                lacks_hindsight = hindsight and origin.awaits_hindsight and origin.exact < head.end.position
-                if fed.position >= head.end.position and origin.rebuilding is None and not lacks_hindsight:
-                    return replica, fed
-                if waited >= seconds or self._watching.draining:
-                    return replica, None
-                if lacks_hindsight and not replica.progress.activity.awaited:
-                    await committer(replica).submit(Write((Kind.WAITING, b"")))
-                await asyncio.sleep(min(0.01 + waited / 20, 0.1, seconds - waited))
-        except NoSuchSource:
-            pass
-        return replica, Fed()  # it has no source to be behind
+    async def _source_head(self, replica: Replica) -> Head | None:
+        """None if the source is gone, or the stream was imported from elsewhere."""
+        with suppress(NoSuchSource):
+            if origin := origin_of(replica):
+                head = await source_head(self._store, origin.spec["source"])
+                return head if head.ref == origin.source else None
+        return None
 
     async def _source(self, origin: Origin) -> SourceLog:
         source_log = await self._sources.fresh(origin.spec["source"])

@@ -38,7 +38,7 @@ class Origin(msgspec.Struct, frozen=True):
 
     @property
     def awaits_hindsight(self) -> bool:
-        return self.stale and not self.frozen and self.closed_at is None
+        return self.stale and not self.frozen
 
     @property
     def reported_problems(self) -> list[Problem]:

@@ -104,18 +104,14 @@ class Cohort:
     def rows(self) -> Iterator[Batch]:
         """The rows that the events since the last call give, in order of time. Take them all."""
         register, known = self._register, self._size
-        exposures, matrix, roots = self._new_exposures()
+        exposures, matrix, roots, first, arms = self._new_exposures()
         units = self._unit_of[roots]
-        first = self._firsts[units] == exposures
         self.stale |= bool((units[first] < known).any())
-        arms = np.zeros(len(units)) if self.layout.arm is None else matrix[:, self.layout.arm]
-        self._arms[units[first]] = arms[first]
         # A later exposure matters only as a sign that the unit is in several arms.
         given = np.flatnonzero(first | (arms != self._arms[units]))
         given = given[np.lexsort((~first[given], register.times[exposures[given]]))]
 
-        events, owners = self._events_of_units(roots[first & (units >= known)])
-        ages = register.times[events] - register.times[self._firsts[owners]]
+        events, owners, ages = self._events_of_units(roots[first & (units >= known)])
         earlier = np.flatnonzero((ages < 0) & (ages >= -self.query.lookback))
         if self._before_at:
             before = self._lookback(events[earlier], owners[earlier], known)
@@ -141,11 +137,22 @@ class Cohort:
                 yield Batch(rows[np.argsort(rows[:, self.layout.time], kind="stable")], labels)
 
     def skip(self) -> None:
-        """Pass over rows that the stream already has."""
-        for _ in self.rows():
-            pass
+        """Pass over rows that the stream already has, keeping only the units and their steps in funnels."""
+        known = self._size
+        _, _, roots, first, _ = self._new_exposures()
+        events, owners, ages = self._events_of_units(roots[first & (self._unit_of[roots] >= known)])
+        self._done, self.reader.labels = self._register.size, {}
+        events, owners, ages = events[ages >= 0], owners[ages >= 0], ages[ages >= 0]
+        _in_order(owners, ages, self._latest)
+        for start in range(0, len(events), _PIECE):
+            piece = slice(start, start + _PIECE)
+            measured, _ = self._register.measure(
+                self._outcomes, events[piece], owners[piece], ages[piece], self._progress
+            )
+            _count_values(measured, self._arms[owners[piece]], self.values)
 
-    def _new_exposures(self) -> tuple[Array, Array, Array]:
+    def _new_exposures(self) -> tuple[Array, Array, Array, Array, Array]:
+        """Enrol their users. Returns their events, rows and roots, which are units' earliest, and their arms."""
         register, waiting = self._register, [(np.zeros(0, np.int32), np.zeros((0, self.layout.width)))]
         exposures, matrix = map(np.concatenate, zip(*waiting, *self._waiting, strict=True))
         self._waiting = []
@@ -157,10 +164,14 @@ class Cohort:
         )
         self._arms, self._progress = with_room(self._arms, size), with_room(self._progress, size)
         self._latest, self._size = with_room(self._latest, size), size
-        return exposures, matrix, roots
+        units = self._unit_of[roots]
+        first = self._firsts[units] == exposures
+        arms = np.zeros(len(units)) if self.layout.arm is None else matrix[:, self.layout.arm]
+        self._arms[units[first]] = arms[first]
+        return exposures, matrix, roots, first, arms
 
-    def _events_of_units(self, new_roots: Array) -> tuple[Array, Array]:
-        """All units' new events, and new units' old ones, in order of time; and whose they are."""
+    def _events_of_units(self, new_roots: Array) -> tuple[Array, Array, Array]:
+        """All units' new events, and new units' old ones, in order of time; whose they are; and their ages."""
         register = self._register
         events = np.arange(self._done, register.size, dtype=np.int32)
         if self._done and len(new_roots):
@@ -170,7 +181,8 @@ class Cohort:
             owners[register.excluded[self.query.exclude][events]] = 0
         kept = np.flatnonzero(owners)
         kept = kept[np.argsort(register.times[events[kept]], kind="stable")]
-        return events[kept], owners[kept]
+        events, owners = events[kept], owners[kept]
+        return events, owners, register.times[events] - register.times[self._firsts[owners]]
 
     def _lookback(self, events: Array, owners: Array, known: int) -> Array:
         """Each measure's value before exposure: a row of zeros, then one for each new unit."""

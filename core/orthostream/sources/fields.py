@@ -33,6 +33,15 @@ def with_fields(events: Any, paths: Iterable[str]) -> Any:
     return events
 
 
+def with_fields_of(events: Any, paths: Iterable[str], wanted: Any) -> Any:
+    """The same, decoding only the `wanted` rows. The new columns are empty in the others."""
+    missing = tuple(path for path in paths if path not in events.schema.names)
+    places = pa.array(np.cumsum(wanted) - 1, mask=~wanted)
+    for path, column in zip(missing, _from_json(events[JSON].filter(wanted), missing), strict=True):
+        events = events.append_column(path, column.take(places))
+    return events
+
+
 def select(table: Any, paths: Sequence[str]) -> Any:
     """The same columns from a user's table, whose own may be flat, nested or JSON text."""
     columns = {path: as_text(table[path]) for path in paths if path in table.schema.names}

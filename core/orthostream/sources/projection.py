@@ -1,6 +1,6 @@
 """From a source's events to the rows of all the streams that read it. Each event is read once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -50,7 +50,8 @@ class Projector:
 
     def __init__(self, source: Source, queries: Mapping[str, Query]) -> None:
         self.source, self.survey = source, Survey()
-        self.paths = paths_of(source, queries.values())
+        self._queries = list(queries.values())
+        self.paths = paths_of(source, self._queries)
         self._series = _series(source, queries.values())
         self._register = Register(_series(None, queries.values()), [q.exclude for q in queries.values()])
         self._event_ids, self.timeline = KeyIndex(), Timeline()
@@ -60,6 +61,23 @@ class Projector:
     def nbytes(self) -> int:
         shared = self._register.nbytes + self._event_ids.nbytes
         return shared + sum(cohort.nbytes for cohort in self.cohorts.values())
+
+    def events_with(self, paths: Collection[str]) -> set[str] | None:
+        """The names of the events in which these fields matter, or None for all."""
+        source, names = self.source, set[str]()
+        if not set(paths).isdisjoint([*source.ids, *source.times, *source.names, source.event_id]):
+            return None
+        queries = self._queries
+        excludes = any(one.path in paths for query in queries for where in query.exclude for one in where)
+        for series in self._series:
+            if excludes or series.value in paths or any(one.path in paths for one in series.where):
+                names.update(series.events)
+        of_exposures = {
+            source.exposure.experiment,
+            source.exposure.arm,
+            *(p for q in queries for p in q.attributes),
+        }
+        return names | ({source.exposure.event} if excludes or not of_exposures.isdisjoint(paths) else set())
 
     def time_for(self, name: str) -> float | None:
         """The source's time, in steps so coarse that a stream with no events of its own is seldom disturbed."""
@@ -206,4 +224,4 @@ def warm_up() -> None:
         projection.add(
             pa.table({path: pa.array([event.get(path)], pa.string()) for path in projection.paths})
         )
-        projection.cohorts[""].skip()
+        list(projection.cohorts[""].rows())
