@@ -51,7 +51,9 @@ def running(arguments):
 
 def check(arguments):
     with running(arguments) as (server, _):
-        scenario.run(server, "shop", TESTS, arguments.users or 2_000, lambda step: print(f"equal: {step}"))
+        scenario.run(
+            server, "shop", TESTS, arguments.users or 2_000, lambda step: print(f"equal: {step}", flush=True)
+        )
 
 
 def bodies_of(events, size):
@@ -172,10 +174,10 @@ def scale(arguments):
     print("| case | events | users | tests | processor seconds | projection's bytes | streams' bytes |")
     for case, count, visits, tests, exposed in (
         ("warm-up", 300, 4, 2, 0.5),
-        ("base", users, 4, TESTS, 0.5),
-        ("10 × events", users, 50, TESTS, 0.5),
-        ("10 × users", 10 * users, 4, TESTS, 0.5),
-        ("10 × tests", users, 4, 10 * TESTS, 0.5),
+        ("base", users, 4, arguments.tests, 0.5),
+        ("10 × events", users, 50, arguments.tests, 0.5),
+        ("10 × users", 10 * users, 4, arguments.tests, 0.5),
+        ("10 × tests", users, 4, 10 * arguments.tests, 0.5),
     ):
         events = shop.events(count, tests=tests, visits=visits, exposed=exposed)
         bodies, total = bodies_of(events, 10_000), len(events)
@@ -212,6 +214,7 @@ def main():
     parser.add_argument("--store", choices=["sqlite", "redis"], default="sqlite")
     parser.add_argument("--archive-url", help="by default a temporary folder")
     parser.add_argument("--users", type=int)
+    parser.add_argument("--tests", type=int, default=TESTS, help="in the base case of scale")
     parser.add_argument("--seconds", type=int, default=20, help="of steady load")
     parser.add_argument("--kills", type=int, default=200)
     arguments = parser.parse_args()
