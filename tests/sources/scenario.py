@@ -2,7 +2,6 @@
 
 import copy
 from datetime import datetime
-from functools import partial
 
 from segment.analytics import Client as SegmentClient
 
@@ -40,9 +39,8 @@ def settled(server, name):
 
 
 def closed(server, name):
-    close = partial(server.http.post, f"/v1/streams/{name}/close", params={"until": UNTIL})
-    response = close()
-    ok(close() if response.status_code == 503 else response)  # on a busy machine the worker may be behind
+    settled(server, name)  # which waits longer than `close` does, for a busy machine
+    ok(server.http.post(f"/v1/streams/{name}/close", params={"until": UNTIL}))
     return settled(server, name)
 
 
@@ -70,6 +68,8 @@ def run(server, source, tests, users, say=lambda step: None):
     ok(http.put(path, json=shop.SOURCE), 201)
     for number, name in enumerate(names):
         ok(http.put(f"/v1/streams/{name}", json=shop.stream_spec(number, source)), 201)
+    for name in names:
+        settled(server, name)
     track(SegmentClient("key", host=server.url + path, max_queue_size=len(events) + 1), events)
     ok(http.post(f"{path}/events", json=in_cents, headers={"Idempotency-Key": "in/cents"}))
     for name in names:
