@@ -74,10 +74,23 @@ async def list_streams(request: Request, service: Serving) -> Response:
         if not request.state.grant.reads(head.ref.name):
             continue
         activity, now = summary.activity, service.replicas.store.now()
-        facts = (summary.model, summary.status, summary.n, summary.pending, summary.leading, summary.verdict)
-        timing = activity.event_rate(now), activity.last_event_age(now)
-        words = summary.standing, None if activity.archived else summary.attention, summary.leading_title
-        lines.append(StreamLine(head.ref.name, *facts, *timing, *words, summary.closed, activity.archived))
+        line = StreamLine(
+            name=head.ref.name,
+            model=summary.model,
+            status=summary.status,
+            n=summary.n,
+            pending=summary.pending,
+            leading=summary.leading,
+            verdict=summary.verdict,
+            event_rate=activity.event_rate(now),
+            last_event_age=activity.last_event_age(now),
+            standing=summary.standing,
+            attention=None if activity.archived else summary.attention,
+            leading_title=summary.leading_title,
+            closed=summary.closed,
+            archived=activity.archived,
+        )
+        lines.append(line)
     return Json(StreamList(lines))
 
 
