@@ -59,7 +59,7 @@ def add_early(state: StreamState, model: Model, effects: list[Effect]) -> Establ
             rank = 1 + 4 * crosses + 2 * (early.cs is not None) + (early.estimate is not None)
             if early.n and is_open[at] and rank >= ranks[at]:
                 effects[at].early, ranks[at] = early, rank
-    for effect, waits in zip(effects, is_open.tolist(), strict=True):
-        if waits and not effect.n:
-            effect.reason = "none of its windows has ended"
+    for row, waits in zip(effects, is_open.tolist(), strict=True):
+        if waits and not row.n:
+            row.reason = "none of its windows has ended"
     return established

@@ -21,7 +21,7 @@ def _as_filters(value: Any) -> Any:
     return [where for where in (value if isinstance(value, list) else [value]) if where != {}]
 
 
-class _Selection(Strict):
+class _SourceFields(Strict):
     experiment: Label
     lookback: Seconds = Field(14 * 86_400, ge=0)
     exclude: Annotated[list[Filter], BeforeValidator(_as_filters)] = Field([], max_length=20)
@@ -66,7 +66,7 @@ class Query:
         given.pop("source", None)
         if "experiment" not in given:
             raise ValueError(f"give experiment, the value of {source.exposure.experiment} in its exposures")
-        selection = _Selection.model_validate(given)
+        selection = _SourceFields.model_validate(given)
         own = {"unit": source.unit[0], "time": source.time, "event_id": None}
         for name, value in own.items():
             if fields.get(name, value) != value:

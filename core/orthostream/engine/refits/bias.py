@@ -12,7 +12,7 @@ import numpy as np
 
 from orthostream.data.observations import Rows
 from orthostream.engine.refits.overlap import lone_groups
-from orthostream.engine.refits.stages import Stages
+from orthostream.engine.refits.stages import StagedRegression
 from orthostream.engine.refits.training import Predictors, Trainer
 from orthostream.inference.allowance import Bias
 from orthostream.learners.axes import Grouping
@@ -61,7 +61,7 @@ def measure_bias(
         for missing, targets, own in _by_rows_known(
             np.concatenate([tasks[name].targets for name in outcomes])
         ):
-            stages = Stages(left[targets][:, own], assigned[:, own], weight[own])
+            stages = StagedRegression(left[targets][:, own], assigned[:, own], weight[own])
             leads = targets[0] == 0 and plain[0] == outcomes[0]
             stages.take(features.take(own), predictors, fits[:, own], model.spec.seed, leads)
             for at, stage in enumerate(stages.taken):
@@ -124,7 +124,7 @@ def _nudged(
 
 
 def _added_variances(inflations: dict[bytes, Array], rows: Rows, blocks: int) -> Array:
-    """Stages × blocks, as shares of the sampling variance. An outcome that few rows have pays more."""
+    """StagedRegression × blocks, as shares of the sampling variance. An outcome that few rows have pays more."""
     worst = np.max(list(inflations.values()), axis=0)
     patterns = () if rows.observed is None else ~rows.observed
     own = np.transpose([inflations.get(missing.tobytes(), worst) for missing in patterns] or [worst])

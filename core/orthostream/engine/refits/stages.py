@@ -25,7 +25,7 @@ class Stage(NamedTuple):
     inflation: float  # the variance inflation factor
 
 
-class Stages:
+class StagedRegression:
     """`outcomes` and `assigned` are residuals, as series × rows."""
 
     def __init__(self, outcomes: Array, assigned: Array, weight: Array) -> None:
