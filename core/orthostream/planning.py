@@ -117,7 +117,7 @@ def _split_at_random(table: object, fields: Mapping[str, Any], sheet: str | None
     exposed = np.ones(frame.rows, bool)
     if name in frame.columns:
         exposed = np.array(
-            [value not in (None, "") and value == value for value in frame.columns[name].to_pylist()]
+            [value not in (None, "") and value == value for value in frame.columns[name].to_pylist()], bool
         )
     arms = pa.array(np.full(frame.rows, "control"), mask=~exposed)
     frame = replace(

@@ -273,6 +273,57 @@ def test_close_is_final(tmp_path):
         estimator.set_allocation({"B": 1})
 
 
+@pytest.mark.parametrize("fields", [{}, {"unit": "user", "window": "1d"}])
+def test_a_close_at_a_time_already_passed_is_reported(fields):
+    users = enrolled(2_000, 10)
+    for until, found in ((START + 5 * DAY, [True]), (users["at"].max(), [])):
+        estimator = Estimator(**AB, **fields, time="at", outcomes=["x"])
+        estimator.update(users)
+        estimator.close(until)
+        assert [p.serious for p in estimator.estimate().problems if p.code == "late_close"] == found
+
+
+@pytest.mark.parametrize("until", [20231117, "20231117", 20231117000000, "202311170000"])
+def test_until_may_be_a_compact_date(until):
+    users = enrolled(300, 5)
+    result = orthostream.fit(users, **AB, time="at", outcomes=["x"], until=until)
+    assert result.n == (users["at"] <= pd.Timestamp("2023-11-17").timestamp()).sum()
+
+
+def test_rows_after_a_second_weekend_are_not_misdated():
+    users = enrolled(2_000, 17)
+    users = users[(users["at"] - START) // DAY % 7 < 5]
+    result = orthostream.fit(users, **UNITS, outcomes=["x"], window=pd.Timedelta(hours=1))
+    assert (result.n, "misdated_events" in codes(result)) == (len(users), False)
+
+
+def test_a_file_reports_exposures_from_long_before_the_test():
+    log = log_of(enrolled(500, 3), enrolled(10, 1, seed=1, first_day=-900))
+    assert "misdated_events" in codes(orthostream.fit(log, **UNITS, outcomes=["x"], window="1h"))
+
+
+def test_a_ramp_in_a_file_with_a_quantile_is_refused_by_name():
+    users = log_of(enrolled(500, 1, share=0.1), enrolled(500, 1, seed=1, first_day=1))
+    with pytest.raises(InputError, match="as in a ramp"):
+        orthostream.fit(
+            users, treatment="arm", control="A", time="at", outcomes=[{"name": "x", "quantile": 0.5}]
+        )
+
+
+def test_an_empty_table_cannot_size_a_test():
+    with pytest.raises(InputError, match="give more"):
+        orthostream.plan(enrolled(0, 1), treatment="arm", outcomes=["x"], detect=0.1)
+
+
+@pytest.mark.parametrize(("arm", "decision"), [("B", "keep_running"), ("A", "ship")])
+def test_a_guardrail_that_an_arm_lacks_more_does_not_clear_it(arm, decision):
+    users = enrolled(4_000, 1)
+    is_lost = (users["arm"] == arm) & (users["x"] > 1)
+    table = users.assign(y=users["x"] + (users["arm"] == "B"), errors=users["x"].mask(is_lost))
+    verdict = orthostream.fit(table, **AB, outcomes=["y", ERRORS | {"margin": 1}]).verdict
+    assert (verdict.decision, "lacks it more often" in verdict.reason) == (decision, arm == "B")
+
+
 def test_misdated_rows_neither_complete_a_file_nor_meet_a_minimum_duration():
     users = enrolled(2_000, 3)
     events = acts(users, "y", 1, HOUR, extra=1)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from orthostream.data.layout import Layout
+from orthostream.errors import InputError
 from orthostream.numerics.arrays import Array
 from orthostream.spec import Spec
+from orthostream.spec.durations import as_date
 
 _CLEAR = 30.0  # a likelihood-ratio statistic; the best of all cuts of a steady split passes it once in 50,000
 _MOST_PERIODS = 40
@@ -29,6 +31,11 @@ class Periods:
         starts = _starts(sample[:, 0], sample[:, 1], layout.arms)
         if not len(starts) or layout.time is None:
             return None
+        if spec.quantiles:
+            raise InputError(
+                f"the arms' shares change at {as_date(starts[0])}, as in a ramp, and a quantile needs to know the"
+                " split. Give each row's propensity, or declare each split to an Estimator with set_allocation"
+            )
         name = f"period of {spec.time}"
         added = [name] if spec.time in spec.modifiers else [name, spec.time]
         fields = {"covariates": [*added, *spec.covariates], "categorical": [*spec.categorical, name]}

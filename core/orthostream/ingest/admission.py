@@ -174,6 +174,14 @@ class Admission:
             _tally(self.notes, "counted_before_their_split", counted)
         return at, restamped
 
+    def note_counted_after(self, until: float) -> None:
+        """Observations cannot be taken back when a test is closed at a time that it had already passed."""
+        if self.ledger:
+            counted = self.ledger.completed_since(until)
+        else:
+            counted = self.timeline.exposures_since(math.nextafter(until, math.inf))
+        _tally(self.notes, "counted_after_the_end", counted)
+
     def taught_rows(self, layout: Layout, batch: Batch) -> Array:
         """Rows for the nuisances alone, an observation each."""
         if self.closed or (layout.spec.schedule == "fixed" and self.observations):

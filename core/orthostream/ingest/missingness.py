@@ -66,6 +66,16 @@ class Missingness:
                     outcome, worst, rates[0], rates[1], bool(counts[1, 0] > _MATERIAL_SHARE * everyone)
                 )
 
+    def lacking(self, outcome: int, arm: int) -> bool:
+        """Whether this arm clearly lacks the outcome more often than the control does."""
+        sums, pair = self.sums[outcome], [0, arm]
+        counts, (totals, _, planned) = sums[:, :1], np.split(sums[:, 1:], 3, axis=1)
+        shares = totals.sum(axis=0)[pair] / counts.sum()
+        if not shares.all():
+            return False
+        control, own = np.diff((totals - planned) / counts, axis=0)[0, pair] / shares
+        return bool(own - control >= _CLEAR * np.sqrt((1 / shares).sum() * (1 / counts).sum()))
+
 
 def _terms(layout: Layout, values: Array, allocations: Array) -> Array:
     if layout.arm is None:

@@ -13,6 +13,7 @@ PERIOD, FIRST, LAST, FIRST_EXPOSURE, LAST_EXPOSURE, EXPOSURES, OTHERS = range(7)
 _MOST_PERIODS = 8_192  # beyond this they double in length
 _RECENT = 31
 _LONG_SILENCE = 86_400.0
+_LIKE_PAUSE = 1.5  # times the longest so far, which allows for a holiday next to a weekend
 _LARGE_SHARE, _SOME_SHARE = 1 / 3, 0.02
 
 
@@ -141,8 +142,8 @@ def _last_credible(firsts: Array, lasts: Array, counts: Array) -> float | None:
     share = after.sum(axis=1) / counts.sum()
     of_a_kind = (after > _LARGE_SHARE * counts.sum(axis=0)).any(axis=1)
     followed = of_a_kind & (share > _SOME_SHARE)
-    usual = np.sort(silences[followed & (share < 1 - _SOME_SHARE)])[:-1].max(
-        initial=0
-    )  # a single pause sets no custom
-    breaks = np.flatnonzero(~followed & (silences > max(_LONG_SILENCE, 3 * usual)))
+    pauses = np.sort(np.r_[0, 0, silences[followed & (share < 1 - _SOME_SHARE)]])
+    # A single pause sets no custom, but the log may take one like it again, as at each weekend.
+    is_repeat = (share > _SOME_SHARE) & (silences <= _LIKE_PAUSE * pauses[-1])
+    breaks = np.flatnonzero(~followed & ~is_repeat & (silences > max(_LONG_SILENCE, 3 * pauses[-2])))
     return float(lasts[breaks[0] if len(breaks) else -1])

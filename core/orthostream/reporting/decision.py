@@ -35,6 +35,10 @@ def verdict(
             if established
         )
         unseen = "too few have a value for it yet" if fewest[at] < INFORMATIVE else None
+        lacks = index in uneven and admission.missingness.lacking(index, 1 + at % (layout.arms - 1))
+        unseen = (
+            "this arm lacks it more often than the control" if lacks else unseen
+        )  # as when a page times out
         unseen = "no event has had a value for it" if outcome.name in absent else unseen
         bounds = look.low[at], look.high[at]
         findings.append(

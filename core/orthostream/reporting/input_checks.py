@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from orthostream.engine.state import StreamState
 from orthostream.ingest.admission import MAX_LEVELS
-from orthostream.ingest.problems import unit_problems
+from orthostream.ingest.problems import is_serious, unit_problems
 from orthostream.models.base import Model
 from orthostream.reporting.split_checks import split_problems
 from orthostream.result import Problem
@@ -30,6 +30,11 @@ def input_problems(state: StreamState, model: Model) -> list[Problem]:
                 f"{misdated:,} exposures are dated long before the rest, and are left out. Check their clock."
             )
             found.append(Problem("misdated_events", message))
+        elif not state.ordered and (early := admission.timeline.exposures_before_enrolment()):
+            seen = f"{early:,} exposures are dated long before the rest, and their windows start then"
+            found.append(
+                Problem("misdated_events", f"{seen}. Unless they did come first, mend or remove them.")
+            )
     found += _times(state)
     # One cause may show in two ways.
     first = {problem.code: problem for problem in sorted(found, key=lambda problem: problem.serious)}
@@ -68,6 +73,10 @@ def _missingness(state: StreamState, model: Model) -> Iterator[Problem]:
 
 def _times(state: StreamState) -> Iterator[Problem]:
     admission, latest = state.admission, state.admission.latest()
+    if (rows := admission.notes.get("counted_after_the_end")) and admission.until is not None:
+        seen = f"The test was closed as of {as_date(admission.until)}, but about {rows:,} observations from after that"
+        mend = "For the result as of that time, give the events to fit with until."
+        yield Problem("late_close", f"{seen} had been counted. {mend}", is_serious(rows, state.counted))
     if admission.ledger is None or latest is None:
         return
     if (admission.until or latest) <= latest and (events := admission.timeline.events_after(latest)):

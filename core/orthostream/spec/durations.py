@@ -1,7 +1,7 @@
 """Spans of time, as seconds or as text such as "14d"."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -11,6 +11,8 @@ _DURATION = re.compile(r"\s*(-?\d*\.?\d+(?:e[+-]?\d+)?)\s*([smhdw]?)\s*", re.ASC
 
 
 def seconds(duration: Any) -> Any:
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
     if not isinstance(duration, str):
         return duration
     # A capital M is left out, since it could be a month.

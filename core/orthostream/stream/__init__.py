@@ -197,6 +197,8 @@ class Stream:
         """End the test for good. The log is complete up to `until`, by default its latest event."""
         admission = self._state.admission
         if not admission.closed:
+            if until is not None:
+                admission.note_counted_after(until)
             admission.until = next(
                 (t for t in (until, admission.until, admission.latest()) if t is not None), None
             )
