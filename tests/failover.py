@@ -136,7 +136,7 @@ class ClusterWithReplicas(Replicated):
         ranges = client.execute_command("CLUSTER", "SLOTS")
         ports = [server[1] for first, last, server, *_ in ranges if first <= slot <= last]
         if not ports:
-            raise redis.ClusterDownError("nobody is known to serve the slot")
+            raise redis.RedisError("nobody is known to serve the slot")
         return next(node for node in self.nodes if node.port == ports[0])
 
     def agrees(self, primary):
