@@ -7,7 +7,7 @@ import numpy as np
 
 from orthostream.data.layout import Layout
 from orthostream.data.observations import PROBABILITY, VERSION
-from orthostream.experiment.balance import BalanceTest, Features
+from orthostream.experiment.balance import BalanceColumns, BalanceTest
 from orthostream.experiment.sample_ratio import PropensityTest, SampleRatioTest
 from orthostream.numerics.arrays import Array, kernel, with_room
 from orthostream.numerics.keys import KeyIndex
@@ -41,7 +41,7 @@ def _follow_clusters(clusters: Array, stamps: Array, first: Array, repeats: Arra
     return is_first
 
 
-def balance_features(layout: Layout) -> Features | None:
+def balance_features(layout: Layout) -> BalanceColumns | None:
     """What the arms must not differ on. Without randomisation that is only the time, if nothing is adjusted for."""
     spec = layout.spec
     if layout.arm is None or (spec.propensity and layout.arms > 2):
@@ -58,7 +58,7 @@ def balance_features(layout: Layout) -> Features | None:
         labels, periods = [*labels, *[layout.time] * len(_PERIODS)], [*periods, *_PERIODS]
     if not numbers and not labels:
         return None
-    return Features(np.array(numbers, np.int64), np.array(labels, np.int64), np.array(periods, float))
+    return BalanceColumns(np.array(numbers, np.int64), np.array(labels, np.int64), np.array(periods, float))
 
 
 @stored("assignment")

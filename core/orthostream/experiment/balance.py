@@ -19,7 +19,7 @@ _CLEAR = 5.0  # standard errors, for one feature that is looked at continuously
 _Z, _R, _V, _ZV, _RR, _ZRR = range(6)
 
 
-class Features(NamedTuple):
+class BalanceColumns(NamedTuple):
     """Which columns to test: numbers by their value and their absence, and labels by level."""
 
     numbers: Array
@@ -55,7 +55,13 @@ def _enter(sums: Array, feature: int, z: float, arm: int, shares: Array) -> None
 
 @kernel(_nrt=False)
 def _add(
-    values: Array, arms: Array, shares: Array, features: Features, origins: Array, codes: Array, sums: Array
+    values: Array,
+    arms: Array,
+    shares: Array,
+    features: BalanceColumns,
+    origins: Array,
+    codes: Array,
+    sums: Array,
 ) -> None:
     for row in range(len(values)):
         arm, planned = arms[row], shares[row]
@@ -94,7 +100,7 @@ class BalanceTest:
     # Features × arms from the last, without the control if there are two. The first feature is 1.
     sums: Array = field(default_factory=lambda: np.zeros((0, 0, 6)))
 
-    def add(self, features: Features, values: Array, arms: Array, shares: Array) -> None:
+    def add(self, features: BalanceColumns, values: Array, arms: Array, shares: Array) -> None:
         """`shares` are rows × arms: the chances that each row had."""
         numbers, labels, count = len(features.numbers), len(features.labels), shares.shape[1]
         if not len(self.sums):
@@ -102,7 +108,7 @@ class BalanceTest:
             self.sums = np.zeros((1 + 2 * numbers + _LEVELS * labels, count if count > 2 else 1, 6))
         _add(np.ascontiguousarray(values), arms, shares, features, self.origins, self.codes, self.sums)
 
-    def expect(self, features: Features, values: Array, arms: int) -> None:
+    def expect(self, features: BalanceColumns, values: Array, arms: int) -> None:
         """Give the labels of `values` their places, and no later one its own, so that copies of this test merge."""
         self.add(features, values, np.zeros(len(values), np.int64), np.zeros((len(values), arms)))
         self.sums[:] = 0
@@ -122,7 +128,7 @@ class BalanceTest:
         self.sums[1:end:2, :, [_Z, _R, _V, _RR]] += gap * ones[..., [_Z, _R, _V, _RR]]
         self.sums[1:end:2, :, [_ZV, _ZRR]] += gap * (2 * theirs + gap * ones)[..., [_V, _RR]]
 
-    def imbalances(self, features: Features, arms: int) -> list[Imbalance]:
+    def imbalances(self, features: BalanceColumns, arms: int) -> list[Imbalance]:
         """Those that are far beyond chance, the clearest first."""
         if not len(self.sums):
             return []

@@ -22,7 +22,7 @@ class Finding(NamedTuple):
     comparable: bool  # false if the arms lack the outcome at different rates
 
 
-class Progress(NamedTuple):
+class Extent(NamedTuple):
     n: int
     duration: float | None
     waiting: int  # the units whose goals' windows are open
@@ -91,7 +91,7 @@ class _Standing:
         return bool(self.flat_goals) and not (self.wins or self.losses or self.open_goals)
 
 
-def decide(spec: Spec, findings: list[Finding], candidates: list[str], progress: Progress) -> Verdict:
+def decide(spec: Spec, findings: list[Finding], candidates: list[str], extent: Extent) -> Verdict:
     """`candidates` are the arms, but the control, that are still up for a decision."""
     standings = {arm: _Standing(arm) for arm in (spec.arms or [])[1:]}
     for finding in findings:
@@ -99,15 +99,13 @@ def decide(spec: Spec, findings: list[Finding], candidates: list[str], progress:
     arms = [standings[arm] for arm in candidates]
     if not arms:
         verdict = _keep_running("No arm but the control has had a share yet.")
-    elif reason := _too_early(spec, progress):
+    elif reason := _too_early(spec, extent):
         # Minimums guard against a hasty launch. They are no reason to go on doing harm.
         verdict = _roll_back(spec, [arm for arm in arms if arm.crossed], len(arms)) or _keep_running(reason)
     else:
         harmful = [arm for arm in arms if arm.harms]
-        verdict = (
-            _ship(spec, arms) or _roll_back(spec, harmful, len(arms)) or _undecided(spec, arms, progress)
-        )
-    if progress.closed and verdict.decision == "keep_running":
+        verdict = _ship(spec, arms) or _roll_back(spec, harmful, len(arms)) or _undecided(spec, arms, extent)
+    if extent.closed and verdict.decision == "keep_running":
         verdict.message = "The test ended undecided."
     verdict.guardrails_crossed = [Breach(arm.arm, name) for arm in standings.values() for name in arm.crossed]
     return verdict
@@ -139,7 +137,7 @@ def _roll_back(spec: Spec, harmful: list[_Standing], candidates: int) -> Verdict
     return Verdict("roll_back", worst.arm, f"Roll back {arm_name(spec, worst.arm)}.", reason)
 
 
-def _undecided(spec: Spec, arms: list[_Standing], progress: Progress) -> Verdict:
+def _undecided(spec: Spec, arms: list[_Standing], extent: Extent) -> Verdict:
     if all(arm.is_flat for arm in arms):
         goals = joined(arms[0].flat_goals)
         return Verdict("no_effect", None, "No effect that matters.", f"In every arm, {goals}.")
@@ -153,20 +151,20 @@ def _undecided(spec: Spec, arms: list[_Standing], progress: Progress) -> Verdict
             return _keep_running(
                 f"{arm_name(spec, arm.arm)} {joined(arm.wins)}, but harm to {joined(guardrails)} is not ruled out."
             )
-    if progress.waiting and not progress.n:
+    if extent.waiting and not extent.n:
         return _keep_running(
-            f"None of the {progress.waiting:,} units has finished its window, and early results show no harm"
+            f"None of the {extent.waiting:,} units has finished its window, and early results show no harm"
             " beyond a guardrail."
         )
     goals = joined(list(dict.fromkeys(goal for arm in arms for goal in arm.open_goals)))
-    yet = "" if progress.closed else " yet"
+    yet = "" if extent.closed else " yet"
     return _keep_running(
         f"No arm's effect on {goals} can be told from chance{yet}." if goals else "No harm is shown."
     )
 
 
-def _too_early(spec: Spec, progress: Progress) -> str | None:
-    n, duration = progress.n, progress.duration
+def _too_early(spec: Spec, extent: Extent) -> str | None:
+    n, duration = extent.n, extent.duration
     if n < spec.min_size:
         return f"The test has {n:,} of the {spec.min_size:,} observations that it must have."
     if spec.min_duration and duration is None and n:

@@ -9,7 +9,7 @@ import numpy as np
 from orthostream.data.layout import Batch, Layout
 from orthostream.data.observations import MISSING_LEVEL, PROBABILITY, TAUGHT, VERSION, counted_rows
 from orthostream.experiment.assignment import Assignment, balance_features
-from orthostream.experiment.balance import BalanceTest, Features
+from orthostream.experiment.balance import BalanceColumns, BalanceTest
 from orthostream.ingest.duplicates import Deduplicator
 from orthostream.ingest.missingness import Missingness
 from orthostream.ingest.rollup import Rollup, UnitRows
@@ -19,7 +19,8 @@ from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
 
 MAX_LEVELS = 50  # reported, per segment column and over all modifiers
-PRIOR_OUTCOME = Features(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))  # one number, 0 or 1
+# One number, which is 0 or 1.
+PRIOR_OUTCOME = BalanceColumns(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
 
 
 class Admitted(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 
 from orthostream.engine.state import StreamState
 from orthostream.experiment.established import Established, Look
-from orthostream.experiment.verdict import Finding, Progress, decide
+from orthostream.experiment.verdict import Extent, Finding, decide
 from orthostream.inference.outcome_counts import INFORMATIVE
 from orthostream.models.base import Model
 from orthostream.reporting.effects import Snapshot
@@ -46,8 +46,8 @@ def verdict(
         )
     deciding = np.array([finding.outcome.role == "goal" for finding in findings])
     n = int(rows[deciding].max() if deciding.any() else rows.max())
-    progress = Progress(n, state.duration(), state.pending, admission.closed and state.ordered)
-    return decide(spec, findings, _candidates(state, model), progress)
+    extent = Extent(n, state.duration(), state.pending, admission.closed and state.ordered)
+    return decide(spec, findings, _candidates(state, model), extent)
 
 
 def _shown_early(effects: list[Effect]) -> Look:

@@ -143,10 +143,8 @@ class Stream:
             + state.surrogacy.taught.nbytes
             + state.admission.assignment.clusters.nbytes * 2
             + sum(part.nbytes for part in state.admission.parts)
-            + sum(
-                own.nbytes
-                for own in [*sums, *filter(None, [state.quantiles]), *state.early.quantiles.values()]
-            )
+            + sum(own.nbytes for own in sums)
+            + sum(own.nbytes for own in [state.quantiles, *state.early.quantiles.values()] if own)
             + (len(points) * (points[-1].values.nbytes + 300) if points else 0)
         )
 
