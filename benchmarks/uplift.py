@@ -190,12 +190,12 @@ if __name__ == "__main__":
     parser.add_argument("--folder", type=Path, help="causallib/datasets/data/acic_challenge_2016")
     parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("--first-seed", type=int, default=10_000)
-    parser.add_argument("--rows", type=int, default=4_000, help="of each watched stream")
-    parser.add_argument("--looks", type=int, default=8)
+    parser.add_argument("--looks", type=int, default=5, help="at 125 rows, and after each doubling")
     options = parser.parse_args()
     methods = [ours] if options.alone else [ours, forest]
     seeds = range(options.first_seed, options.first_seed + options.runs)
-    looks = np.geomspace(125, options.rows, options.looks).round().astype(int)
+    # A short stream's judging models change at these counts, so `predict` there stands for the policy that it uses.
+    looks = 125 * 2 ** np.arange(options.looks)
     warm_up()
     {
         "accuracy": lambda: accuracy(methods),
