@@ -9,9 +9,10 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
-from orthostream.data import readers
 from orthostream.data.layout import Batch, Layout
 from orthostream.data.observations import Rows
+from orthostream.data.readers.completion import draft_rules
+from orthostream.data.readers.files import load_frame
 from orthostream.engine.refits.effect_models import judge_in_stages
 from orthostream.engine.refits.refit import FEWEST_TO_LEARN, Job, steady_arithmetic
 from orthostream.engine.refits.short import learn_in_folds
@@ -30,7 +31,13 @@ from orthostream.models.uplift import EFFECT, Uplift
 from orthostream.numerics.arrays import Array
 from orthostream.optim import newton
 from orthostream.optim.score import Totals
+from orthostream.progress import unseen
+from orthostream.spec import Spec
 from orthostream.spec.keywords import SpecKeywords
+from orthostream.tables.fitting import all_rows
+from orthostream.tables.inputs import LocalInput
+from orthostream.tables.parts import Spool
+from orthostream.tables.survey import TableSurvey
 from orthostream.tables.whole import check_table
 
 Columns = Iterator[tuple[str, Array]]
@@ -43,7 +50,7 @@ def scores(table: object, **spec: Unpack[SpecKeywords]) -> Any:
     A row that `fit` would skip has no values.
     """
     fields, code = separate_code(spec)
-    parsed, batch = readers.load(table, fields)
+    parsed, batch = _load(table, fields)
     if parsed.unit or parsed.takes_taught_rows:
         raise SpecError("scores needs an observation in each row; remove unit, schedule and surrogates")
     layout = Layout(parsed)
@@ -69,6 +76,17 @@ def scores(table: object, **spec: Unpack[SpecKeywords]) -> Any:
     columns = np.full((len(found), len(batch)), np.nan)
     columns[:, values[:, number].astype(np.int64)] = list(found.values())
     return _like(table, dict(zip(found, columns, strict=True)))
+
+
+def _load(table: object, fields: Mapping[str, Any]) -> tuple[Spec, Batch]:
+    """Every row in memory. Those of a folder or a glob follow the order of its files' paths."""
+    draft = draft_rules(fields)
+    with Spool() as spool:
+        source = LocalInput(table, draft, None, spool, unseen)
+        if source.whole is not None:
+            return load_frame(source.whole, fields, draft, source.from_files)
+        survey = TableSurvey.of(source, fields, draft)
+        return survey.layout.spec, Batch(all_rows(source, survey), survey.sample.labels)
 
 
 def _scores(model: Model, rows: Rows, g: Nuisances, theta: Array, labels: dict[float, str]) -> Columns:

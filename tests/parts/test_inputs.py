@@ -12,7 +12,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from orthostream import InputError, fit
+from orthostream import InputError, fit, scores
 from orthostream.errors import LimitError
 from orthostream.estimator import fit_stream
 from tests.parts.tables import AB, DAY, assert_same_report, event_log, in_small_parts, users
@@ -140,3 +140,21 @@ def test_a_temporary_folder_that_cannot_be_written_is_named(monkeypatch, tmp_pat
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     with pytest.raises(LimitError, match="set TMPDIR"):
         fit(event_log(5_000), **AB, unit="user")
+
+
+@pytest.mark.parametrize("gap", [None, ""])
+def test_a_covariate_that_is_nearly_empty_is_still_found_to_hold_categories(gap):
+    coupons = [gap] * len(TABLE)
+    coupons[9_001] = coupons[15_002] = "VIP"  # between the rows of the survey's even spread
+    table = TABLE.append_column("coupon", [coupons])
+    assert fit_stream(table, AB | {"covariates": ["coupon"], "learner": "linear"}).spec.categorical == [
+        "coupon"
+    ]
+
+
+def test_scores_reads_a_folder_or_a_glob_in_the_order_of_its_files(tmp_path):
+    table, spec = users(900), AB | {"covariates": ["before", "country"], "learner": "linear"}
+    for at in range(3):
+        pq.write_table(table.slice(300 * at, 300), tmp_path / f"{at}.parquet")
+    for path in (tmp_path, tmp_path / "*.parquet"):
+        np.testing.assert_allclose(scores(path, **spec)["score"], scores(table, **spec)["score"])

@@ -57,7 +57,7 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
     stream.state.admission.expect(stream.layout, levels)
     admitter = Admitter(stream.model, periods, deepcopy(stream.state.admission))
     if layout.spec.surrogates:  # the index needs all the taught rows before any event is scored
-        taught = _all_rows(source, survey, partial(is_taught, layout))
+        taught = all_rows(source, survey, partial(is_taught, layout))
         stream.teach(Batch(periods.added_to(taught) if periods else taught))
         stream.settle()
         admitter.surrogacy = Surrogacy(index=stream.state.surrogacy.index)
@@ -76,13 +76,13 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
     stream.close()
     if options.history and layout.time is not None and source.rows * layout.width <= _MOST_FOR_HISTORY:
         # A history is a path through every row in turn, which takes the whole table in memory.
-        values = _all_rows(source, survey)
+        values = all_rows(source, survey)
         batch = Batch(periods.added_to(values) if periods else values, levels.labels)
         stream.adopt_history(finish(options.stream(stream.spec, history=True), batch, progress))
     return stream
 
 
-def _all_rows(
+def all_rows(
     source: TableInput, survey: TableSurvey, chosen: Callable[[Array], Array] | None = None
 ) -> Array:
     def read(part: int, pieces: Iterator[Piece]) -> list[Array]:

@@ -25,6 +25,7 @@ from orthostream.tables.inputs import Piece, TableInput
 
 _SAMPLED_ROWS = 4_000
 _MOST_LABELS = 64  # of one piece; that is more than a spec may have of arms, or of a column's levels
+_FIRST_TEXTS = 3  # the first two may be an empty cell and a word for a gap
 
 
 @dataclass
@@ -107,24 +108,35 @@ class _Glimpse:
 def _look(
     labels: list[str], numbers: set[str], stride: int, part: int, pieces: Iterator[Piece]
 ) -> list[_Glimpse]:
-    """An even spread of rows, the first row with each label, and the last row, which may be one of totals."""
-    glimpses = []
+    """An even spread of rows, the first row with each label, and the last row, which may be one of totals.
+
+    The spread may miss all the text of a column that is mostly empty, so the first rows that have any are added.
+    """
+    glimpses, varied = [], set[str]()
     for piece in pieces:
         spread = np.arange(-piece.first % stride, len(piece), stride)
         witnesses = [len(piece) - 1] if len(piece) else []
         for name in piece.frame.columns.keys() & set(labels):
             if not (name in numbers and pa.types.is_primitive(piece.frame.columns[name].type)):
                 witnesses += _first_rows(piece.frame.columns[name])
+        for name, column in piece.frame.columns.items():
+            if name not in varied and is_text(column.type):
+                firsts = _first_rows(plain(column).take(spread), _FIRST_TEXTS)
+                if len(firsts) < _FIRST_TEXTS:
+                    firsts = _first_rows(column, _FIRST_TEXTS)
+                    witnesses += firsts
+                if len(firsts) == _FIRST_TEXTS:
+                    varied.add(name)
         rows = np.union1d(spread, witnesses).astype(np.intp)
         glimpses.append(_Glimpse(replace(piece, frame=piece.frame.take(rows)), rows, ~np.isin(rows, spread)))
     return glimpses
 
 
-def _first_rows(column: Any) -> list[int]:
+def _first_rows(column: Any, most: int = _MOST_LABELS) -> list[int]:
     if column.null_count == len(column) or pa.types.is_nested(column.type):
         return []
     values, codes = distinct(column)
-    return [codes.index(code).as_py() for code in range(min(len(values), _MOST_LABELS))]
+    return [codes.index(code).as_py() for code in range(min(len(values), most))]
 
 
 def _joined(frames: list[Frame], rules: Rules) -> Frame:
