@@ -48,6 +48,24 @@ def test_a_shift_beyond_the_treatments_names_the_column():
             Estimator(**spec | {"by": by})
 
 
+def test_a_shift_must_not_move_a_heap_of_rows_to_where_few_are():
+    rng = np.random.default_rng(0)
+    x, spent = rng.normal(size=3000), rng.gamma(2, 50, 3000)
+    with_zeros = spent * (rng.random(3000) > 0.4)
+
+    def fitted(d, by):
+        table = {"x": x, "d": d, "y": np.log1p(d / 20) + x + rng.normal(size=3000)}
+        return orthostream.fit(
+            table, model="shift", by=by, outcomes="y", treatment="d", covariates="x", learner="linear"
+        )
+
+    result = fitted(with_zeros, 5)
+    assert result.status == "unreliable"
+    assert "'d'" in message(result, "poor_overlap")
+    for d, by in [(with_zeros, 60), (with_zeros, "5%"), (spent.round(-1), 1), (spent.round(-1), "-2%")]:
+        assert not fitted(d, by).problems
+
+
 def test_a_gaussian_residual_has_no_second_order_moment():
     result = orthostream.fit(
         SHIFT.table(4000, 0) | {"d": CASES["plm"].table(4000, 0)["d"]}, **CASES["plm, second order"].spec

@@ -14,6 +14,7 @@ from orthostream.result import Problem
 
 _FEW_DOSES = 20  # with no more than these, a dose between two of them has not been seen either
 _RARE = 0.001  # the share at each end that is too thin to count as seen
+_HEAP = 5  # times as many rows at one dose as there are near the dose that they are moved to
 _NOTICEABLE, _SERIOUS, _HOPELESS = 0.03, 0.1, 0.5  # shares of the rows that are moved to an unseen dose
 _FEWEST_TO_JUDGE = 60
 _WIDEST_RESIDUAL = 3.0  # beyond this, real tails are heavier than a Gaussian's
@@ -67,7 +68,7 @@ class Shift(RieszModel):
             serious = bool(unseen > _SERIOUS * count + count**0.5)
             yield Problem(
                 "poor_overlap",
-                f"{seen} in rows like them, so their effect is a guess. Shift by less.",
+                f"{seen} in rows like them, so their effect is a guess. Choose a shift that leads to commoner values.",
                 serious,
             )
 
@@ -78,10 +79,25 @@ class Shift(RieszModel):
     def _unseen(self, doses: Array) -> Array:
         moved, levels = doses * (1 + self.share) + self.amount, np.unique(doses)
         if len(levels) > _FEW_DOSES:
-            return _beyond(moved, doses)
+            return _beyond(moved, doses) | _stranded(moved, doses)
         return ~np.isclose(moved[:, None], levels, rtol=0, atol=1e-6 * np.ptp(levels)).any(axis=1)
 
 
 def _beyond(values: Array, seen: Array) -> Array:
     low, high = np.quantile(seen, [_RARE, 1 - _RARE])
     return (values < low) | (values > high)
+
+
+def _stranded(moved: Array, doses: Array) -> Array:
+    """Rows that share one dose, such as 0 or a list price, and are moved to where too few rows stand for them.
+
+    Those that do are within half the move of the new dose, or else at the next dose on, as with rounded prices.
+    """
+    levels, first, level_of, counts = np.unique(
+        doses, return_index=True, return_inverse=True, return_counts=True
+    )
+    ends, below = moved[first], np.r_[0, counts.cumsum()]
+    reach = np.abs(ends - levels) / 2
+    near = below[levels.searchsorted(ends + reach, "right")] - below[levels.searchsorted(ends - reach)]
+    onward = np.where(ends > levels, levels.searchsorted(ends), levels.searchsorted(ends, "right") - 1)
+    return (counts > _HEAP * np.maximum(near, counts.take(onward, mode="clip")))[level_of]
