@@ -116,7 +116,9 @@ class Evidence(NamedTuple):
             # Refinements that changed the answer show how much the next ones might.
             refined = (searched + fine) ** 2 - noise[1] - noise[2]
             # So do the learners' own approximations, though what they leave grows more slowly than what they removed.
-            approximated = np.minimum(_LEFT_BY_LEARNERS * np.abs(spread) * sampling, spread**2 / 4)
+            approximated = np.minimum(
+                _LEFT_BY_LEARNERS * np.abs(spread) * sampling, np.maximum(spread**2 - 2 * sampling**2, 0) / 4
+            )
             unseen = np.maximum(refined, approximated) + (_INEXACT * known) ** 2
             # The bias may lie unevenly: over time, or inside and outside a segment.
             uneven = _clear(total, _CLEAR**2 * (noise[0] + noise[1])) ** 2 * (

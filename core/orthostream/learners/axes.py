@@ -51,6 +51,11 @@ class Grouping(NamedTuple):
     axes: tuple[Axis, ...]
     slope: int | None = None
 
+    @property
+    def exact(self) -> bool:
+        """Whether its cells are the data's own, where bins only approximate a function."""
+        return all(axis.view != "bins" for axis in self.axes)
+
     def finer(self, times: int) -> "Grouping":
         axes = [a._replace(size=min(a.size * times, MOST_BINS)) if a.view == "bins" else a for a in self.axes]
         return Grouping(tuple(axes), self.slope)

@@ -87,7 +87,7 @@ class Predictor:
         """Without the parts of `auto` that can only approximate a function: its network, and effects of bins."""
         if not isinstance(self.regressor, Blend) or not self.regressor.searches:
             return self
-        exact = [each for each in self.levels if all(axis.view != "bins" for axis in each.axes)]
+        exact = [each for each in self.levels if each.grouping.exact]
         return replace(self, regressor=replace(self.regressor, network=None), levels=exact)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from orthostream.data.observations import Rows
 from orthostream.engine.refits.overlap import lone_groups
+from orthostream.engine.refits.projection import Projection
 from orthostream.engine.refits.stages import StagedRegression
 from orthostream.engine.refits.training import Predictors, Trainer
 from orthostream.inference.allowance import Bias
@@ -80,15 +81,35 @@ def measure_bias(
         {name: p.simplified() if isinstance(p, Predictor) else p for name, p in f.items()} for f in folds
     ]
     nudged.append(trainer.predict_by_fold(simpler, fold_of, rows, features))
+    used = list(dict.fromkeys(grouping for stages in every for grouping in stages.known + stages.found))
+    for name in {name for outcomes in pairs.values() for name in outcomes}:
+        nudged[3][name] = g[name] + _within_exact_cells(nudged[3][name] - g[name], features, used)
     changes = np.nan_to_num(_responses(model, rows, g, nudged, theta), posinf=0, neginf=0)
     changes[:3] = np.diff(changes[:3], axis=0, prepend=0) / _NUDGE
     sources = {axis.source for stages in every for grouping in stages.found for axis in grouping.axes}
     variances = _added_variances(inflations, rows, len(theta)) * len(rows)
     bias = Bias(len(rows), changes, variances, sorted(sources))
-    used = list(dict.fromkeys(grouping for stages in every for grouping in stages.known + stages.found))
     if isinstance(model, ArmModel):
         bias.lone_groups = lone_groups(rows, features, used)
     return bias, used
+
+
+def _within_exact_cells(change: Array, features: Features, groupings: list[Grouping]) -> Array:
+    """Less its part along levels and cells, which the check removes exactly, whichever member had learned it."""
+    catalogue, count = features.catalogue, len(features)
+    assert catalogue
+    exact = [grouping for grouping in groupings if grouping.exact]
+    if not exact:
+        return change
+    scale = change.std() + 1e-150
+    projection = Projection(
+        change.reshape(-1, count) / scale, np.zeros((0, count), np.float32), np.ones(count)
+    )
+    for grouping in exact:
+        projection.add(
+            catalogue.cells(grouping, features.places), catalogue.slope(grouping.slope, features.places)
+        )
+    return projection.settle().reshape(change.shape) * scale
 
 
 def _by_rows_known(targets: Array) -> Iterator[tuple[bytes, list[int], slice | Array]]:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from orthostream.engine.reservoir import SHORT_STREAM
-from orthostream.learners.axes import Grouping, numbered
+from orthostream.learners.axes import Axis, Grouping, numbered
 from orthostream.learners.blend import Blend
 from orthostream.learners.encoder import Features, on_grid
 from orthostream.learners.network import Network
 from orthostream.learners.passes import multiply_ramps
 from orthostream.learners.predictor import Predictor
 from orthostream.learners.sample import Sample
-from orthostream.learners.terms import as_array, as_products
+from orthostream.learners.terms import UNIT, as_array, as_products, as_terms
 from orthostream.numerics.arrays import Array
 
 _KNOTS = 0.05, 0.2, 0.4, 0.6, 0.8, 0.95  # quantiles of a fitted nuisance
@@ -43,9 +43,24 @@ def columns(features: Features, predictors: list[Predictor], fitted: Array, draw
     return stacked
 
 
-def known_groupings(predictors: list[Predictor]) -> list[Grouping]:
-    """Those that either side's learner uses."""
-    return list(dict.fromkeys(each.grouping for p in predictors for each in p.levels if each.matters))
+def known_groupings(features: Features, predictors: list[Predictor]) -> list[Grouping]:
+    """Those that either side's learner uses, and the cells of categories whose levels its terms multiply."""
+    assert features.catalogue
+    used = [each.grouping for p in predictors for each in p.levels if each.matters]
+    sources, is_level = features.encoder.sources.tolist(), features.of_categories
+    pairs = [
+        sorted({sources[first.feature], sources[second.feature]})
+        for p in predictors
+        if isinstance(p.regressor, Blend)
+        for first, second in as_terms(p.regressor.terms)
+        if UNIT not in (first, second) and is_level[first.feature] and is_level[second.feature]
+    ]
+    for cells in dict.fromkeys(
+        Grouping(tuple(Axis(source, "category") for source in pair)) for pair in pairs
+    ):
+        if features.catalogue.cells(cells, features.places).max() * _ROWS_IN_A_FINE_CELL < len(features):
+            used.append(cells)
+    return list(dict.fromkeys(used))
 
 
 class Bends:
@@ -115,7 +130,11 @@ class Bends:
                 grid += x[feature] > edge
         order, sizes = _ranking(grid, surface / (3 * np.abs(surface).max() + 1e-300)), np.bincount(grid)
         rank = np.empty(len(grid), np.int64)
-        rank[order] = np.arange(len(grid)) - (np.cumsum(sizes) - sizes)[grid[order]]
+        # Rows that tie stay together, since to part them would only add noise.
+        differs = np.r_[True, (np.diff(grid[order]) != 0) | (np.diff(surface[order]) != 0)]
+        rank[order] = (
+            np.maximum.accumulate(np.arange(len(grid)) * differs) - (np.cumsum(sizes) - sizes)[grid[order]]
+        )
         pieces = np.maximum(sizes * draws // (_ROWS_IN_A_FINE_CELL * len(grid)), 1)
         return (np.cumsum(pieces) - pieces)[grid] + rank * pieces[grid] // sizes[grid]
 

@@ -61,7 +61,7 @@ class StagedRegression:
                     cells = catalogue.cells(grouping, places)
                 projection.add(cells, catalogue.slope(grouping.slope, places))
 
-        self.known = dictionary.known_groupings(predictors)
+        self.known = dictionary.known_groupings(features, predictors)
         add(self.known)
         if clusters is not None and self._needs_cluster_means(clusters):
             projection.add(clusters)
