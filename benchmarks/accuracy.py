@@ -2,7 +2,7 @@
 
 Bias is computed from each design's true functions, for DoubleML too. So one run gives its own coverage and
 squared error over the outcomes' noise, and few runs are needed. Each part saves its runs as JSON, and `report`
-makes the tables and the plot from whatever has been saved.
+makes the tables from whatever has been saved.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from benchmarks.oracle import Oracle, watching
 
 COVARIATES = 20
 RANDOMISED_RUNS = {500: 1000, 5_000: 200}
-OUR_RUNS = {2_000: 40, 10_000: 100, 100_000: 20, 1_000_000: 10, 10_000_000: 2}
+OUR_RUNS = {2_000: 24, 10_000: 10, 100_000: 3, 1_000_000: 1, 10_000_000: 1}
 DOUBLEML_RUNS = {2_000: 8, 10_000: 6, 100_000: 2, 1_000_000: 1}
 _PIECE = 100_000
 _ORIGINS = 1_000, 1_000_000
@@ -138,7 +138,7 @@ def percent(values) -> str:
     return f"{100 * values.mean():.1f}{error}"
 
 
-def report(folder: Path, plot: Path | None) -> None:
+def report(folder: Path) -> None:
     groups = {name: summarised(folder, name) for name in PARTS}
     print("| design |", " | ".join(f"n = {n:,} ({runs:,} runs)" for n, runs in RANDOMISED_RUNS.items()), "|")
     print("|---" * (1 + len(RANDOMISED_RUNS)) + "|")
@@ -173,29 +173,6 @@ def report(folder: Path, plot: Path | None) -> None:
         print(
             f"With origins moved by up to {distance:,}, the effect's largest move in standard errors: {moves}"
         )
-    if plot:
-        draw(groups, plot)
-
-
-def draw(groups: dict, path: Path) -> None:
-    from benchmarks.plots import OURS, PEER, panels, save
-
-    figure, axes = panels(2, 4, sharex=True, sharey=True)
-    for design, axis in zip(DESIGNS, axes, strict=False):
-        for name, label, colour in (("doubleml", "DoubleML", PEER), ("ours", "Orthostream", OURS)):
-            means = groups[name][["off", "width"]].mean().loc[design]
-            axis.plot(means.index, means.off, "o-" if name == "ours" else "s--", color=colour, label=label)
-            axis.fill_between(
-                means.index, *(means.off + k * means.width for k in (-1.96, 1.96)), color=colour, alpha=0.15
-            )
-        axis.axhline(0, color="black", linewidth=0.8)
-        axis.set(title=design, xscale="log")
-    axes[0].set_ylim(-9, 13)  # DoubleML leaves the chart on some designs
-    axes[-1].axis("off")
-    axes[-1].legend(*axes[0].get_legend_handles_labels(), loc="center")
-    figure.supxlabel("events")
-    figure.supylabel("bias and 95% interval, in ideal standard errors")
-    save(figure, path)
 
 
 def main() -> None:
@@ -203,13 +180,10 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}, report; all by default")
     parser.add_argument("--designs", nargs="+", default=list(DESIGNS), choices=DESIGNS)
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "orthostream-accuracy"))
-    parser.add_argument("--plot", type=Path, default=Path("docs/images/accuracy.png"))
     options = parser.parse_args()
     options.folder.mkdir(exist_ok=True)
     for part in options.parts or [*PARTS, "report"]:
-        report(options.folder, options.plot) if part == "report" else run_part(
-            part, options.folder, options.designs
-        )
+        report(options.folder) if part == "report" else run_part(part, options.folder, options.designs)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The ways in which a business table's columns can move a treatment or an outcome.
 
 A structure takes the table's columns and a generator, and returns a value for each row, on any scale. It adds any
-column that it needs and the table lacks. `SET_ASIDE` are never run while the learners are being changed.
+column that it needs and the table lacks. The learners are not developed on those in `SET_ASIDE`.
 """
 
 import numpy as np
