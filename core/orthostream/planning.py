@@ -51,6 +51,10 @@ def plan(
         raise SpecError("power: give a chance from 0.5 to under 1, such as 0.8")
     if units_per_day is not None and not 0 < units_per_day < math.inf:
         raise SpecError("units_per_day: give a number above 0")
+    if spec.get("source") is not None:
+        raise SpecError(
+            "plan does not read a source; give it a table with a column for each outcome, and name any unit and time"
+        )
     fields, code = separate_code({name: value for name, value in spec.items() if value is not None})
     planned = _planned_test(fields)
     asked = _asked(planned, _size(detect))
@@ -59,11 +63,12 @@ def plan(
         Stream(trial, code, finished=True, history=False, until=event_time(trial, "until", until)), batch
     )
     result, admission = stream.result(), stream.state.admission
+    enrolled = result.n + result.counts.get("missing_outcome", 0)
     if units_per_day is None and (span := admission.timeline.enrolment()) and span[1] > span[0]:
-        units_per_day = result.n * _DAY / _covered(span, batch.values[:, stream.layout.time])
+        units_per_day = enrolled * _DAY / _covered(span, batch.values[:, stream.layout.time])
     waiting = admission.ledger.open_windows() if admission.ledger else np.zeros(stream.layout.outcomes.stop)
     requirements = [
-        _requirement(planned, outcome, size, effect, result.n - waiting[column], power, units_per_day)
+        _requirement(planned, outcome, size, effect, enrolled - waiting[column], power, units_per_day)
         for outcome, size, effect, column in zip(
             planned.outcomes, asked, result.effects, stream.layout.outcome_columns[:, 0], strict=True
         )

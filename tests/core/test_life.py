@@ -71,6 +71,18 @@ def test_a_unit_is_never_scored_by_a_model_that_saw_its_other_window():
     assert (len(stream.state.fit.folds), stream.layout.fold_key) == (3, stream.layout.unit)
 
 
+def test_a_second_window_is_no_sign_of_confounding():
+    users = enrolled(1_000, 1)
+    users["y"] = users["x"] + np.random.default_rng(1).normal(size=1_000)
+    spec = UNITS | {"allocation": None, "window": "2d", "covariates": ["x"], "until": START + 9 * DAY}
+    alone, both = (
+        orthostream.fit(users, **spec, outcomes=["y", *more])
+        for more in ([], [{"name": "day", "column": "y", "window": "1d"}])
+    )
+    assert both.effects[0].std_error == pytest.approx(alone.effects[0].std_error, rel=0.2)
+    assert not both.problems
+
+
 @pytest.mark.parametrize(
     "fields",
     [
@@ -310,6 +322,16 @@ def test_a_ramp_in_a_file_with_a_quantile_is_refused_by_name():
         )
 
 
+def test_a_plan_counts_the_units_that_will_have_no_value():
+    users = enrolled(4_000, 4)
+    full, half = (
+        orthostream.plan(table, outcomes=["x"], detect=0.1, time="at")
+        for table in (users, users.assign(x=users["x"][::2]))
+    )
+    assert half.units_per_day == full.units_per_day
+    assert half.units == pytest.approx(2 * full.units, rel=0.1)
+
+
 def test_an_empty_table_cannot_size_a_test():
     with pytest.raises(InputError, match="give more"):
         orthostream.plan(enrolled(0, 1), treatment="arm", outcomes=["x"], detect=0.1)
@@ -322,6 +344,15 @@ def test_a_guardrail_that_an_arm_lacks_more_does_not_clear_it(arm, decision):
     table = users.assign(y=users["x"] + (users["arm"] == "B"), errors=users["x"].mask(is_lost))
     verdict = orthostream.fit(table, **AB, outcomes=["y", ERRORS | {"margin": 1}]).verdict
     assert (verdict.decision, "lacks it more often" in verdict.reason) == (decision, arm == "B")
+
+
+@pytest.mark.parametrize(("n", "decision"), [(1_500, "keep_running"), (8_000, "roll_back")])
+def test_a_quantile_guardrail_with_no_margin_waits_for_its_interval(n, decision):
+    users = enrolled(n, 1)
+    is_b = users["arm"] == "B"
+    table = users.assign(y=users["x"] + is_b, errors=np.exp(users["x"] / 4) * (1 + is_b))
+    result = orthostream.fit(table, **AB, outcomes=["y", ERRORS | {"quantile": 0.99, "margin": None}])
+    assert result.verdict.decision == decision
 
 
 def test_misdated_rows_neither_complete_a_file_nor_meet_a_minimum_duration():

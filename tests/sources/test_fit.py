@@ -44,6 +44,7 @@ def test_every_kind_of_table_gives_the_same(tmp_path):
         events,
         flat,
         pd.DataFrame(events),
+        pd.DataFrame([events[0] | {"context": {"os": "iOS"}, "tags": ["new"]}, *events[1:]]),
         tmp_path / "events.csv",
         tmp_path / "events.parquet",
     ):

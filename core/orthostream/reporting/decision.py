@@ -35,6 +35,8 @@ def verdict(
             if established
         )
         unseen = "too few have a value for it yet" if fewest[at] < INFORMATIVE else None
+        if outcome.quantile and np.isnan(look.low[at]) and effect.estimate != 0:
+            unseen = unseen or "too few values lie beyond its quantile yet"
         lacks = index in uneven and admission.missingness.lacking(index, 1 + at % (layout.arms - 1))
         unseen = (
             "this arm lacks it more often than the control" if lacks else unseen

@@ -15,7 +15,8 @@ from orthostream.errors import InputError
 Array = Any  # an Arrow array, chunked or not; pyarrow has no type annotations
 NOT_CONVERTIBLE = (pa.ArrowException, TypeError, ValueError, OverflowError)
 # Arrow joins other mixtures by changing a value's meaning, as when it takes 5 beside a date for a time.
-_SAFE_MIXTURES = ({int, float, np.float64}, {str, float})
+# A float beside text, objects or lists is the NaN that pandas leaves in a gap.
+_SAFE_MIXTURES = ({int, float, np.float64}, {str, float}, {dict, float}, {list, float})
 LONG_COLUMN = 16_384  # a shorter one is not worth loading numba for
 _GUARD_ROWS = 16
 _TEXT_IDS = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}

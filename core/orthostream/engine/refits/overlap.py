@@ -83,5 +83,5 @@ def _gaps(column: Array, in_arm: Array, fewest: float) -> list[Array]:
 
 
 def _independent(rows: Rows, members: Array) -> int:
-    clusters = rows.take(members).clusters
-    return len(members if clusters is None else np.unique(clusters))
+    key = rows.layout.fold_key
+    return len(members if key is None else np.unique(rows.take(members).values[:, key]))

@@ -95,7 +95,8 @@ class Job:
         """What a search for confounding needs. A randomised test has none to look for."""
         if self.trainer.model.spec.randomised or not self._categorical or not len(rows):
             return None
-        clusters = None if rows.clusters is None or adjusts_for_clusters(rows) else rows.clusters.copy()
+        key = rows.layout.fold_key  # a unit with several windows repeats its covariates, as a cluster does
+        clusters = None if key is None or adjusts_for_clusters(rows) else rows.values[:, key].copy()
         return Catalogue(rows.values, self._categorical, clusters)
 
     @property
