@@ -69,6 +69,23 @@ def test_a_ramp_and_a_close_outlive_a_rebuild(server, name):
     assert after["arms"][1]["allocation"] == 0.55
 
 
+def test_a_close_as_of_an_earlier_time_takes_back_what_came_after(server, name):
+    source, stream = start_test(server, name, lookback=0, window=100, lateness=0)
+    ok(server.http.post(f"{source}/events", json=buyers(0, 1000)))
+    assert settled(server, name)["n"] > 800
+    ok(server.http.post(f"{stream}/close", params={"until": T + 499.5}))
+    result = settled(server, name)
+    assert (result["status"], result["n"], result["effects"][0]["n"]) == ("ready", 500, 400)
+    assert [arm["means"]["revenue"] for arm in result["arms"]] == pytest.approx([199, 200])
+
+
+def test_a_change_that_an_earlier_split_would_not_fit_is_refused(server, name):
+    _, stream = start_test(server, name, arms=["old", "new", "third"])
+    ok(server.http.patch(stream, json={"allocation": {"old": 0.5, "third": 0.5}, "at": T}))
+    assert "'third'" in ok(server.http.patch(stream, json={"arms": ["old", "new"]}), 422)["message"]
+    assert settled(server, name)["status"] != "unreliable"
+
+
 def test_a_spec_reads_back_and_a_change_of_reading_needs_no_rebuild(server, name):
     _, stream = start_test(server, name)
     spec = ok(server.http.get(stream))["spec"]
@@ -134,6 +151,7 @@ def test_refusals_change_nothing_and_say_what_to_do(server, name):
         (http.post(f"{source}/events", content=gzip.compress(b"{}" * 17_000_000, 1)), 413, "2,000,000"),
         (http.post(f"{source}-x/events", json=[]), 404, "PUT /v1/sources"),
         (http.post(f"{stream}/events", json=[]), 409, source),
+        (http.post(f"{stream}/files", content="a,b\n1,2\n"), 409, source),
         (http.put(f"{stream}-x", json=spec), 422, "did you mean 'revenue'"),
         (http.put(f"{stream}-x", json=spec | {"source": "absent"}), 404, "no source 'absent'"),
         (http.put(source, json={}), 409, "PATCH"),

@@ -138,7 +138,7 @@ def _existing_spec(client: "Client", stream: str, fields: dict[str, Any]) -> "Sp
     from orthostream.spec import Spec
 
     try:
-        spec = Spec.parse(client.stream(stream)["spec"])
+        shown = client.stream(stream)["spec"]
     except Refusal as refusal:
         if refusal.status != 404:
             raise
@@ -148,6 +148,9 @@ def _existing_spec(client: "Client", stream: str, fields: dict[str, Any]) -> "Sp
             ) from None
         require_essentials(fields)
         return None
+    if source := shown.get("source"):
+        raise SpecError(f"the stream {stream!r} reads a source; send the file with --source {source}")
+    spec = Spec.parse(shown)
     # The file may have added categories to those that the flags name.
     added = (
         {"categorical": spec.categorical}

@@ -116,7 +116,8 @@ class Replay:
         self._advance((1 - _READING_SHARE) / len(self.orders))
 
     def _stream(self, cohort: Cohort, order: Order, reached: float | None, now: float) -> Stream:
-        stream = Stream(cohort.query.spec, revision=order.revision)
+        until = order.origin.until
+        stream = Stream(cohort.query.spec, until=until, revision=order.revision)
         # Each split is declared when the rows reach it, so that what was known at that time stays on record.
         splits = [(-math.inf if at is None else at, shares) for at, shares in order.origin.allocations]
         for batch in cohort.rows():
@@ -131,9 +132,9 @@ class Replay:
         for at, shares in splits:
             stream.set_allocation(shares, now, at)
         if reached is not None:
-            stream.pass_time(reached, now)
+            stream.pass_time(reached if until is None else min(reached, until), now)
         if order.origin.closed_at is not None:
-            stream.close(now, order.origin.until)
+            stream.close(now)
         stream.settle(now)
         return stream
 

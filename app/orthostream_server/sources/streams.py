@@ -13,6 +13,7 @@ import msgspec
 from orthostream.data.changes import Change, read_change
 from orthostream.errors import SpecError
 from orthostream.spec.query import Query
+from orthostream.spec.revision import check_allocation
 from orthostream.stream import Stream
 from orthostream_server.errors import NoSuchSource, NoSuchStream, StoreUnavailable
 from orthostream_server.sources.catalogue import Sources, expired
@@ -84,12 +85,15 @@ class SourcedStreams:
     async def close(self, name: str, until: float | None) -> Replica:
         """The stream keeps to what its source has acknowledged by now. A rebuild that takes long goes on after."""
         fed = await self._fed(name)
-        replica, current = await self.caught_up(name, _CATCHING_UP_SECONDS)
+        # Only a rebuild takes back what was counted after `until`.
+        backdated = until is not None and fed.latest is not None and until < fed.latest
+        replica, current = await self.caught_up(name, 0 if backdated else _CATCHING_UP_SECONDS)
         end = msgspec.json.encode(fed.latest if until is None else until)
-        noted: dict[str, Any] = {"closed_at": fed.position} | ({} if current else {"stale": True})
+        noted: dict[str, Any] = {"closed_at": fed.position}
+        noted |= {"stale": True} if backdated or not current else {}
         while not replica.progress.closed:
             await _edit(replica, replica.progress, [origin_change(noted), (Kind.CLOSE, end)])
-        return replica
+        return (await self.caught_up(name, _CATCHING_UP_SECONDS))[0] if backdated else replica
 
     async def result(self, name: str, wait: float, result: Callable[[float], Awaitable[bytes]]) -> bytes:
         """`result`, given the seconds left, and not `settled` while the stream is behind its source."""
@@ -159,6 +163,11 @@ def _records(
     fields = {field: value for field, value in (origin.fields | asked).items() if field not in split}
     fields |= {"allocation": origin.fields.get("allocation")}
     query = Query.parse(source_log.source, fields)
+    for _, shares in origin.allocations:  # a rebuild declares them again
+        try:
+            check_allocation(query.spec, shares)
+        except SpecError as error:
+            raise SpecError(f"an earlier split would no longer fit ({error}); create a new stream") from None
     change = read_change(query.spec, replica.progress.closed, split) if split else Change(None, None, {})
     wanted: dict[str, Any] = {"fields": query.fields, "spec": query.to_dict()}
     if recipe_of(source_log.source, query) != origin.recipe:

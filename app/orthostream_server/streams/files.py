@@ -10,7 +10,7 @@ from orthostream.data.layout import Batch
 from orthostream.data.readers.files import read_file
 from orthostream.errors import InputError, LimitError
 from orthostream_server.decoding import decode, open_body
-from orthostream_server.streams.ingest import Ingest
+from orthostream_server.streams.ingest import Ingest, refuse_if_sourced
 from orthostream_server.streams.positions import Positions, Span
 from orthostream_server.streams.replica import Replica
 from orthostream_server.uploads.parts import KnownPart, ParsedFile, Part
@@ -60,6 +60,7 @@ async def add_file(
         unsent = [rows[start:] for _, start, rows in tasks if rows is not None]
         return spans, [Batch(batch.values[rows], batch.labels) for rows in unsent]
 
+    refuse_if_sourced(replica)
     batch, file = await ingest.decoded(parse)
     while True:
         spans, batches = await asyncio.to_thread(plan, replica.progress.positions)

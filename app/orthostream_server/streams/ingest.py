@@ -62,7 +62,7 @@ class Ingest:
 
     async def add_spans(self, replica: Replica, spans: Sequence[Span], batches: Sequence[Batch]) -> bool:
         """Add events that cover the spans. False, with nothing added, if the stream is somewhere else."""
-        _refuse_if_sourced(replica)
+        refuse_if_sourced(replica)
         _check_size(sum(batch.values.nbytes for batch in batches), sum(map(len, batches)), self.limit)
         if is_crowded(replica, Kind.EVENTS, self._settings):
             await await_room(replica, Kind.EVENTS, self._settings)
@@ -92,7 +92,7 @@ class Ingest:
     async def _add_events(
         self, replica: Replica, kind: Kind, body: bytes, media_type: str, key: bytes | None
     ) -> tuple[int, Written]:
-        _refuse_if_sourced(replica)
+        refuse_if_sourced(replica)
         if kind is Kind.NUISANCE_EVENTS and not replica.spec.takes_taught_rows:
             raise Conflict("this stream learns from its own events; create one with schedule 'separate'")
         decode, arrived = partial(_decode, replica, kind, body, media_type, key), time.monotonic()
@@ -155,7 +155,7 @@ def _decode(
     return count, Write((kind, packed), *receipt, Events(kind, [packed]))
 
 
-def _refuse_if_sourced(replica: Replica) -> None:
+def refuse_if_sourced(replica: Replica) -> None:
     if origin := replica.progress.activity.origin:
         raise Conflict(
             f"this stream reads a source; send its events to /v1/sources/{origin.spec['source']}/events"
