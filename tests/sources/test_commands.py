@@ -38,3 +38,14 @@ def test_send_adds_only_what_a_file_has_gained(server, name, tmp_path):
         path.write_text("\n".join(map(json.dumps, buyers(0, users))))
         assert f"Sent {sent} events" in run(server, "send", path, "--source", name).output
     assert total_revenue(closed(server, name)) == sum(range(150))
+    assert f"--source {name}" in run(server, "send", path, "--stream", name).output
+
+
+def test_a_send_that_was_taken_back_can_be_made_again(server, name, tmp_path):
+    start_test(server, name, lookback=0)
+    path = tmp_path / "events.ndjson"
+    for users, sent in ((100, 200), (150, 100)):
+        path.write_text("\n".join(map(json.dumps, buyers(0, users))))
+        ok(server.http.delete(run(server, "send", path, "--source", name).output.split()[-1]))
+        assert f"Sent {sent} events" in run(server, "send", path, "--source", name).output
+    assert total_revenue(closed(server, name)) == sum(range(150))
