@@ -16,7 +16,7 @@ from orthostream.engine.refits.projection import Projection
 from orthostream.engine.refits.stages import StagedRegression
 from orthostream.engine.refits.training import Predictors, Trainer
 from orthostream.inference.allowance import Bias
-from orthostream.learners.axes import Grouping
+from orthostream.learners.axes import Grouping, numbered
 from orthostream.learners.encoder import Features
 from orthostream.learners.predictor import Predictor, Regress, residuals
 from orthostream.models.arms import ArmModel
@@ -82,8 +82,10 @@ def measure_bias(
     ]
     nudged.append(trainer.predict_by_fold(simpler, fold_of, rows, features))
     used = list(dict.fromkeys(grouping for stages in every for grouping in stages.known + stages.found))
-    for name in {name for outcomes in pairs.values() for name in outcomes}:
-        nudged[3][name] = g[name] + _within_exact_cells(nudged[3][name] - g[name], features, used)
+    for name in {
+        name for key, outcomes in pairs.items() for name in (key, *outcomes) if not tasks[name].logistic
+    }:
+        nudged[3][name] = g[name] + _within_exact_cells(nudged[3][name] - g[name], features, used, fold_of)
     changes = np.nan_to_num(_responses(model, rows, g, nudged, theta), posinf=0, neginf=0)
     changes[:3] = np.diff(changes[:3], axis=0, prepend=0) / _NUDGE
     sources = {axis.source for stages in every for grouping in stages.found for axis in grouping.axes}
@@ -94,7 +96,9 @@ def measure_bias(
     return bias, used
 
 
-def _within_exact_cells(change: Array, features: Features, groupings: list[Grouping]) -> Array:
+def _within_exact_cells(
+    change: Array, features: Features, groupings: list[Grouping], fold_of: Array
+) -> Array:
     """Less its part along levels and cells, which the check removes exactly, whichever member had learned it."""
     catalogue, count = features.catalogue, len(features)
     assert catalogue
@@ -107,7 +111,8 @@ def _within_exact_cells(change: Array, features: Features, groupings: list[Group
     )
     for grouping in exact:
         projection.add(
-            catalogue.cells(grouping, features.places), catalogue.slope(grouping.slope, features.places)
+            numbered(catalogue.cells(grouping, features.places), fold_of),
+            catalogue.slope(grouping.slope, features.places),
         )
     return projection.settle().reshape(change.shape) * scale
 
