@@ -332,6 +332,12 @@ def test_a_plan_counts_the_units_that_will_have_no_value():
     assert half.units == pytest.approx(2 * full.units, rel=0.1)
 
 
+def test_a_long_wait_is_written_in_plain_digits():
+    users = enrolled(300, 3)
+    result = orthostream.fit(users, **AB, time="at", outcomes=["x"], min_duration="1190d")
+    assert "of at least 1,190 days" in result.verdict.reason
+
+
 def test_an_empty_table_cannot_size_a_test():
     with pytest.raises(InputError, match="give more"):
         orthostream.plan(enrolled(0, 1), treatment="arm", outcomes=["x"], detect=0.1)

@@ -28,7 +28,8 @@ Seconds = Annotated[float, BeforeValidator(seconds, json_schema_input_type=float
 def in_words(duration: float) -> str:
     units = (86_400, "day"), (3_600, "hour"), (60, "minute")
     size, unit = next(((s, u) for s, u in units if duration >= 2 * s or duration == s), (1, "second"))
-    return f"{duration / size:.3g} {unit}{'' if duration == size else 's'}"
+    count = duration / size
+    return f"{count:{'.3g' if count < 999 else ',.0f'}} {unit}{'' if duration == size else 's'}"
 
 
 def as_date(time: float) -> str:
