@@ -66,6 +66,18 @@ def test_a_shift_must_not_move_a_heap_of_rows_to_where_few_are():
         assert not fitted(d, by).problems
 
 
+def test_the_slope_at_a_heap_of_rows_is_not_guessed():
+    rng = np.random.default_rng(0)
+    x, spent = rng.normal(size=3000), rng.gamma(2, 50, 3000)
+    for d, status in [(spent * (rng.random(3000) > 0.4), "unreliable"), (spent.round(-1), "ready")]:
+        table = {"x": x, "d": d, "y": np.log1p(d / 20) + x + rng.normal(size=3000)}
+        result = orthostream.fit(
+            table, model="average_derivative", outcomes="y", treatment="d", covariates="x", learner="linear"
+        )
+        assert result.status == status
+        assert any(problem.code == "poor_overlap" for problem in result.problems) == (status != "ready")
+
+
 def test_a_gaussian_residual_has_no_second_order_moment():
     result = orthostream.fit(
         SHIFT.table(4000, 0) | {"d": CASES["plm"].table(4000, 0)["d"]}, **CASES["plm, second order"].spec

@@ -7,7 +7,7 @@ The score is m(f) + α·(y − f), where m is the contrast and α minimises the 
 The spec's learner, a network or trees, fits the rest, and rows that it has not seen set its weight.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +15,17 @@ import numpy as np
 from orthostream.data.observations import Rows
 from orthostream.learners.encoder import Features
 from orthostream.learners.predictor import Regress
-from orthostream.models.base import Model, Nuisances, Predicts, Tasks, where_observed
+from orthostream.models.base import Findings, Model, Nuisances, Predicts, Tasks, where_observed
 from orthostream.numerics.arrays import Array
 from orthostream.optim.score import Score
+from orthostream.result import Problem
 
 _WIDEST_DOSE = 12.0  # an absurd value would otherwise swamp the networks and the representer
 _KNOTS = np.linspace(-2, 2, 5)[:, None]
 _PRIOR_ROWS = 20
 _HELD_OUT = 3  # one row in this many
+_HEAP = 5  # times as many rows at one dose as there are near the dose that they are moved to
+_NOTICEABLE, _SERIOUS = 0.03, 0.1  # shares of the rows whose contrast needs an unseen dose
 _LEARNED, _AT_ENDS = "representer", "representer at the ends"
 
 
@@ -137,6 +140,30 @@ def standardised(dose: Array, g: Nuisances) -> tuple[Array, Array]:
     """The dose's residual over its spread, and that spread."""
     spread = np.maximum(g["treatment spread"], g["least spread"])
     return (dose - g["treatment"]) / spread, spread
+
+
+def stranded(moved: Array, doses: Array) -> Array:
+    """Rows that share one dose, such as 0 or a list price, and are moved to where too few rows stand for them.
+
+    Those that do are within half the move of the new dose, or else at the next dose on, as with rounded prices.
+    """
+    levels, first, level_of, counts = np.unique(
+        doses, return_index=True, return_inverse=True, return_counts=True
+    )
+    ends, below = moved[first], np.r_[0, counts.cumsum()]
+    reach = np.abs(ends - levels) / 2
+    near = below[levels.searchsorted(ends + reach, "right")] - below[levels.searchsorted(ends - reach)]
+    onward = np.where(ends > levels, levels.searchsorted(ends), levels.searchsorted(ends, "right") - 1)
+    next_on = np.append(counts, 0)[onward]  # past either end there are none
+    return (counts > _HEAP * np.maximum(near, next_on))[level_of]
+
+
+def unseen_problems(findings: Findings, before: str, after: str) -> Iterator[Problem]:
+    """The message has the share of such rows between `before` and `after`."""
+    count, unseen = findings["unseen doses"]
+    if unseen > _NOTICEABLE * count + count**0.5:
+        serious = bool(unseen > _SERIOUS * count + count**0.5)
+        yield Problem("poor_overlap", f"{before} {unseen / count:.0%} of the rows {after}", serious)
 
 
 def _inputs(dose: Array, g: Nuisances) -> Array:

@@ -8,14 +8,13 @@ from orthostream.data.layout import Layout
 from orthostream.data.observations import Rows
 from orthostream.errors import InputError
 from orthostream.models.base import Findings, Nuisances
-from orthostream.models.riesz import Contrast, RieszModel, dose_of, standardised
+from orthostream.models.riesz import Contrast, RieszModel, dose_of, standardised, stranded, unseen_problems
 from orthostream.numerics.arrays import Array
 from orthostream.result import Problem
 
 _FEW_DOSES = 20  # with no more than these, a dose between two of them has not been seen either
 _RARE = 0.001  # the share at each end that is too thin to count as seen
-_HEAP = 5  # times as many rows at one dose as there are near the dose that they are moved to
-_NOTICEABLE, _SERIOUS, _HOPELESS = 0.03, 0.1, 0.5  # shares of the rows that are moved to an unseen dose
+_HOPELESS = 0.5  # the share of the rows that are moved to an unseen dose
 _FEWEST_TO_JUDGE = 60
 _WIDEST_RESIDUAL = 3.0  # beyond this, real tails are heavier than a Gaussian's
 
@@ -61,16 +60,11 @@ class Shift(RieszModel):
         return {"unseen doses": np.array([len(rows), unseen.sum()])}
 
     def problems(self, findings: Findings) -> Iterator[Problem]:
-        count, unseen = findings["unseen doses"]
-        if unseen > _NOTICEABLE * count + count**0.5:
-            name, share = self.spec.treatments[0], unseen / count
-            seen = f"A shift by {self.spec.by} takes {share:.0%} of the rows beyond the values of {name!r}"
-            serious = bool(unseen > _SERIOUS * count + count**0.5)
-            yield Problem(
-                "poor_overlap",
-                f"{seen} in rows like them, so their effect is a guess. Choose a shift that leads to commoner values.",
-                serious,
-            )
+        seen = f"A shift by {self.spec.by} takes"
+        why = (
+            f"beyond the values of {self.spec.treatments[0]!r} in rows like them, so their effect is a guess"
+        )
+        return unseen_problems(findings, seen, f"{why}. Choose a shift that leads to commoner values.")
 
     def _move(self, rows: Rows, dose: Array) -> Array:
         centre, scale = rows.coordinates.treatments[:, 0]
@@ -79,25 +73,10 @@ class Shift(RieszModel):
     def _unseen(self, doses: Array) -> Array:
         moved, levels = doses * (1 + self.share) + self.amount, np.unique(doses)
         if len(levels) > _FEW_DOSES:
-            return _beyond(moved, doses) | _stranded(moved, doses)
+            return _beyond(moved, doses) | stranded(moved, doses)
         return ~np.isclose(moved[:, None], levels, rtol=0, atol=1e-6 * np.ptp(levels)).any(axis=1)
 
 
 def _beyond(values: Array, seen: Array) -> Array:
     low, high = np.quantile(seen, [_RARE, 1 - _RARE])
     return (values < low) | (values > high)
-
-
-def _stranded(moved: Array, doses: Array) -> Array:
-    """Rows that share one dose, such as 0 or a list price, and are moved to where too few rows stand for them.
-
-    Those that do are within half the move of the new dose, or else at the next dose on, as with rounded prices.
-    """
-    levels, first, level_of, counts = np.unique(
-        doses, return_index=True, return_inverse=True, return_counts=True
-    )
-    ends, below = moved[first], np.r_[0, counts.cumsum()]
-    reach = np.abs(ends - levels) / 2
-    near = below[levels.searchsorted(ends + reach, "right")] - below[levels.searchsorted(ends - reach)]
-    onward = np.where(ends > levels, levels.searchsorted(ends), levels.searchsorted(ends, "right") - 1)
-    return (counts > _HEAP * np.maximum(near, counts.take(onward, mode="clip")))[level_of]
