@@ -38,7 +38,7 @@ from orthostream.tables.fitting import all_rows
 from orthostream.tables.inputs import LocalInput
 from orthostream.tables.parts import Spool
 from orthostream.tables.survey import TableSurvey
-from orthostream.tables.whole import check_table
+from orthostream.tables.whole import check_table, with_periods
 
 Columns = Iterator[tuple[str, Array]]
 
@@ -53,6 +53,9 @@ def scores(table: object, **spec: Unpack[SpecKeywords]) -> Any:
     parsed, batch = _load(table, fields)
     if parsed.unit or parsed.takes_taught_rows:
         raise SpecError("scores needs an observation in each row; remove unit, schedule and surrogates")
+    if parsed.quantiles:
+        raise SpecError("scores has none for a quantile; remove quantile, or leave that outcome out")
+    parsed, batch, _ = with_periods(parsed, batch, code)
     layout = Layout(parsed)
     model, number = model_for(layout, code.loss), layout.add_row_numbers()
     check_table(model, batch)

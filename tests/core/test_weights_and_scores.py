@@ -79,6 +79,22 @@ def test_every_models_scores_average_to_its_estimate(name):
     assert np.add(means, corrections) == pytest.approx(result.theta, abs=2e-3)
 
 
+def test_scores_adjust_for_a_ramp_as_fit_does():
+    rng, late = np.random.default_rng(0), np.arange(3000) >= 1500
+    d = rng.random(3000) < np.where(late, 0.5, 0.1)
+    table = {"t": np.arange(3000), "d": d, "y": d + 3 * late + rng.normal(size=3000)}
+    rows = orthostream.scores(table, outcomes="y", treatment="d", time="t", learner="linear")
+    assert rows["score"].mean() == pytest.approx(1, abs=0.15)
+    assert rows["propensity"][~late].mean() == pytest.approx(0.1, abs=0.03)
+
+
+def test_scores_do_not_pass_off_a_mean_as_a_quantile():
+    with pytest.raises(InputError, match="quantile"):
+        orthostream.scores(
+            {"d": [0, 1] * 100, "y": np.arange(200)}, treatment="d", outcomes=[{"name": "y", "quantile": 0.9}]
+        )
+
+
 def streamed_health(table, spec):
     estimator = Estimator(**spec)
     estimator.update(table)

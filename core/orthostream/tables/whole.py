@@ -33,12 +33,18 @@ class Options(NamedTuple):
         return Stream(spec, self.code, finished=True, history=history, until=self.until)
 
 
-def fit_whole(spec: Spec, batch: Batch, options: Options) -> Stream:
+def with_periods(spec: Spec, batch: Batch, code: Code) -> tuple[Spec, Batch, Periods | None]:
+    """Adjusted for any ramp that the table shows."""
     layout, periods = Layout(spec), None
-    if options.code.takes_periods and may_ramp(layout):
+    if code.takes_periods and may_ramp(layout):
         periods = Periods.find(layout, assignments(layout, batch.values, len(batch)))
     if periods:
         spec, batch = periods.spec, Batch(periods.added_to(batch.values), batch.labels)
+    return spec, batch, periods
+
+
+def fit_whole(spec: Spec, batch: Batch, options: Options) -> Stream:
+    spec, batch, periods = with_periods(spec, batch, options.code)
     stream = finish(options.stream(spec), batch, options.progress)
     if periods:
         stream.state.admission.notes["periods"] = len(periods)
