@@ -102,6 +102,18 @@ def test_a_last_row_of_totals_is_left_out(tmp_path):
     )
     pl.concat([frame, frame.sum()]).write_csv(tmp_path / "users.csv")
     assert fit(tmp_path / "users.csv", **spec).n == len(frame)
+    pl.concat([frame[:50], frame[:50].sum()]).write_csv(tmp_path / "a few more.csv")
+    frame[:20].write_csv(tmp_path / "without totals.csv")
+    assert fit(tmp_path, **spec).n == len(frame) + 70
+
+
+@pytest.mark.parametrize("pattern", ["*", "**", "**/*.parquet"])
+def test_a_glob_passes_over_what_spark_leaves_behind(pattern, tmp_path):
+    folder = tmp_path / "_exports"
+    (folder / "_temporary" / "0").mkdir(parents=True)
+    for place in (folder, folder / "_temporary" / "0"):
+        pq.write_table(users(300), place / "part-0.parquet")
+    assert fit(folder / pattern, **AB).n == fit(users(300), **AB).n
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet", "ndjson"])

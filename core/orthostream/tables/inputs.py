@@ -55,6 +55,7 @@ class Piece:
 class TableInput(Protocol):
     rows: int
     from_files: bool
+    totals: set[int]  # the numbers of the files' last rows that only sum the others, which `parts` leaves out
 
     def parts(self, numeric: Collection[str] | None = None) -> Parts:
         """Its items are pieces. With `numeric`, the other columns that hold plain numbers may be left empty."""
@@ -80,7 +81,7 @@ class LocalInput:
         self.whole: Frame | None = None  # if it is one small table
         path = Path(table).expanduser() if isinstance(table, str | os.PathLike) else None
         files = files_of(path) if path else []
-        self.from_files = bool(files)
+        self.from_files, self.totals = bool(files), set[int]()
         if path is None or (files == [path] and blocks.is_small(path, SMALL_TABLE)):
             frame = open_frame(table, rules, sheet)
             self.whole = frame if frame.rows <= SMALL_TABLE else None
@@ -95,7 +96,7 @@ class LocalInput:
             done = 0
             try:
                 for frame in stretch.read(numeric):
-                    if first + done + frame.rows > self.rows:  # a row of totals has been taken off
+                    if frame.rows and first + done + frame.rows - 1 in self.totals:
                         frame = frame.take(slice(-1))
                     yield Piece(frame, first + done, stretch.file, stretch.first_in_file + done)
                     done += frame.rows
@@ -207,10 +208,12 @@ def files_of(path: Path) -> list[Path]:
     """A file itself, the tables anywhere in a folder, or those that a glob matches."""
     if not os.path.isdir(path) and (os.path.exists(path) or not glob.has_magic(str(path))):
         return [path]
-    found = []
+    found, spelt_out = [], set(path.parts)
     for match in [path] if os.path.isdir(path) else map(Path, glob.glob(str(path), recursive=True)):
+        if any(name.startswith("_") for name in set(match.parts) - spelt_out):
+            continue  # a wildcard passes over them, as a folder's search does
         if not match.is_dir():
-            found += [match] if not match.name.startswith("_") else []
+            found.append(match)
             continue
         if (match / "_delta_log").is_dir():  # its folder also holds rows that have since been deleted
             raise InputError(f"{str(match)!r} is a Delta table; read it with Spark, and pass the DataFrame")

@@ -54,7 +54,7 @@ class SparkInput:
         table = table.toDF(*(f"c{at}" for at in range(len(self._header))))
         table = table.select(*(f"c{at}" for at in self._found.values())).coalesce(_MOST_PARTITIONS)
         self._table = table.sortWithinPartitions(*table.columns) if sort else table
-        self.rows = table.count()
+        self.rows, self.totals = table.count(), set[int]()
 
     def parts(self, numeric: Collection[str] | None = None) -> Parts:
         found, header, size = self._found, self._header, piece_rows(self._rules)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from orthostream.data.layout import Batch, Layout
 from orthostream.data.readers.arrays import distinct, is_text, joined, plain
 from orthostream.data.readers.columns import convert, read_columns
 from orthostream.data.readers.completion import complete
-from orthostream.data.readers.files import is_totals
+from orthostream.data.readers.files import FEWEST_SUMMED, is_totals
 from orthostream.data.readers.frames import Frame
 from orthostream.data.readers.local_dates import refuse_day_numbers
 from orthostream.data.readers.names import find_columns, require_columns
@@ -92,9 +93,9 @@ class TableSurvey:
         later = np.concatenate([glimpse.is_witness for glimpse in glimpses])
         order = np.lexsort((np.random.default_rng(spec.seed).random(len(later)), later))
         reader = PieceReader(rules, styled)
-        last = max(glimpses, key=lambda glimpse: (len(glimpse.rows) > 0, glimpse.piece.first))
-        if source.from_files and _ends_with_totals(source, reader, layout, last):
-            source.rows -= 1
+        if source.from_files:
+            source.totals = _totals(source, reader, layout, glimpses)
+            source.rows -= len(source.totals)
         return cls(reader, layout, Batch(sample.values[order], sample.labels))
 
 
@@ -161,19 +162,32 @@ def _read_some(rules: Rules, columns: Mapping[str, Any], names: set[str], rows: 
     return batch
 
 
-def _ends_with_totals(source: TableInput, reader: PieceReader, layout: Layout, last: _Glimpse) -> bool:
-    """Only a spreadsheet's export would. A survey has none of Parquet's numbers, so it does not look there."""
+def _totals(source: TableInput, reader: PieceReader, layout: Layout, glimpses: list[_Glimpse]) -> set[int]:
+    """Only spreadsheets' exports end with them. A survey has none of Parquet's numbers, so it does not look there."""
 
-    def sums(part: int, pieces: Iterator[Piece]) -> list[Array]:
-        return [np.nansum(reader.read(piece, slice(None)), axis=0) for piece in pieces]
+    def of_pieces(part: int, pieces: Iterator[Piece]) -> list[tuple[str | None, Array]]:
+        return [(piece.file, np.nansum(reader.read(piece, slice(None)), axis=0)) for piece in pieces]
 
-    frame, rules = last.piece.frame, reader.rules
-    values = _read_some(rules, reader.standardised(frame), set(frame.columns), frame.rows).values
-    return bool(frame.rows) and is_totals(
-        layout,
-        values[-1],
-        lambda: np.sum([own for part in source.parts().map(sums, "Reading") for own in part], axis=0),
-    )
+    @cache
+    def sums() -> dict[str | None, Array]:
+        found: dict[str | None, Array] = {}
+        for file, own in chain.from_iterable(source.parts().map(of_pieces, "Reading")):
+            found[file] = found.get(file, 0) + own
+        return found
+
+    def sums_of(file: str | None) -> Array:
+        return sums()[file]
+
+    numbers = set[int]()
+    for file, last in {glimpse.piece.file: glimpse for glimpse in glimpses if len(glimpse.rows)}.items():
+        piece, place = last.piece, int(last.rows[-1])
+        if layout.unit is None and (piece.first_in_file or 0) + place + 1 >= FEWEST_SUMMED:
+            columns = reader.standardised(piece.frame)
+            values = _read_some(reader.rules, columns, set(piece.frame.columns), piece.frame.rows).values
+            has_outcome = not np.isnan(values[-1, layout.outcomes]).all()
+            if has_outcome and is_totals(layout, values[-1], partial(sums_of, file)):
+                numbers.add(piece.first + place)
+    return numbers
 
 
 def _located(error: InputError, glimpses: list[_Glimpse]) -> InputError:

@@ -21,7 +21,7 @@ from orthostream.errors import InputError
 from orthostream.spec import Spec
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
-_FEWEST_SUMMED = 10
+FEWEST_SUMMED = 10
 
 
 def load(source: object, fields: Mapping[str, Any], sheet: str | None = None) -> tuple[Spec, Batch]:
@@ -45,7 +45,7 @@ def read_file(reader: Reader, frame: Frame) -> Batch:
 
 
 def _ends_with_totals(layout: Layout, values: NDArray[np.float64]) -> bool:
-    return len(values) >= _FEWEST_SUMMED and is_totals(layout, values[-1], lambda: np.nansum(values, axis=0))
+    return len(values) >= FEWEST_SUMMED and is_totals(layout, values[-1], lambda: np.nansum(values, axis=0))
 
 
 def is_totals(layout: Layout, last: NDArray[np.float64], sums: Callable[[], NDArray[np.float64]]) -> bool:
