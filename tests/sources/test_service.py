@@ -240,6 +240,32 @@ def test_an_export_goes_on_from_the_source_without_an_erased_user(server, name):
     assert total_revenue(closed(server, f"{name}-copy")) == sum(range(2, 202))
 
 
+def test_a_stream_without_its_source_says_so_and_can_still_be_read_differently(server, name):
+    source, stream = start_test(server, name, lookback=0, window=100, lateness=0)
+    own = {
+        "name": "big",
+        "event": "Order Completed",
+        "where": {"properties.total": {">": 5}},
+        "role": "secondary",
+    }
+    ok(server.http.patch(stream, json={"outcomes": ["revenue", own]}))
+    ok(server.http.post(f"{source}/events", json=buyers(0, 400)))
+    before = settled(server, name)
+    exported = server.http.get(f"{stream}/export").content
+    ok(server.http.delete(stream))
+    ok(server.http.delete(source))
+    ok(server.http.post(f"{stream}/import", content=exported))
+    change = {"outcomes": [{"name": "revenue", "margin": "2%"}, "big"], "alpha": 0.1}
+    revenue, big = ok(server.http.patch(stream, json=change))["spec"]["outcomes"]
+    assert revenue["margin"] == "2%"
+    assert own.items() <= big.items()
+    for fixed in ({"lookback": 5}, {"window": 5}, {"outcomes": ["revenue"]}):
+        ok(server.http.patch(stream, json=fixed), 409)
+    after = settled(server, name)
+    assert (after["alpha"], after["theta"]) == (0.1, before["theta"])
+    assert "no_source" in [problem["code"] for problem in after["problems"]]
+
+
 def test_keys_can_be_limited_to_a_source_and_to_streams(start_server):
     server = start_server(api_key="admin", source_keys=["a=write"], stream_keys=["a=read"], read_keys=["all"])
     for name in "ab":

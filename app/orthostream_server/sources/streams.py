@@ -11,9 +11,11 @@ from typing import Any
 import msgspec
 
 from orthostream.data.changes import Change, read_change
-from orthostream.errors import SpecError
-from orthostream.spec.query import Query
-from orthostream.spec.revision import check_allocation
+from orthostream.errors import FixedError, SpecError
+from orthostream.result import Problem
+from orthostream.spec import Outcome
+from orthostream.spec.query import QUERY_FIELDS, Query
+from orthostream.spec.revision import OUTCOME_READING_FIELDS, check_allocation, reread
 from orthostream.stream import Stream
 from orthostream_server.errors import NoSuchSource, NoSuchStream, StoreUnavailable
 from orthostream_server.sources.catalogue import Sources, expired
@@ -33,6 +35,11 @@ from orthostream_server.streams.state import Kind, Progress, Record, origin_chan
 from orthostream_server.streams.watching import Watching
 
 _CATCHING_UP_SECONDS = 25  # twice this is under a proxy's usual patience
+_NO_SOURCE = Problem(
+    "no_source",
+    "This stream was imported without its source, so it gets no further events, erasures or retractions."
+    " To go on, send the events to a source here, and create a new stream on that.",
+)
 
 
 def origin_of(replica: Replica) -> Origin | None:
@@ -64,9 +71,14 @@ class SourcedStreams:
 
     async def attach(self, replica: Replica) -> None:
         """An imported stream goes on from its source, if that is here."""
-        if origin := origin_of(replica):
-            with suppress(NoSuchSource):
-                await (await self._source(origin)).append([Attached(replica.ref.name)])
+        if not (origin := origin_of(replica)):
+            return
+        if source_log := await self._source(origin):
+            await source_log.append([Attached(replica.ref.name)])
+        elif origin.closed_at is None and _NO_SOURCE not in origin.problems:
+            await _edit(
+                replica, replica.progress, [origin_change({"problems": [*origin.problems, _NO_SOURCE]})]
+            )
 
     async def change(self, name: str, asked: object) -> Replica:
         if not isinstance(asked, dict) or not asked:
@@ -77,8 +89,10 @@ class SourcedStreams:
             replica = await self._replicas.fresh(name)
             seen, origin = replica.progress, origin_of(replica)
             assert origin
-            source_log = await self._source(origin)
-            records = await asyncio.to_thread(_records, replica, origin, source_log, asked, latest)
+            if source_log := await self._source(origin):
+                records = await asyncio.to_thread(_records, replica, origin, source_log, asked, latest)
+            else:
+                records = await asyncio.to_thread(_records_without_source, replica, origin, asked)
             if await _edit(replica, seen, records):
                 return replica
 
@@ -140,11 +154,11 @@ class SourcedStreams:
                 return head if head.ref == origin.source else None
         return None
 
-    async def _source(self, origin: Origin) -> SourceLog:
-        source_log = await self._sources.fresh(origin.spec["source"])
-        if source_log.ref != origin.source:
-            raise NoSuchSource(source_log.name)
-        return source_log
+    async def _source(self, origin: Origin) -> SourceLog | None:
+        with suppress(NoSuchSource):
+            source_log = await self._sources.fresh(origin.spec["source"])
+            return source_log if source_log.ref == origin.source else None
+        return None
 
 
 async def _edit(replica: Replica, seen: Progress, records: list[Record]) -> bool:
@@ -185,3 +199,33 @@ def _records(
         wanted["allocations"] = [*origin.allocations, (change.at, change.allocation)]
     applies = (change.allocation is not None or change.fields) and query.spec.arms == replica.spec.arms
     return [origin_change(wanted), *([(Kind.CHANGE, msgspec.json.encode(change))] if applies else [])]
+
+
+def _records_without_source(replica: Replica, origin: Origin, asked: dict[str, Any]) -> list[Record]:
+    """With its source deleted or left behind, only the reading can change."""
+    if fixed := [field for field in asked if field in (*QUERY_FIELDS, "allocation", "at")]:
+        raise FixedError(f"this stream's source is gone, so {fixed[0]} cannot change; create a new stream")
+    fields = dict(asked)
+    if isinstance(outcomes := asked.get("outcomes"), list):
+        fields["outcomes"] = [_completed(outcome, origin) for outcome in outcomes]
+    spec = reread(replica.spec, fields).to_dict()
+    shown = origin.spec | {field: spec.get(field) for field in fields}
+    shown["outcomes"] = [
+        {field: value for field, value in old.items() if field not in OUTCOME_READING_FIELDS} | new
+        for old, new in zip(origin.spec["outcomes"], spec["outcomes"], strict=False)
+    ]
+    change = msgspec.json.encode(Change(None, None, fields))
+    return [origin_change({"spec": shown}), (Kind.CHANGE, change)]
+
+
+def _completed(outcome: Any, origin: Origin) -> Any:
+    """What an outcome leaves unsaid stays as it is, since its metric can no longer be looked up."""
+    outcome = {"name": outcome} if isinstance(outcome, str) else outcome
+    for old in origin.spec["outcomes"]:
+        if isinstance(outcome, dict) and outcome.get("name") == old["name"]:
+            return {
+                field: value
+                for field, value in (old | outcome).items()
+                if value is not None and (field in Outcome.model_fields or value != old.get(field))
+            }
+    return outcome
