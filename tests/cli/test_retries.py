@@ -121,9 +121,9 @@ def test_a_name_that_would_address_something_else_is_refused(mock, name):
 def test_values_from_tables_travel_as_plain_json_and_an_infinity_does_not_pass_for_missing(mock):
     mock.script = [RECEIPT]
     row = {"a": np.float64(1.5), "b": np.int8(2), "c": np.True_, "d": pd.NA, "e": np.nan, "f": -np.inf}
-    Client(mock.url).send("s", row | {"t": pd.Timestamp("2026-01-02T03:04:05Z"), "g": np.str_("x")})
+    Client(mock.url).send("s", row | {"t": pd.Timestamp("2026-01-02T04:04:05+01:00"), "g": np.str_("x")})
     sent = json.loads(mock.seen[0].body)
-    assert pd.Timestamp(sent.pop("t")) == pd.Timestamp("2026-01-02T03:04:05Z")
+    assert sent.pop("t") == "2026-01-02 03:04:05"  # in UTC, as the library spells it
     assert sent == {"a": 1.5, "b": 2, "c": True, "d": None, "e": None, "f": "-inf", "g": "x"}
 
 

@@ -60,6 +60,15 @@ def test_the_learners_see_it_and_the_interval_stays_narrow(name, model):
     assert result.effects[0].std_error < 1.5 * (1 if model == "plm" else 2.2) / 5000**0.5
 
 
+def test_a_shock_to_each_store_in_each_week_is_seen_when_the_week_is_a_date():
+    rng = np.random.default_rng(3)
+    store, week = rng.integers(40, size=6000), rng.integers(30, size=6000)
+    columns = {"store": store, "week": np.datetime64("2025-01-06") + 7 * week}
+    table = confounded_by(columns, effects(store * 30 + week), "plm")
+    result = orthostream.fit(table, **SPEC, model="plm", covariates=list(columns), categorical=["store"])
+    assert (result.status, result.theta[0]) == ("ready", pytest.approx(1, abs=0.06))
+
+
 @pytest.mark.parametrize("name", ["weekday", "cells", "slopes"])
 def test_the_check_corrects_a_learner_that_is_blind_to_it_and_names_the_columns(name):
     columns, spec = business(5000)

@@ -182,7 +182,13 @@ def test_observational_models_agree_within_half_a_standard_error(fields, monkeyp
         if (other := theirs[effect.term]).std_error:
             allowed = 2 if "optimizer" in fields else 0.5  # its path depends on the order
             assert abs(effect.estimate - other.estimate) < allowed * other.std_error
-            assert effect.std_error == pytest.approx(other.std_error, rel=0.1)
+    # The allowance for bias is measured, and may be larger for nuisances that have learned from a third of the rows.
+    own, others = (vars(result)["_report"][1].effects for result in (in_parts, whole))
+    errors = {health.term: health.sampling_error for health in others}
+    for effect, health in zip(in_parts.effects, own, strict=True):
+        if error := theirs[effect.term].std_error:
+            assert health.sampling_error == pytest.approx(errors[effect.term], rel=0.1)
+            assert 0.9 * error < effect.std_error < 1.3 * error
 
 
 def test_no_part_scores_a_row_that_the_nuisances_learned_from(monkeypatch):

@@ -258,7 +258,8 @@ async def test_a_cluster_waits_for_replicas_and_follows_a_moved_slot(open_store,
         source_id, target_id = (node.client.cluster("MYID") for node in (source, target))
         target.client.cluster("SETSLOT", slot, "IMPORTING", source_id)
         source.client.cluster("SETSLOT", slot, "MIGRATING", target_id)
-        source.client.migrate("127.0.0.1", target.port, source.client.keys("*{stream}*"), 0, 5000)
+        while keys := source.client.cluster("GETKEYSINSLOT", slot, 100):
+            source.client.migrate("127.0.0.1", target.port, keys, 0, 5000)
         for node in (target, source):
             node.client.cluster("SETSLOT", slot, "NODE", target_id)
         await until_available(lambda: store.append(REF, commit(2, b"after")))

@@ -37,6 +37,7 @@ _CALENDAR: dict[str, Callable[[Array], Array]] = {
     "day": lambda seconds: seconds // _DAY,
 }
 _CROSSED_CALENDAR = "weekday", "hour", "month"
+_ROWS_PER_CROSSED_DAY = 20  # with fewer, a search of days by levels finds mostly noise
 
 
 class Axis(NamedTuple):
@@ -192,8 +193,16 @@ class Catalogue:
         return [
             axis._replace(size=bins) if axis.view == "bins" else axis
             for axis in self.axes
-            if axis.view in ("bins", *_CROSSED_CALENDAR) or axis.source not in binned
+            if axis.view in ("bins", *_CROSSED_CALENDAR)
+            or axis.source not in binned
+            or self._has_full_days(axis)
         ]
+
+    def _has_full_days(self, axis: Axis) -> bool:
+        if axis.view != "day":
+            return False
+        days = int(self.codes[self._places[axis]].max()) + 1
+        return len(self._values) >= _ROWS_PER_CROSSED_DAY * days
 
     def _labels(self, axis: Axis) -> Array:
         return labels_on(axis, np.ascontiguousarray(self._values[:, axis.source]), self.edges(axis))

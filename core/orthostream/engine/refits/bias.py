@@ -80,7 +80,9 @@ def measure_bias(
     simpler = [
         {name: p.simplified() if isinstance(p, Predictor) else p for name, p in f.items()} for f in folds
     ]
-    nudged.append(trainer.predict_by_fold(simpler, fold_of, rows, features))
+    # What has no simpler form stays as it scored the rows, as uplift's effect model must.
+    kept = {name: g[name] for name, p in folds[0].items() if name in g and not isinstance(p, Predictor)}
+    nudged.append(g | trainer.predict_by_fold(simpler, fold_of, rows, features) | kept)
     used = list(dict.fromkeys(grouping for stages in every for grouping in stages.known + stages.found))
     for name in {
         name for key, outcomes in pairs.items() for name in (key, *outcomes) if not tasks[name].logistic
@@ -150,7 +152,7 @@ def _nudged(
 
 
 def _added_variances(inflations: dict[bytes, Array], rows: Rows, blocks: int) -> Array:
-    """StagedRegression × blocks, as shares of the sampling variance. An outcome that few rows have pays more."""
+    """Stages × blocks, as shares of the sampling variance. An outcome that few rows have pays more."""
     worst = np.max(list(inflations.values()), axis=0)
     patterns = () if rows.observed is None else ~rows.observed
     own = np.transpose([inflations.get(missing.tobytes(), worst) for missing in patterns] or [worst])
