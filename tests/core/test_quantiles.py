@@ -102,6 +102,17 @@ def test_a_ramp_over_a_rising_load_shows_no_effect():
     assert effect.ci[0] < 0 < effect.ci[1] < exact_effect(table)
 
 
+def test_under_a_strong_trend_a_lagging_threshold_does_not_narrow_the_interval():
+    table = page_loads(4_000, seed=7, loads=1)
+    table["ms"] = table["ms"] * np.exp(np.linspace(0, 3, 4_000))
+    effects = []
+    for names in ([], ["past", "at"]):
+        estimator = Estimator(**ROWS, covariates=names)
+        estimator.update(table)
+        effects.append(estimator.estimate().effects[0])
+    assert effects[1].ci == pytest.approx(effects[0].ci)
+
+
 def test_a_quantile_inside_a_tie_is_known_and_one_at_its_edge_is_not_called():
     rng = np.random.default_rng(0)
     arm = rng.choice(["A", "B"], 4_000)

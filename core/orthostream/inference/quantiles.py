@@ -24,6 +24,7 @@ from orthostream.optim.sums import ScoreSums
 
 _ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 _CIRCLE = np.array([np.cos(_ANGLES), np.sin(_ANGLES)])
+_MOST_LAG = 0.25  # of the share of values beyond the quantile
 _FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "control": lambda control, arm: control,
     "arm": lambda control, arm: arm,
@@ -88,19 +89,20 @@ class WithQuantiles(DeltaMethod):
         self._effects: dict[int, QuantileEffect | None] = {}
         comparisons = model.layout.arms - 1
         plain = estimation.unadjusted or estimation.overall.sums
-        measured = self._sums if key == OVERALL else plain
-        moves = (measured.solution().shift - plain.solution().shift)[:, :2, 0]
-        by_mean = measured.solution().inverse[:, :2, 0, 0]
-        covariances = measured.score_squares()[:, :2, :2] * by_mean[:, None] * by_mean[:, :, None]
-        self._widest = np.broadcast_to(widest, len(moves))
+        plain_means, plain_covariances = _mean_scores(plain)
+        means, covariances = _mean_scores(self._sums)
+        self._widest = np.broadcast_to(widest, len(means))
+        inflation = np.broadcast_to(self._inflation, (len(means), 1))
         for outcome, level in self.model.spec.quantiles.items():
             for block in range(outcome * comparisons, (outcome + 1) * comparisons):
                 sides = quantiles.sides.get(key, {}).get(block)
                 self._effects[block] = None
                 if sides and all(side.sums[0] for side in sides):
-                    ratios = _design_effects(covariances[block], quantiles.sides[OVERALL][block])
-                    ratios *= np.broadcast_to(self._inflation, (len(moves), 1))[block]
-                    self._effects[block] = _effect(sides, level, moves[block], ratios)
+                    adjusts = key == OVERALL and all(_kept_up(side, level) for side in sides)
+                    covariance = (covariances if adjusts else plain_covariances)[block]
+                    ratios = _design_effects(covariance, quantiles.sides[OVERALL][block]) * inflation[block]
+                    moves = (means - plain_means)[block] if adjusts else np.zeros(2)
+                    self._effects[block] = _effect(sides, level, moves, ratios)
 
     def estimate(self, name: str) -> Estimate:
         estimate = super().estimate(name)
@@ -133,6 +135,19 @@ class WithQuantiles(DeltaMethod):
                 shortfalls[block] = Shortfall.TOO_FEW_BEYOND
             effect.error[block] = own.error[block] if shortfalls[block] == Shortfall.NONE else math.nan
         return effect, shortfalls
+
+
+def _mean_scores(sums: ScoreSums) -> tuple[Array, Array]:
+    """Per block, the control's and the arm's, less the anchor; and their covariance."""
+    shift, inverse, _ = sums.solution()
+    by_mean = inverse[:, :2, 0, 0]
+    return shift[:, :2, 0], sums.score_squares()[:, :2, :2] * by_mean[:, None] * by_mean[:, :, None]
+
+
+def _kept_up(side: Side, level: float) -> bool:
+    """Whether the thresholds lay near the quantile. Under a trend they lag, and say little of adjustment there."""
+    share_below_less_level = side.sums[2] / side.histogram.distribution().weight
+    return bool(abs(share_below_less_level) < _MOST_LAG * min(level, 1 - level))
 
 
 def _design_effects(covariance: Array, sides: list[Side]) -> Array:
