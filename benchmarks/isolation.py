@@ -102,8 +102,8 @@ def receipts() -> Load:
     return load
 
 
-def dense_parquet() -> Load:
-    rows, body = np.arange(5_000_000), io.BytesIO()
+def dense_parquet(count: int) -> Load:
+    rows, body = np.arange(count), io.BytesIO()
     table = pyarrow.table(
         {"y": (rows // 7 % 3).astype("int8"), "d": (rows % 2).astype("int8"), "w0": rows // 10**5}
     )
@@ -120,7 +120,8 @@ CASES: dict[str, Callable[[], Load]] = {
     "modifiers": lambda: many_effects(modifiers=50, model="cate"),
     "modifiers-to-the-limit": lambda: many_effects(modifiers=50, arms=2, model="cate"),
     "receipts": receipts,
-    "parquet": dense_parquet,
+    "parquet": lambda: dense_parquet(5_000_000),
+    "parquet-to-the-limit": lambda: dense_parquet(2_500_000),
 }
 
 

@@ -25,7 +25,8 @@ def _unless_a_link(value: Any) -> Any:
 def memory_shares(memory: int) -> dict[str, int]:
     """The defaults that depend on how much memory there is."""
     return {
-        "max_body_bytes": min(256 * MIB, memory // 16),
+        # A body is copied about a dozen times on its way through the API, the store and the worker.
+        "max_body_bytes": min(256 * MIB, memory // 32),
         "max_pending_bytes": min(512 * MIB, memory // 16),
         "max_stream_bytes": memory // 2,
         "cache_bytes": min(2048 * MIB, memory // 4),
