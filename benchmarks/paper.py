@@ -179,7 +179,7 @@ def optimizers(floor, averaging) -> None:
 
 
 def interleaving(axis, title: str, tables: list[dict], truth: np.ndarray, **fields: object) -> None:
-    """OSGD on random features, against the same frozen after 200 events."""
+    """OSGD on random features, against the same frozen after 200 events, both without the bias correction."""
     sizes = np.geomspace(1000, len(tables[0]["y0"]) - 200, 6).astype(int)
     axis.set(title=title, xlabel="events", ylabel="‖θ − θ₀‖²")
     for schedule, label, colour in (("fixed", "frozen early", PEER), ("interleaved", "interleaved", OURS)):
@@ -195,7 +195,8 @@ def interleaving(axis, title: str, tables: list[dict], truth: np.ndarray, **fiel
             (estimator.teach if schedule == "fixed" else estimator.update)(table[:200])
             for at, (start, stop) in enumerate(zip([0, *sizes], sizes, strict=False)):
                 estimator.update(table[200 + start : 200 + stop])
-                found[at] += squared_error(estimator, truth) / len(tables)
+                corrections = [health.bias_correction or 0 for health in estimator.diagnostics().effects]
+                found[at] += squared_error(estimator, truth + corrections) / len(tables)
         axis.loglog(sizes, found, "o-", color=colour, label=label)
         print(f"{title}, {label}: {found[-1]:.2g} at {sizes[-1]:,} events", flush=True)
 
