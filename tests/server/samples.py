@@ -1,10 +1,14 @@
 """Events and specs for the service's tests."""
 
+import asyncio
+from contextlib import suppress
+
 import numpy as np
 
 from benchmarks.designs import DESIGNS, spec_for
 from benchmarks.measuring import MEDIA_TYPES, encode
 from orthostream import Estimator
+from orthostream_server.errors import StoreUnavailable
 
 SPEC = spec_for(5)
 EXPERIMENT = SPEC | {"allocation": {"0": 0.5, "1": 0.5}}
@@ -62,3 +66,11 @@ def assert_same(result, expected):
     for ours, theirs in zip(result["effects"], expected["effects"], strict=True):
         assert abs(ours["estimate"] - theirs["estimate"]) < 0.01 * theirs["std_error"]
         assert abs(ours["std_error"] - theirs["std_error"]) < 0.01 * theirs["std_error"]
+
+
+async def until_available(action):
+    async with asyncio.timeout(60):
+        while True:
+            with suppress(StoreUnavailable):
+                return await action()
+            await asyncio.sleep(0.05)

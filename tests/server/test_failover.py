@@ -12,6 +12,7 @@ from orthostream_server.store.base import Commit, Ref
 from tests.failover import ClusterWithReplicas, UnderSentinel, replication
 from tests.processes import RedisServer, eventually, free_port, redis_cluster
 from tests.server.in_process import Process
+from tests.server.samples import until_available
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("redis_program")]
 
@@ -22,14 +23,6 @@ _sequence = itertools.count(1)
 def commit():
     number = next(_sequence)
     return Commit("writer", number, b"%d" % number, {})
-
-
-async def until_available(action):
-    async with asyncio.timeout(90):
-        while True:
-            with suppress(StoreUnavailable):
-                return await action()
-            await asyncio.sleep(0.05)
 
 
 @asynccontextmanager

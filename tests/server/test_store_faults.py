@@ -3,7 +3,7 @@
 import asyncio
 import fcntl
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 
@@ -11,7 +11,7 @@ from orthostream.errors import FormatError, InputError
 from orthostream_server.errors import StoreUnavailable
 from orthostream_server.store.base import Commit, Entry, Ref
 from tests.processes import RedisServer, redis_cluster
-from tests.server.samples import receipts_of
+from tests.server.samples import receipts_of, until_available
 
 pytestmark = pytest.mark.anyio
 
@@ -32,14 +32,6 @@ async def with_stream(store):
 
 async def log_of(store):
     return [entry.data for entry in await store.read(REF, 0, 2**50)]
-
-
-async def until_available(action):
-    async with asyncio.timeout(60):
-        while True:
-            with suppress(StoreUnavailable):
-                return await action()
-            await asyncio.sleep(0.1)
 
 
 async def test_receipts_last_their_time_and_then_go(open_store, store_settings):
