@@ -64,18 +64,42 @@ async def test_a_planned_failover_and_then_a_crash(open_store, tmp_path, deploym
         async with losing_nothing(await open_store(redis_url=redis.url, store_timeout=4)) as carry_on:
             await asyncio.to_thread(redis.planned, REF.name, "TAKEOVER")
             await carry_on()
-            await asyncio.to_thread(redis.kill_primary, REF.name)
+            revive = await asyncio.to_thread(redis.kill_primary, REF.name)
+            if len(redis.nodes) == 2:  # the survivor may not answer alone
+                await asyncio.to_thread(revive)
 
 
-async def test_a_frozen_replica_stops_writes_and_a_dead_one_does_not(open_store, tmp_path):
+async def refuses_writes(store):
+    for refused in (store.append(REF, commit()), store.append(REF, commit()), store.check(everywhere=True)):
+        with pytest.raises(StoreUnavailable, match="replicas|shards"):
+            await refused
+
+
+async def test_sentinel_cannot_promote_a_replica_that_missed_acknowledged_writes(open_store, tmp_path):
     with UnderSentinel(tmp_path, replicas=1, sentinels=1) as redis:
-        store, (_, replica) = await open_store(redis_url=redis.url, store_timeout=1), redis.shard(None)
+        store, (primary, replica) = await open_store(redis_url=redis.url, store_timeout=1), redis.shard(None)
+        await until_available(lambda: store.create(REF, 0, [b"state"], []))
+        kept = await until_available(lambda: store.append(REF, commit()))
+        replica.kill()
+        eventually(lambda: redis.sentinels[0].client.sentinel_slaves("main")[0]["is_sdown"])
+        await refuses_writes(store)
+        assert len(await store.read(REF, 0, 2**50)) == 2  # the second was refused before it was written
+        primary.kill()
+        replica.start()
+        await asyncio.to_thread(redis.await_successor, None, primary)
+        assert await until_available(lambda: store.read(REF, 0, 2**50)) == [kept]
+        await refuses_writes(store)  # the old primary could be promoted in its turn
+
+
+async def test_a_cluster_waits_for_a_frozen_replica_but_not_for_one_that_has_exited(open_store, tmp_path):
+    with ClusterWithReplicas(tmp_path) as redis:
+        primary, replica = redis.shard(REF.name)
+        store = await open_store(redis_url=redis.url, store_timeout=1)
         await until_available(lambda: store.create(REF, 0, [b"state"], []))
         replica.pause()
-        for refused in (store.append(REF, commit()), store.append(REF, commit()), store.check()):
-            with pytest.raises(StoreUnavailable, match="replicas"):
-                await refused
-        assert len(await store.read(REF, 0, 2**50)) == 1  # the second was refused before it was written
+        primary.client.execute_command("CLIENT KILL TYPE replica")  # as after `repl-timeout`
+        eventually(lambda: b"slave,fail " in primary.client.execute_command("CLUSTER", "NODES"))
+        await refuses_writes(store)
         replica.kill()
         await until_available(lambda: store.append(REF, commit()))
 

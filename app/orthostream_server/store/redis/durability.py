@@ -2,6 +2,7 @@
 
 With `appendfsync always`, a server syncs a write before it answers or acknowledges it. A failover may promote any
 live replica, and the old primary goes on taking writes for a while, so every one of them must acknowledge.
+A primary whose replicas are all away must not answer alone if one of them could be promoted when it comes back.
 """
 
 import time

@@ -69,7 +69,11 @@ class Topology(ABC):
 
     @abstractmethod
     async def promotable(self, node: Node, key: str, seen: Replication) -> int:
-        """The replicas that are alive, or were just promoted. Raises `WrongNode` if `node` has been replaced."""
+        """The replicas that are alive or were just promoted, and at least 1 if one that is away could be.
+
+        A live replica that has a commit is preferred to one that comes back without it.
+        Raises `WrongNode` if `node` has been replaced.
+        """
 
     def primary(self, key: str) -> Node:
         return next(iter(self.primaries))
@@ -168,6 +172,8 @@ class Sentinels(Topology):
             and (not steady or (replica["role-reported"] == "slave" and bool(replica["runid"])))
             for replica in replicas
         )
+        # Sentinel promotes whichever server is there, however long it was away, even an old primary.
+        promotable = promotable or int(any(int(replica["slave-priority"]) for replica in replicas))
         address = primary["ip"], int(primary["port"])
         return _SentinelView(int(primary["config-epoch"]), steady, address, len(replicas), promotable)
 
@@ -219,14 +225,30 @@ class Cluster(Topology):
         spans = [span.split("-") for span in rest[5:] if not span.startswith("[")]
         if not any(int(span[0]) <= key_slot(key.encode()) <= int(span[-1]) for span in spans):
             raise _replaced()
-        excused = {"fail", "nofailover", "noaddr"}
-        return sum(line[3] == own_id and excused.isdisjoint(line[2].split(",")) for line in lines)
+        followers = [(line[1], set(line[2].split(","))) for line in lines if line[3] == own_id]
+        replicas = [(place, flags) for place, flags in followers if not flags & {"nofailover", "noaddr"}]
+        if alive := sum("fail" not in flags for _, flags in replicas):
+            return alive
+        # A cluster promotes a replica that was frozen or cut off, but not one that has restarted since.
+        exited = await asyncio.gather(*(_has_exited(place, self._timeout / 8) for place, _ in replicas))
+        return int(not all(exited))
 
     async def _layout(self, address: Address) -> tuple[dict[str, Any], list[Any], str]:
         adviser = next((node for node in self._advisers if node.address == address), None)
         if adviser is None:
             self._advisers.append(adviser := Node(address, self._url.options, self._timeout / 4))
         return await adviser.command("CLUSTER INFO"), await adviser.command("CLUSTER", "SLOTS"), address[0]
+
+
+async def _has_exited(place: str, patience: float) -> bool:
+    """Whether nothing listens at a node's address, which CLUSTER NODES gives as HOST:PORT@BUS."""
+    host, _, port = place.partition("@")[0].rpartition(":")
+    try:
+        _, connection = await asyncio.wait_for(asyncio.open_connection(host, int(port)), patience)
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    connection.close()
+    return False
 
 
 @cache
