@@ -71,7 +71,7 @@ async def test_a_planned_failover_and_then_a_crash(open_store, tmp_path, deploym
 
 async def refuses_writes(store):
     for refused in (store.append(REF, commit()), store.append(REF, commit()), store.check(everywhere=True)):
-        with pytest.raises(StoreUnavailable, match="replicas|shards"):
+        with pytest.raises(StoreUnavailable, match=r"replicas|shards"):
             await refused
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from orthostream.errors import LimitError
 from orthostream_server.errors import LeaseLost, NoSuchStream
-from orthostream_server.store.base import Commit, Cursor, Entry, Ref
+from orthostream_server.store.base import CHUNK_BYTES, Commit, Cursor, Entry, Ref
 from tests.processes import RedisServer, Sentinel, free_port, redis_cluster
 from tests.server.samples import receipts_of
 
@@ -128,6 +128,18 @@ async def test_large_commits_join_the_chain_among_small_ones_and_are_refused_ali
     await store.delete(ref)
     with pytest.raises(NoSuchStream):
         await store.append(ref, commit(large))
+
+
+async def test_a_commit_of_several_chunks_is_one_entry(store, ref):
+    large = bytes(range(251)) * (CHUNK_BYTES // 200)
+    written = [await store.append(ref, commit(data)) for data in (b"a", large, b"c")]
+    assert await everything(store, ref) == written
+    await store.lease(ref, "holder", 60)
+    await store.save(ref, "holder", written[1].end, STATE)
+    await store.trim(ref, "holder", written[0].end.position)
+    assert await everything(store, ref) == written[1:]
+    await store.trim(ref, "holder", written[1].end.position)
+    assert await everything(store, ref) == written[2:]
 
 
 async def test_a_read_is_bounded_but_never_empty_handed(store, ref):

@@ -9,7 +9,7 @@ import pytest
 
 from orthostream.errors import FormatError, InputError
 from orthostream_server.errors import StoreUnavailable
-from orthostream_server.store.base import Commit, Entry, Ref
+from orthostream_server.store.base import CHUNK_BYTES, Commit, Entry, Ref
 from tests.processes import RedisServer, redis_cluster
 from tests.server.samples import receipts_of, until_available
 
@@ -257,3 +257,21 @@ async def test_a_cluster_waits_for_replicas_and_follows_a_moved_slot(open_store,
         await until_available(lambda: store.append(REF, commit(2, b"after")))
         assert await log_of(store) == [b"before", b"after"]
         assert target.client.keys("*:log")
+
+
+async def test_redis_takes_a_large_commit_in_short_commands_and_keeps_none_of_it(open_store, tmp_path):
+    with RedisServer(tmp_path, proto_max_bulk_len=CHUNK_BYTES) as redis:
+        store, ref = await open_store(redis_url=redis.url), Ref("large", "one")
+        await store.create(ref, 0, [b"state"], [])
+        data = bytes(CHUNK_BYTES + 1)
+        first, again, _, refused = [
+            await store.append(ref, Commit("writer", number, data, {key: b"digest"}))
+            for number, key in ((1, b"a"), (1, b"a"), (2, b"b"), (3, b"b"))
+        ]
+        assert (again, refused) == (first, {b"b": b"digest"})
+        await store.lease(ref, "holder", 60)
+        await store.save(ref, "holder", first.end, [b"state"])
+        await store.trim(ref, "holder", first.end.position)
+        assert [redis.client.ttl(key) for key in redis.client.keys("*log:*")] == [-1]
+        await store.delete(ref)
+        assert [key for key in redis.client.keys("*{large}*") if b":writer:" not in key] == []

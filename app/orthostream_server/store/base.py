@@ -80,6 +80,10 @@ def first_cursor(ref: Ref) -> Cursor:
     return Cursor(1, ref.incarnation)
 
 
+def in_chunks(data: bytes | memoryview) -> Chunks:
+    return [memoryview(data)[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
+
+
 def check_format(found: int) -> None:
     if found > STORE_FORMAT:
         raise FormatError(f"the store has format {found}, newer than {STORE_FORMAT}; upgrade Orthostream")

@@ -14,7 +14,7 @@ from orthostream.data.changes import Change
 from orthostream.data.layout import Batch
 from orthostream.errors import FormatError
 from orthostream.stream import Stream
-from orthostream_server.store.base import CHUNK_BYTES, Chunks, Cursor, Entry
+from orthostream_server.store.base import Chunks, Cursor, Entry, in_chunks
 from orthostream_server.streams.migrations import upgrade_activity
 from orthostream_server.streams.origin import EDITS, Origin
 from orthostream_server.streams.positions import Position, Positions, Span, advanced, reached
@@ -66,7 +66,7 @@ def origin_change(fields: dict[str, Any]) -> Record:
 
 
 def as_chunks(header: bytes, stream: memoryview) -> Chunks:
-    return [header, *(stream[start : start + CHUNK_BYTES] for start in range(0, len(stream), CHUNK_BYTES))]
+    return [header, *in_chunks(stream)]
 
 
 class Activity(msgspec.Struct):

@@ -9,7 +9,8 @@ GONE, FENCED, INCOMPLETE, SUPERSEDED = -1, -2, -3, -4
 KEY_USED, APPENDED = range(2)  # how an answer to a commit starts
 
 # The order in which a stream's keys are passed. `extra` is the writer's key or an upload.
-KEY_NAMES = ("head", "log", "checkpoint", "receipts", "old_receipts")
+# A large entry's data is in a hash of chunks, named by the log and its position. `chunked` lists those.
+KEY_NAMES = ("head", "log", "checkpoint", "receipts", "old_receipts", "chunked")
 _PRELUDE = f"""
 local {", ".join(KEY_NAMES)}, extra = unpack(KEYS)
 local incarnation, holder = ARGV[1], ARGV[2]
@@ -19,6 +20,12 @@ _GUARD = f"""
 local found = redis.call('HMGET', head, 'incarnation', 'holder')
 if found[1] ~= incarnation then return {GONE} end
 if holder ~= '' and found[2] ~= holder then return {FENCED} end
+"""
+_DROP_CHUNKS = """
+local function drop_chunks(limit)
+    for _, key in ipairs(redis.call('ZRANGEBYSCORE', chunked, 0, limit)) do redis.call('UNLINK', key) end
+    redis.call('ZREMRANGEBYSCORE', chunked, 0, limit)
+end
 """
 
 
@@ -51,8 +58,8 @@ if redis.call('HLEN', extra) ~= tonumber(chunks) then return {INCOMPLETE} end
 redis.call('UNLINK', log, checkpoint, receipts, old_receipts)
 redis.call('RENAME', extra, checkpoint)
 redis.call('PERSIST', checkpoint)
-if redis.call('EXISTS', KEYS[7]) == 1 then
-    redis.call('RENAME', KEYS[7], old_receipts)
+if redis.call('EXISTS', KEYS[8]) == 1 then
+    redis.call('RENAME', KEYS[8], old_receipts)
     redis.call('PEXPIRE', old_receipts, receipts_ms)
 end
 redis.call('HSET', head, 'incarnation', incarnation, 'created', created, 'trimmed', 0, 'chunks', chunks,
@@ -63,11 +70,14 @@ return 1
     guard="",
 )
 
-DELETE = _script("return redis.call('UNLINK', unpack(KEYS))", when_full=True)
+DELETE = _script(
+    _DROP_CHUNKS + "drop_chunks('inf') return redis.call('UNLINK', unpack(KEYS))", when_full=True
+)
 
 # Receipts fill one hash for a retention period, then a second, so that none needs an expiry of its own.
 APPEND = _script(f"""
 local name, sequence, token, size, receipts_ms, data = unpack(ARGV, 3, 8)
+local upload = KEYS[8]  -- if there is one, `data` is the number of its chunks
 local last = redis.call('HMGET', extra, 'sequence', 'position', 'previous')
 if last[1] == sequence then return {{{APPENDED}, last[2], last[3]}} end
 if last[1] and tonumber(last[1]) > tonumber(sequence) then return {SUPERSEDED} end
@@ -78,10 +88,17 @@ for i = 9, #ARGV, 2 do
     if digest then used[#used + 1] = ARGV[i]; used[#used + 1] = digest end
 end
 if #used > 1 then return used end
+if upload and redis.call('HLEN', upload) ~= tonumber(data) then return {INCOMPLETE} end
 
 local before = redis.call('HMGET', head, 'position', 'token')
 local position = whole(before[1] + size)
-redis.call('XADD', log, position .. '-0', 'previous', before[2], 'token', token, 'data', data)
+redis.call('XADD', log, position .. '-0', 'previous', before[2], 'token', token, upload and 'chunks' or 'data', data)
+if upload then
+    local key = log .. ':' .. position
+    redis.call('RENAME', upload, key)
+    redis.call('PERSIST', key)
+    redis.call('ZADD', chunked, position, key)
+end
 redis.call('HSET', head, 'position', position, 'token', token)
 redis.call('HSET', extra, 'sequence', sequence, 'position', position, 'previous', before[2])
 redis.call('EXPIRE', extra, 600)
@@ -128,9 +145,11 @@ return redis.call('HSET', head, 'saved', position, 'saved_token', token, 'chunks
 )
 
 TRIM = _script(
-    """
+    _DROP_CHUNKS
+    + """
 local marks = redis.call('HMGET', head, 'saved', 'trimmed', 'position')
 local limit = math.min(ARGV[3], marks[1])
+drop_chunks(whole(limit))
 if limit == tonumber(marks[3]) then
     redis.call('UNLINK', log)
 else

@@ -1,5 +1,6 @@
 """The Redis store. A stream's keys share one hash tag, so a cluster keeps them together."""
 
+import asyncio
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from contextlib import aclosing, suppress
@@ -31,6 +32,10 @@ def _key(name: str, part: str) -> str:
 
 def _keys(ref: Ref, extra: Sequence[str]) -> list[str]:
     return [*(_key(ref.name, part) for part in scripts.KEY_NAMES), *extra]
+
+
+def _new_upload(ref: Ref) -> str:
+    return _key(ref.name, f"upload:{secrets.token_hex(8)}")
 
 
 def _unless_refused(ref: Ref, answer: Any) -> Any:
@@ -105,6 +110,16 @@ class RedisStore(base.Store):
                 await self._command("hset", key, field, chunk, size=len(chunk))
             else:
                 await self._evaluate(scripts.UPLOAD, [key], field, chunk, _ABANDONED_SECONDS, size=len(chunk))
+
+    async def _download(self, key: str, version: str, count: int) -> list[bytes]:
+        """The chunks up to the first that is missing."""
+        chunks: list[bytes] = []
+        while len(chunks) < count:
+            chunk = await self._command("hget", key, f"{version}:{len(chunks)}", size=base.CHUNK_BYTES)
+            if chunk is None:
+                break
+            chunks.append(chunk)
+        return chunks
 
     async def create(self, ref: Ref, created: float, state: Chunks, receipts: Iterable[Receipts]) -> bool:
         member, limit = "/".join(ref), self._settings.max_streams
@@ -182,47 +197,53 @@ class RedisStore(base.Store):
         return list(self._enrolled)
 
     async def append(self, ref: Ref, commit: Commit, holder: str = "") -> Entry | dict[bytes, bytes]:
-        keys = _keys(ref, [_key(ref.name, f"writer:{commit.writer}")])
-        fields = (
-            ref.incarnation,
-            holder,
-            ref.name,
-            commit.sequence,
-            commit.token,
-            commit.size,
-            self._receipts_ms,
+        if len(commit.data) <= base.CHUNK_BYTES:
+            # redis-py sends a view as it is, where it would copy bytes twice.
+            data = memoryview(commit.data) if commit.size > _COPIED_BYTES else commit.data
+            return await self._append(ref, commit, holder, data)
+        # Redis serves nobody else while it runs a command, so a large commit goes ahead of its entry in chunks.
+        upload, chunks = _new_upload(ref), base.in_chunks(commit.data)
+        try:
+            await self._upload(upload, commit.token, chunks)
+            return await self._append(ref, commit, holder, len(chunks), upload)
+        finally:
+            with suppress(StoreUnavailable):  # it expires anyway
+                await self._command("unlink", upload)
+
+    async def _append(
+        self, ref: Ref, commit: Commit, holder: str, data: bytes | memoryview | int, *upload: str
+    ) -> Entry | dict[bytes, bytes]:
+        fields = ref.name, commit.sequence, commit.token, commit.size, self._receipts_ms, data
+        receipts = chain.from_iterable(commit.receipts.items())
+        keys = [_key(ref.name, f"writer:{commit.writer}"), *upload]
+        outcome, *answer = await self._run(
+            scripts.APPEND, ref, holder, *fields, *receipts, extra=keys, size=commit.size, durable=True
         )
-        receipts = [*chain.from_iterable(commit.receipts.items())]
-        # redis-py sends a view as it is, where it would copy bytes twice.
-        data = memoryview(commit.data) if commit.size > _COPIED_BYTES else commit.data
-        reply = await self._evaluate(
-            scripts.APPEND, keys, *fields, data, *receipts, size=commit.size, durable=True
-        )
-        outcome, *answer = _unless_refused(ref, reply)
         if outcome == scripts.KEY_USED:
             return dict(zip(answer[::2], answer[1::2], strict=True))
         return Entry(answer[1].decode(), Cursor(int(answer[0]), commit.token), commit.data)
 
     async def read(self, ref: Ref, after: int, until: int) -> list[Entry]:
-        read = partial(self._command, "xrange", _key(ref.name, "log"), after + 1)
+        key, entries = _key(ref.name, "log"), []
+        read = partial(self._command, "xrange", key, after + 1)
         found = await read(until, size=until - after)
-        found = found or await read("+", count=1, size=self._settings.max_body_bytes)
-        return [
-            Entry(entry[b"previous"].decode(), Cursor(int(at[:-2]), entry[b"token"].decode()), entry[b"data"])
-            for at, entry in found
-        ]
+        for at, entry in found or await read("+", count=1, size=self._settings.max_body_bytes):
+            end = Cursor(int(at[:-2]), entry[b"token"].decode())
+            if count := int(entry.get(b"chunks", 0)):
+                chunks = await self._download(f"{key}:{end.position}", end.token, count)
+                if len(chunks) < count:  # trimmed meanwhile
+                    break
+                entry[b"data"] = await asyncio.to_thread(b"".join, chunks)
+            entries.append(Entry(entry[b"previous"].decode(), end, entry[b"data"]))
+        return entries
 
     async def load(self, ref: Ref) -> tuple[Cursor, list[bytes]]:
         key, attempted = _key(ref.name, "checkpoint"), None
         while True:
             position, token, count = await self._fields(ref, "saved", "saved_token", "chunks")
             at = Cursor(int(position), token.decode())
-            chunks: list[bytes] = []
-            while len(chunks) < int(count):
-                chunk = await self._command("hget", key, f"{at.token}:{len(chunks)}", size=base.CHUNK_BYTES)
-                if chunk is None:  # replaced meanwhile, or else damaged, which the caller will find
-                    break
-                chunks.append(chunk)
+            chunks = await self._download(key, at.token, int(count))
+            # If some are missing, it was replaced meanwhile, or else is damaged, which the caller will find.
             if len(chunks) == int(count) or at == attempted:
                 return at, chunks
             attempted = at
@@ -257,7 +278,7 @@ class RedisStore(base.Store):
         await self._run(scripts.SET_NOTE, ref, holder, key, value)
 
     async def save(self, ref: Ref, holder: str, at: Cursor, state: Chunks) -> None:
-        upload = _key(ref.name, f"upload:{secrets.token_hex(8)}")
+        upload = _new_upload(ref)
         # A full Redis could never recover if it refused a checkpoint that frees more than it takes.
         frees_memory = at.position - int((await self._fields(ref, "trimmed"))[0]) > sum(map(len, state))
         try:
