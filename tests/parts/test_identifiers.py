@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from orthostream.data.readers import cells
-from orthostream.data.readers.arrays import distinct
+from orthostream.data.readers.arrays import distinct, taken
 from orthostream.data.readers.columns import convert
 from orthostream.data.readers.rules import Field
 
@@ -33,3 +33,18 @@ def test_a_long_columns_distinct_values_are_arrows(count, longest):
     values, codes = distinct(column)
     assert values.equals(column.unique())
     assert values.take(codes).equals(column)
+
+
+@pytest.mark.parametrize("longest", [0, 5, 12, 13, 40])
+def test_text_held_as_views_reads_as_other_text_does(longest):
+    rng = np.random.default_rng(longest)
+    labels = np.array(["x" * longest, *("".join(rng.choice(["a", "b"], longest)) for _ in range(9))])
+    texts = labels[rng.integers(10, size=40_000)]
+    rows = rng.integers(39_990, size=50)
+    for mask in (None, rng.random(len(texts)) < 0.2):
+        column = pa.array(texts.tolist(), pa.large_string(), mask=mask)[5:]
+        views = pa.array(texts.tolist(), pa.string_view(), mask=mask)[5:]
+        for held in (views, pa.chunked_array([views[:700], views[700:]])):
+            assert distinct(held) == distinct(column)
+            assert taken(held, rows) == column.take(rows)
+            assert not len(taken(held, rows[:0]))

@@ -9,6 +9,7 @@ from numpy import uint64 as u64
 from orthostream.numerics.arrays import Array, kernel
 
 LONGEST = 128  # bytes
+_INLINE_BYTES = 12
 _SECRET = np.frombuffer(
     bytes.fromhex(
         "b8fe6c3923a44bbe7c01812cf721ad1cded46de9839097db7240a4a4b7b3671fcb79e64eccc0e578825ad07dccff7221"
@@ -102,6 +103,17 @@ def short_keys(data: Array, offsets: Array) -> Array:
             tail * u64(size > 8), _SECRET[0]
         )
     return keys
+
+
+@kernel()
+def view_keys(views: Array) -> Array:
+    """A quick 64-bit hash of each of Arrow's views. It returns none unless every text fits in its view."""
+    keys, longest, words = np.empty(len(views), np.uint64), u64(0), views.reshape(-1)
+    for row in range(len(keys)):
+        head, tail = words[2 * row], words[2 * row + 1]
+        longest = max(longest, head & u64(0xFFFF_FFFF))
+        keys[row] = head ^ _folded_product(tail, _SECRET[0])
+    return keys if longest <= _INLINE_BYTES else keys[:0]
 
 
 @kernel()

@@ -27,7 +27,7 @@ from orthostream.tables.parts import Parts, Spool, ThreadedParts, gathered, in_t
 
 SMALL_TABLE = 200_000  # rows, which one stream takes whole
 _PIECE_VALUES = 1 << 21
-_FEWEST_PARTS, _MOST_STRETCHES = 16, 8  # enough parts to keep the threads busy, each of which costs a merge
+_FEWEST_PARTS, _MOST_STRETCHES = 8, 8  # enough parts to keep the threads busy, each of which costs a merge
 _SUFFIXES = TABLE_SUFFIXES | {".pq", ".feather", ".ipc", ".zip", ".zst", ".bz2"}
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -199,9 +199,13 @@ def needed_columns(rules: Rules, plain: dict[str, bool], numeric: Collection[str
     """Those that `TableInput.parts` must read, given which hold plain numbers."""
     if numeric is None:
         return list(plain)
-    # A survey looks for categories and local styles, which identifiers and arms are not.
-    surveyed = {field.name for field in rules.fields if field.kind not in ("identifier", "arm")}
+    surveyed = surveyed_names(rules)
     return [name for name in plain if name in numeric or (name in surveyed and not plain[name])]
+
+
+def surveyed_names(rules: Rules) -> set[str]:
+    """The columns that may turn out to be categories or in a local style, which identifiers and arms are not."""
+    return {field.name for field in rules.fields if field.kind not in ("identifier", "arm")}
 
 
 def files_of(path: Path) -> list[Path]:

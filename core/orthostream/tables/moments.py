@@ -17,31 +17,63 @@ from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Model, Nuisances
 from orthostream.numerics.arrays import Array, kernel
 
-DOUBLINGS = 9
 _MOST_SERIES = 24  # the cost grows as their square
 _BEYOND_EXTREMES = 1.5
+_TILE, _LANES = 1_024, 32  # rows that stay in the cache, and sums that grow side by side
+
+
+@kernel(_nrt=False)
+def _place_by_arm(values: Array, origin: Array, reach: Array, places: Array, ends: Array) -> None:
+    """Give each row the next place in its arm's stretch of a tile. Those to leave out count as one more arm."""
+    arms, columns = len(ends) - 1, values.shape[1] - 1
+    for row in range(len(values)):
+        arm = values[row, columns]
+        places[row] = arm if arm == arm else arms
+    for at in range(columns):
+        centre, most = origin[at], reach[at]
+        for row in range(len(values)):
+            places[row] = places[row] if abs(values[row, at] - centre) <= most else arms
+    for arm in range(arms + 1):
+        ends[arm] = arm * _TILE
+    for row in range(len(values)):
+        arm = places[row]
+        places[row] = ends[arm]
+        ends[arm] += 1
+
+
+@kernel(_nrt=False)
+def _add_products(one: Array, other: Array, lanes: Array) -> None:
+    for start in range(np.uint64(0), np.uint64(len(one)), np.uint64(_LANES)):
+        for lane in range(np.uint64(len(lanes))):
+            lanes[lane] += one[start + lane] * other[start + lane]
 
 
 @kernel()
 def _add(values: Array, predicted: Array, origin: Array, reach: Array, sums: Array) -> Array:
     """Returns the rows that it leaves out. The arm is the last column."""
-    columns, size = values.shape[1] - 1, len(origin) + 1
-    left_out, count, row_terms = np.empty(len(values), np.intp), 0, np.ones(size)
-    for row in range(len(values)):
-        is_usual = not np.isnan(values[row, columns])
-        for at in range(columns):
-            row_terms[at] = values[row, at] - origin[at]
-            is_usual &= abs(row_terms[at]) <= reach[at]
-        if not is_usual:
-            left_out[count] = row
-            count += 1
-            continue
-        for at in range(len(predicted)):
-            row_terms[columns + at] = predicted[at, row] - origin[columns + at]
-        arm = np.uint64(values[row, columns])
-        for one in range(size):
-            for other in range(one + 1):
-                sums[arm, one, other] += row_terms[one] * row_terms[other]
+    columns, arms, size = values.shape[1] - 1, len(sums), len(origin) + 1
+    left_out, count = np.empty(len(values), np.intp), 0
+    tile, lanes = np.ones((size, (arms + 1) * _TILE + _LANES)), np.zeros((arms, size, size, _LANES))
+    places, ends = np.empty(_TILE, np.uint32), np.empty(arms + 1, np.uint32)
+    for start in range(0, len(values), _TILE):
+        rows = values[start : start + _TILE]
+        _place_by_arm(rows, origin, reach, places, ends)
+        for at in range(size - 1):
+            series, centre = rows[:, at] if at < columns else predicted[at - columns, start:], origin[at]
+            for row in range(len(rows)):
+                tile[at, places[row]] = series[row] - centre
+        for arm in range(arms):
+            first, end = arm * _TILE, np.int64(ends[arm])
+            padded = end + -end % _LANES
+            tile[:-1, end:padded] = 0
+            sums[arm, -1, -1] += end - first
+            for one in range(size):
+                for other in range(min(one + 1, size - 1)):
+                    _add_products(tile[one, first:padded], tile[other, first:padded], lanes[arm, one, other])
+        for row in range(len(rows) if ends[arms] > arms * _TILE else 0):
+            left_out[count] = start + row
+            count += places[row] >= arms * _TILE
+    sums += lanes.sum(axis=3)
     return left_out[:count]
 
 
@@ -86,16 +118,22 @@ class Moments:
         left_out = _add(values, np.ascontiguousarray(predicted, float), self.origin, self.reach, self.sums)
         return values.take(left_out, axis=0)
 
+    @property
+    def doublings(self) -> int:
+        """So many that the made-up rows are about the square root of the real ones."""
+        return int(self.sums[:, -1, -1].max()).bit_length() // 2
+
     def stand_ins(self) -> list[tuple[Array, Nuisances]]:
-        """Events with their predictions: those that count 2**DOUBLINGS times, and those that count once."""
+        """Events with their predictions: those whose sums are to be doubled, and those that count once."""
+        doublings = self.doublings
         many, single, columns = [], [], len(self.reach)
         for arm, lower in enumerate(self.sums):
             sums, count = lower + np.tril(lower, -1).T, int(lower[-1, -1])
             mean = sums[-1, :-1] / max(count, 1)
-            scatter, copied = sums[:-1, :-1] - count * np.outer(mean, mean), count >> DOUBLINGS
+            scatter, copied = sums[:-1, :-1] - count * np.outer(mean, mean), count >> doublings
             copied *= copied > len(mean)  # fewer rows cannot have every covariance
-            rest = count - (copied << DOUBLINGS)
-            many.append(_rows_with(copied, self.origin + mean, scatter / 2**DOUBLINGS, arm))
+            rest = count - (copied << doublings)
+            many.append(_rows_with(copied, self.origin + mean, scatter / 2**doublings, arm))
             single.append(_rows_with(rest, self.origin + mean, scatter * (not copied), arm))
         found = []
         for rows in np.concatenate(many), np.concatenate(single):

@@ -8,18 +8,25 @@ import numpy as np
 from orthostream.numerics.arrays import Array, kernel
 
 PART_ROWS = 1 << 40  # where parts' sizes are not known, the rows of part k are numbered from k times this
+_TILE = 64  # rows that draw side by side; with a small share, most tiles have none to keep
 
 
 @kernel()
 def _draw(first: int, count: int, seed: int, share: float) -> tuple[Array, Array]:
     """The mixing is SplitMix64's (Steele, Lea and Flood, 2014)."""
     places, draws, found = np.empty(count, np.intp), np.empty(count), 0
-    for row in range(count):
-        bits = (np.uint64(first + row) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        places[found], draws[found] = row, np.int64(bits >> np.uint64(11)) * 2.0**-53
-        found += draws[found] <= share
+    tile = np.empty(_TILE)
+    for start in range(0, count, _TILE):
+        chosen = 0
+        for at in range(len(tile)):
+            bits = (np.uint64(first + start + at) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
+            bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            tile[at] = np.int64(bits >> np.uint64(11)) * 2.0**-53
+            chosen += tile[at] <= share
+        for at in range(min(_TILE, count - start) if chosen else 0):
+            places[found], draws[found] = start + at, tile[at]
+            found += tile[at] <= share
     return places[:found].copy(), draws[:found].copy()
 
 

@@ -18,7 +18,7 @@ from orthostream.models.base import Nuisances
 from orthostream.numerics.arrays import Array
 from orthostream.numerics.keys import KeyIndex
 from orthostream.tables.admitting import Admitter
-from orthostream.tables.moments import DOUBLINGS, Moments
+from orthostream.tables.moments import Moments
 from orthostream.tables.parts import copied, gathered
 from orthostream.tables.sampling import Drawn, by_bucket, checksum, drawn, split_off
 
@@ -109,7 +109,7 @@ class Scorer:
     def score_moments(self, moments: Moments) -> Scored:
         """What the rows behind them would have given."""
         scored = self.start()
-        for (values, g), doublings in zip(moments.stand_ins(), (DOUBLINGS, 0), strict=True):
+        for (values, g), doublings in zip(moments.stand_ins(), (moments.doublings, 0), strict=True):
             if len(values):
                 rows = self._rows(self.observations(scored.admission, values))
                 scored.estimation.advance(self.trainer.model, rows, g, ordered=False)
@@ -135,7 +135,8 @@ class Scorer:
             scored.estimation.advance(self.trainer.model, rows, g, ordered=False)
 
     def _predicted(self, values: Array) -> Nuisances:
-        predictors = self.fit.folds[0]
+        if not (predictors := self.fit.folds[0]):
+            return {}
         return self.trainer.predict(predictors, self._rows(values), self.fit.encoder.encode(values))
 
     def _is_placed(self, values: Array) -> Array:

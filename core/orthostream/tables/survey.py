@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from orthostream.data.layout import Batch, Layout
-from orthostream.data.readers.arrays import distinct, is_text, joined, plain
+from orthostream.data.readers.arrays import distinct, is_text, joined, plain, taken
 from orthostream.data.readers.columns import convert, read_columns
 from orthostream.data.readers.completion import complete
 from orthostream.data.readers.files import FEWEST_SUMMED, is_totals
@@ -22,7 +22,7 @@ from orthostream.data.readers.reader import standardised
 from orthostream.data.readers.rules import Rules
 from orthostream.errors import InputError
 from orthostream.numerics.arrays import Array
-from orthostream.tables.inputs import Piece, TableInput
+from orthostream.tables.inputs import Piece, TableInput, surveyed_names
 
 _SAMPLED_ROWS = 4_000
 _MOST_LABELS = 64  # of one piece; that is more than a spec may have of arms, or of a column's levels
@@ -70,7 +70,8 @@ class TableSurvey:
         if levels or (spec.unit and not spec.randomised):  # to tell exposures from other events
             shown.add(assigned)
         numbers = {column.name for column in layout.columns if column.kind == "number"} - set(spec.segments)
-        look = partial(_look, labels, numbers - {spec.arm_column}, max(source.rows // _SAMPLED_ROWS, 1))
+        stride = max(source.rows // _SAMPLED_ROWS, 1)
+        look = partial(_look, labels, numbers - {spec.arm_column}, surveyed_names(draft), stride)
         glimpses = [glimpse for part in source.parts(shown).map(look, "Reading") for glimpse in part]
         if not glimpses:
             raise InputError("the table has no rows; check the query or the files that made it")
@@ -107,7 +108,7 @@ class _Glimpse:
 
 
 def _look(
-    labels: list[str], numbers: set[str], stride: int, part: int, pieces: Iterator[Piece]
+    labels: list[str], numbers: set[str], surveyed: set[str], stride: int, part: int, pieces: Iterator[Piece]
 ) -> list[_Glimpse]:
     """An even spread of rows, the first row with each label, and the last row, which may be one of totals.
 
@@ -121,8 +122,8 @@ def _look(
             if not (name in numbers and pa.types.is_primitive(piece.frame.columns[name].type)):
                 witnesses += _first_rows(piece.frame.columns[name])
         for name, column in piece.frame.columns.items():
-            if name not in varied and is_text(column.type):
-                firsts = _first_rows(plain(column).take(spread), _FIRST_TEXTS)
+            if name in surveyed - varied and is_text(column.type):
+                firsts = _first_rows(taken(column, spread), _FIRST_TEXTS)
                 if len(firsts) < _FIRST_TEXTS:
                     firsts = _first_rows(column, _FIRST_TEXTS)
                     witnesses += firsts

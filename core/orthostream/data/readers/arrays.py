@@ -74,8 +74,7 @@ def is_blank(array: Array) -> bool:
 
 def plain(array: Array) -> Array:
     """In one piece, and without the encodings that only some of Arrow's functions take."""
-    if isinstance(array, pa.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    array = _in_one_piece(array)
     kind = array.type
     if kind == pa.uuid():
         return pa.array(map(cells.as_text, array.to_pylist()), pa.string())
@@ -92,31 +91,54 @@ def plain(array: Array) -> Array:
     return array.cast(pa.float64()) if pa.types.is_float16(kind) else array
 
 
+def _in_one_piece(array: Array) -> Array:
+    if isinstance(array, pa.ChunkedArray):
+        return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    return array
+
+
+def taken(array: Array, rows: NDArray[np.intp]) -> Array:
+    """Some rows, made `plain`. Arrow cannot take from views, and would have all of them rewritten first."""
+    if not pa.types.is_string_view(array.type) or not len(rows):
+        return plain(array if len(rows) else array[:0]).take(rows)
+    array = _in_one_piece(array)
+    validity = array.is_valid().take(rows).buffers()[1] if array.null_count else None
+    buffers = [validity, pa.py_buffer(_views(array).take(rows, axis=0)), *array.buffers()[2:]]
+    return plain(pa.Array.from_buffers(array.type, len(rows), buffers))
+
+
+def _views(texts: Array) -> NDArray[np.uint64]:
+    """Two words for each text: its length, and then the text itself if it is short, or else where it is."""
+    return np.frombuffer(texts.buffers()[1], np.uint64, 2 * len(texts), 16 * texts.offset).reshape(-1, 2)
+
+
 def distinct(array: Array) -> tuple[Array, Array]:
     """The values that occur, in order of first appearance, and each row's place among them or a null."""
+    array = _in_one_piece(array)
+    if len(array) >= LONG_COLUMN and not array.null_count and (few := _few_distinct(array)):
+        return few
     array = plain(array)
     if pa.types.is_dictionary(array.type):
         used, codes = distinct(array.indices)
         return plain(array.dictionary).take(used), codes
-    if len(array) >= LONG_COLUMN and not array.null_count and (few := _few_distinct(array)):
-        return few
     coded = array.dictionary_encode()
     return coded.dictionary, coded.indices
 
 
 def _few_distinct(array: Array) -> tuple[Array, Array] | None:
     """For whole numbers or short texts with few values, as arms have, this is several times faster than Arrow."""
-    from orthostream.numerics.hashing import few_distinct, short_keys
+    from orthostream.numerics.hashing import few_distinct, short_keys, view_keys
 
     if is_text(array.type):
-        keys = short_keys(*text_buffers(array))
+        keys = view_keys(_views(array)) if pa.types.is_string_view(array.type) else np.zeros(0)
+        keys = keys if len(keys) else short_keys(*text_buffers(array))
     elif pa.types.is_integer(array.type):
         keys = to_numpy(array).astype(np.uint64)
     else:
         return None
     codes = np.empty(len(array), np.int32)
     firsts = few_distinct(keys, codes)
-    return (array.take(firsts), pa.array(codes)) if len(firsts) and len(keys) == len(array) else None
+    return (taken(array, firsts), pa.array(codes)) if len(firsts) and len(keys) == len(array) else None
 
 
 def text_buffers(texts: Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:

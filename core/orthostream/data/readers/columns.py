@@ -80,6 +80,8 @@ def convert(field: Field, column: Array, labels: dict[float, str]) -> Floats:
     """
     if field.is_number and column.type == _DOUBLE:
         return to_numpy(column)
+    if field.is_label and field.kind != "identifier" and is_text(column.type):
+        return _by_distinct(field, column, labels)
     array = plain(column)
     kind = array.type
     if array.null_count == len(array):

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from orthostream.data.readers.arrays import NOT_CONVERTIBLE, Array, from_cells, joined, plain, to_array
+from orthostream.data.readers.arrays import NOT_CONVERTIBLE, Array, from_cells, joined, taken, to_array
 from orthostream.data.readers.cells import shown
 from orthostream.data.readers.names import Wanted, find_columns, require_columns
 from orthostream.data.readers.rules import ABSENT, Rules
@@ -39,7 +39,7 @@ class Frame:
             columns = {name: column[rows] for name, column in self.columns.items()}
             return replace(self, columns=columns, rows=len(range(self.rows)[rows]))
         return replace(
-            self, columns={name: plain(c).take(rows) for name, c in self.columns.items()}, rows=len(rows)
+            self, columns={name: taken(c, rows) for name, c in self.columns.items()}, rows=len(rows)
         )
 
 
@@ -75,7 +75,7 @@ def named_columns(table: Any, wanted: Wanted) -> tuple[list[str], Callable[[int]
 
 def from_table(table: Any, wanted: Wanted) -> Frame:
     header, column_at = named_columns(table, wanted)
-    columns = {name: to_array(name, column_at(at)) for name, at in find_columns(wanted, header).items()}
+    columns = {name: _uncopied(name, column_at(at)) for name, at in find_columns(wanted, header).items()}
     rows = len(next(iter(columns.values()), ()))
     for name, column in columns.items():
         if len(column) != rows:
@@ -84,6 +84,12 @@ def from_table(table: Any, wanted: Wanted) -> Frame:
             )
             raise InputError(message, column=name)
     return Frame(columns, rows, header)
+
+
+def _uncopied(name: str, column: Any) -> Array:
+    """Polars holds text as views. Asked for an Arrow array it rewrites them, which a stream of them spares."""
+    is_views = str(getattr(column, "dtype", "")) == "String" and hasattr(column, "__arrow_c_stream__")
+    return pa.chunked_array(column) if is_views else to_array(name, column)
 
 
 def from_records(blocks: Iterable[Sequence[Record]], names: Sequence[str], rules: Rules | None) -> Frame:
