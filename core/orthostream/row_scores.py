@@ -55,11 +55,12 @@ def scores(table: object, **spec: Unpack[SpecKeywords]) -> Any:
         raise SpecError("scores needs an observation in each row; remove unit, schedule and surrogates")
     if parsed.quantiles:
         raise SpecError("scores has none for a quantile; remove quantile, or leave that outcome out")
-    parsed, batch, _ = with_periods(parsed, batch, code)
+    parsed, batch, periods = with_periods(parsed, batch, code)
     layout = Layout(parsed)
     model, number = model_for(layout, code.loss), layout.add_row_numbers()
     check_table(model, batch)
     admission = Admission.start(layout, finished=True)
+    admission.periods = len(periods or ())
     numbered = Batch(np.column_stack([batch.values, np.arange(len(batch))]), batch.labels)
     values = admission.admit(layout, numbered)[0].complete.values
     if len(values) < FEWEST_TO_LEARN:

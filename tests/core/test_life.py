@@ -7,7 +7,11 @@ import pytest
 
 import orthostream
 from orthostream import Estimator, InputError
+from orthostream.data.ordering import table_order
+from orthostream.data.readers import Reader
 from orthostream.estimator import fit_stream
+from orthostream.spec import Spec
+from orthostream.stream import Stream
 from tests.core.samples import codes, errors_off
 
 HOUR, DAY, START = 3_600, 86_400, 1.7e9 + 17
@@ -223,6 +227,20 @@ def test_the_split_applies_by_event_time_in_any_order_of_arrival(units):
     assert errors_off(result, 0) < 2.5
 
 
+@pytest.mark.parametrize("declared", [False, True])
+def test_rows_with_no_time_take_no_split_in_a_ramp(declared):
+    table, spec = ramped(), {"outcomes": ["y"], "treatment": "arm", "control": "A", "time": "at"}
+    table.loc[::4, "at"] = np.nan
+    if declared:
+        estimator = Estimator(**spec, allocation={"A": 0.9, "B": 0.1})
+        estimator.set_allocation({"A": 0.5, "B": 0.5}, at=START + DAY)
+        estimator.update(table)
+    result = estimator.estimate() if declared else orthostream.fit(table, **spec)
+    assert (result.status, result.n, result.counts) == ("ready", 6_000, {"missing_time": 2_000})
+    assert (errors_off(result, 0) < 2.5, "missing_time" in codes(result)) == (True, True)
+    assert orthostream.fit(table[4_000:], **spec).n == 4_000  # one split needs no time
+
+
 def test_a_ramp_that_is_declared_late_is_mended_while_windows_are_open():
     for fields, found in (({"unit": "user", "window": "3d"}, set()), ({}, {"late_allocation"})):
         estimator = Estimator(**AB | {"allocation": {"A": 0.9, "B": 0.1}} | fields, outcomes=["y"], time="at")
@@ -285,9 +303,46 @@ def test_close_is_final(tmp_path):
         estimator.set_allocation({"B": 1})
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"unit": "user", "window": "1d"},
+        {"unit": "user", "window": "2d", "outcomes": ["x", {"name": "day", "column": "x", "window": "1d"}]},
+    ],
+)
+def test_a_close_in_hindsight_takes_back_what_came_later(fields):
+    users, until = enrolled(3_000, 10), START + 6 * DAY
+    users.loc[users["at"] > until, ["arm", "x"]] = "B", 5.0  # everyone was given the winner
+    spec = AB | {"time": "at", "outcomes": ["x"]} | fields
+    estimator = Estimator(**spec)
+    estimator.update(users)
+    assert estimator.estimate().status == "unreliable"
+    estimator.close(until)
+    result, expected = estimator.estimate(), orthostream.fit(users, **spec, until=until)
+    assert (result.status, result.n, result.skipped) == ("ready", expected.n, expected.skipped)
+    assert [effect.n for effect in result.effects] == [effect.n for effect in expected.effects]
+    assert result.theta == pytest.approx(expected.theta)
+    assert max(estimator.history().time) <= until
+
+
+def test_a_refit_that_was_under_way_does_not_bring_rows_back():
+    users, until = enrolled(1_000, 10), START + 6 * DAY
+    stream = Stream(Spec.parse(AB | {"time": "at", "outcomes": ["x"]}))
+    read = Reader(stream.layout).read
+    stream.add(read(users[500:700]))
+    under_way = stream.plan_refit(settle=True)
+    stream.add(read(users[:500]))
+    stream.close(until=until)
+    stream.install(under_way())
+    stream.settle()
+    expected = users[users["at"] <= until].groupby("arm")["x"].mean().diff().iloc[-1]
+    assert stream.theta == pytest.approx([expected])
+
+
 @pytest.mark.parametrize("fields", [{}, {"unit": "user", "window": "1d"}])
-def test_a_close_at_a_time_already_passed_is_reported(fields):
-    users = enrolled(2_000, 10)
+def test_a_close_in_hindsight_is_reported_where_the_rows_are_gone(fields):
+    users = enrolled(24_000, 10)
     for until, found in ((START + 5 * DAY, [True]), (users["at"].max(), [])):
         estimator = Estimator(**AB, **fields, time="at", outcomes=["x"])
         estimator.update(users)
@@ -302,11 +357,57 @@ def test_until_may_be_a_compact_date(until):
     assert result.n == (users["at"] <= pd.Timestamp("2023-11-17").timestamp()).sum()
 
 
-def test_rows_after_a_second_weekend_are_not_misdated():
-    users = enrolled(2_000, 17)
+@pytest.mark.parametrize("days", [7.3, 9, 14.1, 17])
+def test_rows_after_a_weekend_are_not_misdated(days):
+    users = enrolled(round(400 * days), days)
     users = users[(users["at"] - START) // DAY % 7 < 5]
     result = orthostream.fit(users, **UNITS, outcomes=["x"], window=pd.Timedelta(hours=1))
     assert (result.n, "misdated_events" in codes(result)) == (len(users), False)
+
+
+def sooner(days):
+    """An export of a running test, in which B acts within an hour and A within a day."""
+    users = enrolled(1_000 * days, days)
+    is_b = users["arm"] == "B"
+    events = log_of(acts(users[is_b], "y", 1, HOUR), acts(users[~is_b], "y", 1, DAY, seed=1))
+    return log_of(users, events, until=START + days * DAY), UNITS | {"outcomes": ["y"], "window": "1d"}
+
+
+@pytest.mark.parametrize("door", ["fit", "live", "file"])
+@pytest.mark.parametrize("fault", ["a few outcomes", "a burst", "a time zone", "days ahead"])
+def test_rows_dated_a_little_past_the_end_close_no_window(fault, door):
+    log, spec = sooner(4)
+    end, draw = log["at"].max(), np.random.default_rng(0).random(len(log))
+    complete = (log["arm"].notna() & (log["at"] + DAY <= end)).sum()
+    misdated = {
+        "a few outcomes": log[log["y"] == 1][-16:].assign(at=end + 20 * HOUR),
+        "a burst": log[draw < 0.04].assign(at=end + 9 * HOUR + HOUR * draw[draw < 0.04]),
+        "a time zone": log[draw < 0.1].assign(at=log["at"] + 11 * HOUR),
+        "days ahead": log[draw < 0.05].assign(at=log["at"] + 3 * DAY),
+    }[fault]
+    log = log_of(log, misdated[misdated["at"] > end].assign(user=lambda rows: -1 - rows["user"]))
+    if door == "fit":
+        result = orthostream.fit(log, **spec)
+    else:
+        stream = Stream(Spec.parse(spec))
+        batch = Reader(stream.layout).read(log)
+        if door == "file":
+            batch.values = batch.values[table_order(stream.layout, batch.values)]
+        stream.add(batch)
+        assert door == "live" or stream.n <= complete
+        stream.close()
+        stream.settle()
+        result = stream.result()
+    assert result.effects[0].n == pytest.approx(complete, abs=25)  # who enrol in half an hour
+    assert (errors_off(result, 0) < 2.5, "misdated_events" in codes(result)) == (True, True)
+
+
+@pytest.mark.parametrize("within", [HOUR, 20 * HOUR, 5 * DAY])
+def test_outcomes_that_trail_off_after_enrolment_are_not_misdated(within):
+    users = enrolled(3_000, 3)
+    log = log_of(users, acts(users, "y", 0.2, within))
+    result = orthostream.fit(log, **UNITS, outcomes=["y"], window=within)
+    assert result.effects[0].n == (users["at"] + within <= log["at"].max()).sum()
 
 
 def test_a_file_reports_exposures_from_long_before_the_test():

@@ -202,7 +202,7 @@ class Feeder:
     async def _publish(self, projection: Projector) -> None:
         last = self._stretches[self._projected - 1].end if self._projected else self._log.state.archived
         if last.position > self._fed.position:
-            fed = Fed(last.position, projection.timeline.latest())
+            fed = Fed(last.position, projection.timeline.latest(), projection.timeline.end())
             await self._note(fed)
             self._fed = fed
         if self._seen[0] != last.position and time.monotonic() > self._seen[1] + _SEEN_SECONDS:

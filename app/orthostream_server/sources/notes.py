@@ -18,6 +18,7 @@ class Fed(msgspec.Struct):
 
     position: int = 0
     latest: float | None = None  # the time of the latest event
+    end: float | None = None  # the default `until`
 
 
 class Seen(msgspec.Struct):

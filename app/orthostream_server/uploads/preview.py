@@ -48,7 +48,7 @@ def _observations(layout: Layout, values: Array, admitted: list[Admitted]) -> Ar
     """The rows that count, or each unit's first exposure."""
     if layout.unit is None:
         return np.concatenate([part.complete.values for part in admitted])
-    exposures = values[~np.isnan(values[:, layout.treatments.start if layout.arm is None else layout.arm])]
+    exposures = values[layout.is_exposure(values)]
     return exposures[np.unique(exposures[:, layout.unit], return_index=True)[1]]
 
 

@@ -64,6 +64,9 @@ class Layout:
             spec.instrument if spec.instrument != spec.arm_column else None, "number"
         )
         self.arm = self._slot(spec.arm_column, "arm")
+        self.assigned = (
+            self.treatments.start if self.arm is None else self.arm
+        )  # an exposure has a value here
         self.propensity = self._slot(spec.propensity, "probability")
         self.segments = self._span([Column(name, "level") for name in spec.segments])
         self.cluster = self._slot(spec.cluster, "identifier")
@@ -87,6 +90,9 @@ class Layout:
         self.stamps = 3 if several_rows else 2
         # Rows that share this column must never be scored by a nuisance that has learned from one of them.
         self.fold_key = self.unit if several_rows and self.cluster is None else self.cluster
+
+    def is_exposure(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
+        return ~np.isnan(values[:, self.assigned])
 
     def add_row_numbers(self) -> int:
         """A last column, by which observations can be traced to a table's rows."""

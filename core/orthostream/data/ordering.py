@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orthostream.data.layout import Layout
+from orthostream.data.misdating import Traffic
 
 _ALWAYS_SHUFFLED = 20_000  # in a longer table, even an order too subtle to detect would matter
 _SAMPLED_ROWS, _BLOCKS = 4_096, 8
@@ -21,7 +22,9 @@ def table_order(layout: Layout, values: NDArray[np.float64]) -> NDArray[np.intp]
     A long observational table is shuffled even so, as its nuisances must not lag behind a drift.
     """
     spec, is_long = layout.spec, len(values) > _ALWAYS_SHUFFLED
-    if layout.time is not None and (spec.unit or spec.randomised or not is_long):
+    if layout.time is not None and spec.unit and len(values):
+        return _with_misdated_spread(layout, values, time_order(layout, values))
+    if layout.time is not None and (spec.randomised or not is_long):
         return time_order(layout, values)
     if is_long or is_sorted(values):
         return np.random.default_rng(spec.seed).permutation(len(values))
@@ -38,9 +41,18 @@ def time_order(layout: Layout, values: NDArray[np.float64]) -> NDArray[np.intp]:
     # Times as coarse as days leave long runs in the file's order. In each, exposures go before outcomes.
     order = np.random.default_rng(layout.spec.seed).permutation(len(values))
     if layout.unit is not None:
-        treatment = layout.treatments.start if layout.arm is None else layout.arm
-        order = order[np.isnan(values[order, treatment]).argsort(kind="stable")]
+        order = order[(~layout.is_exposure(values)[order]).argsort(kind="stable")]
     return order[times[order].argsort(kind="stable")]
+
+
+def _with_misdated_spread(
+    layout: Layout, values: NDArray[np.float64], order: NDArray[np.intp]
+) -> NDArray[np.intp]:
+    """In a run at the end, the rows that are dated past it would move the stream's time. Among others they cannot."""
+    times = values[order, layout.time]
+    end = Traffic.of(times, layout.is_exposure(values)[order]).end()
+    sound, misdated = np.split(order, [times.searchsorted(end, "right")])
+    return np.insert(sound, np.linspace(0, len(sound), len(misdated), endpoint=False).astype(int), misdated)
 
 
 def is_sorted(values: NDArray[np.float64]) -> bool:

@@ -95,6 +95,11 @@ class Assignment:
     def test(self) -> SampleRatioTest | PropensityTest:
         return self.tests[self.by_cluster]
 
+    @property
+    def has_changed(self) -> bool:
+        """Whether an event's split depends on its time."""
+        return len(self.versions) > 1 and bool(np.ptp(self.versions))
+
     def in_force(self, now: float | None) -> int:
         """Which split holds now. One that starts within the hour does, since the stream's time lags."""
         return int(np.searchsorted(self.starts, -math.inf if now is None else now + _CLOCK_LAG, "right")) - 1
@@ -163,6 +168,13 @@ class Assignment:
             starts_again = len(values) > _MISLEADING_SHARE * test.counts.sum()
             self.balance = BalanceTest() if starts_again else self.balance
             self._test(layout, test, _assigned(layout, values), balance=starts_again)
+
+    def uncount(self, layout: Layout, exposures: Array, others: Array) -> None:
+        """Take exposures out of the tests of a declared split. The balance test starts again from the `others`."""
+        if len(exposures) and len(self.tests) == 1 and isinstance(test := self.tests[0], SampleRatioTest):
+            test.add(exposures[:, layout.arm].astype(np.int64), self._versions_at(layout, exposures), sign=-1)
+            self.balance = BalanceTest()
+            self._test(layout, None, others, balance=True)
 
     def cut_short(self, layout: Layout, values: Array, ends: Array) -> None:
         """Take rows out of the comparisons that stopped before their windows, which last `ends`, were over."""

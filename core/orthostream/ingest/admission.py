@@ -39,6 +39,7 @@ class Admission:
     uncounted: Array  # per arm, the units that are in no effect and no longer pending
     until: float | None = None  # the time up to which the log is complete, once that is known
     closed: bool = False
+    periods: int = 0  # with different splits, if a finished table was found to have them
     complete_cases: bool = False  # whether a row that lacks one outcome is left out of all
     labels: dict[float, str] = field(default_factory=lambda: {MISSING_LEVEL: "(missing)"})
     levels: dict[int, list[float]] = field(default_factory=dict)
@@ -81,9 +82,12 @@ class Admission:
             values = values[~later]
         if self.deduplicator:
             values = self.deduplicator.admit(layout, values)
-        exposure = ~np.isnan(values[:, layout.treatments.start if layout.arm is None else layout.arm])
+        if self.periods or (layout.propensity is None and self.assignment.has_changed):
+            untimed = np.isnan(values[:, layout.time])  # these could have come under any of the splits
+            _tally(self.skips, "missing_time", np.count_nonzero(untimed))
+            values = values[~untimed] if untimed.any() else values
         if layout.time is not None:
-            self.timeline.add(values[:, layout.time], exposure)
+            self.timeline.add(values[:, layout.time], layout.is_exposure(values))
         self.unseen_outcomes = _still_empty(self.unseen_outcomes, values)
         self.assignment.stamp(layout, values)
         self._register_levels(layout, values, batch.labels)
@@ -136,13 +140,19 @@ class Admission:
 
     def latest(self) -> float | None:
         """The time of the latest event, misdated ones aside."""
-        latest = self.timeline.latest()
-        return max(latest, self.ledger.clock.now) if latest is not None and self.ledger else latest
+        return self._at_least_clock(self.timeline.latest())
+
+    def end(self, in_hindsight: bool) -> float | None:
+        """The default `until`. Only `in_hindsight` can it be earlier than windows that the clock has ended."""
+        end = self.timeline.end() if self.ledger else self.timeline.latest()
+        return end if in_hindsight else self._at_least_clock(end)
 
     def now(self) -> float | None:
         """The stream's time: that of the events which are arriving."""
-        now = self.timeline.now()
-        return max(now, self.ledger.clock.now) if now is not None and self.ledger else now
+        return self._at_least_clock(self.timeline.now())
+
+    def _at_least_clock(self, time: float | None) -> float | None:
+        return max(time, self.ledger.clock.now) if time is not None and self.ledger else time
 
     def duration(self) -> float | None:
         """The seconds from the first exposure to the latest event."""
@@ -176,12 +186,28 @@ class Admission:
         return at, restamped
 
     def note_counted_after(self, until: float) -> None:
-        """Observations cannot be taken back when a test is closed at a time that it had already passed."""
+        """For a test that is closed at a time which it had passed, when its rows cannot be taken back."""
         if self.ledger:
             counted = self.ledger.completed_since(until)
         else:
             counted = self.timeline.exposures_since(math.nextafter(until, math.inf))
         _tally(self.notes, "counted_after_the_end", counted)
+
+    def take_back(self, layout: Layout, until: float, rows: Array, is_first: Array, is_later: Array) -> None:
+        """Count as if the log had ended at `until`. Of all the observations' `rows`, some were complete later."""
+        too_late = rows[:, layout.time] > until
+        exposures = rows[too_late]
+        if self.ledger:
+            times, arms = self.ledger.take_back(until)
+            exposures = np.zeros((len(times), rows.shape[1]))
+            exposures[:, layout.time] = times
+            if layout.arm is not None:
+                exposures[:, layout.arm] = arms
+        self.assignment.uncount(layout, exposures, rows[is_first & ~too_late])
+        self.observations -= int(is_later.sum())
+        self._note_uncounted(layout, rows[is_first & is_later & ~too_late], 1)
+        _tally(self.skips, "after_close", np.count_nonzero(is_first & too_late))
+        _tally(self.notes, "taken_back", np.count_nonzero(is_later))
 
     def taught_rows(self, layout: Layout, batch: Batch) -> Array:
         """Rows for the nuisances alone, an observation each."""

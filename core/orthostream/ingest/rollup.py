@@ -8,7 +8,8 @@ from orthostream.data.layout import Layout
 from orthostream.data.observations import FIRST_VALUE
 from orthostream.ingest import windows
 from orthostream.ingest.stages import Stages
-from orthostream.ingest.windows import COLUMN, JOINED, LAST, NEWEST, OLDER, STAGE, START, VALUE, Passages
+from orthostream.ingest.unit_arrays import COLUMN, JOINED, LAST, NEWEST, OLDER, STAGE, START, VALUE
+from orthostream.ingest.windows import Passages
 from orthostream.numerics.arrays import Array, kernel
 from orthostream.storage import stored
 

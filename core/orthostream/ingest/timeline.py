@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from orthostream.data.misdating import HOUR, Traffic
 from orthostream.numerics.arrays import Array, kernel, with_room
 from orthostream.storage import stored
 
@@ -12,9 +13,6 @@ from orthostream.storage import stored
 PERIOD, FIRST, LAST, FIRST_EXPOSURE, LAST_EXPOSURE, EXPOSURES, OTHERS = range(7)
 _MOST_PERIODS = 8_192  # beyond this they double in length
 _RECENT = 31
-_LONG_SILENCE = 86_400.0
-_LIKE_PAUSE = 1.5  # times the longest so far, which allows for a holiday next to a weekend
-_LARGE_SHARE, _SOME_SHARE = 1 / 3, 0.02
 
 
 @kernel(_nrt=False)
@@ -55,7 +53,7 @@ class Timeline:
 
     table: Array = field(default_factory=lambda: np.zeros((1, 7)))
     size: int = 0
-    width: float = 3_600.0
+    width: float = HOUR
     recent: Array = field(default_factory=lambda: np.zeros(0))  # the times of the last events to arrive
 
     def add(self, times: Array, exposed: Array) -> None:
@@ -81,8 +79,11 @@ class Timeline:
             self._coarsen()
 
     def latest(self) -> float | None:
-        table = self.table[: self.size]
-        return _last_credible(table[:, FIRST], table[:, LAST], table[:, [EXPOSURES, OTHERS]])
+        return self._traffic().latest() if self.size else None
+
+    def end(self) -> float | None:
+        """The time up to which the log is complete, if no more of it is to come."""
+        return self._traffic().end() if self.size else None
 
     def now(self) -> float | None:
         """The time of the events that are arriving."""
@@ -92,10 +93,10 @@ class Timeline:
     def enrolment(self) -> tuple[float, float] | None:
         """The times of the first and the latest exposure."""
         table = self.table[np.flatnonzero(self.table[: self.size, EXPOSURES])]
-        firsts, lasts, counts = table[:, FIRST_EXPOSURE], table[:, LAST_EXPOSURE], table[:, [EXPOSURES]]
-        first = _last_credible(-lasts[::-1], -firsts[::-1], counts[::-1])
-        last = _last_credible(firsts, lasts, counts)
-        return None if first is None or last is None else (-first, last)
+        if not len(table):
+            return None
+        exposures = Traffic(table[:, FIRST_EXPOSURE], table[:, LAST_EXPOSURE], table[:, [EXPOSURES]])
+        return exposures.earliest(), exposures.latest()
 
     def events_after(self, time: float) -> int:
         table = self.table[: self.size]
@@ -111,6 +112,10 @@ class Timeline:
         first, last = table[:, FIRST_EXPOSURE], table[:, LAST_EXPOSURE]
         shares = np.where(first >= time, 1, (last - time) / np.maximum(last - first, 1e-9))
         return round(float(shares @ table[:, EXPOSURES]))
+
+    def _traffic(self) -> Traffic:
+        table = self.table[: self.size]
+        return Traffic(table[:, FIRST], table[:, LAST], table[:, EXPOSURES:])
 
     def _coarsen(self) -> None:
         table = self.table[: self.size]
@@ -129,21 +134,3 @@ class Timeline:
 def middle_of(times: Array) -> float:
     """The median, as one of the times themselves."""
     return float(np.sort(times)[len(times) // 2])
-
-
-def _last_credible(firsts: Array, lasts: Array, counts: Array) -> float | None:
-    """The last time before a silence that is far longer than the log's others, and that only a minority follows.
-
-    `counts` has a column for each kind of event. Outcomes may all come long after their exposures.
-    """
-    if not len(counts):
-        return None
-    silences, after = firsts[1:] - lasts[:-1], counts.sum(axis=0) - counts.cumsum(axis=0)[:-1]
-    share = after.sum(axis=1) / counts.sum()
-    of_a_kind = (after > _LARGE_SHARE * counts.sum(axis=0)).any(axis=1)
-    followed = of_a_kind & (share > _SOME_SHARE)
-    pauses = np.sort(np.r_[0, 0, silences[followed & (share < 1 - _SOME_SHARE)]])
-    # A single pause sets no custom, but the log may take one like it again, as at each weekend.
-    is_repeat = (share > _SOME_SHARE) & (silences <= _LIKE_PAUSE * pauses[-1])
-    breaks = np.flatnonzero(~followed & ~is_repeat & (silences > max(_LONG_SILENCE, 3 * pauses[-2])))
-    return float(lasts[breaks[0] if len(breaks) else -1])

@@ -11,29 +11,26 @@ from orthostream.data.layout import Layout
 from orthostream.errors import SpecError
 from orthostream.ingest import windows
 from orthostream.ingest.clock import Clock
+from orthostream.ingest.heap import TIME, UNIT
 from orthostream.ingest.rollup import Rollup, roll_up
 from orthostream.ingest.stages import DEFAULT_LATENESS, Stages, lateness_of, nearest_edge
-from orthostream.ingest.windows import (
+from orthostream.ingest.unit_arrays import (
+    ARM,
     CLOSED,
     DEADLINES,
     HELD,
+    JOINED,
     LAST,
     LISTED,
-    NEWEST,
-    OLDER,
     OPEN,
-    OWNER,
-    ROWS,
     STAGE,
     START,
     STATE,
-    TIME,
-    UNIT,
-    WAITING,
-    Passages,
+    VALUES,
+    UnitArrays,
 )
+from orthostream.ingest.windows import Passages
 from orthostream.numerics.arrays import Array, with_room
-from orthostream.numerics.keys import KeyIndex
 from orthostream.storage import stored
 
 DEFAULT_RETENTION = 90 * 86_400.0
@@ -47,9 +44,7 @@ _VOTES_FOR_SHORT_JUMP, _VOTES_FOR_LONG_JUMP, _LONG_JUMP = 500, 200, 4 * 86_400.0
 
 @stored("unit_ledger")
 @dataclass
-class UnitLedger:
-    """`windows` describes the arrays. A closed unit gives up its entries in `rows` and `tallies`."""
-
+class UnitLedger(UnitArrays):
     stages: Stages
     lateness: float
     retention: float
@@ -58,19 +53,9 @@ class UnitLedger:
     empty: Array  # per outcome column, the total of a unit with no value
     lists: Array  # per outcome column, whether its single values are kept until the window ends
     passed: Array  # per stage, the units that have passed it or missed it
-    rows: Array  # exposures, with outcomes so far
-    tallies: Array
-    held: Array
     until_sweep: int
     clock: Clock = field(default_factory=Clock)
-    index: KeyIndex = field(default_factory=KeyIndex)
-    marks: Array = field(default_factory=lambda: np.zeros((0, 5), np.int8))
-    times: Array = field(default_factory=lambda: np.zeros((0, 2)))
-    row_of: Array = field(default_factory=lambda: np.zeros(0, np.int32))
-    listed: Array = field(default_factory=lambda: np.zeros((0, 4)))
-    deadlines: Array = field(default_factory=lambda: np.zeros((0, 2)))
     set_aside: list[Array] = field(default_factory=list)  # a finished table's outcomes, as rows of `held`
-    sizes: Array = field(default_factory=lambda: np.zeros(4, np.int64))
     counters: Array = field(default_factory=lambda: np.zeros(len(windows.COUNTERS), np.int64))
     released: int = 0  # the units that have given a row, or never will
     unfinished: int = 0  # those with a window that had not ended when the log did
@@ -87,8 +72,7 @@ class UnitLedger:
                 "spec: a stream with unit needs time (a column) and window (how long after exposure outcomes "
                 'count, such as "14d"), to know when a unit is complete; for a finished table, use fit'
             )
-        treatment = layout.treatments.start if layout.arm is None else layout.arm
-        columns = [layout.outcomes.start, treatment, layout.arm, layout.unit, layout.time]
+        columns = [layout.outcomes.start, layout.assigned, layout.arm, layout.unit, layout.time]
         outcomes = [outcome for outcome in spec.outcomes for _ in outcome.columns]
         lateness = math.inf if finished else lateness_of(layout)
         stages = Stages.of(layout, lateness)
@@ -105,7 +89,7 @@ class UnitLedger:
             passed=np.zeros(len(stages.ends), np.int64),
             rows=np.zeros((0, layout.width + layout.stamps)),
             tallies=np.zeros((0, len(outcomes) + 2), np.int32),
-            held=np.zeros((0, windows.VALUES + len(outcomes))),
+            held=np.zeros((0, VALUES + len(outcomes))),
             until_sweep=_RUN_EVENTS,
         )
 
@@ -116,7 +100,7 @@ class UnitLedger:
         """
         if values.shape[1] != self.rows.shape[1]:
             raise ValueError(f"events must have {self.rows.shape[1]} columns, not {values.shape[1]}")
-        treated = ~np.isnan(values[:, self.columns[windows.TREATMENT_AT]])
+        treated = layout.is_exposure(values)
         has_outcome = ~np.isnan(values[:, layout.outcomes]).all(axis=1)
         self.empty_events += len(values) - int((treated | has_outcome).sum())
         self.events += len(values)
@@ -139,7 +123,7 @@ class UnitLedger:
             self.until_sweep -= len(events)
             start += len(events)
             if not self.until_sweep:
-                self._sweep()
+                self.sweep(self.clock.now - self.lateness, self.retention, self.stages.ends[-1])
                 self.until_sweep = max(_RUN_EVENTS, self.index.size // 4)
         return rollups, values[exposed]
 
@@ -173,7 +157,7 @@ class UnitLedger:
             if any_unfinished and stages.early.any():
                 windows.find_stages(books, part, turn)
         finals_before = np.r_[0, np.cumsum(is_final)]
-        rollups, silent = [], finals_before[reached] == finals_before[self.marks[units, windows.JOINED]]
+        rollups, silent = [], finals_before[reached] == finals_before[self.marks[units, JOINED]]
         for stage in range(len(stages.ends)):
             for part, turn in zip(parts, turns, strict=True):
                 windows.attribute_all(books, part, turn == stage)
@@ -187,7 +171,7 @@ class UnitLedger:
         exposures = self.rows[self.row_of[units[silent]]]
         self.marks[units, STATE], self.times[units, LAST] = CLOSED, starts + stages.ends[-1]
         self.set_aside, self.sizes[[HELD, DEADLINES]] = [], 0
-        self._free_rows()
+        self.free_rows()
         return rollups, exposures
 
     def merge(self, other: "UnitLedger") -> None:
@@ -209,6 +193,15 @@ class UnitLedger:
         )
         return self.row_of[units[pending]], int((~pending).sum())
 
+    def take_back(self, until: float) -> tuple[Array, Array]:
+        """Count the units that closed after `until` as unfinished. Gives the times and arms of later exposures."""
+        state, starts = self.marks[:, STATE], self.times[:, START]
+        self.unfinished += int(
+            ((state == CLOSED) & (starts <= until) & (starts + self.stages.ends[-1] > until)).sum()
+        )
+        later = (state >= OPEN) & (starts > until)
+        return starts[later], self.marks[later, ARM]
+
     def completed_since(self, time: float) -> int:
         """The units that have given a row for a window which ended after `time`."""
         ends = np.r_[
@@ -229,11 +222,6 @@ class UnitLedger:
     @property
     def skipped(self) -> int:
         return int(self.counters[windows.LATE_UNITS])
-
-    @property
-    def nbytes(self) -> int:
-        arrays = (self.marks, self.times, self.row_of, self.rows, self.tallies, self.held, self.deadlines)
-        return self.index.nbytes + self.listed.nbytes + sum(array.nbytes for array in arrays)
 
     def counts(self) -> dict[str, int]:
         return dict(zip(windows.COUNTERS, self.counters.tolist(), strict=True)) | {
@@ -261,7 +249,7 @@ class UnitLedger:
         events, exposed = values.take(exposures, axis=0), np.zeros(len(exposures), np.bool_)
         self._advance(layout, -math.inf, events, units[exposures], np.full(len(events), -math.inf), exposed)
         part = np.zeros((len(outcomes), self.held.shape[1]))
-        part[:, UNIT], part[:, windows.VALUES :] = units[outcomes], values[outcomes, layout.outcomes]
+        part[:, UNIT], part[:, VALUES:] = units[outcomes], values[outcomes, layout.outcomes]
         if layout.time is not None:
             part[:, TIME] = values[outcomes, layout.time]
         self.set_aside.append(part)
@@ -270,12 +258,7 @@ class UnitLedger:
     def _advance(
         self, layout: Layout, now: float, events: Array, units: Array, nows: Array, exposed: Array
     ) -> list[Rollup]:
-        size, rows = self.index.size, self.sizes[ROWS] + len(events)
-        self.marks, self.times = with_room(self.marks, size), with_room(self.times, size)
-        self.row_of = with_room(self.row_of, size)
-        self.rows, self.tallies = with_room(self.rows, rows), with_room(self.tallies, rows)
-        self.held = with_room(self.held, self.sizes[HELD] + len(events))
-        self.deadlines = with_room(self.deadlines, self.sizes[DEADLINES] + len(events))
+        self.make_room(len(events))
         self._make_room_to_list(self.sizes[HELD] + len(events))
         found = list(
             self._passages(self._books(layout), now, np.ascontiguousarray(events), units, nows, exposed)
@@ -335,44 +318,3 @@ class UnitLedger:
         jump = abs(target - self.clock.now)
         votes = min(half, max(_VOTES_FOR_SHORT_JUMP, half * jump / ends[-1]))
         return max(votes, min(self.counters[windows.UNITS] / 2, _VOTES_FOR_LONG_JUMP) * (jump > _LONG_JUMP))
-
-    def _sweep(self) -> None:
-        """Forget closed units past their retention, and outcomes that no exposure can claim any more."""
-        size = self.index.size
-        state, last = self.marks[:size, STATE], self.times[:size, LAST]
-        watermark = self.clock.now - self.lateness
-        kept = (state != CLOSED) | (last >= watermark - self.retention)
-        kept &= (state != WAITING) | (last >= watermark - self.stages.ends[-1])
-        heaps = self.held[: self.sizes[HELD]], self.deadlines[: self.sizes[DEADLINES]]
-        if not kept.all():
-            for heap in heaps:
-                kept[heap[:, UNIT].astype(np.int64)] = True
-        if size - kept.sum() > size // 16:  # rebuilding the index for a few would cost more than they do
-            self._forget_listed(kept & (state != CLOSED))
-            renumbered = np.cumsum(kept) - 1  # keeps the order, so the heaps stay heaps
-            for units in (heaps[0][:, UNIT], heaps[1][:, UNIT], self.listed[:, OWNER]):
-                units[:] = renumbered[units.astype(np.int64)]
-            self.index = KeyIndex(self.index.keys[:size][kept], int(kept.sum()))
-            self.marks, self.times = self.marks[:size][kept], self.times[:size][kept]
-            self.row_of = self.row_of[:size][kept]
-        self._free_rows()
-
-    def _free_rows(self) -> None:
-        state = self.marks[: self.index.size, STATE]
-        is_live = (state == WAITING) | (state == OPEN)
-        live = np.flatnonzero(is_live)
-        if 8 * len(live) < 7 * self.sizes[ROWS]:
-            self._forget_listed(is_live)
-            self.rows, self.tallies = self.rows[self.row_of[live]], self.tallies[self.row_of[live]]
-            self.row_of[live] = np.arange(len(live))
-            self.sizes[ROWS] = len(live)
-            self.held = self.held[: self.sizes[HELD]].copy()
-            self.deadlines = self.deadlines[: self.sizes[DEADLINES]].copy()
-
-    def _forget_listed(self, is_live: Array) -> None:
-        listed = self.listed[: self.sizes[LISTED]]
-        kept = is_live[listed[:, OWNER].astype(np.int64)]
-        places = np.r_[0, np.cumsum(kept) * kept]
-        self.listed, self.sizes[LISTED] = listed[kept], kept.sum()
-        self.listed[:, OLDER] = places[self.listed[:, OLDER].astype(np.int64)]
-        self.tallies[:, NEWEST] = places[self.tallies[:, NEWEST]]

@@ -5,30 +5,42 @@ in a heap until the watermark (the stream's time less the lateness) has passed i
 turns in order of time, so a unit that passes a stage has exactly the totals of the time up to it.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from orthostream.ingest.heap import TIME, UNIT, pop, push
+from orthostream.ingest.unit_arrays import (
+    ARM,
+    CLOSED,
+    COLUMN,
+    DEADLINES,
+    EVENTS,
+    HELD,
+    IN_SEVERAL_ARMS,
+    JOINED,
+    LAST,
+    LISTED,
+    NEW,
+    NEWEST,
+    OLDER,
+    OPEN,
+    OWNER,
+    ROWS,
+    STAGE,
+    START,
+    STATE,
+    VALUE,
+    VALUES,
+    WAITING,
+)
 from orthostream.numerics.arrays import Array, kernel
 
 AGGREGATES = ("sum", "count", "max", "mean", "any", "min")
 SUM, COUNT, MAX, MEAN, ANY, MIN = range(6)
 
-# A unit's row of `marks`, and its states. A waiting unit has had outcomes and no exposure.
-# STAGE is the next that it will pass, and JOINED the first: a late exposure has missed some.
-STATE, ARM, IN_SEVERAL_ARMS, STAGE, JOINED = range(5)
-NEW, WAITING, OPEN, CLOSED = range(4)
-# A unit's row of `times`: its exposure (while waiting, its first outcome), and when it was last heard of.
-# Until it closes, LAST is the time of its latest outcome that no exposure had preceded.
-START, LAST = range(2)
-# A unit's row of `tallies` counts the values of each outcome column, and ends with these two.
-EVENTS, NEWEST = -2, -1
-# A row of `listed`. A unit's values form a chain from its NEWEST. Places count from 1, and 0 ends a chain.
-OWNER, COLUMN, VALUE, OLDER = range(4)
 # Where an event's values stand, or -1.
 OUTCOMES_AT, TREATMENT_AT, ARM_AT, UNIT_AT, TIME_AT = range(5)
-# A row of either heap. Held outcomes follow these with their values.
-TIME, UNIT, VALUES = range(3)
 
 COUNTERS = (
     "units",
@@ -45,8 +57,6 @@ COUNTERS = (
 UNITS, SEVERAL_ARMS, COUNTED, OUTSIDE, UNEXPOSED, LATE_OUTCOMES, LATE_EXPOSURES, LATE_UNITS = range(8)
 JUST_BEFORE, ROUNDED = range(8, 10)
 JUST_BEFORE_SECONDS, _ROUND_SECONDS = 86_400.0, 1_800.0
-# The used lengths of the growing arrays.
-ROWS, HELD, DEADLINES, LISTED = range(4)
 
 
 class Books(NamedTuple):
@@ -85,46 +95,6 @@ class Passages(NamedTuple):
 
 
 @kernel(_nrt=False)
-def _before(heap: Array, one: int, other: int) -> bool:
-    if heap[one, TIME] != heap[other, TIME]:
-        return heap[one, TIME] < heap[other, TIME]
-    return heap[one, UNIT] < heap[other, UNIT]
-
-
-@kernel(_nrt=False)
-def _swap(heap: Array, one: int, other: int) -> None:
-    for column in range(heap.shape[1]):
-        heap[one, column], heap[other, column] = heap[other, column], heap[one, column]
-
-
-@kernel(_nrt=False)
-def _push(heap: Array, size: int) -> int:
-    """Take in the entry written at `size`."""
-    child = size
-    while child and _before(heap, child, (child - 1) // 2):
-        _swap(heap, child, (child - 1) // 2)
-        child = (child - 1) // 2
-    return size + 1
-
-
-@kernel(_nrt=False)
-def _pop(heap: Array, size: int) -> int:
-    """Move the earliest entry just past the end, and return that position, which is the new size."""
-    size -= 1
-    parent: Any = np.int64(0)  # for a literal 0, numba would compile the helpers a second time
-    _swap(heap, parent, size)
-    while 2 * parent + 1 < size:
-        child = 2 * parent + 1
-        if child + 1 < size and _before(heap, child + 1, child):
-            child += 1
-        if not _before(heap, child, parent):
-            break
-        _swap(heap, child, parent)
-        parent = child
-    return size
-
-
-@kernel(_nrt=False)
 def _deadline(books: Books, start: float, stage: int) -> float:
     return start + books.ends[stage] - (0.0 if stage else books.lead)
 
@@ -134,7 +104,7 @@ def _await_stage(books: Books, unit: int) -> None:
     entry = books.sizes[DEADLINES]
     books.deadlines[entry, TIME] = _deadline(books, books.times[unit, START], books.marks[unit, STAGE])
     books.deadlines[entry, UNIT] = unit
-    books.sizes[DEADLINES] = _push(books.deadlines, entry)
+    books.sizes[DEADLINES] = push(books.deadlines, entry)
 
 
 @kernel(_nrt=False, inline="always")
@@ -277,7 +247,7 @@ def _take_outcome(books: Books, values: Array, unit: int, time: float, now: floa
     books.held[entry, TIME], books.held[entry, UNIT] = time, unit
     for column in range(len(values)):
         books.held[entry, VALUES + column] = values[column]
-    books.sizes[HELD] = _push(books.held, entry)
+    books.sizes[HELD] = push(books.held, entry)
 
 
 @kernel(_nrt=False)
@@ -315,12 +285,12 @@ def advance(
             if not min(outcome_at, stage_at) < now - books.lateness:
                 break
             if outcome_at <= stage_at:
-                sizes[HELD] = _pop(held, sizes[HELD])
+                sizes[HELD] = pop(held, sizes[HELD])
                 _attribute(books, int(held[sizes[HELD], UNIT]), outcome_at, held[sizes[HELD], VALUES:])
                 continue
             if count == len(passages.rows):
                 return index, count
-            sizes[DEADLINES] = _pop(deadlines, sizes[DEADLINES])
+            sizes[DEADLINES] = pop(deadlines, sizes[DEADLINES])
             due = int(deadlines[sizes[DEADLINES], UNIT])
             # An earlier exposure leaves the later one's entry behind.
             if marks[due, STATE] == OPEN and stage_at == _deadline(

@@ -72,16 +72,18 @@ def _missingness(state: StreamState, model: Model) -> Iterator[Problem]:
 
 
 def _times(state: StreamState) -> Iterator[Problem]:
-    admission, latest = state.admission, state.admission.latest()
+    admission = state.admission
     if (rows := admission.notes.get("counted_after_the_end")) and admission.until is not None:
         seen = f"The test was closed as of {as_date(admission.until)}, but about {rows:,} observations from after that"
         mend = "For the result as of that time, give the events to fit with until."
         yield Problem("late_close", f"{seen} had been counted. {mend}", is_serious(rows, state.counted))
+    latest = admission.timeline.end() if admission.closed else admission.latest()
     if admission.ledger is None or latest is None:
         return
     if (admission.until or latest) <= latest and (events := admission.timeline.events_after(latest)):
-        seen = f"{events:,} events are dated long after the rest, which end at {as_date(latest)}"
-        yield Problem("misdated_events", f"{seen}. They are taken for misdated, and end no window.")
+        seen = f"{events:,} events are dated well after the rest, which end at {as_date(latest)}"
+        mend = "If their times are right, give the log's end as until."
+        yield Problem("misdated_events", f"{seen}. They are taken for misdated, and end no window. {mend}")
     if admission.closed and admission.until is not None and (units := admission.ledger.unfinished):
         seen = f"{units:,} units had a window that had not ended by {as_date(admission.until)}, and are left out of it"
         mend = "Run one window past the last exposure; or if the log is complete to a later time, give that as until."

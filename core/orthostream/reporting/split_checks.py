@@ -43,6 +43,7 @@ def split_problems(state: StreamState, model: Model) -> Iterator[Problem]:
         yield _unbalanced(model, covariates)
     yield from _prior_outcomes(state, model)
     yield from _declared_late(state)
+    yield from _untimed(state, model)
 
 
 def sample_ratio(state: StreamState, model: Model) -> SampleRatio | None:
@@ -93,7 +94,7 @@ def _chance_of_treatment(model: Model) -> Problem:
 
 def _changed_split(state: StreamState, model: Model, found: list[Imbalance]) -> Iterator[Problem]:
     spec, arms = model.spec, model.spec.arms or []
-    if periods := state.admission.notes.get("periods"):
+    if periods := state.admission.periods:
         seen = f"The arms' shares change over {spec.time!r}, as in a ramp"
         yield Problem("ramp_adjusted", f"{seen}, so the estimate adjusts for it, in {periods} periods.")
     if ratio := sample_ratio(state, model):
@@ -157,3 +158,11 @@ def _declared_late(state: StreamState) -> Iterator[Problem]:
         seen = f"About {rows:,} observations were counted under one split before another was declared for their time"
         mend = "Declare a split before its events arrive; to mend these, send the events to a new stream."
         yield Problem("late_allocation", f"{seen}. {mend}", is_serious(rows, state.counted + state.pending))
+
+
+def _untimed(state: StreamState, model: Model) -> Iterator[Problem]:
+    if rows := state.admission.skips.get("missing_time"):
+        seen = (
+            f"{rows:,} rows have no {model.spec.time!r} to tell which split they came under, and were skipped"
+        )
+        yield Problem("missing_time", f"{seen}. Give every row its time, or its propensity.")

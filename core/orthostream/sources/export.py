@@ -62,7 +62,7 @@ def project(parts: Iterable[object], spec: Mapping[str, Any], sheet: str | None 
         causes = [problem.message for problem in stream_problems(projection, cohort)]
         raise InputError(causes[0] if causes else "every exposure is excluded; check exclude")
     batch = Batch(np.concatenate([batch.values for batch in batches]), batches[0].labels)
-    return Projected(query.spec, batch, projection.timeline.latest(), stream_problems(projection, cohort))
+    return Projected(query.spec, batch, projection.timeline.end(), stream_problems(projection, cohort))
 
 
 def read_lines(path: str | os.PathLike[str], sheet: str | None = None) -> bytes:

@@ -40,6 +40,7 @@ from orthostream.result import Diagnostics, History, Prediction, Problem, Result
 from orthostream.result.headline import headline
 from orthostream.spec import Spec
 from orthostream.spec.revision import check_allocation, reread
+from orthostream.stream import hindsight
 from orthostream.stream.scheduling import AnyRefit, RefitSchedule
 from orthostream.stream.stepping import Stepper
 
@@ -68,6 +69,7 @@ class Stream:
         history: bool = True,
         until: float | None = None,
         revision: int = 0,
+        periods: int = 0,
     ) -> None:
         """A `finished` table may be in any order, unless it has a `history`. Events after `until` are ignored."""
         code = code or Code()
@@ -80,7 +82,7 @@ class Stream:
             raise SpecError(f"{spec.model} learns its own nuisances; pre-fit them with schedule 'fixed'")
         admission = Admission.start(self.layout, finished)
         self._attach(StreamState(spec.to_dict(), not finished, admission, HistoryLog() if history else None))
-        admission.until, self._state.revision = until, revision
+        admission.until, admission.periods, self._state.revision = until, periods, revision
         self._state.quantiles = QuantileSums() if spec.quantiles else None
         # What its holder knows of its source, for the result to report. They are not saved.
         self.upstream: list[Problem] = []
@@ -195,12 +197,15 @@ class Stream:
         """End the test for good. The log is complete up to `until`, by default its latest event."""
         admission = self._state.admission
         if not admission.closed:
-            if until is not None:
+            in_hindsight = hindsight.holds_its_rows(self._state, self.layout)
+            if until is not None and not in_hindsight:
                 admission.note_counted_after(until)
-            admission.until = next(
-                (t for t in (until, admission.until, admission.latest()) if t is not None), None
-            )
-            self.end_windows(math.inf if admission.until is None else admission.until, now)
+            if until is None:
+                until = admission.end(in_hindsight) if admission.until is None else admission.until
+            if in_hindsight and until is not None and until < (admission.latest() or until):
+                hindsight.take_back(self._stepper, until, now)
+            admission.until = until
+            self.end_windows(math.inf if until is None else until, now)
             admission.closed = True
 
     def pass_time(self, time: float, now: float | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 
 from orthostream.engine import drift
@@ -20,6 +21,10 @@ from orthostream.stream.stepping import STARTER_ROWS, Stepper
 AnyRefit = Refit | Check | SurrogateIndex
 _SHORT_GROWTH = 1.3  # a short stream that nobody waits for is refitted when it has grown by this much
 _UNCHECKED_SHARE = 0.1  # and a long one's latest rows are checked for bias when they are this share of it
+
+
+def _after_close(refit: Callable[[], Refit]) -> Refit:
+    return replace(refit(), after_close=True)
 
 
 class RefitSchedule:
@@ -51,7 +56,8 @@ class RefitSchedule:
         job = self._stepper.job(min(state.reservoir.end, self._stepper.boundary()))
         if not state.is_long:
             unshown = PROVISIONAL_REACH * state.fitted if state.history_log else None
-            return partial(cross_fit, job, dict(state.admission.labels), unshown=unshown)
+            refit = partial(cross_fit, job, dict(state.admission.labels), unshown=unshown)
+            return partial(_after_close, refit) if state.admission.closed else refit
         assert state.fit
         assert state.estimation
         return partial(
@@ -68,6 +74,8 @@ class RefitSchedule:
         state, rows = self._state, refit.fit.rows
         fitted = state.fitted
         if not fitted < rows <= min(self._stepper.boundary(), state.reservoir.end):
+            return
+        if refit.replayed and "taken_back" in state.admission.notes and not refit.after_close:
             return
         if refit.replayed is None:
             assert state.estimation

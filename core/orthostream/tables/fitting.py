@@ -51,7 +51,7 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
         notes = grouping.notes_of(events) if finds_ramp else grouping.Notes()
     periods = Periods.find(layout, np.concatenate(notes.assignments)) if notes.assignments else None
 
-    stream = options.stream(periods.spec if periods else layout.spec)
+    stream = options.stream(periods.spec if periods else layout.spec, periods)
     levels = Batch(periods.added_to(survey.sample.values), survey.sample.labels) if periods else survey.sample
     check_table(stream.model, levels)
     stream.state.admission.expect(stream.layout, levels)
@@ -63,22 +63,20 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
         admitter.surrogacy = Surrogacy(index=stream.state.surrogacy.index)
 
     if grouping.has_groups(layout) or layout.spec.quantiles:
-        table, counts = admitted(events, admitter, notes.timeline.latest() if until is None else until)
+        table, counts = admitted(events, admitter, notes.timeline.end() if until is None else until)
         if counts.admission.deduplicator:
             counts.admission.deduplicator.merge(notes.deduplicator)
         _estimate(stream, table, admitter, progress)
     else:  # each row is an observation, and is admitted on its way to being scored
         table = Table(source.parts(), source.rows, survey.reader.read, admitter.observations)
         counts = Counts(_estimate(stream, table, admitter, progress))
-    if periods:
-        counts.admission.notes["periods"] = len(periods)
     stream.adopt_counts(counts.admission, counts.early, counts.quantiles)
     stream.close()
     if options.history and layout.time is not None and source.rows * layout.width <= _MOST_FOR_HISTORY:
         # A history is a path through every row in turn, which takes the whole table in memory.
         values = all_rows(source, survey)
         batch = Batch(periods.added_to(values) if periods else values, levels.labels)
-        stream.adopt_history(finish(options.stream(stream.spec, history=True), batch, progress))
+        stream.adopt_history(finish(options.stream(stream.spec, periods, history=True), batch, progress))
     return stream
 
 

@@ -49,14 +49,14 @@ def has_groups(layout: Layout) -> bool:
 def events_of(parts: Parts, survey: TableSurvey, rows: int, finds_ramp: bool) -> EventParts:
     layout, reader = survey.layout, survey.reader
     exposed = (
-        np.mean(_is_exposure(layout, survey.sample.values)) if layout.unit is not None and finds_ramp else 1.0
+        np.mean(layout.is_exposure(survey.sample.values)) if layout.unit is not None and finds_ramp else 1.0
     )
 
     def read(pieces: Iterator[Piece], notes: Notes) -> Iterator[Array]:
         for piece in pieces:
             values = reader.read(piece, slice(None))
             if layout.unit is not None and layout.time is not None:
-                notes.timeline.add(values[:, layout.time], _is_exposure(layout, values))
+                notes.timeline.add(values[:, layout.time], layout.is_exposure(values))
             if finds_ramp:
                 notes.assignments.append(assignments(layout, values, round(rows * exposed)))
             yield values
@@ -124,7 +124,7 @@ def _by(column: int, batches: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
 def _by_units_cluster(layout: Layout, batches: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
     """An outcome need not name its cluster, so it goes where its unit's first exposure does."""
     values, units = np.concatenate(list(batches)), KeyIndex()
-    unit_of, exposures = units.add(values[:, layout.unit]), np.flatnonzero(_is_exposure(layout, values))
+    unit_of, exposures = units.add(values[:, layout.unit]), np.flatnonzero(layout.is_exposure(values))
     if layout.time is not None:
         exposures = exposures[values[exposures, layout.time].argsort(kind="stable")]
     exposed, first = np.unique(unit_of[exposures], return_index=True)
@@ -143,7 +143,3 @@ def _unique(layout: Layout, items: Iterator[Array], notes: Notes) -> Iterator[Ar
     for values in _batches(items, notes):
         yield deduplicator.admit(layout, values)
     notes.deduplicator.merge(deduplicator)
-
-
-def _is_exposure(layout: Layout, values: Array) -> Array:
-    return ~np.isnan(values[:, layout.treatments.start if layout.arm is None else layout.arm])

@@ -29,8 +29,9 @@ class Options(NamedTuple):
     history: bool
     progress: OnProgress
 
-    def stream(self, spec: Spec, history: bool = False) -> Stream:
-        return Stream(spec, self.code, finished=True, history=history, until=self.until)
+    def stream(self, spec: Spec, periods: Periods | None, history: bool = False) -> Stream:
+        count = len(periods or ())
+        return Stream(spec, self.code, finished=True, history=history, until=self.until, periods=count)
 
 
 def with_periods(spec: Spec, batch: Batch, code: Code) -> tuple[Spec, Batch, Periods | None]:
@@ -45,11 +46,9 @@ def with_periods(spec: Spec, batch: Batch, code: Code) -> tuple[Spec, Batch, Per
 
 def fit_whole(spec: Spec, batch: Batch, options: Options) -> Stream:
     spec, batch, periods = with_periods(spec, batch, options.code)
-    stream = finish(options.stream(spec), batch, options.progress)
-    if periods:
-        stream.state.admission.notes["periods"] = len(periods)
+    stream = finish(options.stream(spec, periods), batch, options.progress)
     if options.history and spec.time:  # without a time, the rows have no order for a history to follow
-        stream.adopt_history(finish(options.stream(spec, history=True), batch))
+        stream.adopt_history(finish(options.stream(spec, periods, history=True), batch))
     return stream
 
 

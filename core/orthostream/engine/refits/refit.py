@@ -60,6 +60,7 @@ class Refit:
     replayed: Estimation | None = None  # for a short stream
     resummed: ScoreSums | None = None  # for a long one, if its solution had strayed from the anchor
     lead_up: dict[int, Array] = field(default_factory=dict)  # history points within a backfill, by n
+    after_close: bool = False  # whether it was planned then, and so without any rows that were taken back
 
 
 @dataclass

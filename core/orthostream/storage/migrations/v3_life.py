@@ -19,6 +19,8 @@ _LATER = 2**26  # a version plus this times how many versions earlier the row's 
 def upgrade(root: Record) -> None:
     for state in root.find("stream_state"):
         _upgrade_state(state.fields)
+    for refit in root.find("refit"):
+        refit.fields["after_close"] = False
     for estimation in root.find("estimation"):
         extremes, rows = estimation.fields["extremes"].fields, _rows(estimation)
         extremes["spread"] = np.insert(extremes["spread"], 2, rows, axis=1)
@@ -50,6 +52,7 @@ def _upgrade_state(state: dict[str, Any]) -> None:
         "uncounted": np.zeros(assignment["allocations"].shape[1], np.int64),
         "until": None,
         "closed": False,
+        "periods": 0,
         "complete_cases": True,
         "timeline": _timeline(times[np.isfinite(times)] if "time" in state["spec"] else times[:0], admission),
         "missingness": _missingness(admission.pop("by_outcome_presence"), len(outcomes)),
