@@ -48,9 +48,11 @@ async def open_store(store: Store) -> None:
 def prepare_process() -> None:
     from threadpoolctl import threadpool_limits
 
+    from orthostream.numerics.arrays import reuse_freed_memory
     from orthostream.stream import warm_up
 
     warm_up()
+    reuse_freed_memory()
     threadpool_limits(1, "blas")  # its idle threads spin, on cores that the other processes need
     sys.setswitchinterval(0.001)  # how long the event loop can wait for a busy thread
     gc.freeze()  # or each full collection walks every imported object, and stalls requests

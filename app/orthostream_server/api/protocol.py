@@ -1,13 +1,49 @@
 """Uvicorn's HTTP protocol, with a limit on a request's head, and an answer to offers of another protocol."""
 
+import asyncio
+from typing import Any
+
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 64 * 1024
 
 
+class _JoiningTransport:
+    """Sends a response's head with the start of its body. For a short answer, each write costs as much as the rest."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._call_soon, self._head = transport, loop.call_soon, b""
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            head, self._head = self._head, b""
+            self._transport.writelines((head, data))
+        elif data[:12] == b"HTTP/1.1 200":
+            self._head = data
+            self._call_soon(self._flush)  # in case no body follows at once
+        else:
+            self._transport.write(data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        if self._head and not self.is_closing():
+            self.write(b"")
+
+
 class Protocol(HttpToolsProtocol):
     _head_bytes: int | None = 0  # None while a body is arriving
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.transport = _JoiningTransport(transport, self.loop)  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()

@@ -30,6 +30,14 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
     return compiled
 
 
+def reuse_freed_memory() -> None:
+    """Keep glibc from handing freed arrays back to the system, only to fault their pages in again for the next batch.
+
+    It keeps twice the largest block that has been freed, if that was under 32 MiB. This one is never touched.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
 def with_room(array: Array, length: int) -> Array:
     """`array`, or a longer copy padded with zeros. It grows by a share, so appending costs O(1)."""
     if length <= len(array):

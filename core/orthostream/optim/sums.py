@@ -156,46 +156,63 @@ def _add(
     """Rows are added one at a time, so that no sum depends on how they were batched."""
     blocks, equations, coefficients, length = gradients.shape
     size = equations * coefficients
-    terms = np.zeros((2, len(rows), 2 * size))
-    own, before = terms[0], terms[1]  # each row's (S, D), and its cluster's sum of those so far
-    left_out = 0
+    own = np.empty((2 * size, len(rows)))  # each row's (S, D)
+    kept, left_out = np.empty(len(rows), np.bool_), 0
     for block in range(blocks):
         gradient = gradients[block].reshape(size, length)
         jacobian = jacobians[block % len(jacobians)].reshape(size, coefficients, length)
-        for k in range(size):
+        kept[:] = True
+        for k in range(2 * size):
+            terms = gradient[k] if k < size else jacobian[k - size, k % coefficients]
             for at, row in enumerate(rows):
-                own[at, k], own[at, size + k] = gradient[k, row], jacobian[k, k % coefficients, row]
-        kept = np.ones(len(rows), np.bool_)
+                own[k, at] = terms[np.uint64(row)]
+            for at in range(len(rows)):
+                kept[at] &= abs(own[k, at]) < _LARGEST
         for at in range(len(rows)):
-            for k in range(2 * size):
-                kept[at] &= abs(own[at, k]) < _LARGEST
             if not kept[at]:
-                own[at] = 0
+                own[:, at] = 0
                 left_out += 1
         for k in range(size):
             e, c = divmod(k, coefficients)
-            total = gradient_sum[block, e, c]
+            total, curvature = gradient_sum[block, e, c], jacobian_sum[block, e, c, c]
             for at in range(len(rows)):
-                total += own[at, k]
-            gradient_sum[block, e, c] = total
+                total, curvature = total + own[k, at], curvature + own[size + k, at]
+            gradient_sum[block, e, c], jacobian_sum[block, e, c, c] = total, curvature
             for m in range(coefficients):
                 total = jacobian_sum[block, e, c, m]
-                for at, row in enumerate(rows):
-                    total += jacobian[k, m, row] if kept[at] else 0.0
+                for at in range(len(rows) if m != c else 0):
+                    total += jacobian[k, m, rows[at]] if kept[at] else 0.0
                 jacobian_sum[block, e, c, m] = total
-        for at, place in enumerate(places):
-            for k in range(2 * size):
-                before[at, k] = cluster_sums[place, block, k]
-                cluster_sums[place, block, k] += own[at, k]
-        _add_products(own, before, products[block])
+        if len(places):
+            _add_to_clusters(own, places, cluster_sums[:, block], products[block])
+        else:
+            _add_products(own, products[block])
     return left_out
 
 
 @kernel()
-def _add_products(own: Array, before: Array, products: Array) -> None:
-    """A row u takes its cluster's product from ccᵀ to (c + u)(c + u)ᵀ. Without clusters, c is 0."""
-    for at in range(len(own)):
-        for k in range(len(products)):
-            u, after = own[at, k], before[at, k] + own[at, k]
-            for m in range(len(products)):
-                products[k, m] += after * own[at, m] + u * before[at, m]
+def _add_products(own: Array, products: Array) -> None:
+    """Four sums at a time, since each addition must wait for the one before it."""
+    for k in range(0, len(own), 2):
+        for m in range(0, len(own), 2):
+            a, b, c, d = products[k, m], products[k, m + 1], products[k + 1, m], products[k + 1, m + 1]
+            for at in range(own.shape[1]):
+                a += own[k, at] * own[m, at]
+                b += own[k, at] * own[m + 1, at]
+                c += own[k + 1, at] * own[m, at]
+                d += own[k + 1, at] * own[m + 1, at]
+            products[k, m], products[k, m + 1], products[k + 1, m], products[k + 1, m + 1] = a, b, c, d
+
+
+@kernel()
+def _add_to_clusters(own: Array, places: Array, cluster_sums: Array, products: Array) -> None:
+    """A row u takes its cluster's product from ccᵀ to (c + u)(c + u)ᵀ."""
+    u, before = np.empty(len(own)), np.empty(len(own))
+    for at, place in enumerate(places):
+        for k in range(len(own)):
+            u[k], before[k] = own[k, at], cluster_sums[place, k]
+            cluster_sums[place, k] += u[k]
+        for k in range(len(own)):
+            term, after = u[k], before[k] + u[k]
+            for m in range(len(own)):
+                products[k, m] += after * u[m] + term * before[m]
