@@ -7,8 +7,9 @@ import pytest
 from benchmarks.designs import DESIGNS, spec_for
 from orthostream import fit
 from orthostream.engine.refits import training
+from orthostream.errors import InputError
 from orthostream.estimator import fit_stream
-from orthostream.tables import moments, parts, scoring
+from orthostream.tables import moments, parts, sampling, scoring
 from tests.parts.tables import AB, DAY, assert_same_report, event_log, in_small_parts, users
 
 
@@ -67,6 +68,28 @@ def test_the_short_cut_by_moments_changes_nothing(covariates, monkeypatch):
     assert len(taken) == 1
     assert taken[0].sums[:, -1, -1].sum() > 25_000
     assert ("unbalanced_covariate" in [problem.code for problem in short.problems]) == bool(covariates)
+
+
+def test_the_short_cut_takes_a_nuisance_that_the_user_gives(monkeypatch):
+    given = {"outcome": lambda columns: [columns["before"], columns["before"] + 0.4]}
+    assert_same_report(
+        *(
+            result.effects[0]
+            for result in both(users(50_000), monkeypatch, **AB, covariates=["before"], nuisances=given)
+        )
+    )
+
+
+@pytest.mark.parametrize(("column", "bad"), [("arm", "C"), ("y", np.inf), ("before", -1e200)])
+def test_the_short_cut_refuses_a_bad_value_in_its_row(column, bad, monkeypatch):
+    in_small_parts(monkeypatch)
+    table = users(60_000).to_pandas()
+    places = sampling.drawn(0, len(table), seed=0, share=0.9)[0]
+    row = np.setdiff1d(np.arange(40_000, 41_000), places)[0]  # one that no sample has read first
+    table.loc[row, column] = bad
+    with pytest.raises(InputError) as refusal:
+        fit(table, **AB, covariates=["before"], learner="linear")
+    assert (refusal.value.row, refusal.value.column) == (row + 1, column)
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ class Assignment:
 
     def stamp(self, layout: Layout, values: Array) -> None:
         """Fix each event's probability, which is 0 in a stopped arm, and the allocation's version."""
-        values[:, VERSION] = self._versions_at(layout, values)
+        values[:, VERSION] = self.versions[0] if len(self.starts) == 1 else self._versions_at(layout, values)
         values[:, PROBABILITY] = 1
         if not self.tests:
             return
@@ -178,6 +178,8 @@ class Assignment:
 
     def cut_short(self, layout: Layout, values: Array, ends: Array) -> None:
         """Take rows out of the comparisons that stopped before their windows, which last `ends`, were over."""
+        if self.allocations.all():
+            return
         for place in np.flatnonzero(~self.allocations[self.versions].all(axis=1) & np.isfinite(self.starts)):
             start, stop = np.append(self.starts, np.inf)[place : place + 2]
             cut = np.flatnonzero((values[:, layout.time] + ends > start) & (values[:, layout.time] < stop))

@@ -332,8 +332,9 @@ class Admission:
 
 
 def _with_stamps(layout: Layout, batch: Batch) -> Array:
-    values = np.empty((len(batch), layout.width + layout.stamps))
-    values[:, : layout.width], values[:, layout.width :] = batch.values, 0
+    values, row = np.zeros((len(batch), layout.width + layout.stamps)), f"V{8 * layout.width}"
+    # As one item each, since NumPy is slow to start on every short row.
+    values[:, : layout.width].view(row)[:] = np.ascontiguousarray(batch.values, float).view(row)
     return values
 
 

@@ -18,12 +18,12 @@ _RECENT = 31
 @kernel(_nrt=False)
 def _enter(table: Array, size: int, width: float, times: Array, exposed: Array) -> tuple[int, int]:
     """The rows entered, which are fewer than all if the table fills, and its new size."""
-    at = 0
+    known, its_period = 0, table[0, PERIOD]  # the place that the last search found
     for row, time in enumerate(times):
         if np.isnan(time):
             continue
         period = np.floor(time / width)
-        at = int(min(max(at + period - table[at, PERIOD], 0), max(size - 1, 0)))  # right if none is skipped
+        at = int(min(max(known + period - its_period, 0), max(size - 1, 0)))  # right if none is skipped
         if not size or table[at, PERIOD] != period:
             at, high = 0, size
             while at < high:
@@ -38,6 +38,7 @@ def _enter(table: Array, size: int, width: float, times: Array, exposed: Array) 
                 for column, value in enumerate((period, time, time, np.inf, -np.inf, 0.0, 0.0)):
                     table[at, column] = value
                 size += 1
+            known, its_period = at, period
         table[at, FIRST], table[at, LAST] = min(table[at, FIRST], time), max(table[at, LAST], time)
         table[at, EXPOSURES if exposed[row] else OTHERS] += 1
         if exposed[row]:
@@ -65,7 +66,9 @@ class Timeline:
                 self.table = with_room(self.table, self.size + 16)
             elif done < len(times):
                 self._coarsen()
-        self.recent = np.concatenate([self.recent, times[times == times][-_RECENT:]])[-_RECENT:]
+        if np.isnan(last := times[-_RECENT:]).any():
+            last = times[~np.isnan(times)][-_RECENT:]
+        self.recent = np.concatenate([self.recent, last])[-_RECENT:]
 
     def merge(self, other: "Timeline") -> None:
         width, tables = max(self.width, other.width), []

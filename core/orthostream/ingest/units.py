@@ -160,7 +160,7 @@ class UnitLedger(UnitArrays):
         rollups, silent = [], finals_before[reached] == finals_before[self.marks[units, JOINED]]
         for stage in range(len(stages.ends)):
             for part, turn in zip(parts, turns, strict=True):
-                windows.attribute_all(books, part, turn == stage)
+                windows.attribute_all(books, part, np.flatnonzero(turn == stage))
             passing = over[stage] & (reached <= stage)
             self.passed[stage] += np.count_nonzero(passing)
             if is_final[stage] or any_unfinished:
@@ -248,10 +248,8 @@ class UnitLedger(UnitArrays):
         units = self.index.add(values[:, layout.unit])
         events, exposed = values.take(exposures, axis=0), np.zeros(len(exposures), np.bool_)
         self._advance(layout, -math.inf, events, units[exposures], np.full(len(events), -math.inf), exposed)
-        part = np.zeros((len(outcomes), self.held.shape[1]))
-        part[:, UNIT], part[:, VALUES:] = units[outcomes], values[outcomes, layout.outcomes]
-        if layout.time is not None:
-            part[:, TIME] = values[outcomes, layout.time]
+        part = np.empty((len(outcomes), self.held.shape[1]))
+        windows.set_aside(self.columns, np.ascontiguousarray(values), units, outcomes, part)
         self.set_aside.append(part)
         return events[exposed]
 

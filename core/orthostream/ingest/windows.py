@@ -331,6 +331,15 @@ def find_stages(books: Books, outcomes: Array, stages: Array) -> None:
 
 @kernel(_nrt=False)
 def attribute_all(books: Books, outcomes: Array, chosen: Array) -> None:
-    for index in range(len(outcomes)):
-        if chosen[index]:
-            _attribute(books, int(outcomes[index, UNIT]), outcomes[index, TIME], outcomes[index, VALUES:])
+    for index in chosen:
+        _attribute(books, int(outcomes[index, UNIT]), outcomes[index, TIME], outcomes[index, VALUES:])
+
+
+@kernel(_nrt=False)
+def set_aside(columns: Array, events: Array, units: Array, chosen: Array, outcomes: Array) -> None:
+    """Write the chosen events as rows of `held`."""
+    for at, index in enumerate(chosen):
+        outcomes[at, UNIT] = units[index]
+        outcomes[at, TIME] = events[index, columns[TIME_AT]] if columns[TIME_AT] >= 0 else 0.0
+        for column in range(outcomes.shape[1] - VALUES):
+            outcomes[at, VALUES + column] = events[index, columns[OUTCOMES_AT] + column]

@@ -75,6 +75,9 @@ class Table:
     rows: int
     read: Callable[[Any, Any], Array]  # some of an item's rows, by a slice or by their places
     observations: Callable[[Admission, Array], Array]  # of those, the ones that take a step
+    unchecked: Callable[[Any], list[Array]] | None = (
+        None  # all of a piece, by column and without `read`'s checks
+    )
 
 
 @dataclass

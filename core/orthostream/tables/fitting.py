@@ -20,7 +20,7 @@ from orthostream.errors import InputError
 from orthostream.experiment.periods import Periods, may_ramp
 from orthostream.inference.accumulators import Estimation
 from orthostream.ingest.admission import Admission
-from orthostream.numerics.arrays import Array
+from orthostream.numerics.arrays import Array, reuse_freed_memory
 from orthostream.progress import OnProgress
 from orthostream.stream import Stream
 from orthostream.tables import grouping
@@ -42,6 +42,7 @@ class UnsteadyTable(InputError):
 
 @steady_arithmetic()
 def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, options: Options) -> Stream:
+    reuse_freed_memory()
     survey, until, progress = TableSurvey.of(source, fields, draft), options.until, options.progress
     layout, finds_ramp = survey.layout, options.code.takes_periods and may_ramp(survey.layout)
     events = grouping.events_of(source.parts(), survey, source.rows, finds_ramp)
@@ -68,7 +69,9 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
             counts.admission.deduplicator.merge(notes.deduplicator)
         _estimate(stream, table, admitter, progress)
     else:  # each row is an observation, and is admitted on its way to being scored
-        table = Table(source.parts(), source.rows, survey.reader.read, admitter.observations)
+        table = Table(
+            source.parts(), source.rows, survey.reader.read, admitter.observations, survey.reader.unchecked
+        )
         counts = Counts(_estimate(stream, table, admitter, progress))
     stream.adopt_counts(counts.admission, counts.early, counts.quantiles)
     stream.close()
@@ -107,7 +110,8 @@ def _estimate(stream: Stream, table: Table, admitter: Admitter, progress: OnProg
         estimation.anchor,
         learned.share,
         estimation.overall.sums.clusters,
-        Moments.start(model, estimation, state.fit.encoder),
+        table.unchecked and Moments.start(model, estimation, state.fit.encoder),
+        table.unchecked,
     )
     for _ in range(_MOST_PASSES):
         merged, counts = _score_the_rest(stream, table, scorer, learned)

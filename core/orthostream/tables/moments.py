@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from orthostream.data.readers.cells import MAX_NUMBER
 from orthostream.engine.refits.training import leans_on_nuisances
 from orthostream.inference.accumulators import Estimation
 from orthostream.inference.outcome_counts import INFORMATIVE
@@ -23,19 +24,20 @@ _TILE, _LANES = 1_024, 32  # rows that stay in the cache, and sums that grow sid
 
 
 @kernel(_nrt=False)
-def _place_by_arm(values: Array, origin: Array, reach: Array, places: Array, ends: Array) -> None:
+def _place_by_arm(
+    columns: Array, start: int, origin: Array, reach: Array, places: Array, ends: Array
+) -> None:
     """Give each row the next place in its arm's stretch of a tile. Those to leave out count as one more arm."""
-    arms, columns = len(ends) - 1, values.shape[1] - 1
-    for row in range(len(values)):
-        arm = values[row, columns]
-        places[row] = arm if arm == arm else arms
-    for at in range(columns):
-        centre, most = origin[at], reach[at]
-        for row in range(len(values)):
-            places[row] = places[row] if abs(values[row, at] - centre) <= most else arms
+    arms, assigned = np.uint32(len(ends) - 1), columns[-1, start:]
+    for row in range(len(places)):
+        places[row] = assigned[row] if assigned[row] < arms else arms
+    for at in range(len(columns) - 1):
+        values, centre, most = columns[at, start:], origin[at], reach[at]
+        for row in range(len(places)):
+            places[row] = places[row] if abs(values[row] - centre) <= most else arms
     for arm in range(arms + 1):
         ends[arm] = arm * _TILE
-    for row in range(len(values)):
+    for row in range(len(places)):
         arm = places[row]
         places[row] = ends[arm]
         ends[arm] += 1
@@ -49,19 +51,20 @@ def _add_products(one: Array, other: Array, lanes: Array) -> None:
 
 
 @kernel()
-def _add(values: Array, predicted: Array, origin: Array, reach: Array, sums: Array) -> Array:
+def _add(columns: Array, predicted: Array, origin: Array, reach: Array, sums: Array) -> Array:
     """Returns the rows that it leaves out. The arm is the last column."""
-    columns, arms, size = values.shape[1] - 1, len(sums), len(origin) + 1
-    left_out, count = np.empty(len(values), np.intp), 0
+    (width, length), arms, size = columns.shape, len(sums), len(origin) + 1
+    left_out, count = np.empty(length, np.intp), 0
     tile, lanes = np.ones((size, (arms + 1) * _TILE + _LANES)), np.zeros((arms, size, size, _LANES))
-    places, ends = np.empty(_TILE, np.uint32), np.empty(arms + 1, np.uint32)
-    for start in range(0, len(values), _TILE):
-        rows = values[start : start + _TILE]
-        _place_by_arm(rows, origin, reach, places, ends)
+    room, ends = np.empty(_TILE, np.uint32), np.empty(arms + 1, np.uint32)
+    for start in range(0, length, _TILE):
+        places = room[: length - start]
+        _place_by_arm(columns, start, origin, reach, places, ends)
         for at in range(size - 1):
-            series, centre = rows[:, at] if at < columns else predicted[at - columns, start:], origin[at]
-            for row in range(len(rows)):
-                tile[at, places[row]] = series[row] - centre
+            series = columns[at, start:] if at < width - 1 else predicted[at + 1 - width, start:]
+            placed, centre = tile[at], origin[at]
+            for row in range(len(places)):
+                placed[places[row]] = series[row] - centre
         for arm in range(arms):
             first, end = arm * _TILE, np.int64(ends[arm])
             padded = end + -end % _LANES
@@ -70,7 +73,7 @@ def _add(values: Array, predicted: Array, origin: Array, reach: Array, sums: Arr
             for one in range(size):
                 for other in range(min(one + 1, size - 1)):
                     _add_products(tile[one, first:padded], tile[other, first:padded], lanes[arm, one, other])
-        for row in range(len(rows) if ends[arms] > arms * _TILE else 0):
+        for row in range(len(places) if ends[arms] > arms * _TILE else 0):
             left_out[count] = start + row
             count += places[row] >= arms * _TILE
     sums += lanes.sum(axis=3)
@@ -104,19 +107,18 @@ class Moments:
             and sampled.overall.outcome_counts.informative().min()
             >= INFORMATIVE  # so no value need be counted
         )
-        # Rows that may be among the most extreme go the usual way, as do those with a missing value.
+        # Rows that may be among the most extreme go the usual way, as do those with a missing or a bad value.
         reach = np.r_[
-            np.full(covariates, np.inf), _BEYOND_EXTREMES * np.sqrt(sampled.extremes.largest[:, -1])
+            np.full(covariates, MAX_NUMBER / 2), _BEYOND_EXTREMES * np.sqrt(sampled.extremes.largest[:, -1])
         ]
         return (
             cls(origin, reach, np.zeros((layout.arms, len(origin) + 1, len(origin) + 1))) if applies else None
         )
 
     def add(self, values: Array, g: Nuisances) -> Array:
-        """Returns the events that must go the usual way."""
+        """Returns the places of the events that must go the usual way. `values` are in column order."""
         predicted = g["outcome"].reshape(-1, len(values)) if g else np.zeros((0, 0))
-        left_out = _add(values, np.ascontiguousarray(predicted, float), self.origin, self.reach, self.sums)
-        return values.take(left_out, axis=0)
+        return _add(values.T, np.ascontiguousarray(predicted, float), self.origin, self.reach, self.sums)
 
     @property
     def doublings(self) -> int:

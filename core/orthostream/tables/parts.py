@@ -23,7 +23,7 @@ Dealing = Work[Iterable[tuple[int, Any]]]  # gives items, each with the number o
 
 FOR_DRIVER = -1  # in place of a bucket, for what the dealer itself wants to hear of each part
 _MOST_THREADS = 8  # each holds a part in memory, and more would wait for Python's lock
-_KEPT_BYTES = 256 << 20
+_KEPT_BYTES = 384 << 20
 
 
 class Parts(Protocol):

@@ -68,6 +68,7 @@ class Scorer:
     sampled_share: float  # the stream has scored the rows that drew up to this
     sampled_clusters: KeyIndex
     moments: Moments | None  # of no rows yet, if the short cut applies
+    unchecked: Callable[[Any], list[Array]] | None  # which it reads by
 
     def start(self) -> Scored:
         model = self.trainer.model
@@ -79,32 +80,36 @@ class Scorer:
     def score(self, part: int, items: Iterator[Any]) -> Scored:
         model, scored = self.trainer.model, self.start()
         size = max(_BATCH_VALUES // model.layout.width, 2_048)
-        sampled, waiting = list[Array](), list[Array]()
 
-        def catch_up() -> None:
-            if waiting:
-                self._add(scored, self.observations(scored.admission, joined(waiting)))
-                scored.sampled += checksum(learned := joined(sampled))
-                self.observations(scored.admission, learned)  # counted here, and scored by the stream
-                waiting.clear()
-                sampled.clear()
-
-        for item in items:
-            places = drawn(item.first, len(item), model.spec.seed, self.sampled_share)[0]
-            for start in range(0, len(item), size):
-                low, high = np.searchsorted(places, [start, start + size])
-                learned, values = split_off(
-                    self.read(item, slice(start, start + size)), places[low:high] - start
-                )
-                sampled.append(learned)
-                if scored.moments and len(values):
-                    values = scored.moments.add(values, self._predicted(values))
-                waiting.append(values)
-                if 2 * sum(map(len, waiting + sampled)) >= size:
-                    catch_up()
-        catch_up()
+        batches = (pair for item in items for pair in self._batches(item, scored.moments, size))
+        for some in gathered(batches, lambda pair: sum(map(len, pair)), size // 2):
+            learned, values = (joined(list(side)) for side in zip(*some, strict=True))
+            self._add(scored, self.observations(scored.admission, values))
+            scored.sampled += checksum(learned)
+            self.observations(scored.admission, learned)  # counted here, and scored by the stream
         scored.estimation.close_clusters(self.sampled_clusters)
         return scored
+
+    def _batches(self, item: Any, moments: Moments | None, size: int) -> Iterator[tuple[Array, Array]]:
+        """Rows of the sample, and others that are still to be scored."""
+        sampled = drawn(item.first, len(item), self.trainer.model.spec.seed, self.sampled_share)[0]
+        rows = self._beyond_moments(moments, item, sampled, size) if moments else None
+        places = sampled if rows is None else np.searchsorted(rows, sampled)
+        for start in range(0, len(item if rows is None else rows), size):
+            some = slice(start, start + size)
+            low, high = np.searchsorted(places, [some.start, some.stop])
+            yield split_off(self.read(item, some if rows is None else rows[some]), places[low:high] - start)
+
+    def _beyond_moments(self, moments: Moments, item: Any, sampled: Array, size: int) -> Array:
+        """Add an item's usual rows to the moments. Returns the places of the others, and of the sample's."""
+        assert self.unchecked
+        columns, left_out = self.unchecked(item), [sampled[:0]]
+        for start in range(0, len(item), size):
+            values = np.stack([column[start : start + size] for column in columns], dtype=float).T
+            low, high = np.searchsorted(sampled, [start, start + size])
+            values[sampled[low:high] - start, -1] = np.nan  # a row without an arm is left out
+            left_out.append(start + moments.add(values, self._predicted(values)))
+        return np.concatenate(left_out)
 
     def score_moments(self, moments: Moments) -> Scored:
         """What the rows behind them would have given."""
@@ -135,9 +140,9 @@ class Scorer:
             scored.estimation.advance(self.trainer.model, rows, g, ordered=False)
 
     def _predicted(self, values: Array) -> Nuisances:
-        if not (predictors := self.fit.folds[0]):
+        if not self.trainer.model.layout.covariates.stop:
             return {}
-        return self.trainer.predict(predictors, self._rows(values), self.fit.encoder.encode(values))
+        return self.trainer.predict(self.fit.folds[0], self._rows(values), self.fit.encoder.encode(values))
 
     def _is_placed(self, values: Array) -> Array:
         placed = np.ones(len(values), bool)

@@ -42,6 +42,16 @@ class PieceReader:
         except InputError as error:
             raise piece.located(error, rows) from None
 
+    def unchecked(self, piece: Piece) -> list[Array]:
+        """Each field's values, in any numeric type. What cannot be read is infinite, for `read` to refuse."""
+        if not piece.frame.columns.keys() >= set(self.rules.names):
+            return list(self.read(piece, slice(None)).T)
+        try:
+            columns = self.standardised(piece.frame)
+        except InputError as error:
+            raise piece.located(error, slice(None)) from None
+        return [convert(field, columns[field.name], {}) for field in self.rules.fields]
+
     def standardised(self, frame: Frame) -> dict[str, Any]:
         columns = dict(frame.columns)
         extended = [name for name in self.styled if name in columns and is_text(columns[name].type)]
