@@ -40,6 +40,23 @@ def our_fit(work: Workload, n: int) -> Measurement:
     return _time_fit(fit, work, n)
 
 
+def many_estimators(work: Workload, streams: int, events: int) -> Measurement:
+    """What `service.many_streams` does, with an `Estimator` for each stream."""
+
+    def estimate(table: dict) -> None:
+        estimator = orthostream.Estimator(**work.spec)
+        estimator.update(table)
+        estimator.estimate()
+
+    tables = [work.sample(events, index) for index in range(streams)]
+    compile_kernels()
+    estimate(work.sample(_WARM_UP_ROWS, part=999_999))
+    with stopwatch(streams * events) as measurement:
+        for table in tables:
+            estimate(table)
+    return measurement
+
+
 def _lightgbm_learners() -> tuple:
     from lightgbm import LGBMClassifier, LGBMRegressor
 

@@ -19,6 +19,7 @@ from tests.processes import RedisServer, Server, free_port
 
 _STREAM = "/v1/streams/benchmark"
 _BATCH_ROWS = 10_000
+CONNECTIONS = 64
 _MOST_REQUESTS_A_SECOND = 60_000  # enough distinct events are made for this
 
 
@@ -105,7 +106,7 @@ def _single_event_load(
         )
         events.flush()
         with warm_stream(work) as (client, url), beside(url):
-            yield client, url, _start_wrk(f"{url}{_STREAM}/events", seconds, 64, "post", events.name)
+            yield client, url, _start_wrk(f"{url}{_STREAM}/events", seconds, CONNECTIONS, "post", events.name)
 
 
 def single_events(work: Workload, seconds: int, beside: Callable = nullcontext) -> Measurement:
@@ -118,7 +119,7 @@ def idle_estimates(work: Workload, seconds: int) -> Measurement:
     with warm_stream(work) as (client, url):
         client.send("benchmark", work.sample(100_000))
         result = settled(client, "benchmark", 100_000)
-        return _finish(_start_wrk(f"{url}{_STREAM}/estimate", seconds, 64)).note(result)
+        return _finish(_start_wrk(f"{url}{_STREAM}/estimate", seconds, CONNECTIONS)).note(result)
 
 
 def estimates_under_single_events(work: Workload, seconds: int) -> Measurement:
@@ -176,6 +177,6 @@ def empty_route(seconds: int) -> Measurement:
     with subprocess.Popen([sys.executable, "-m", "uvicorn", f"{__name__}:empty_app", *options]) as uvicorn:
         try:
             wait_until_ready(port, uvicorn)
-            return _finish(_start_wrk(f"{url}/readyz", seconds, 64))
+            return _finish(_start_wrk(f"{url}/readyz", seconds, CONNECTIONS))
         finally:
             uvicorn.terminate()

@@ -34,6 +34,12 @@ def _p99(measurement: Measurement) -> tuple[float, str]:
     return measurement.p99, f"{1000 * measurement.p99:.1f} ms"
 
 
+def _p99_and_mean(measurement: Measurement) -> tuple[float, str]:
+    """Each connection always has one request open, so the mean follows from the rate."""
+    cost, shown = _p99(measurement)
+    return cost, f"{shown}, {cost * measurement.rate / service.CONNECTIONS:.1f} times their mean"
+
+
 @dataclass
 class Line:
     row: str
@@ -91,6 +97,14 @@ def table(work: Workload, scale: float, seconds: int) -> list[Line]:
             Line(name.lower(), f"HTTP, {ours[2]:,} events as {name}, until settled", ours, "River", river)
         )
 
+    streams = max(round(1_000 * scale), 2)
+    ours, theirs = (
+        (service.many_streams, work, streams, 200),
+        (in_process.many_estimators, work, streams, 200),
+    )
+    about = f"HTTP, {streams:,} streams of 200 events, until settled"
+    lines.append(Line("streams", about, ours, "our library", theirs, _seconds))
+
     empty = "an empty FastAPI route", (service.empty_route, seconds)
     single = service.single_events, work, seconds
     under_singles = service.estimates_under_single_events, work, seconds
@@ -99,7 +113,7 @@ def table(work: Workload, scale: float, seconds: int) -> list[Line]:
     return [
         *lines,
         Line("single", "HTTP, single durable events, 64 connections", single, *empty),
-        Line("single", "their p99", single, cost=_p99),
+        Line("single", "their p99", single, cost=_p99_and_mean),
         Line("estimate", "`GET /estimate`, idle", (service.idle_estimates, work, seconds), *empty),
         Line("estimate", "its p99 under single events", under_singles, cost=_p99),
         Line("estimate", "its p99 under Arrow batches", under_batches, cost=_p99),

@@ -2,16 +2,19 @@
 
 import asyncio
 import json
+import pickle
 import shutil
 
 import pytest
 
+from orthostream import storage
 from orthostream_server.errors import BrokenStream, Conflict, LeaseLost, Overloaded, StoreUnavailable
 from orthostream_server.store.base import Commit
 from orthostream_server.streams import catalogue
 from orthostream_server.streams.state import Kind
 from orthostream_server.streams.summary import summaries
 from orthostream_server.streams.watching import Watching
+from orthostream_server.worker import keeper
 from tests.server.in_process import Process
 from tests.server.samples import EXPERIMENT, SPEC
 
@@ -150,6 +153,29 @@ async def test_an_idle_stream_is_settled_compacted_and_listed_without_loading(pr
     assert await api.store.read(head.ref, 0, 2**50) == []
     assert (await api.replicas.fresh("s")).progress.settled
     assert ([summary.n for _, summary in await summaries(lister.replicas)], lister.calls["load"]) == ([50], 0)
+
+
+async def test_a_crowds_small_refits_run_side_by_side_to_the_same_result(process, monkeypatch):
+    monkeypatch.setattr(keeper, "_CROWD", 2)
+    api, worker, names = await process(), await process(), ["one", "other"]
+    for name in names:
+        await api.create(name)
+        await api.post(70, name)
+        await worker.keeper.visit(name)
+    elsewhere = []
+
+    async def in_place_of_the_process(job, stream):
+        elsewhere.append(stream)
+        return storage.dumps(pickle.loads(pickle.dumps(job))())
+
+    monkeypatch.setattr(worker.keeper._process, "run", in_place_of_the_process)
+    async with worker.keeper._threads._small_turn:
+        await worker.keeper.refit("one")
+    await worker.keeper.refit("other")
+    one, other = [(await api.replicas.fresh(name)).progress for name in names]
+    assert elsewhere == ["one"]
+    assert one.settled
+    assert one.theta == other.theta
 
 
 async def test_waiters_go_before_routine_refits_and_a_broken_stream_stops_nobody(process):

@@ -26,7 +26,7 @@ from orthostream_server.streams.replica import Replica
 from orthostream_server.streams.replicas import Replicas
 from orthostream_server.streams.state import PAUSE_SECONDS, Kind, Record, State, positioned
 from orthostream_server.streams.summary import SUMMARY_NOTE, Summary, summarise
-from orthostream_server.worker.refits import SMALL_STREAM, RefitFailed, RefitProcess, RefitThreads
+from orthostream_server.worker.refits import SMALL_STREAM, Job, RefitFailed, RefitProcess, RefitThreads
 
 if TYPE_CHECKING:
     from orthostream_server.alerts import Notifier
@@ -40,6 +40,7 @@ _LONGEST_LEASE = 2.5  # times the setting
 _TRIM_SECONDS = 5  # entries outlive their checkpoint this long, for replicas that are a little behind
 _KEPT_BYTES = 16 * MIB  # but no more of them than this, or than the checkpoint's size
 _COSTLY_BYTES, _COSTLY_FEATURES, _SLOW_REFIT_SECONDS = 256 * MIB, 300, 5
+_CROWD = 100  # streams with work in hand, which repay the seconds that the process takes to start
 _BURST_GAP_SECONDS, _LONGEST_BURST_SECONDS = 0.1, 0.3
 _IDLE_SAVING_RATE = MIB  # bytes a second: a large stream stays idle longer before it is worth compacting
 
@@ -121,15 +122,12 @@ class Keeper:
         if job is None:
             return None
         start, cpu = time.monotonic(), time.process_time()
-        if costly:
-            try:
-                refit = await self._process.run(job, name)
-            except RefitFailed:
-                if self._tenures.get(name) is not tenure:  # `forget` ended it
-                    return None
-                raise
-        else:
-            refit = await self._threads.run(job, replica.progress.n + replica.progress.backlog)
+        try:
+            refit = await self._run(job, replica, costly)
+        except RefitFailed:
+            if self._tenures.get(name) is not tenure:  # `forget` ended it
+                return None
+            raise
         seconds = time.monotonic() - start
         tenure.slow = min(seconds, math.inf if costly else time.process_time() - cpu) > _SLOW_REFIT_SECONDS
         record: Record = Kind.REFIT, refit
@@ -138,6 +136,15 @@ class Keeper:
         await replica.append([record], {}, self._holder)
         log.debug("refitted", extra={"stream": name, "seconds": round(seconds, 3)})
         return self._urgency(tenure, replica)
+
+    async def _run(self, job: Job, replica: Replica, costly: bool) -> bytes:
+        name, rows = replica.ref.name, replica.progress.n + replica.progress.backlog
+        if costly:
+            return await self._process.run(job, name)
+        if len(self._tenures) >= _CROWD and self._threads.would_wait(rows) and not self._costly_turn.locked():
+            async with self._costly_turn:
+                return await self._process.run(job, name)
+        return await self._threads.run(job, rows)
 
     async def note_broken(self, name: str) -> None:
         """So that the list can say so without loading the stream."""

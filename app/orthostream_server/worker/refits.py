@@ -1,6 +1,7 @@
 """Where a refit runs. Ordinary ones share a few threads; costly ones take turns in a process of their own.
 
 That process can be killed when its stream is deleted, and running out of memory there ends nothing else.
+When it is free, it shares the refits of a crowd of small streams, which threads cannot run side by side.
 """
 
 import asyncio
@@ -29,6 +30,9 @@ class RefitThreads:
     def __init__(self, count: int) -> None:
         self._threads = ThreadPoolExecutor(count + SPARE_THREADS, "refit")
         self._small_turn = asyncio.Lock()
+
+    def would_wait(self, rows: int) -> bool:
+        return rows < SMALL_STREAM and self._small_turn.locked()
 
     async def run(self, job: Job, rows: int) -> bytes:
         def start() -> asyncio.Future[bytes]:
