@@ -73,7 +73,9 @@ def problems(state: StreamState, model: Model, snapshot: Snapshot | None) -> lis
             "Send events in the order in which they happened, or use fit, which takes a table in any order."
         )
         found.append(
-            Problem("sorted_or_drifting", f"{drifted}, so earlier rows mislead the nuisances. {mend}", True)
+            Problem(
+                "sorted_or_drifting", f"{drifted}, so earlier rows are no guide to later ones. {mend}", True
+            )
         )
     return sorted(found, key=lambda problem: not problem.serious)
 

@@ -157,7 +157,7 @@ function nuisances({ diagnostics }, pages) {
   ];
   const note = "What each model explains on rows it never saw, and the observations since it was fitted.";
   return panel(
-    "Nuisance fit",
+    "What the covariates predict",
     null,
     note,
     rowsTable(["Predicts", "Fit", "Age"], diagnostics.nuisances, pages, cells),
