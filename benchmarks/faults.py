@@ -19,10 +19,11 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import forked
 from benchmarks.measuring import MEDIA_TYPES, Workload, print_heading, print_row
 from benchmarks.traffic import Sender
 from tests.failover import ClusterWithReplicas, Replicated, UnderSentinel
-from tests.processes import Process, RedisServer, Server, Worker
+from tests.processes import Process, RedisServer
 
 # Short, so that a pause of a few seconds outlasts a lease and a timeout, and checkpoints are frequent.
 SETTINGS = {"lease_seconds": 1, "store_timeout": 1.5, "compact_seconds": 0.5, "max_log_bytes": 8 * 2**20}
@@ -109,14 +110,17 @@ def run(
     folder: Path, store: str, faults: int, seed: int = 0, spacing: float = 1, pause: float = 0.05
 ) -> Outcome:
     """`spacing` is the mean time between one process's faults, and `pause` that between one sender's requests."""
+    forked.prepare()
     with ExitStack() as stack, ThreadPoolExecutor(16) as pool:
         stores = [stack.enter_context(RedisServer(folder))] if store == "redis" else []
         settings = SETTINGS | {"redis_url": stores[0].url if stores else None}
         if store in REPLICATED:
             replicated = stack.enter_context(REPLICATED[store](folder))
             settings = {"redis_url": replicated.url}
-        apis = [stack.enter_context(Server(folder, no_worker=True, **settings)) for _ in range(2)]
-        workers = [stack.enter_context(Worker(folder, **settings)) for _ in range(2)]
+        apis = [
+            stack.enter_context(forked.ForkedServer(folder, no_worker=True, **settings)) for _ in range(2)
+        ]
+        workers = [stack.enter_context(forked.ForkedWorker(folder, **settings)) for _ in range(2)]
         urls, stop = [api.url for api in apis], threading.Event()
         ordered, *racing = senders = [Sender(urls, SENDER_TIMEOUT, n) for n in range(1 + RACING_SENDERS)]
         for name, extra in {"ordered": {}, "undisturbed": {}, "racing": {"event_id": "id"}}.items():

@@ -5,9 +5,7 @@ totals are right only if every commit, offset and position is.
 """
 
 import json
-import multiprocessing
 import operator
-import os
 import random
 import shutil
 import tempfile
@@ -20,40 +18,20 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
-from benchmarks import shop
+from benchmarks import forked, shop
 from orthostream.client import Client, Refusal, Unavailable
-from tests.processes import RedisServer, eventually, free_port
+from tests.processes import Process, RedisServer, eventually, free_port
 
 TESTS = 3
 _SOURCE = {"metrics": {"revenue": shop.METRICS["revenue"]}}
-_FORKS = multiprocessing.get_context("forkserver")  # a fork of a warm process starts in a tenth of the time
 
 
-def _run_command(arguments, environment, log):
-    from orthostream_server.cli import main
+class Command(Process):
+    def launch(self, log):
+        return forked.Fork(self.command, self.environment, self.log_path)
 
-    os.environ.update(environment)
-    with open(log, "ab") as file:
-        os.dup2(file.fileno(), 2)
-    main(arguments)
-
-
-class Forked:
-    def __init__(self, arguments, environment, log):
-        self._task = arguments, environment, log
-
-    def start(self):
-        self._process = _FORKS.Process(target=_run_command, args=self._task)
-        self._process.start()
+    def await_ready(self):
         return self
-
-    @property
-    def alive(self):
-        return self._process.is_alive()
-
-    def kill(self):
-        self._process.kill()
-        self._process.join()
 
 
 def _events(user):
@@ -90,7 +68,7 @@ def _await_progress(client, consumer):
     """Until the consumer has committed and the worker has fed the streams again."""
 
     def marks():
-        if not consumer.alive:  # it gives up at its start if the API is down
+        if consumer.process.poll() is not None:  # it gives up at its start if the API is down
             consumer.start()
         offsets = sum(offset for offset, _ in client.source_positions("shop").values())
         return offsets, client.estimate("test-0").pending
@@ -104,10 +82,7 @@ def _spec(number):
 
 
 def run(arguments):
-    for name in [name for name in os.environ if name.startswith("ORTHOSTREAM_")]:
-        del os.environ[name]
-    os.environ["OMP_NUM_THREADS"] = "1"  # OpenMP's threads do not survive a fork
-    _FORKS.set_forkserver_preload(["benchmarks.warm"])
+    forked.prepare()
     rng, port, killed, done = random.Random(0), free_port(), Counter(), threading.Event()
     url = f"http://127.0.0.1:{port}"
     producer = Producer({"test.mock.num.brokers": 1, "log_level": 0})
@@ -125,7 +100,7 @@ def run(arguments):
         kafka = ["--brokers", f"{broker.host}:{broker.port}", "--topic", "events", "--url", url]
 
         def start(role, *command):
-            processes[role] = Forked(command, environment, folder / f"{role}.log").start()
+            processes[role] = Command(command, folder / f"{role}.log", environment).start()
             stack.callback(processes[role].kill)
 
         def is_ready():

@@ -77,8 +77,11 @@ class Process:
         self.log_path.parent.mkdir(parents=True, exist_ok=True)
         with self.log_path.open("ab") as log:
             self._log_start = log.tell()
-            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=self.environment)
+            self.process = self.launch(log)
         return self.await_ready() if wait else self
+
+    def launch(self, log):
+        return subprocess.Popen(self.command, stdout=log, stderr=log, env=self.environment)
 
     def await_ready(self):
         eventually(lambda: self.process.poll() is not None or self.ready(), START_SECONDS, 0.02)
