@@ -49,3 +49,18 @@ def test_a_send_that_was_taken_back_can_be_made_again(server, name, tmp_path):
         ok(server.http.delete(run(server, "send", path, "--source", name).output.split()[-1]))
         assert f"Sent {sent} events" in run(server, "send", path, "--source", name).output
     assert total_revenue(closed(server, name)) == sum(range(150))
+
+
+def test_so_can_one_that_later_sends_have_followed(server, name, tmp_path):
+    start_test(server, name, lookback=0)
+    path, undo = tmp_path / "events.ndjson", []
+    for users in (50, 80, 100):
+        path.write_text("\n".join(map(json.dumps, buyers(0, users))))
+        undo.append(run(server, "send", path, "--source", name).output.split()[-1])
+    for taken_back, sent in (([0], 100), ([1, 2], 100), ([-1], 100), ([], 0)):
+        for number in taken_back:
+            ok(server.http.delete(undo[number]))
+        output = run(server, "send", path, "--source", name).output
+        assert f"Sent {sent} events" in output
+        undo.append(output.split()[-1])
+    assert total_revenue(closed(server, name)) == sum(range(100))

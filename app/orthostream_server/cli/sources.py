@@ -22,24 +22,29 @@ def send_to_source(
     from xxhash import xxh3_128, xxh3_128_digest, xxh3_128_hexdigest
 
     from orthostream.sources.export import read_lines
+    from orthostream_server.sources.sends import FILE_PREFIX, gaps
 
     with progress_bar("Checking"):
         text = read_lines(file, sheet)
     positions = client.source_positions(source)
-    input_ = "file:" + xxh3_128_hexdigest(text[: text.find(b"\n")])
-    start, digest = positions.get(input_, (0, xxh3_128_digest(b"")))
-    if digest != xxh3_128_digest(text[:start]):
-        input_ = "file:" + xxh3_128_hexdigest(text)
+    input_ = FILE_PREFIX + xxh3_128_hexdigest(text[: text.find(b"\n")])
+    start, digest = positions.get(input_, (0, b""))
+    if start and digest != xxh3_128_digest(text[:start]):
+        input_ = FILE_PREFIX + xxh3_128_hexdigest(text)
         if input_ not in positions:
             say("This file starts like an earlier one but differs from it. Only event ids will tell repeats.")
         start = positions.get(input_, (0, b""))[0]
-    so_far, sent, key = xxh3_128(text[:start]), 0, f"file-{xxh3_128_hexdigest(text)[:16]}"
+    taken_back = list(gaps(positions, input_))
+    # What fills gaps has a key of its own, so that it can be taken back without the rest.
+    sent, key = 0, f"file-{xxh3_128_hexdigest(text, seed=sum(last for *_, last in taken_back))[:16]}"
     with progress_bar("Sending") as progress:
-        while start < len(text):
-            end = text.find(b"\n", start + _BODY_BYTES) + 1 or len(text)
-            so_far.update(text[start:end])
-            sent += client.send_span(source, text[start:end], [(input_, start, end, so_far.digest())], key)
-            progress(start := end, len(text))
+        for part, at, last in (*taken_back, (input_, start, len(text))):
+            so_far = xxh3_128(text[:at])
+            while at < last:
+                end = text.find(b"\n", at + _BODY_BYTES, last) + 1 or last
+                so_far.update(text[at:end])
+                sent += client.send_span(source, text[at:end], [(part, at, end, so_far.digest())], key)
+                progress(at := end, len(text))
     undo = f" To take them back: DELETE /v1/sources/{source}/batches/{key}" if sent else ""
     say(f"Sent {sent:,} events to {source}.{undo}")
 

@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from orthostream.errors import FormatError
+from orthostream_server.sources.sends import Send, with_send, without_batch
 from orthostream_server.store.base import BARRIER_BYTES, Cursor, Entry
 from orthostream_server.streams.positions import Position, Span, advanced
 
@@ -81,8 +82,7 @@ class SourceState(msgspec.Struct, frozen=True):
     version: int = 0
     streams: dict[str, float] = {}  # when each was attached
     positions: dict[str, Position] = {}
-    # By input, the batch that moved it last and where that began, to go back to if the batch is retracted.
-    last_moves: dict[str, tuple[str, Position]] = {}
+    sends: dict[str, list[Send]] = {}  # by file
     edition: int = 0  # of the archive
     files: list[ArchiveFile] = []
     expired: list[str] = []  # the experiments that have lost an exposure to the retention
@@ -112,16 +112,10 @@ class SourceState(msgspec.Struct, frozen=True):
             elif not record.spans:
                 posts.append(record)
             elif (moved := advanced(state.positions, record.spans)) is not None:
-                state = replace(state, positions=moved, last_moves=state._moves_after(record))
+                sends = with_send(state.sends, state.positions, record.batch, record.spans)
+                state = replace(state, positions=moved, sends=sends)
                 posts.append(record)
         return state, time, posts
-
-    def _moves_after(self, post: Posted) -> dict[str, tuple[str, Position]]:
-        moves = dict(self.last_moves)
-        for span in post.spans:
-            if span.input not in moves or moves[span.input][0] != post.batch:
-                moves[span.input] = post.batch, self.positions.get(span.input, Position())
-        return moves
 
     def _with(self, record: SourceRecord, position: int, time: float) -> "SourceState":
         match record:
@@ -134,12 +128,11 @@ class SourceState(msgspec.Struct, frozen=True):
                     self, streams={name: at for name, at in self.streams.items() if name != stream}
                 )
             case Removal():
-                undone = {
-                    name: start for name, (batch, start) in self.last_moves.items() if batch == record.batch
-                }
+                sends, positions = without_batch(self.sends, self.positions, record.batch)
                 return replace(
                     self,
-                    positions={name: at for name, at in (self.positions | undone).items() if at.at},
+                    positions=positions,
+                    sends=sends,
                     removals=[*self.removals, replace(record, position=position, barrier=b"")],
                     removed=position,
                 )

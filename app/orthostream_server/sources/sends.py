@@ -1,0 +1,51 @@
+"""Which batch brought which part of a file, so that a part which is taken back can be sent again.
+
+Taking back a file's last part moves its position back. An earlier part leaves a gap, which becomes an input of
+its own, named `FILE/START-END`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from orthostream_server.streams.positions import Position, Positions, Span
+
+FILE_PREFIX = "file:"
+_KEPT_SENDS = 1_000  # of one file
+
+
+class Send(NamedTuple):
+    batch: str
+    start: Position
+    end: int
+
+
+Sends = dict[str, list[Send]]
+
+
+def with_send(sends: Sends, before: Positions, batch: str, spans: Sequence[Span]) -> Sends:
+    for span in spans:
+        if span.input.startswith(FILE_PREFIX):
+            earlier, start = sends.get(span.input, []), before.get(span.input, Position())
+            if earlier and (earlier[-1].batch, earlier[-1].end) == (batch, span.start):
+                earlier, start = earlier[:-1], earlier[-1].start
+            sends = sends | {span.input: [*earlier, Send(batch, start, span.end)][-_KEPT_SENDS:]}
+    return sends
+
+
+def without_batch(sends: Sends, positions: Positions, batch: str | None) -> tuple[Sends, dict[str, Position]]:
+    moved = dict(positions)
+    for input_, own in sends.items():
+        for send in (send for send in reversed(own) if send.batch == batch):
+            if send.end == moved[input_].at:
+                moved[input_] = send.start
+            else:
+                moved[f"{input_.partition('/')[0]}/{send.start.at}-{send.end}"] = send.start
+    kept = {input_: [send for send in own if send.batch != batch] for input_, own in sends.items()}
+    return kept, moved
+
+
+def gaps(positions: Mapping[str, tuple[int, bytes]], file: str) -> Iterator[tuple[str, int, int]]:
+    """Those of a file that are still open, each as its input, where that has got to, and its end."""
+    for input_, (at, _) in positions.items():
+        if input_.startswith(f"{file}/") and at < (end := int(input_.rpartition("-")[2])):
+            yield input_, at, end
