@@ -140,21 +140,26 @@ def speed(arguments):
 
 
 def delays_under_load(server, senders, post, bodies):
-    """From sending an exposure to reading a result that counts it. The stream has no other new units."""
-    ok(server.http.put("/v1/streams/probe", json=shop.stream_spec("probe")))
-    settled(server, "probe")
+    """From sending events to reading a result that counts them, in each of the tests in turn.
+
+    A user who is seen in both arms can be told from the rest of the traffic, which has none.
+    """
     delays, done = [], threading.Event()
 
     def probe():
         while not done.wait(0.1):
-            properties = {"experiment_id": "test-probe", "variation_id": ("old", "new")[len(delays) % 2]}
-            event = {"userId": f"probe-{len(delays)}", "event": "Experiment Viewed", "properties": properties}
+            turn, name = len(delays) // TESTS, NAMES[len(delays) % TESTS]
+            event = {"userId": f"probe-{len(delays)}", "event": "Experiment Viewed", "timestamp": now}
+            both = [
+                event | {"properties": {"experiment_id": name, "variation_id": arm}} for arm in ("old", "new")
+            ]
             start = time.perf_counter()
-            post(msgspec.json.encode(event | {"timestamp": shop.START + 9 * shop.DAY}))
-            while ok(server.http.get("/v1/streams/probe/estimate"))["counts"]["units"] <= len(delays):
+            post(msgspec.json.encode(both))
+            while ok(server.http.get(f"/v1/streams/{name}/estimate"))["counts"]["several_arms"] <= turn:
                 time.sleep(0.02)
             delays.append(time.perf_counter() - start)
 
+    now = msgspec.json.decode(bodies[-1])["batch"][-1]["timestamp"]
     with ThreadPoolExecutor(1) as thread:
         probing, start, sent = thread.submit(probe), time.perf_counter(), []
         for number, body in enumerate(bodies):

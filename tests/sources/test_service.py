@@ -345,3 +345,21 @@ def test_on_a_cluster_a_new_worker_carries_on_and_the_old_result_is_marked_meanw
             for one in (name, f"{name}-late"):
                 result = closed(server, one)
                 assert (result["counts"]["outcome_events"], total_revenue(result)) == (300, sum(range(300)))
+
+
+def test_a_stream_that_outgrows_its_limits_stops_alone_and_a_smaller_spec_has_every_event(server, name):
+    source, stream = start_test(server, name, lookback=0)
+    arms = dict.fromkeys(("old", "new", *map(str, range(18))), 1 / 20)
+    outcomes = [{"name": f"m{number}", **SOURCE["metrics"]["revenue"]} for number in range(50)]
+    wide = shop.stream_spec(0, name, lookback=0, allocation=arms, outcomes=outcomes, cluster="userId")
+    ok(server.http.put(f"{stream}-wide", json=wide))
+    settled(server, f"{name}-wide")
+    ok(server.http.post(f"{source}/events", json=buyers(0, 4000)))
+    ok(server.http.put(f"{stream}-late", json=wide))
+    for one in (f"{name}-wide", f"{name}-late"):
+        result = settled(server, one)
+        assert (result["status"], result["pending"]) == ("unreliable", 0)
+        assert result["problems"][0]["code"] == "too_large"
+    halves = {"allocation": {"old": 0.5, "new": 0.5}, "at": T}
+    ok(server.http.patch(f"{stream}-wide", json={"outcomes": ["revenue"], "cluster": None} | halves))
+    assert settled(server, f"{name}-wide")["pending"] == settled(server, name)["pending"] == 4000

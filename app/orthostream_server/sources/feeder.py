@@ -10,11 +10,12 @@ import math
 import time
 from contextlib import suppress
 
-from orthostream.data.layout import Batch
+from orthostream.errors import LimitError
 from orthostream.result import Problem
 from orthostream.sources.problems import stream_problems
 from orthostream.sources.projection import Projector, paths_of, warm_up
 from orthostream_server.errors import BrokenStream, NoSuchStream, StoreUnavailable
+from orthostream_server.settings import Settings
 from orthostream_server.sources.archive import Archive
 from orthostream_server.sources.archiving import Archivist
 from orthostream_server.sources.log import Arrival, SourceLog
@@ -22,7 +23,8 @@ from orthostream_server.sources.notes import Fed, Seen, write_note
 from orthostream_server.sources.outlet import Outlet
 from orthostream_server.sources.replay import Replay
 from orthostream_server.sources.state import Detached
-from orthostream_server.sources.stretch import Stretch, stretches
+from orthostream_server.sources.stretch import Delivery, Stretch, stretches
+from orthostream_server.streams.limits import limits_of
 from orthostream_server.streams.replicas import Replicas
 
 # Between rounds that feed events. A stream pays milliseconds for each, however few its rows.
@@ -38,6 +40,7 @@ _SCRUB_SECONDS = 7  # after a removal, by when the streams' logs have been trimm
 # A stale stream is rebuilt after this many times the last rebuild's duration.
 _BUSY_PAUSE, _QUIET_PAUSE, _AWAITED_PAUSE = 19, 2, 0.5
 _QUIET_SECONDS = 1.5
+_OVERTAKING_LAPS = 3  # in a backfill the old projection is as fast as the new, which would never catch up
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +50,10 @@ class LogRewound(Exception):
 
 
 class Feeder:
-    def __init__(self, replicas: Replicas, source_log: SourceLog, archive: Archive, holder: str) -> None:
+    def __init__(
+        self, replicas: Replicas, source_log: SourceLog, archive: Archive, holder: str, settings: Settings
+    ) -> None:
+        self._settings = settings
         self._woken = asyncio.Event()
         self._outlets: dict[str, Outlet] = {}
         self._checked: dict[str, float] = {}  # when each unchanged stream was last looked at
@@ -155,6 +161,7 @@ class Feeder:
                     if outlet is None or outlet.ref != head.ref:
                         outlet = self._outlets[name] = Outlet(self._store, head.ref)
                     outlet.progress, outlet.spec = replica.progress, replica.spec
+                    outlet.limits = limits_of(replica, self._settings)
             outlet.observe(self._log)
         except NoSuchStream:
             self._outlets.pop(name, None)
@@ -167,22 +174,17 @@ class Feeder:
         return True
 
     async def _project(self, projection: Projector, stretch: Stretch) -> None:
-        fed = {name: outlet for name, outlet in self._outlets.items() if outlet.through is not None}
-        for name in projection.cohorts.keys() - fed.keys():
+        fed = {name for name, outlet in self._outlets.items() if outlet.through is not None}
+        for name in projection.cohorts.keys() - fed:
             del projection.cohorts[name]
+        self._deliver(await asyncio.to_thread(stretch.project, projection))
 
-        def project() -> dict[str, list[Batch]]:
-            projection.add(stretch.table(projection.paths, projection.source.event))
-            projection.survey.note_fields(stretch.field_names)
-            rows = {name: list(cohort.rows()) for name, cohort in projection.cohorts.items()}
-            for name, cohort in projection.cohorts.items():
-                fed[name].problems = stream_problems(projection, cohort)
-            return rows
-
-        rows = await asyncio.to_thread(project) if stretch.events else {}
-        for name, cohort in projection.cohorts.items():
-            if (fed[name].through or 0) < stretch.end.position:
-                fed[name].queue(rows.get(name, []), stretch.end, cohort.stale, projection.time_for(name))
+    def _deliver(self, deliveries: dict[str, Delivery]) -> None:
+        """Of the next stretch."""
+        end = self._stretches[self._projected].end
+        for name, delivery in deliveries.items():
+            if outlet := self._outlets.get(name):
+                outlet.queue(delivery, end)
         self._projected += 1
 
     async def _send(self) -> bool:
@@ -193,7 +195,7 @@ class Feeder:
             progress = min(round(self._replay.progress, 2), 0.99) if self._replay else 0
             try:
                 await outlet.send(progress if waits else None)
-            except (StoreUnavailable, NoSuchStream):
+            except (StoreUnavailable, NoSuchStream, BrokenStream):
                 return False
             return True
 
@@ -275,14 +277,17 @@ class Feeder:
                 if name in orders or resumable:
                     outlets[name] = outlet
             queries = {name: outlet.query for name, outlet in outlets.items() if outlet.query}
-            self._replay = replay = Replay(source, queries, orders)
+            self._replay = replay = Replay(source, queries, orders, self._settings.max_stream_bytes)
         try:
             await asyncio.to_thread(replay.run, self._archive, state.files, self._store.now())
+            ahead = await self._overtake(replay.projection)
         finally:
             replay.abandoned.set()
             self._replay = None
         async with self._feeding:
             self._swap(replay, outlets)
+            for deliveries in ahead:
+                self._deliver(deliveries)
         if self._made_from[1] < state.removed:
             self._scrub_at = min(self._scrub_at, time.monotonic() + _SCRUB_SECONDS)
         self._made_from = state.version, state.archived.position
@@ -296,6 +301,14 @@ class Feeder:
         log.info("replayed a source", extra=facts | times)
         self._woken.set()
 
+    async def _overtake(self, projection: Projector) -> list[dict[str, Delivery]]:
+        """Give a new projection what the old one has had meanwhile, so that no stream waits for that."""
+        ahead: list[dict[str, Delivery]] = []
+        for _ in range(_OVERTAKING_LAPS):
+            for stretch in self._stretches[len(ahead) : self._projected]:
+                ahead.append(await asyncio.to_thread(stretch.project, projection))
+        return ahead
+
     def _swap(self, replay: Replay, outlets: dict[str, Outlet]) -> None:
         at, projection = self._log.state.archived, replay.projection
         caught_up = self._stretches[-1].end.position if self._stretches else 0
@@ -304,7 +317,8 @@ class Feeder:
             if outlets.get(name) is not outlet:
                 outlet.disconnect()
             elif isinstance(built, Exception):
-                log.error("cannot build a stream", exc_info=built, extra={"stream": name})
+                cause = None if isinstance(built, LimitError) else built
+                log.error("cannot build a stream", exc_info=cause, extra={"stream": name})
                 outlet.fail(built)
             elif built:
                 outlet.replace(replay.orders[name], built, at, caught_up)

@@ -71,7 +71,7 @@ class Feeders:
                 await write_note(self._store, head.ref, holder, Seen(problems=[_UNSEEN]))
                 return self._settings.lease_seconds
             feeder = self._feeders[head.ref.name] = Feeder(
-                self._replicas, SourceLog(self._store, head), archive, holder
+                self._replicas, SourceLog(self._store, head), archive, holder, self._settings
             )
             async with asyncio.TaskGroup() as group:
                 for job in (feeder.feed(), feeder.maintain(), self._renew(head.ref, holder)):

@@ -2,15 +2,16 @@
 
 import secrets
 
-from orthostream.data.layout import Batch
-from orthostream.errors import InputError
+from orthostream.errors import InputError, LimitError
 from orthostream.result import Problem
 from orthostream.spec import Spec
 from orthostream.spec.query import Query
 from orthostream_server.sources.log import SourceLog, Writer
 from orthostream_server.sources.replay import Built, Order, recipe_of
 from orthostream_server.sources.state import SourceState
+from orthostream_server.sources.stretch import Delivery
 from orthostream_server.store.base import Cursor, Ref, Store
+from orthostream_server.streams.limits import StreamLimits
 from orthostream_server.streams.origin import EDITS, Origin
 from orthostream_server.streams.positions import Span, reached
 from orthostream_server.streams.state import Kind, Progress, Record, origin_change, positioned
@@ -19,10 +20,11 @@ _EXPIRED = "Some of this stream's events have passed the source's retention, so 
 
 
 class Outlet:
-    """Set `progress` and `spec` from the stream, and then call `observe`."""
+    """Set `progress`, `spec` and `limits` from the stream, and then call `observe`."""
 
     progress: Progress
     spec: Spec
+    limits: StreamLimits
     origin: Origin
     query: Query | None  # None if the stream's spec no longer fits the source's
 
@@ -35,6 +37,7 @@ class Outlet:
         self._writer = Writer(store, ref)
         self._build, self._queued = "", 0  # its input, and the position there once the outbox is in
         self._outbox: list[tuple[Span, Record]] = []
+        self._unchecked: list[bytes] = []  # its batches that have not been held to the limits
         self._replacement: Record | None = None
         self._replacing = False  # until the stream is next seen with its replacement, or without
         self._held_until = 0
@@ -102,7 +105,7 @@ class Outlet:
         )
 
     def disconnect(self) -> None:
-        self.through, self._outbox, self._replacement = None, [], None
+        self.through, self._outbox, self._unchecked, self._replacement = None, [], [], None
 
     def resume(self, problems: list[Problem]) -> None:
         """Go on from where the stream has got to."""
@@ -111,13 +114,17 @@ class Outlet:
             self.stale, self.problems = False, problems
 
     def fail(self, error: Exception) -> None:
-        cause = error if isinstance(error, InputError) else "see the worker's log"
-        self.failure = Problem("rebuild_failed", f"This stream could not be built: {cause}.", True)
+        if isinstance(error, LimitError):
+            message = f"This stream is no longer fed, though its source keeps the events: {error}."
+            self.failure = Problem("too_large", message, True)
+        else:
+            cause = error if isinstance(error, InputError) else "see the worker's log"
+            self.failure = Problem("rebuild_failed", f"This stream could not be built: {cause}.", True)
         self.disconnect()
 
     def replace(self, order: Order, built: Built, at: Cursor, held_until: int) -> None:
         """Swap in a stream that was built up to `at`, once its rows up to `held_until` can go with it."""
-        self._build, self._outbox = secrets.token_hex(8), []
+        self._build, self._outbox, self._unchecked = secrets.token_hex(8), [], []
         self._queued = self.through = at.position
         self.stale, self.problems, self._time = False, built.problems, None
         self._held_until = held_until if order.origin.closed_at is None else 0
@@ -130,9 +137,13 @@ class Outlet:
         self._replacing = True
         self._replacement = positioned(spans, [origin_change(made), (Kind.REPLACE, built.stream)])
 
-    def queue(self, batches: list[Batch], end: Cursor, stale: bool, time: float | None) -> None:
-        """The rows of the log up to `end`. A stream with none is left in peace."""
+    def queue(self, delivery: Delivery, end: Cursor) -> None:
+        """The rows of the log up to `end`, unless it has them. A stream with none is left in peace."""
+        batches, stale, time, self.problems = delivery
+        if self.through is None or self.through >= end.position:
+            return
         records = [(Kind.EVENTS, batch.to_bytes()) for batch in batches]
+        self._unchecked += [packed for _, packed in records]
         records += [origin_change({"stale": True})] if stale and not self.stale else []
         if time != self._time and (records or self._outbox or self._replacing or self.progress.pending):
             records.append(origin_change({"time": time}))
@@ -155,6 +166,13 @@ class Outlet:
         """Append what waits. Sent twice, it applies once."""
         if self._replacement and (self.through or 0) < self._held_until:
             return
+        if self._unchecked and not self._replacing:
+            try:
+                await self.limits.check_size(self._unchecked)
+            except LimitError as error:
+                self.fail(error)
+                rebuilding = None
+        self._unchecked = []
         records = [*filter(None, [self._replacement]), *(record for _, record in self._outbox)]
         status = {"rebuilding": rebuilding, "frozen": self.frozen, "problems": self._all_problems()}
         if not self._replacing and any(getattr(self.origin, name) != value for name, value in status.items()):

@@ -23,6 +23,7 @@ from orthostream.spec.source import Source
 from orthostream.stream import Stream
 from orthostream_server.sources.archive import Archive
 from orthostream_server.sources.state import ArchiveFile
+from orthostream_server.streams.limits import check_growth
 from orthostream_server.streams.origin import Origin
 
 _READING_SHARE = 0.5  # of the progress shown; the rest is estimating
@@ -57,7 +58,11 @@ class Abandoned(Exception):
 
 
 class Replay:
-    def __init__(self, source: Source, queries: Mapping[str, Query], orders: Mapping[str, Order]) -> None:
+    def __init__(
+        self, source: Source, queries: Mapping[str, Query], orders: Mapping[str, Order], most_bytes: int
+    ) -> None:
+        """A stream that would need over `most_bytes` is not built."""
+        self._most_bytes = most_bytes
         self.projection, self.orders = Projector(source, queries), orders
         self.built: dict[str, Built | Exception] = {}
         self.progress, self.reading_seconds = 0.0, 0.0
@@ -105,7 +110,7 @@ class Replay:
     def _build(self, name: str, now: float) -> None:
         cohort, order = self.projection.cohorts[name], self.orders[name]
         try:
-            stream = self._stream(cohort, order, self.projection.time_for(name), now)
+            stream = self._stream(cohort, order, self.projection.times()[name], now)
             self.built[name] = Built(stream.to_bytes(), stream_problems(self.projection, cohort))
         except Abandoned:
             raise
@@ -122,6 +127,7 @@ class Replay:
         splits = [(-math.inf if at is None else at, shares) for at, shares in order.origin.allocations]
         for batch in cohort.rows():
             self._advance(0)
+            check_growth(stream, batch.values, self._most_bytes)
             rows, times = batch.values, batch.values[:, cohort.layout.time]
             while splits and (due := min(at for at, _ in splits)) <= times[-1]:
                 count = int(np.searchsorted(rows[:, cohort.layout.time], due))

@@ -1,12 +1,16 @@
 """Consecutive entries of a source's log, whose events are decoded together and once."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from orthostream.data.layout import Batch
+from orthostream.result import Problem
 from orthostream.sources import fields, lines
+from orthostream.sources.problems import stream_problems
+from orthostream.sources.projection import Projector
 from orthostream.spec.filters import BATCH, JSON, OWN_COLUMNS, POSITION, RECEIVED
 from orthostream_server.sources.log import Arrival
 from orthostream_server.sources.state import Posted
@@ -21,6 +25,15 @@ def posted(batch: str, text: bytes, count: int, spans: list[Span]) -> Posted:
     return Posted(batch, count, len(text), pa.compress(text, _CODEC, asbytes=True), spans)
 
 
+class Delivery(NamedTuple):
+    """What a stretch brings one stream."""
+
+    rows: list[Batch]
+    stale: bool
+    time: float | None
+    problems: list[Problem]
+
+
 class Stretch:
     def __init__(self, arrivals: Sequence[Arrival]) -> None:
         self.end, self.state = arrivals[-1].end, arrivals[-1].state
@@ -30,6 +43,17 @@ class Stretch:
         self.time = self._posts[0][0].time if self._posts else None
         self.field_names: list[str] = []  # known once it has been decoded
         self._columns: Any = None
+
+    def project(self, projection: Projector) -> dict[str, Delivery]:
+        """Add it to a projection. It blocks, so call it in a thread."""
+        if self.events:
+            projection.add(self.table(projection.paths, projection.source.event))
+            projection.survey.note_fields(self.field_names)
+        deliveries, times = {}, projection.times()
+        for name, cohort in projection.cohorts.items():
+            rows = list(cohort.rows()) if self.events else []
+            deliveries[name] = Delivery(rows, cohort.stale, times[name], stream_problems(projection, cohort))
+        return deliveries
 
     def table(self, paths: Sequence[str], event: str, whole: bool = False) -> Any:
         """The events, with a column for each path. `event` is the one that holds their names."""

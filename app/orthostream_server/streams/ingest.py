@@ -17,7 +17,7 @@ from orthostream_server.errors import Conflict, NoSuchStream, Overloaded
 from orthostream_server.settings import Settings
 from orthostream_server.streams.backpressure import await_room, is_crowded
 from orthostream_server.streams.committer import COMMIT_BYTES, Committer, Write, Written, committer
-from orthostream_server.streams.limits import Events, StreamLimits
+from orthostream_server.streams.limits import Events, limits_of
 from orthostream_server.streams.positions import Span
 from orthostream_server.streams.replica import Replica
 from orthostream_server.streams.replicas import Replicas
@@ -133,7 +133,7 @@ class Ingest:
 
     def _committer(self, replica: Replica) -> Committer:
         own = committer(replica)
-        own.limits = own.limits or StreamLimits(replica, self._settings)
+        own.limits = limits_of(replica, self._settings)
         return own
 
     async def _await_room(self, replica: Replica, kind: Kind, key: bytes | None, since: float) -> None:

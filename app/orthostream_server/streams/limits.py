@@ -39,6 +39,13 @@ def check_new(stream: Stream, fed: bool = False) -> None:
         raise LimitError(f"this spec {'may come to need' if fed else 'needs'} {excess}")
 
 
+def check_growth(stream: Stream, rows: Array, most_bytes: float) -> None:
+    if not _excess(measure(stream, len(rows)), None, most_bytes):  # quick, and usually enough
+        return
+    if excess := _excess(measure(stream, rows), measure(stream, rows[:0]), most_bytes):
+        raise LimitError(f"with these events the stream would need {excess}")
+
+
 def _excess(size: Footprint, before: Footprint | None, most_bytes: float) -> str | None:
     """A stream that is already past a limit, as an imported one may be, can take what does not add to that."""
     fewer = "use fewer arms, outcomes, modifiers or segments, or share them among several streams"
@@ -81,8 +88,12 @@ class StreamLimits:
         for kind, batches in requests:
             check_room(replica, kind, self._settings, ahead)
             ahead += sum(map(len, batches))
-        packed = [batch for request in requests for batch in request.packed]
-        end = replica.progress.cursor.position + ahead
+        await self.check_size([batch for request in requests for batch in request.packed])
+
+    async def check_size(self, packed: Sequence[bytes]) -> None:
+        """Raises `LimitError` if these batches would make the stream too large."""
+        replica = self._replica
+        end = replica.progress.cursor.position + sum(map(len, packed))
         if (
             end > self._safe_until
             or replica.spec is not self._spec
@@ -99,6 +110,10 @@ class StreamLimits:
             if not _excess(measure(stream, most + spare), None, most_bytes):
                 self._safe_until = state.cursor.position + (most + spare) * row_bytes
                 return
-        rows = Batch.from_bytes(packed, stream.layout.width).values
-        if excess := _excess(measure(stream, rows), measure(stream, rows[:0]), most_bytes):
-            raise LimitError(f"with these events the stream would need {excess}")
+        check_growth(stream, Batch.from_bytes(packed, stream.layout.width).values, most_bytes)
+
+
+def limits_of(replica: Replica, settings: Settings) -> StreamLimits:
+    if StreamLimits not in replica.attached:
+        replica.attached[StreamLimits] = StreamLimits(replica, settings)
+    return replica.attached[StreamLimits]

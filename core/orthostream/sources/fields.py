@@ -195,11 +195,12 @@ def field_names(events: Any, names: Any) -> Iterator[str]:
     """The dotted names in either kind of table, as seen in the first event of each name and a few others."""
     firsts = np.unique(names.combine_chunks().dictionary_encode().indices.fill_null(-1), return_index=True)[1]
     spread = np.arange(0, len(events), max(len(events) // _SAMPLED_ROWS, _SAMPLED_ROWS))
-    chosen = events.take(np.union1d(firsts[:_SAMPLED_NAMES], spread))
+    rows = np.union1d(firsts[:_SAMPLED_NAMES], spread)
     if JSON in events.schema.names:
-        samples = map(_as_object, chosen[JSON].to_pylist())
+        texts = events[JSON]  # `take` would first copy its chunks into one
+        samples = [_as_object(texts[row].as_py()) for row in rows.tolist()]
     else:
-        samples = chosen.to_pylist(maps_as_pydicts="lossy")
+        samples = events.take(rows).to_pylist(maps_as_pydicts="lossy")
     for event in samples:
         yield from (name for name in _names(event, "") if name not in OWN_COLUMNS)
 

@@ -126,7 +126,9 @@ def _lost(metric: str, lost: int, matched: int) -> Iterator[Problem]:
 
 def _unreadable(metric: str, field: str | None, values: Array, unreadable: Array) -> Iterator[Problem]:
     """Even a few bias the comparison if they fall in one arm."""
-    lost, total = int(unreadable.sum()), int(values.sum())
+    if not (lost := int(unreadable.sum())):
+        return
+    total = int(values.sum())
     shares = values / max(total, 1)
     lopsided = bool((unreadable - lost * shares > _LOPSIDED_Z * np.sqrt(lost * shares * (1 - shares))).any())
     lopsided &= lost >= 10

@@ -17,6 +17,7 @@ from orthostream.sources.cohort import Cohort
 from orthostream.sources.identity import NONE
 from orthostream.sources.register import Exclusion, Register
 from orthostream.sources.survey import Survey
+from orthostream.spec import Spec
 from orthostream.spec.filters import RECEIVED
 from orthostream.spec.labels import label_text
 from orthostream.spec.query import Query
@@ -79,11 +80,11 @@ class Projector:
         }
         return names | ({source.exposure.event} if excludes or not of_exposures.isdisjoint(paths) else set())
 
-    def time_for(self, name: str) -> float | None:
-        """The source's time, in steps so coarse that a stream with no events of its own is seldom disturbed."""
-        spec, now = self.cohorts[name].query.spec, self.timeline.now()
-        step = min(_LONGEST_TICK, *(spec.window_of(outcome)[1] / 100 for outcome in spec.outcomes))
-        return None if now is None else now // step * step
+    def times(self) -> dict[str, float | None]:
+        """The source's time for each stream, in steps so coarse that one with no events is seldom disturbed."""
+        now = self.timeline.now()
+        steps = {name: _tick(cohort.query.spec) for name, cohort in self.cohorts.items()}
+        return {name: None if now is None else now // step * step for name, step in steps.items()}
 
     def add(self, table: Any) -> None:
         """Take a table with a column of text for each of `paths`."""
@@ -161,7 +162,7 @@ class Projector:
         return {path: table[path].combine_chunks() for path in self.paths}, received
 
     def _times(self, events: Columns, received: Array | None) -> Array:
-        times = read_leniently("time", pc.coalesce(*(events[path] for path in self.source.times)))
+        times = values.times(pc.coalesce(*(events[path] for path in self.source.times)))
         if received is not None and not self.source.given("time"):  # in Segment's API the time is optional
             times = np.where(np.isnan(times), received, times)
         return times
@@ -197,6 +198,10 @@ class Projector:
             name = label_text(text)
             found[name] = np.union1d(found[name], rows[own]) if name in found else rows[own]
         return found
+
+
+def _tick(spec: Spec) -> float:
+    return min(_LONGEST_TICK, *(spec.window_of(outcome)[1] / 100 for outcome in spec.outcomes))
 
 
 def _rows_by_value(texts: Any) -> dict[str, Array]:

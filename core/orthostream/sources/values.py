@@ -17,6 +17,7 @@ from orthostream.spec.filters import Condition
 
 # What clients send when they have no id. Taken as one, it would join all their users.
 _NO_ID = pa.array(sorted(cells.NO_IDENTIFIER | {"undefined", "00000000-0000-0000-0000-000000000000"}))
+_FULL_TIME_LENGTH = len("2025-03-01T09:00:00Z")  # numbers, days and most times without a zone are shorter
 _COMPARISONS: dict[str, Any] = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
 
@@ -65,6 +66,18 @@ def keys(texts: Any) -> Array:
     hashed = _hashes(texts)
     hashed[np.isin(hashed, _hashes(_NO_ID))] = nan
     return hashed
+
+
+def times(texts: Any) -> Array:
+    """Clients differ in how they write a time, and a column of one style is read far faster than a mixture."""
+    lengths = pc.binary_length(texts).fill_null(0).to_numpy()
+    short = (lengths > 0) & (lengths < _FULL_TIME_LENGTH)
+    if short.all() or not short.any():
+        return read_leniently("time", texts)
+    read = np.empty(len(texts))
+    for rows in (short, ~short):
+        read[rows] = read_leniently("time", texts.filter(rows))
+    return read
 
 
 def matching(events: Any, conditions: Sequence[Condition], rows: Array) -> Array:
