@@ -95,7 +95,7 @@ class Estimator:
 
     def predict(self, rows: object) -> list[Prediction]:
         """The effects at each row of modifiers."""
-        return self._settled().predict(readers.read_modifiers(self._stream.layout, rows))
+        return self._settled().predict(readers.Reader(self._stream.layout, only_modifiers=True).read(rows))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._flush()

@@ -12,6 +12,7 @@ from orthostream.data.readers.rules import Field
 RNG = np.random.default_rng(0)
 EVERY_LENGTH = ["".join(RNG.choice(list("ab019_-Z"), size)) for size in range(1, 140) for _ in range(20)]
 UNUSUAL = [" 12", "12.0", "TRUE", "NA", "", None, "é1", "a.b@c1.org", "null", "7 7"]
+UNUSUAL += [*cells.NO_IDENTIFIER, "False", "-3.00", "1.5", "x.0", "a@b.org", "+7", "7\t", "NAN"]
 WHOLE = [0, 7, -3, None, 2**63 - 1, *RNG.integers(0, 10 ** RNG.integers(1, 18, 2_000)).tolist()]
 
 

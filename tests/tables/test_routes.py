@@ -15,7 +15,7 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from orthostream.data.layout import Layout
-from orthostream.data.readers import Reader, json_text, read_modifiers
+from orthostream.data.readers import Reader, json_text
 from orthostream.data.readers.formats import CSV, JSON, NDJSON
 from orthostream.errors import InputError, LimitError
 from orthostream.spec import Spec
@@ -76,6 +76,20 @@ def test_every_route_gives_the_same_bits(rows):
         assert (batch.values.tobytes(), batch.labels) == (expected, labels), name
         assert batch.values.flags.c_contiguous
         assert batch.values.flags.writeable
+
+
+@pytest.mark.parametrize("odd", [{}, {"x": None}, {"y": "7"}, {"d": None}, {"s": "NA"}])
+def test_plain_events_give_the_same_bits_in_bulk(odd):
+    plain = reader(covariates=["x"], segments=["s"], propensity="p")
+    rows = [
+        {"y": row, "d": row % 2, "x": row / 7, "s": ["Web", "web", 3][row % 3], "p": 0.5}
+        for row in range(200)
+    ]
+    rows[150] |= odd
+    assert ROUTES["json"](plain, rows).to_bytes() == ROUTES["dicts"](plain, rows).to_bytes()
+    for column, bad in (("p", 1.5), ("y", 1e200), ("d", 2)):
+        with pytest.raises(InputError, match=f"row 201, column '{column}'"):
+            ROUTES["json"](plain, [*rows, rows[0] | {column: bad}])
 
 
 def value_of(column, cell):
@@ -248,7 +262,7 @@ def test_no_rows_make_an_empty_batch():
 
 
 @pytest.mark.parametrize(("write", "media_type"), [(as_json, JSON), (as_ndjson, NDJSON)])
-@pytest.mark.parametrize("extra", [0, "}, {", "} {", [{}, {}], math.nan])
+@pytest.mark.parametrize("extra", [0, "}, {", "} {", [{}, {}], [{"y": 0}, {"y": 1}], math.nan])
 def test_json_is_cut_only_between_events(monkeypatch, write, media_type, extra):
     monkeypatch.setattr(json_text, "_BLOCK_BYTES", 50)
     rows = [{"y": row, "extra": extra, "d": 1} for row in range(40)]
@@ -266,12 +280,13 @@ def test_json_keys_that_need_escaping(name):
 
 def test_predictions_need_the_modifiers_alone():
     layout = reader(model="cate", covariates=["x"], modifiers=["m", "k"], categorical=["k"]).layout
-    batch = read_modifiers(layout, {"m": 2, "k": "Web"})
+    batch = Reader(layout, only_modifiers=True).read({"m": 2, "k": "Web"})
     assert batch.values[0, 1] == 2
     assert batch.labels == {batch.values[0, 2]: "Web"}
     assert np.isnan(batch.values).sum() == 3
+    assert np.isnan(Reader(reader().layout, only_modifiers=True).read([{"m": 2}]).values).all()
     with pytest.raises(InputError, match="row 1, column 'k': the modifier is missing"):
-        read_modifiers(layout, [{"m": 2}])
+        Reader(layout, only_modifiers=True).read([{"m": 2}])
 
 
 def test_reading_a_csv_does_not_import_numba(tmp_path):

@@ -14,6 +14,8 @@ from orthostream import storage
 from orthostream.data.changes import Change
 from orthostream.data.layout import Batch, Layout
 from orthostream.data.observations import Rows
+from orthostream.data.readers.arrays import to_array
+from orthostream.data.readers.columns import read_leniently
 from orthostream.engine.early import EarlyResults
 from orthostream.engine.history import HistoryLog
 from orthostream.engine.refits.audit import Audit
@@ -309,6 +311,7 @@ class Stream:
 def warm_up() -> None:
     """Compile, or load from the disk cache, every kernel of the default path."""
     rng = np.random.default_rng(0)
+    read_leniently("identifier", to_array("", np.arange(1_000)))
     fields = {
         "outcomes": ["y"],
         "treatment": "d",

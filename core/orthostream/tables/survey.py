@@ -37,7 +37,7 @@ class PieceReader:
     def read(self, piece: Piece, rows: slice | Array) -> Array:
         frame = piece.frame.take(rows)
         try:
-            require_columns(self.rules.needed(frame.columns, frame.header), frame.columns, frame.header)
+            self.rules.require(frame.columns, frame.header)
             return read_columns(self.rules, self.standardised(frame), frame.rows, frame.columns).values
         except InputError as error:
             raise piece.located(error, rows) from None

@@ -17,7 +17,7 @@ NOT_CONVERTIBLE = (pa.ArrowException, TypeError, ValueError, OverflowError)
 # Arrow joins other mixtures by changing a value's meaning, as when it takes 5 beside a date for a time.
 # A float beside text, objects or lists is the NaN that pandas leaves in a gap.
 _SAFE_MIXTURES = ({int, float, np.float64}, {str, float}, {dict, float}, {list, float})
-LONG_COLUMN = 16_384  # a shorter one is not worth loading numba for
+_LONG_COLUMN = 16_384  # a shorter one is not worth loading numba for
 _GUARD_ROWS = 16
 _TEXT_IDS = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
 
@@ -82,9 +82,8 @@ def plain(array: Array) -> Array:
         return plain(array.storage)
     if pa.types.is_run_end_encoded(kind):
         runs = pa.RunEndEncodedArray.from_arrays(array.run_ends, np.arange(len(array.values)))
-        coded = pa.DictionaryArray.from_arrays(
-            pc.run_end_decode(runs.slice(array.offset, len(array))), array.values
-        )
+        places = pc.run_end_decode(runs.slice(array.offset, len(array)))
+        coded = pa.DictionaryArray.from_arrays(places, array.values)
         return coded.dictionary_decode() if pa.types.is_primitive(kind.value_type) else coded
     if pa.types.is_string_view(kind) or pa.types.is_decimal(kind):
         return array.cast(pa.large_string())
@@ -115,7 +114,7 @@ def _views(texts: Array) -> NDArray[np.uint64]:
 def distinct(array: Array) -> tuple[Array, Array]:
     """The values that occur, in order of first appearance, and each row's place among them or a null."""
     array = _in_one_piece(array)
-    if len(array) >= LONG_COLUMN and not array.null_count and (few := _few_distinct(array)):
+    if len(array) >= _LONG_COLUMN and not array.null_count and (few := _few_distinct(array)):
         return few
     array = plain(array)
     if pa.types.is_dictionary(array.type):
@@ -145,9 +144,8 @@ def text_buffers(texts: Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """The bytes, and where each text starts and the last one ends."""
     texts = texts.cast(pa.large_string())
     _, offsets, data = texts.buffers()
-    return np.frombuffer(data or b"", np.uint8), np.frombuffer(
-        offsets, np.int64, len(texts) + 1, 8 * texts.offset
-    )
+    edges = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    return np.frombuffer(data or b"", np.uint8), edges
 
 
 def is_text(kind: Any) -> bool:
@@ -157,6 +155,14 @@ def is_text(kind: Any) -> bool:
 def to_numpy(array: Array) -> NDArray[Any]:
     """Nulls become NaN or NaT."""
     return array.to_numpy(zero_copy_only=False)
+
+
+def python_values(array: Array) -> list[Any]:
+    # NumPy's times, unlike Python's, have room for any value that Arrow holds.
+    timed = (
+        pa.types.is_timestamp(array.type) or pa.types.is_date(array.type) or pa.types.is_duration(array.type)
+    )
+    return list(to_numpy(array)) if timed else array.to_pylist()
 
 
 def matches(texts: Array, pattern: str) -> NDArray[np.bool_]:

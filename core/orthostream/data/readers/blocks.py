@@ -1,10 +1,7 @@
 """A file of any size as frames of bounded size. Each block of text is parsed as a file of its own."""
 
 import codecs
-import io
-import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -40,15 +37,16 @@ def is_small(path: Path, rows: int) -> bool:
 
         with formats.refusing_damage("Parquet"):
             return pq.read_metadata(path).num_rows <= rows and path.stat().st_size <= _SMALL_BYTES
-    with opened(path) as file, _unpacked(file) as stream:
-        return len(stream.read(_SMALL_BYTES)) < _SMALL_BYTES
+    with opened(path) as file, formats.refusing_damage("file's"):
+        return len(_unpacked(file).read(_SMALL_BYTES)) < _SMALL_BYTES
 
 
 def read_blocks(
     path: Path, rules: Rules, sheet: str | None, progress: Callable[[int], object]
 ) -> Iterator[Block]:
     """`progress` is told how many of the file's bytes have been read."""
-    with opened(path) as file, _unpacked(file) as stream:
+    with opened(path) as file, formats.refusing_damage("file's"):
+        stream = _unpacked(file)
         head = stream.read(_HEAD_BYTES)
         format_ = formats.format_of(head, default_format(path))
         if format_ == formats.CSV:
@@ -64,21 +62,10 @@ def read_blocks(
             yield block
 
 
-@contextmanager
-def _unpacked(file: IO[bytes]) -> Iterator[Any]:
-    """`formats.unpack` for an open file."""
-    stream: Any = file
-    with ExitStack() as stack, formats.refusing_damage("file's"):
-        if stream.peek(8).startswith(formats.ZIP_MAGIC):
-            stream = formats.open_table(stack.enter_context(zipfile.ZipFile(file))) or file
-            file.seek(0)
-        if codec := formats.codec_of(stream.peek(8)):
-            stream = io.BufferedReader(pa.input_stream(stream, codec))
-        if stream.peek(8).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            stream = io.BufferedReader(
-                pa.transcoding_input_stream(pa.input_stream(stream), "utf-16", "utf-8")
-            )
-        yield stream
+def _unpacked(file: IO[bytes]) -> Any:
+    for _ in range(formats.LAYERS):
+        file = formats.peeled(file)
+    return file
 
 
 def _csv_blocks(head: bytes, stream: Any, rules: Rules) -> Iterator[Block]:
@@ -129,11 +116,9 @@ def _end_of_events(text: bytes) -> int:
 
 def _arrow_blocks(head: bytes, file: IO[bytes], rules: Rules) -> Iterator[Block]:
     file.seek(0)
-    if head.startswith(formats.ARROW_FILE_MAGIC):
-        reader = pa.ipc.open_file(file)
-        batches = map(reader.get_batch, range(reader.num_record_batches))
-    else:
-        batches = pa.ipc.open_stream(file)
+    batches = formats.open_arrow(head, file)
+    if isinstance(batches, pa.ipc.RecordBatchFileReader):
+        batches = map(batches.get_batch, range(batches.num_record_batches))
     for batch in batches:
         batch.validate(full=True)
         yield partial(from_table, batch, rules.names)

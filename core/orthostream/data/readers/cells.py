@@ -1,4 +1,4 @@
-"""What one value means in each kind of column. The casts in `columns` must agree with this bit for bit."""
+"""What a value means in each kind of column."""
 
 import math
 import re
@@ -29,31 +29,35 @@ NO_IDENTIFIER = frozenset({"", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL"
 LAST_SECOND = 3e11
 EXACT_INTEGERS = 2**53
 MAX_NUMBER = 1e100  # squares and their sums stay finite
-ROUNDED_PATTERN = r"-?[0-9]\.[0-9]+[eE]\+[0-9]+"  # what a spreadsheet makes of a long identifier
 SPACED_ZONE = r" (?:([+-][0-9]{2}(?::?[0-9]{2})?|Z)|UTC)$"  # as Snowflake and BigQuery write it
 ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
 # 20250301, and the same with hours, minutes or seconds.
-COMPACT_DAY = r"(19[7-9]\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
-COMPACT_DATE = re.compile(COMPACT_DAY + r"(?:([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?)?", re.ASCII)
+_COMPACT_DAY = r"(19[7-9]\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+COMPACT_DATE = re.compile(rf"^{_COMPACT_DAY}(([01]\d|2[0-3])([0-5]\d){{0,2}})?$", re.ASCII)
 ANSWERS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
 
 _NUMBER = re.compile(NUMBER_PATTERN)
-_PLAIN_IDENTIFIER = re.compile(rf"[\w@:-]{{6,{MAX_LABEL_LENGTH}}}", re.ASCII)  # needs no tidying
-_SPACED_ZONE, _ROUNDED = re.compile(SPACED_ZONE), re.compile(ROUNDED_PATTERN)
+_ROUNDED = re.compile(r"-?[0-9]\.[0-9]+[eE]\+[0-9]+")  # what a spreadsheet makes of a long identifier
 _WORDS = ANSWERS | {"true": 1.0, "false": 0.0} | dict.fromkeys(NO_NUMBER, math.nan)
 _WORDS |= {sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _INTEGER, _DOUBLE = struct.Struct("<Q"), struct.Struct("<d")
-_REALS = (float, int, np.floating, np.integer, np.bool_, Decimal)
+_FLOATS, _MOMENTS, _SPANS = (float, np.floating), (date, np.datetime64), (timedelta, np.timedelta64)
+_REALS = (*_FLOATS, int, np.integer, np.bool_, Decimal)
+# An identifier's bytes. A telling one is in no number, and in none of the words that mean something else.
+_DIGIT, _POINT, _TELLING, _UNPRINTABLE = 1, 2, 4, 8
+BYTE_CLASSES = np.full(256, _UNPRINTABLE, np.uint8)
+BYTE_CLASSES[ord("!") : ord("~") + 1] = _TELLING
+BYTE_CLASSES[list("".join([*NO_IDENTIFIER, "+-trueTRUEfalseFALSE"]).encode())] = 0
+BYTE_CLASSES[list(b".0123456789")] = _POINT, *[_DIGIT] * 10
 
 
 class BadCell(Exception):
     """A value that cannot be read. Whoever knows its row and column raises `at(...)`."""
 
     def __init__(self, message: str, error: type[InputError] = InputError) -> None:
-        self.message = message
-        self.error = error
+        self.message, self.error = message, error
 
     def at(self, row: int, column: str) -> InputError:
         return self.error(self.message, row=row, column=column)
@@ -77,8 +81,8 @@ def number(value: Any) -> float:
             return parsed
     elif is_null(value):
         return math.nan
-    elif isinstance(value, timedelta | np.timedelta64):
-        return _seconds(value)
+    elif isinstance(value, _SPANS):
+        return float(seconds(value))
     elif isinstance(value, _REALS):
         try:
             return float(value)
@@ -90,8 +94,8 @@ def number(value: Any) -> float:
 def covariate(value: Any) -> float:
     """A number, or a date as seconds since 1970."""
     if type(value) is float:
-        return value if value == value else math.nan
-    if isinstance(value, date | np.datetime64) or (isinstance(value, str) and ISO_DATE.match(value.strip())):
+        return number(value)
+    if isinstance(value, _MOMENTS) or (isinstance(value, str) and ISO_DATE.match(value.strip())):
         return time(value)
     # Here yes and no are left to be categories, since the next answer may be "maybe".
     if not (isinstance(value, str) and value.strip().lower() in ANSWERS):
@@ -105,12 +109,10 @@ def time(value: Any) -> float:
     try:
         if isinstance(value, str):
             value = _parse_time(value.strip())
-        if type(value) is datetime:
-            return _seconds(_since_epoch(value))
-        if is_null(value):
+        if type(value) is not datetime and is_null(value):
             return math.nan
-        if isinstance(value, date | np.datetime64):
-            return _seconds(_since_epoch(value))
+        if isinstance(value, _MOMENTS):
+            return float(seconds(value))
         if isinstance(value, _REALS) and not isinstance(value, bool | np.bool_ | np.timedelta64):
             count = int(value) if isinstance(value, int | np.integer) else float(value)
             if unit := epoch_unit(count):
@@ -128,26 +130,24 @@ def _parse_time(text: str) -> datetime | float | None:
     if text.lower() in NO_NUMBER:
         return None
     text = text.upper()
-    return datetime.fromisoformat(_SPACED_ZONE.sub(r"\1", text) if " " in text else text)
+    return datetime.fromisoformat(re.sub(SPACED_ZONE, r"\1", text) if " " in text else text)
 
 
-def may_be_compact_date(value: Any, seconds: float) -> bool:
-    """Whether a time that was read as `seconds` looks like 20250301. Only its column can settle that."""
-    return (seconds > 1.97e9 or 1.97e7 < seconds < 2.1e7) and bool(COMPACT_DATE.fullmatch(label(value)))
+def may_be_compact_date(value: Any, read: float) -> bool:
+    """Whether a time that was `read` so looks like 20250301. Only its column can settle that."""
+    return (read > 1.97e9 or 1.97e7 < read < 2.1e7) and bool(COMPACT_DATE.fullmatch(label(value)))
 
 
-def _since_epoch(moment: date | np.datetime64) -> timedelta | np.timedelta64:
-    if isinstance(moment, np.datetime64):
-        return moment.astype("M8[us]") - np.datetime64(0, "us")
-    if not isinstance(moment, datetime):
-        moment = datetime(moment.year, moment.month, moment.day)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
-
-
-def _seconds(span: timedelta | np.timedelta64) -> float:
+def seconds(value: Any) -> Any:
+    """Of a duration, or since 1970 of a time. It may be Python's, or NumPy's, or an array of those."""
+    if isinstance(value, date):
+        moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
+        value = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
     # Whole microseconds first, so that every spelling of one instant rounds alike.
-    whole = span // _MICROSECOND if isinstance(span, timedelta) else span.astype("m8[us]").astype(np.int64)
-    return float(whole) / 1e6
+    if isinstance(value, timedelta):
+        return value // _MICROSECOND / 1e6
+    whole = value.astype(f"{value.dtype.kind}8[us]").astype(np.int64)
+    return np.where(np.isnat(value), math.nan, whole / 1e6)
 
 
 def epoch_unit(count: float) -> int:
@@ -169,9 +169,9 @@ def label(value: Any) -> str:
     elif isinstance(value, _REALS) and not isinstance(value, np.timedelta64):
         if math.isinf(number(value)):
             raise BadCell(f"{shown(value)} is not a label; correct it, or leave it empty if it is missing")
-        inexact = isinstance(value, float | np.floating)
+        inexact = isinstance(value, _FLOATS)
         text = str((int(value) if value == int(value) else float(value)) if inexact else value)
-    elif isinstance(value, date | np.datetime64):
+    elif isinstance(value, _MOMENTS):
         text = _date_label(value)
     elif isinstance(value, UUID):
         text = str(value)
@@ -188,15 +188,19 @@ def as_text(value: Any) -> str | None:
         return _encodable(value)
     if is_null(value):
         return None
-    if isinstance(value, timedelta | np.timedelta64):
-        return repr(_seconds(value))
-    if isinstance(value, float | np.floating) and not abs(float(value)) < EXACT_INTEGERS:
+    if isinstance(value, _SPANS):
+        return repr(number(value))
+    if _is_inexact(value):
         return f"{value:.16e}"
     if isinstance(value, int) and math.isinf(number(value)):
         return "inf"
-    if isinstance(value, (*_REALS, date, np.datetime64, UUID)):
+    if isinstance(value, (*_REALS, *_MOMENTS, UUID)):
         return label(value)
     raise BadCell(f"{shown(value)} is not a number, text or a time; give one plain value")
+
+
+def _is_inexact(value: Any) -> bool:
+    return isinstance(value, _FLOATS) and abs(float(value)) >= EXACT_INTEGERS
 
 
 def _encodable(text: str) -> str:
@@ -225,14 +229,15 @@ def text_hash(text: str) -> float:
 def identifier(value: Any) -> float:
     if type(value) is int and 0 <= value < 1 << 64:
         return text_hash(str(value))
-    if type(value) is str and _PLAIN_IDENTIFIER.fullmatch(value):
-        return text_hash(value)
     text = label(value)
-    if _ROUNDED.fullmatch(text) or (
-        isinstance(value, float | np.floating) and abs(float(value)) >= EXACT_INTEGERS
-    ):
+    if _ROUNDED.fullmatch(text) or _is_inexact(value):
         raise BadCell(f"{shown(value)} has lost digits as a float; pass identifiers as integers or text")
     return math.nan if text in NO_IDENTIFIER else text_hash(text)
+
+
+def is_own_label(classes: Any) -> Any:
+    """Whether `identifier` surely hashes a text as it is, given the union of its `BYTE_CLASSES`."""
+    return (classes == _DIGIT) | ((classes >= _TELLING) & (classes < _UNPRINTABLE))
 
 
 @lru_cache(maxsize=1 << 17, typed=True)
@@ -255,6 +260,12 @@ def category(value: Any) -> float:
     return hashed_label(value)[2]
 
 
+def note_level(labels: dict[float, str], code: float, value: Any) -> None:
+    """A level is shown as it was first spelt."""
+    if code == code and code not in labels:
+        labels[code] = hashed_label(value)[1]
+
+
 class Arms:
     """Gives a label's position among the arms."""
 
@@ -264,9 +275,8 @@ class Arms:
         self._usual: dict[object, float] = {arm: self._by_key[label_key(arm)] for arm in arms}
         if self._by_key.keys() == {"0", "1"}:
             self._by_key |= {word: self._by_key[f"{number:.0f}"] for word, number in ANSWERS.items()}
-        self._usual |= {
-            int(key): at for key, at in self._by_key.items() if re.fullmatch("0|[1-9][0-9]*", key)
-        }
+        self._usual |= {int(k): at for k, at in self._by_key.items() if re.fullmatch("0|[1-9][0-9]*", k)}
+        self._usual[None] = math.nan
 
     def position(self, value: Any) -> float:
         try:

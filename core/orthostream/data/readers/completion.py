@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from orthostream.data.layout import Layout
 from orthostream.data.readers import cells
-from orthostream.data.readers.arrays import Array, distinct, is_text, plain, sample
+from orthostream.data.readers.arrays import Array, distinct, is_text, plain, python_values, sample
 from orthostream.data.readers.cells import BadCell
-from orthostream.data.readers.columns import python_values
 from orthostream.data.readers.frames import Frame
 from orthostream.data.readers.names import require_columns
 from orthostream.data.readers.reader import standardised

@@ -4,9 +4,9 @@ import codecs
 import csv
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.csv
@@ -24,8 +24,7 @@ _HEADER_LINES = 8  # a quoted name may hold line breaks
 _COMMON_NULLS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None"]
 
 
-@dataclass
-class Header:
+class Header(NamedTuple):
     names: list[str]
     delimiter: str
     end: int  # where the data starts, in bytes
@@ -42,9 +41,8 @@ def read_delimited(body: bytes, wanted: Wanted, numbers: Collection[str]) -> Fra
     unpaired = quoted and body.count(b'"', header.end) % 2
     if unpaired:  # before parsing, which would blame the number of cells
         _check_quotes(data, header)
-    table = _read_tidy(data, header, found, set(numbers), quoted)
-    if table is None:
-        table = _read_untidy(bytes(data), header, found, quoted)
+    types = {at: pa.float64() if name in numbers else pa.string() for name, at in found.items()}
+    table = _read_rows(data, header, types, quoted)
     if quoted and not unpaired and table.num_rows < _count_lines(body, header.end):
         _check_quotes(data, header)
     columns = {name: table.column(str(at)) for name, at in found.items()}
@@ -77,7 +75,7 @@ def find_header(body: bytes, wanted: Wanted) -> Header:
 
 
 def _split_header(body: bytes, start: int, delimiter: str) -> Header:
-    end = start
+    names, end = list[str](), start
 
     def lines() -> Iterator[str]:
         nonlocal end
@@ -85,10 +83,8 @@ def _split_header(body: bytes, start: int, delimiter: str) -> Header:
             end = line.end()
             yield line[0].decode(errors="replace")
 
-    try:
+    with suppress(csv.Error):
         names = next(csv.reader(lines(), delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        names = []
     return Header(names, delimiter, end)
 
 
@@ -111,46 +107,26 @@ def _parse(data: Any, header: Header, types: dict[int, Any], quoted: bool, *, th
     )
 
 
-def _read_tidy(
-    data: memoryview, header: Header, found: dict[str, int], numbers: Collection[str], quoted: bool
-) -> Any:
-    """One pass for what programs write; None for anything else."""
-    types = {at: pa.float64() if name in numbers else pa.string() for name, at in found.items()}
-    try:
+def _read_rows(data: memoryview, header: Header, types: dict[int, Any], quoted: bool) -> Any:
+    """One pass for what programs write. Anything else is read again without its blank rows, as text."""
+    blank_rows = re.compile(rb'\n(?:(?:[ \t\r%s]|"")*+\n)++' % header.delimiter.encode())
+    with suppress(pa.ArrowInvalid):
         table = _parse(data, header, types, quoted, threads=len(data) > 4 * _BLOCK_BYTES)
-    except pa.ArrowInvalid as error:
-        _refuse_long_row(error)
-        return None
-    filled = any(column.type == pa.float64() and not column.null_count for column in table.columns)
-    if not filled and _blank_rows(header).search(b"\n" + data + b"\n"):
-        return None
-    return table
-
-
-def _refuse_long_row(error: Exception) -> None:
-    if str(error).startswith("straddling object"):
-        raise LimitError(f"a row is over {_BLOCK_BYTES:,} bytes; remove unused columns, or close its quotes")
-
-
-def _blank_rows(header: Header) -> re.Pattern[bytes]:
-    return re.compile(rb'\n(?:(?:[ \t\r%s]|"")*+\n)++' % header.delimiter.encode())
-
-
-def _read_untidy(data: bytes, header: Header, found: dict[str, int], quoted: bool) -> Any:
-    data = _blank_rows(header).sub(b"\n", b"\n" + data + b"\n")[1:]
+        filled = any(column.type == pa.float64() and not column.null_count for column in table.columns)
+        if filled or not blank_rows.search(b"\n" + data + b"\n"):
+            return table
+    tidied = blank_rows.sub(b"\n", b"\n" + data + b"\n")[1:]
     try:
-        return _parse(data, header, dict.fromkeys(found.values(), pa.large_string()), quoted, threads=False)
+        return _parse(tidied, header, dict.fromkeys(types, pa.large_string()), quoted, threads=False)
     except pa.ArrowInvalid as error:
-        _refuse_long_row(error)
-        misfit = re.search(r"Row #(\d+): Expected \d+ columns, got (\d+): (.*)", str(error))
-        if misfit is None:
-            reason = str(error)[:200]
-            raise InputError(f"the CSV cannot be read ({reason}); save it as UTF-8") from None
-        raise InputError(
-            f"{shown(misfit[3])} has {misfit[2]} cells and the header has {len(header.names)}; "
-            f"complete or remove the row, and quote any cell that contains {header.delimiter!r}",
-            row=int(misfit[1]),
-        ) from None
+        reason = str(error)
+    if reason.startswith("straddling object"):
+        raise LimitError(f"a row is over {_BLOCK_BYTES:,} bytes; remove unused columns, or close its quotes")
+    if misfit := re.search(r"Row #(\d+): Expected \d+ columns, got (\d+): (.*)", reason):
+        seen = f"{shown(misfit[3])} has {misfit[2]} cells and the header has {len(header.names)}"
+        mend = f"complete or remove the row, and quote any cell that contains {header.delimiter!r}"
+        raise InputError(f"{seen}; {mend}", row=int(misfit[1]))
+    raise InputError(f"the CSV cannot be read ({reason[:200]}); save it as UTF-8")
 
 
 def _count_lines(body: bytes, start: int) -> int:

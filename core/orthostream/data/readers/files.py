@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from orthostream.data.layout import Batch, Layout
 from orthostream.data.readers import formats
 from orthostream.data.readers.completion import complete, draft_rules
-from orthostream.data.readers.frames import Frame, from_events, from_table, is_events
+from orthostream.data.readers.frames import Frame, from_event_table, from_table, is_events
 from orthostream.data.readers.local_dates import refuse_day_numbers
 from orthostream.data.readers.names import require_columns
 from orthostream.data.readers.reader import Reader
@@ -41,11 +41,11 @@ def read_file(reader: Reader, frame: Frame) -> Batch:
     """The events of a whole file."""
     batch = reader.read_frame(frame)
     refuse_day_numbers(reader.layout, batch, whole_file=True)
-    return Batch(batch.values[:-1], batch.labels) if _ends_with_totals(reader.layout, batch.values) else batch
-
-
-def _ends_with_totals(layout: Layout, values: NDArray[np.float64]) -> bool:
-    return len(values) >= FEWEST_SUMMED and is_totals(layout, values[-1], lambda: np.nansum(values, axis=0))
+    values = batch.values
+    has_totals = len(values) >= FEWEST_SUMMED and is_totals(
+        reader.layout, values[-1], lambda: np.nansum(values, 0)
+    )
+    return Batch(values[:-1], batch.labels) if has_totals else batch
 
 
 def is_totals(layout: Layout, last: NDArray[np.float64], sums: Callable[[], NDArray[np.float64]]) -> bool:
@@ -87,5 +87,5 @@ def open_frame(source: Any, rules: Rules | None, sheet: str | None = None) -> Fr
         body = formats.unpack(source)
         return formats.parse(body, formats.format_of(body, default), rules, sheet)
     if is_events(source):
-        return from_events(list(source), rules, whole=True)
+        return from_event_table(list(source), rules)
     return from_table(source, rules.names if rules else None)

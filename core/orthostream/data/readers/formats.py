@@ -1,6 +1,5 @@
 """Which format some bytes have, and the library call that reads each."""
 
-import codecs
 import io
 import re
 import struct
@@ -8,15 +7,16 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 
 from orthostream.data.readers.delimited import read_delimited
 from orthostream.data.readers.frames import Frame, from_table
 from orthostream.data.readers.json_text import read_json_file
-from orthostream.data.readers.names import Wanted, find_columns
+from orthostream.data.readers.names import find_columns
 from orthostream.data.readers.rules import Rules
 from orthostream.data.readers.workbooks import read_workbook
 from orthostream.errors import InputError
@@ -31,8 +31,11 @@ WORKBOOK = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 MEDIA_TYPES = (JSON, NDJSON, CSV, ARROW, PARQUET, WORKBOOK)
 ARROW_FILE_MAGIC = b"ARROW1"
 
-ZIP_MAGIC = b"PK\x03\x04"
-_CODECS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd", "bz2": rb"BZh[1-9]1AY"}
+LAYERS = 3  # of packing, as in UTF-16 text that is compressed and then zipped
+_PACKING = re.compile(
+    rb"(?P<zip>PK\x03\x04)|(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd)|(?P<bz2>BZh[1-9]1AY)"
+    rb"|(?P<UTF16>\xff\xfe|\xfe\xff)"
+)
 TABLE_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx", ".xls", ".gz"}
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
 _SIGNATURES = {
@@ -43,23 +46,15 @@ _SIGNATURES = {
 }
 # What people try that is not read: how it starts, and what to do about it.
 _FOREIGN = {
-    "a Stata file": (
-        rb"<stata_dta>|[\x6e-\x73][\x01\x02]\x01\x00",
-        "save it with Stata's `export delimited`",
-    ),
+    "a Stata file": (rb"<stata_dta>|[\x6e-\x73][\x01\x02]\x01\x00", "save it with `export delimited`"),
     "an SPSS file": (rb"\$FL[23]", "in SPSS, export it as CSV with value labels"),
     "a SAS file": (rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}", "save it as CSV with PROC EXPORT"),
     "an R data file": (rb"(?:RD[XA][23]\n)?X\n\0\0", "save the data frame with write.csv"),
     "a Python pickle": (rb"\x80[\x02-\x05]", "load it, and save the table with to_parquet"),
-    "a SQLite or DuckDB database": (
-        rb"SQLite format 3\0|(?s:.{8})DUCK[^ -~]",
-        "export one table as CSV or Parquet",
-    ),
+    "a SQLite or DuckDB database": (rb"SQLite format 3\0|(?s:.{8})DUCK[^ -~]", "export one table as CSV"),
     "an Avro, ORC or HDF5 file": (rb"Obj\x01|ORC[^ -~]|\x89HDF", "convert it to Parquet"),
-    "an xz, 7z, RAR or tar archive": (
-        rb"\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ]",
-        "unpack it first",
-    ),
+    "an xz, 7z or RAR archive": (rb"\xfd7zXZ|7z\xbc\xaf|Rar!\x1a", "unpack it first"),
+    "a tar archive": (rb"(?s:.{257})ustar[\0 ]", "unpack it first"),
     "a PDF": (rb"%PDF-", "export the table itself as CSV"),
     "a web page or XML": (rb"(?i:\s*<(?:!doctype|html|\?xml|table))", "open it, and save the table as CSV"),
 }
@@ -80,29 +75,34 @@ def refusing_damage(name: str) -> Iterator[None]:
         raise InputError(f"the {name} data is damaged or cut short ({reason}); send all of it") from None
 
 
-def unpack(body: bytes, most: int | None = None) -> bytes:
+def unpack(body: bytes, most: int = -1) -> bytes:
     """What a zip archive or a compressed file holds, or its first `most` bytes. UTF-16 text becomes UTF-8."""
-    if body.startswith(ZIP_MAGIC):
-        with refusing_damage("zip"), zipfile.ZipFile(io.BytesIO(body)) as archive:
-            if table := open_table(archive):
-                body = table.read(most or -1)
-    if (codec := codec_of(body)) and len(body) != most:
-        with refusing_damage(codec):
-            body = pa.input_stream(pa.py_buffer(body), codec).read(most)
-    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and len(body) != most:
-        with refusing_damage("UTF-16"):
-            body = body.decode("utf-16").encode()
+    for _ in range(LAYERS):
+        if len(body) == most or not (packing := _PACKING.match(body)):
+            break
+        with refusing_damage(str(packing.lastgroup)):
+            body = peeled(io.BufferedReader(io.BytesIO(body))).read(most)
     return body
 
 
-def codec_of(body: bytes) -> str | None:
-    return next((codec for codec, magic in _CODECS.items() if re.match(magic, body)), None)
+def peeled(file: Any) -> Any:
+    """An open file without its outermost packing, if it has any."""
+    packing = _PACKING.match(file.peek(8))
+    if not packing:
+        return file
+    if packing.lastgroup == "zip":
+        return _only_table(file)
+    if packing.lastgroup == "UTF16":
+        return io.BufferedReader(pa.transcoding_input_stream(pa.input_stream(file), "utf-16", "utf-8"))
+    return io.BufferedReader(pa.input_stream(file, packing.lastgroup))
 
 
-def open_table(archive: zipfile.ZipFile) -> IO[bytes] | None:
+def _only_table(file: IO[bytes]) -> IO[bytes]:
     """The one table that an archive holds, unless the archive is itself a workbook."""
+    archive = zipfile.ZipFile(file)
     if not _WORKBOOK_PARTS.isdisjoint(archive.namelist()):
-        return None
+        file.seek(0)
+        return file
     paths = [PurePosixPath(member.filename) for member in archive.infolist() if not member.is_dir()]
     paths = [path for path in paths if not path.name.startswith(".")]  # such as macOS adds
     names = [str(path) for path in paths if path.suffix.lower() in TABLE_SUFFIXES] or list(map(str, paths))
@@ -128,28 +128,25 @@ def parse(body: bytes, format_: str, rules: Rules | None, sheet: str | None = No
     """The columns of an unpacked file that the rules name, or else all of them."""
     wanted = rules.names if rules else None
     if format_ == CSV:
-        return read_delimited(body, wanted, rules.number_names if rules else ())
+        return read_delimited(body, wanted, set(rules.number_names if rules else ()))
     if format_ == WORKBOOK:
         return read_workbook(body, wanted, sheet)
     if format_ in (JSON, NDJSON):
         return read_json_file(body, rules)
     with refusing_damage("Arrow" if format_ == ARROW else "Parquet"):
-        frame = _read_arrow(body, wanted) if format_ == ARROW else _read_parquet(body, wanted)
+        if format_ == ARROW:
+            frame = from_table(open_arrow(body, body).read_all(), wanted)
+        else:
+            import pyarrow.parquet as pq
+
+            file = pq.ParquetFile(pa.BufferReader(body))
+            header = file.schema_arrow.names
+            table = file.read([header[at] for at in find_columns(wanted, header).values()])
+            frame = replace(from_table(table, wanted), header=header)
         for column in frame.columns.values():
             column.validate(full=True)
         return frame
 
 
-def _read_arrow(body: bytes, wanted: Wanted) -> Frame:
-    opener = pa.ipc.open_file if body.startswith(ARROW_FILE_MAGIC) else pa.ipc.open_stream
-    return from_table(opener(body).read_all(), wanted)
-
-
-def _read_parquet(body: bytes, wanted: Wanted) -> Frame:
-    import pyarrow.parquet as pq
-
-    file = pq.ParquetFile(pa.BufferReader(body))
-    header = file.schema_arrow.names
-    found = {name: header[at] for name, at in find_columns(wanted, header).items()}
-    table = file.read(list(found.values()))
-    return Frame({name: table.column(stored) for name, stored in found.items()}, table.num_rows, header)
+def open_arrow(head: bytes, source: Any) -> Any:
+    return (pa.ipc.open_file if head.startswith(ARROW_FILE_MAGIC) else pa.ipc.open_stream)(source)

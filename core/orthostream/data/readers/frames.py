@@ -14,12 +14,11 @@ from numpy.typing import NDArray
 
 from orthostream.data.readers.arrays import NOT_CONVERTIBLE, Array, from_cells, joined, taken, to_array
 from orthostream.data.readers.cells import shown
-from orthostream.data.readers.names import Wanted, find_columns, require_columns
-from orthostream.data.readers.rules import ABSENT, Rules
+from orthostream.data.readers.names import Wanted, find_columns
+from orthostream.data.readers.rules import ABSENT, Record, Rules, lacks_key
 from orthostream.errors import InputError
 
-Record = tuple[Any, ...]  # one event's values, in the order of some names
-BLOCK_ROWS = 512  # the objects of a block stay in the cache while they are converted
+_BLOCK_ROWS = 512  # the objects of a block stay in the cache while they are converted
 _USUAL_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.float64(), float: pa.float64()}
 
 
@@ -38,9 +37,7 @@ class Frame:
         if isinstance(rows, slice):
             columns = {name: column[rows] for name, column in self.columns.items()}
             return replace(self, columns=columns, rows=len(range(self.rows)[rows]))
-        return replace(
-            self, columns={name: taken(c, rows) for name, c in self.columns.items()}, rows=len(rows)
-        )
+        return replace(self, columns={n: taken(c, rows) for n, c in self.columns.items()}, rows=len(rows))
 
 
 def is_events(rows: object) -> bool:
@@ -79,10 +76,8 @@ def from_table(table: Any, wanted: Wanted) -> Frame:
     rows = len(next(iter(columns.values()), ()))
     for name, column in columns.items():
         if len(column) != rows:
-            message = (
-                f"it has {len(column)} values and {next(iter(columns))!r} has {rows}; make them equally long"
-            )
-            raise InputError(message, column=name)
+            seen = f"it has {len(column)} values and {next(iter(columns))!r} has {rows}"
+            raise InputError(f"{seen}; make them equally long", column=name)
     return Frame(columns, rows, header)
 
 
@@ -97,11 +92,11 @@ def from_records(blocks: Iterable[Sequence[Record]], names: Sequence[str], rules
     parts, rows = [], 0
     for records in blocks:
         for group in rules.key_groups if rules else ():
-            _require_key(records, group, [names.index(name) for name in group], rows + 1)
+            _require_key(records, group, [names.index(name) for name in group if name in names], rows + 1)
         parts.append(_to_structs(records, names, rows + 1))
         rows += len(records)
     if len({part.type for part in parts}) == 1:
-        columns = pa.concat_arrays(parts).flatten()
+        columns = (pa.concat_arrays(parts) if parts[1:] else parts[0]).flatten()
     else:
         columns = [joined(name, [part.field(at) for part in parts]) for at, name in enumerate(names)]
     return Frame(dict(zip(names, columns, strict=True)), rows, names)
@@ -110,7 +105,7 @@ def from_records(blocks: Iterable[Sequence[Record]], names: Sequence[str], rules
 def _require_key(records: Sequence[Record], group: list[str], slots: list[int], first_row: int) -> None:
     if any(map(is_, map(itemgetter(slots[0]), records), repeat(ABSENT))):
         for row, record in enumerate(records, first_row):
-            if Rules.lacks_key([record[slot] for slot in slots]):
+            if lacks_key(record, slots):
                 message = "the event has no such key; add it, with null if its value is missing"
                 raise InputError(message, row=row, column=group[0])
 
@@ -123,9 +118,7 @@ def _to_structs(records: Sequence[Record], names: Sequence[str], first_row: int)
     ]
     with suppress(KeyError, *NOT_CONVERTIBLE):
         return pa.array(records, _struct(tuple(map(type, firsts))))
-    columns = [
-        from_cells(name, [each[slot] for each in records], first_row) for slot, name in enumerate(names)
-    ]
+    columns = [from_cells(name, [each[at] for each in records], first_row) for at, name in enumerate(names)]
     return pa.StructArray.from_arrays(columns, list(map(str, range(len(names)))))
 
 
@@ -134,54 +127,32 @@ def _struct(types: tuple[type, ...]) -> Any:
     return pa.struct([(str(slot), _USUAL_TYPES[kind]) for slot, kind in enumerate(types)])
 
 
-def records_of(
-    events: Sequence[Any], keys: Sequence[Any], absent: Sequence[Any], first_row: int
-) -> list[Record]:
-    """The values of dicts under `keys`, and `absent`'s for the keys that they lack."""
-    with suppress(KeyError, TypeError, IndexError):
-        if len(keys) > 1:
-            return list(map(itemgetter(*keys), events))
-    for row, event in enumerate(events, first_row):
-        if not isinstance(event, Mapping):
-            raise InputError(f"{shown(event)} is not an event; give an object of names and values", row=row)
-    return [tuple(map(event.get, keys, absent)) for event in events]
+def from_events(events: Sequence[Any], rules: Rules | None, keys: Mapping[str, Any]) -> Frame:
+    """`keys` are those under which the events hold each of the wanted names."""
+    absent = [rules.absent(name) if rules else None for name in keys]
+
+    def records(start: int) -> list[Record]:
+        block = events[start : start + _BLOCK_ROWS]
+        with suppress(KeyError, TypeError, IndexError):
+            if len(keys) > 1:
+                return list(map(itemgetter(*keys.values()), block))
+        for row, event in enumerate(block, start + 1):
+            if not isinstance(event, Mapping):
+                raise InputError(
+                    f"{shown(event)} is not an event; give an object of names and values", row=row
+                )
+        return [tuple(map(event.get, keys.values(), absent)) for event in block]
+
+    return from_records(map(records, range(0, len(events), _BLOCK_ROWS)), list(keys), rules)
 
 
-def from_events(events: Sequence[Any], rules: Rules | None, *, whole: bool) -> Frame:
-    """The keys of a `whole` table's events are its header. Those of streamed events must match exactly."""
-    header = names = keys = rules.names if rules else []
-    if whole:
-        present = _keys_of(events)
-        header = list(map(str, present))
-        found = find_columns(rules.names if rules else None, header)
-        if rules and all(isinstance(event, Mapping) for event in events[:1]):
-            require_columns(rules.needed(found, header), found, header)
-        names, keys = list(found), [present[at] for at in found.values()]
-    return _from_keys(events, rules, names, keys, header)
-
-
-def from_sparse_events(events: Sequence[Any], rules: Rules) -> Frame:
-    """Some of a whole table's events. A key that none of them has may still be in the others."""
-    header = _keys_of(events)
-    found = find_columns(rules.names, header)
-    keys = [header[found[name]] if name in found else name for name in rules.names]
-    return _from_keys(events, rules, rules.names, keys, header)
-
-
-def _keys_of(events: Sequence[Any]) -> list[Any]:
-    return list(dict.fromkeys(chain.from_iterable(e for e in events if isinstance(e, Mapping))))
-
-
-def _from_keys(
-    events: Sequence[Any],
-    rules: Rules | None,
-    names: Sequence[str],
-    keys: Sequence[Any],
-    header: Sequence[str],
-) -> Frame:
-    absent = [rules.absent(name) if rules else None for name in names]
-    blocks = (
-        records_of(events[start : start + BLOCK_ROWS], keys, absent, start + 1)
-        for start in range(0, len(events), BLOCK_ROWS)
-    )
-    return replace(from_records(blocks, names, rules), header=header)
+def from_event_table(events: Sequence[Any], rules: Rules | None, *, whole: bool = True) -> Frame:
+    """Their keys are the header. Unless they are the `whole` table, a key that none has may be in the others."""
+    present = list(dict.fromkeys(chain.from_iterable(e for e in events if isinstance(e, Mapping))))
+    header = list(map(str, present))
+    keys = {name: present[at] for name, at in find_columns(rules.names if rules else None, header).items()}
+    if rules and not whole:
+        keys = {name: keys.get(name, name) for name in rules.names}
+    elif rules and all(isinstance(event, Mapping) for event in events[:1]):
+        rules.require(keys, header)
+    return replace(from_events(events, rules, keys), header=header)

@@ -1,7 +1,6 @@
 """JSON arrays and JSON Lines, through msgspec. The standard library takes what msgspec refuses, such as NaN."""
 
 import codecs
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -13,46 +12,32 @@ from msgspec.structs import astuple
 
 from orthostream.data.readers.arrays import is_blank
 from orthostream.data.readers.cells import shown
-from orthostream.data.readers.frames import (
-    BLOCK_ROWS,
-    Frame,
-    Record,
-    from_events,
-    from_records,
-    from_sparse_events,
-)
-from orthostream.data.readers.rules import Rules
+from orthostream.data.readers.frames import Frame, from_event_table, from_records
+from orthostream.data.readers.rules import Record, Rules
 from orthostream.errors import InputError, LimitError
 
-_BLOCK_BYTES = 1 << 18  # of lines
+UNDECODED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_BLOCK_BYTES = 1 << 18  # whose objects stay in the cache
 _SMALL_BYTES = 2_048
-_ARRAY = re.compile(rb"\s*\[")
+_ARRAY = re.compile(rb'\s*\[\s*(\{\s*"[^"]{0,200}")?')  # and how its first event starts
 _BETWEEN = re.compile(r"[ \t\r\n]*(,?)[ \t\r\n]*")
-_UNDECODED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 def read_json_file(body: bytes, rules: Rules | None, *, whole: bool = True) -> Frame:
     """If the keys prove to be the rules' own names, the file's other keys never become objects."""
     if rules:
-        with suppress(InputError, *_UNDECODED):
+        with suppress(InputError, *UNDECODED):
             frame = from_records(EventDecoder(rules).blocks(body), rules.names, rules)
             if not any(map(is_blank, frame.columns.values())):
                 return frame
-    events = parse_events(body)
-    return (
-        from_sparse_events(events, rules) if rules and not whole else from_events(events, rules, whole=True)
-    )
+    return from_event_table(parse_events(body), rules, whole=whole)
 
 
 def parse_events(body: bytes) -> list[Any]:
     """The elements of an array, or the values that follow one another."""
-    body = body.removeprefix(codecs.BOM_UTF8)
-    with suppress(*_UNDECODED):
-        if (
-            events := msgspec.json.decode(body)
-            if _ARRAY.match(body)
-            else msgspec.json.Decoder().decode_lines(body)
-        ):
+    body, decoder = body.removeprefix(codecs.BOM_UTF8), msgspec.json.Decoder()
+    with suppress(*UNDECODED):
+        if events := decoder.decode(body) if _ARRAY.match(body) else decoder.decode_lines(body):
             return events
     try:
         return _parse_leniently(body.decode().strip())
@@ -90,11 +75,8 @@ class EventDecoder:
     """Decodes only the keys that the rules name, which is several times faster than making dicts."""
 
     def __init__(self, rules: Rules) -> None:
-        self._rules = rules
         keys = {f"field{slot}": name for slot, name in enumerate(rules.names)}
-        fields: Any = [
-            (field, float | int | bool | str | None, rules.absent(name)) for field, name in keys.items()
-        ]
+        fields: Any = [(key, float | int | bool | str | None, rules.absent(keys[key])) for key in keys]
         event: Any = msgspec.UnsetType  # which nothing decodes as, for names that msgspec cannot match
         if not any(re.search(r'["\\\x00-\x1f]', name) for name in rules.names):
             event = msgspec.defstruct("TypedEvent", fields, rename=keys, gc=False)
@@ -106,32 +88,23 @@ class EventDecoder:
             return None
         try:
             return astuple(self._object.decode(body))
-        except _UNDECODED:
+        except UNDECODED:
             return None
 
     def blocks(self, body: bytes) -> Iterator[list[Record]]:
-        """Raises one of msgspec's errors unless every event is ordinary."""
-        if _ARRAY.match(body):
-            events = self._array.decode(body)
-            events.reverse()  # so that each is freed as it is taken
-            while events:
-                yield list(map(astuple, events[: -BLOCK_ROWS - 1 : -1]))
-                del events[-BLOCK_ROWS:]
-            return
-        lines = io.BytesIO(body)
-        while block := lines.read(_BLOCK_BYTES) + lines.readline():
-            if events := self._object.decode_lines(block):
+        """Raises one of `UNDECODED` unless every event is ordinary, and each block ends with one.
+
+        A block of an array ends at a comma before the first event's first key, which is seldom inside an event.
+        """
+        array, start = _ARRAY.match(body), 0
+        between = re.compile(rb",(?=\s*%s)" % re.escape(array[1] or b"{") if array else rb"\n")
+        while start < len(body):
+            cut = between.search(body, start + _BLOCK_BYTES)
+            block = body[start : cut.start() if cut else None]
+            if array:
+                events = self._array.decode(b"[" * bool(start) + block + b"]" * bool(cut))
+            else:
+                events = self._object.decode_lines(block)
+            if events:
                 yield list(map(astuple, events))
-
-    def few(self, body: bytes, most: int) -> list[Record]:
-        """The events of a body that has no more than `most`, all ordinary; else none."""
-        with suppress(*_UNDECODED):
-            if len(body) <= most * _SMALL_BYTES and body.count(b"{") <= most:
-                return [record for block in self.blocks(body) for record in block]
-        return []
-
-    def frame(self, body: bytes) -> Frame:
-        with suppress(*_UNDECODED):
-            if (frame := from_records(self.blocks(body), self._rules.names, self._rules)).rows:
-                return frame
-        return from_events(parse_events(body), self._rules, whole=False)
+            start += len(block) + 1

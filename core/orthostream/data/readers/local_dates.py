@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from orthostream.data.layout import Batch, Layout
-from orthostream.data.readers.arrays import Array, distinct, is_text, matches, sample
+from orthostream.data.readers.arrays import Array, distinct, is_text, matches, sample, to_numpy
 from orthostream.data.readers.cells import COMPACT_DATE, NUMBER_PATTERN, shown
 from orthostream.errors import InputError
 from orthostream.spec.labels import label_text
@@ -40,7 +41,7 @@ def standardise_dates(columns: dict[str, Array], time: str | None) -> dict[str, 
             continue
         texts = _texts(sample(column, _SAMPLE_ROWS))
         if name == time and _are_compact(texts):
-            rewritten[name] = _from_compact(name, column)
+            rewritten[name] = _all_from_compact(name, column)
         elif style := next((style for style in _STYLES if _fits(style, texts, name == time)), None):
             styles[name] = style
     coded = {name: distinct(columns[name]) for name in styles}
@@ -69,18 +70,26 @@ def _are_compact(texts: list[str]) -> bool:
     return 2 * len(dates) > len(numbers) and (len(dates) > 3 or len(dates[0]) != 10)
 
 
-def _from_compact(name: str, column: Array) -> Array:
+def from_compact(texts: Array, *, ten_digits: bool) -> Array:
+    """Those such as 20250131 as ISO 8601. With `ten_digits`, a day and an hour are not an epoch number."""
+    if not pc.any(pc.ascii_is_decimal(texts)).as_py():
+        return texts
+    is_date = matches(texts, COMPACT_DATE.pattern) & (ten_digits | (to_numpy(pc.binary_length(texts)) != 10))
+    if not is_date.any():
+        return texts
+    padded, parts = pc.ascii_rpad(texts, 14, "0"), "^(....)(..)(..)(..)(..)(..)"
+    return pc.if_else(is_date, pc.replace_substring_regex(padded, parts, r"\1-\2-\3T\4:\5:\6"), texts)
+
+
+def _all_from_compact(name: str, column: Array) -> Array:
     values, codes = distinct(column)
-    iso = _texts(values.to_pylist())
-    for code, text in enumerate(iso):
-        if date := COMPACT_DATE.fullmatch(text):
-            iso[code] = "{}-{}-{}T{}:{}:{}".format(*date.groups("00"))
-        elif re.fullmatch(NUMBER_PATTERN, text):
-            message = (
-                f"{shown(text)} is not a date such as 20250131, as the column's other values are; correct it"
-            )
-            raise InputError(message, row=codes.index(code).as_py() + 1, column=name)
-    return pa.array(iso, pa.large_string()).take(codes)
+    iso = from_compact(pa.array(_texts(values.to_pylist()), pa.large_string()), ten_digits=True).take(codes)
+    if (numbers := matches(iso, f"^{NUMBER_PATTERN}$")).any():
+        row, mend = int(numbers.argmax()), "as the column's other values are; correct it"
+        raise InputError(
+            f"{shown(iso[row].as_py())} is not a date such as 20250131, {mend}", row=row + 1, column=name
+        )
+    return iso
 
 
 def _fits(style: str, texts: list[str], is_time: bool) -> bool:

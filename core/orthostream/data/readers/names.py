@@ -52,11 +52,16 @@ def find_columns(wanted: Wanted, header: Sequence[str]) -> dict[str, int]:
     return found
 
 
+def lookalike(name: str, found: Collection[str], header: Sequence[str], likeness: float) -> str | None:
+    """The unused column that may be a misspelling of `name`."""
+    unused = [other for other in header[:2000] if other not in found and len(other) < 300]
+    return next(iter(difflib.get_close_matches(name, unused, 1, likeness)), None)
+
+
 def require_columns(wanted: Iterable[str], found: Collection[str], header: Sequence[str]) -> None:
     for name in wanted:
         if name not in found:
-            others = [other for other in header if other not in found and len(other) < 300]
-            close = difflib.get_close_matches(name, others[:2000], n=1)
+            close = lookalike(name, found, header, 0.6)
             listed = ", ".join(map(shown, header[:_LISTED])) + (", ..." if len(header) > _LISTED else "")
-            mend = f"did you mean {close[0]!r}?" if close else f"add it, or name one of: {listed}"
+            mend = f"did you mean {close!r}?" if close else f"add it, or name one of: {listed}"
             raise InputError(f"the table has no such column; {mend}", column=name)

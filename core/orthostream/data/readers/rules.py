@@ -1,6 +1,5 @@
 """How each of a layout's columns is read, and what makes an event valid."""
 
-import difflib
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -12,8 +11,9 @@ from numpy.typing import NDArray
 from orthostream.data.layout import Layout
 from orthostream.data.readers import cells
 from orthostream.data.readers.cells import MAX_NUMBER, BadCell
-from orthostream.errors import InputError
+from orthostream.data.readers.names import lookalike, require_columns
 
+Record = tuple[Any, ...]  # one event's values, in the order of some names
 # Stands for a key that the event lacks: missing, like any NaN, yet told from a null by identity.
 ABSENT = float("nan")
 
@@ -44,19 +44,15 @@ class Field:
     low: float
     high: float
     complaint: str
+    is_label: bool
+    is_number: bool
 
     @classmethod
     def of_kind(cls, kind: str, position: int = 0, name: str = "", arms: Sequence[str] = ()) -> "Field":
         read = cells.Arms(arms).position if kind == "arm" else _READERS.get(kind, cells.number)
-        return cls(position, name, kind, read, *_RANGES.get(kind, _ANY_NUMBER))
-
-    @property
-    def is_label(self) -> bool:
-        return self.kind in ("arm", "category", "level", "identifier")
-
-    @property
-    def is_number(self) -> bool:
-        return not self.is_label and self.kind != "time"
+        is_label = kind in ("arm", "category", "level", "identifier")
+        is_number = not is_label and kind != "time"
+        return cls(position, name, kind, read, *_RANGES.get(kind, _ANY_NUMBER), is_label, is_number)
 
     def excludes(self, values: Any) -> Any:
         return (values < self.low) | (values > self.high)
@@ -83,34 +79,34 @@ class Required:
         value, given = values[self.field.position], 0 if self.given is None else values[self.given]
         return (value != value) & (given == given)
 
-    def missing(self, row: int) -> InputError:
+    def refusal(self) -> BadCell:
         events = "every event" if self.given is None else "every event with a treatment"
-        return InputError(
-            f"the {self.role} is missing; give one in {events}", row=row, column=self.field.name
-        )
+        return BadCell(f"the {self.role} is missing; give one in {events}")
 
 
 class Rules:
     def __init__(self, layout: Layout, *, only_modifiers: bool = False) -> None:
         self.spec = spec = layout.spec
         self.width = layout.width
-        self.fields = [_field(layout, position) for position in range(layout.width)]
-        outcomes = [field.name for field in self.fields[layout.outcomes]]
-        # An event needs at least one key of each group, even if its value is null.
-        self.key_groups = [outcomes, *([name] for name in [*spec.treatments, spec.instrument] if name)]
-        # A table of later events needs only these columns and one of the outcomes.
-        self.follow_up = [name for name in (spec.unit, spec.time, spec.event_id) if name and spec.unit]
-        self.outcomes = outcomes
+        self.fields = []
+        for at, column in enumerate(layout.columns):
+            kind = "covariate" if column.kind == "number" and at < layout.covariates.stop else column.kind
+            self.fields.append(Field.of_kind(kind, at, column.name, spec.arms or ()))
+        self.outcomes = [field.name for field in self.fields[layout.outcomes]]
         self.required = self._required(layout)
+        # A table of later events needs only these columns and one of the outcomes.
+        self._follow_up = [name for name in (spec.unit, spec.time, spec.event_id) if name and spec.unit]
+        # An event needs at least one key of each group, even if its value is null.
+        self.key_groups = [self.outcomes, *([name] for name in [*spec.treatments, spec.instrument] if name)]
         if spec.surrogates:  # an event has a treatment, and a taught row an outcome
-            self.key_groups = [[*spec.treatments, *outcomes], *([name] for name in spec.surrogates)]
+            self.key_groups = [[*spec.treatments, *self.outcomes], *([name] for name in spec.surrogates)]
         if spec.unit:
             self.key_groups = []
         if only_modifiers:
             self.required = [Required(self.fields[position], "modifier") for position in layout.modifiers]
             self.fields = [self.fields[position] for position in layout.effect_inputs]
             self.key_groups = [] if self.required else [[field.name] for field in self.fields]
-            self.follow_up = []
+            self._follow_up = []
         self._keyed = {name for group in self.key_groups for name in group}
         self.names = list(dict.fromkeys(field.name for field in self.fields))
         others = {field.name for field in self.fields if not field.is_number}
@@ -123,38 +119,36 @@ class Rules:
         """What stands for the value of a key that an event lacks."""
         return ABSENT if name in self._keyed else None
 
-    @staticmethod
-    def lacks_key(values: Sequence[Any]) -> bool:
-        """Given an event's values for one of the `key_groups`."""
-        return all(value is ABSENT for value in values)
+    def require(self, present: Collection[str], header: Sequence[str]) -> None:
+        """Refuse a table that lacks a column which it must have."""
+        if any(name not in present for name in self.names):
+            require_columns(self.needed(present, header), present, header)
 
     def needed(self, present: Collection[str], header: Sequence[str]) -> list[str]:
-        """The columns that a table must have. With a unit, it may hold only outcomes, or only exposures."""
-        if self.spec.surrogates:
-            is_taught = self.spec.treatments[0] not in present and not set(present).isdisjoint(self.outcomes)
+        """With a unit, a table may hold only outcomes, or only exposures; with surrogates, only taught rows."""
+        spec, has_outcome = self.spec, any(name in present for name in self.outcomes)
+        others = set(present) - set(self._follow_up)
+        spared: Collection[str | None] = ()
+        if spec.surrogates:
             of_events = (
-                self.spec.propensity,
-                self.spec.weights,
-                self.spec.cluster,
-                self.spec.event_id,
-                self.spec.time,
+                *spec.treatments,
+                spec.propensity,
+                spec.weights,
+                spec.cluster,
+                spec.event_id,
+                spec.time,
             )
-            spared = [*self.spec.treatments, *of_events] if is_taught else self.outcomes
-            return [name for name in self.names if name not in spared]
-        others = set(present) - set(self.follow_up)
-        if not (self.follow_up and others):
-            return self.names
-        if others <= set(self.outcomes):
-            return self.follow_up
-        unused = [name for name in header[:2000] if name not in present and len(name) < 300]
-        misspelt = any(difflib.get_close_matches(name, unused, 1, 0.8) for name in self.outcomes)
-        if others.isdisjoint(self.outcomes) and not misspelt:
-            return [name for name in self.names if name not in self.outcomes]
-        return self.names
+            spared = of_events if has_outcome and spec.treatments[0] not in present else self.outcomes
+        elif self._follow_up and others and others <= set(self.outcomes):
+            return self._follow_up
+        elif self._follow_up and others and not has_outcome:
+            spared = (
+                () if any(lookalike(name, present, header, 0.8) for name in self.outcomes) else self.outcomes
+            )
+        return [name for name in self.names if name not in spared]
 
     def _required(self, layout: Layout) -> list[Required]:
-        treated = layout.treatments.start if layout.arm is None else layout.arm
-        by_unit = layout.unit is not None
+        treated, by_unit = layout.assigned, layout.unit is not None
         roles = [
             (layout.unit, "unit", None),
             (layout.time if by_unit else None, "time", None),
@@ -179,11 +173,10 @@ class Rules:
             np.copyto(values, math.nan, where=np.isnan(values))
             for rule in self.required:
                 if (unmet := rule.is_unmet(values.T)).any():
-                    raise rule.missing(first_row + int(unmet.argmax()))
+                    raise rule.refusal().at(first_row + int(unmet.argmax()), rule.field.name)
         return None
 
 
-def _field(layout: Layout, position: int) -> Field:
-    column = layout.columns[position]
-    kind = "covariate" if column.kind == "number" and position < layout.covariates.stop else column.kind
-    return Field.of_kind(kind, position, column.name, layout.spec.arms or ())
+def lacks_key(values: Sequence[Any], slots: list[int]) -> bool:
+    """Given where an event has its values for one of the `key_groups`."""
+    return all(values[slot] is ABSENT for slot in slots)
