@@ -1,11 +1,13 @@
-"""Tables too large for memory: `python -m benchmarks.large [file] [spark]`, about four minutes.
+"""Tables too large for memory: `python -m benchmarks.large [file] [spark]`, about three minutes.
 
 The file is Parquet, sorted by arm, and takes 17 bytes a row in the temporary folder. Spark needs the `spark` extra
-and Java; its executors are processes on this machine, with one core each.
+and Java; its executors are processes on this Linux machine, which run one task at a time.
 """
 
 import argparse
+import os
 import resource
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -13,7 +15,14 @@ import pyarrow.parquet as pq
 
 import orthostream
 from benchmarks import ab_tests
-from benchmarks.measuring import Measurement, in_fresh_process, print_heading, print_row, stopwatch
+from benchmarks.measuring import (
+    Measurement,
+    in_fresh_process,
+    print_heading,
+    print_row,
+    repeatedly,
+    stopwatch,
+)
 
 _SPEC = {"outcomes": ["revenue"], "treatment": "variant", "control": "A", "covariates": ["before"]}
 _SPEC |= {"allocation": {"A": 0.5, "B": 0.5}}
@@ -36,15 +45,44 @@ def fit_file(path: Path, n: int) -> tuple[Measurement, int]:
     return measurement, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def fit_on_spark(path: Path, n: int, executors: int) -> Measurement:
+def _children(pid: int | str) -> list[str]:
+    return subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True).stdout.split()
+
+
+def _descendants(pid: int | str) -> list[str]:
+    return [each for child in _children(pid) for each in (child, *_descendants(child))]
+
+
+def _hold_executors_to_a_core_each() -> None:
+    """Left alone, one executor already spreads over two: its JVM, its compiler and its Python run side by side."""
+    executors = [
+        pid
+        for pid in _descendants(os.getpid())
+        if "ExecutorBackend" in Path(f"/proc/{pid}/cmdline").read_text()
+    ]
+    for core, executor in zip(sorted(os.sched_getaffinity(0)), executors, strict=False):
+        for pid in (executor, *_descendants(executor)):
+            subprocess.run(
+                ["taskset", "--all-tasks", "--pid", "--cpu-list", str(core), pid],
+                capture_output=True,
+                check=True,
+            )
+
+
+def fit_on_spark(path: Path, n: int, executors: int) -> dict[str, Measurement]:
     from tests.spark.cluster import spark_session
 
     with spark_session(executors, {"spark.sql.files.minPartitionNum": "4"}) as spark:
         table = spark.read.parquet(str(path))
-        orthostream.fit(table.sample(0.03, seed=0), **_SPEC)  # starts every executor's Python
-        with stopwatch(n) as measurement:
-            measurement.note(orthostream.fit(table, **_SPEC))
-    return measurement
+
+        def fit() -> tuple[float, float]:
+            effect = orthostream.fit(table, **_SPEC).effects[0]
+            return effect.estimate, effect.std_error
+
+        fit()  # starts every executor's Python, and has its JVM compile the hot loops
+        found = {"free to use any core": repeatedly(n, fit)}
+        _hold_executors_to_a_core_each()
+        return found | {"held to a core each": repeatedly(n, fit)}
 
 
 def _error(measurement: Measurement) -> str:
@@ -57,7 +95,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies every number of rows")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    print_heading("work", "time", "error ± s.e.", "")
+    print_heading("work", "time", "error ± s.e.", "note")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "users.parquet")
         if "file" in options.cases:
@@ -70,9 +108,10 @@ def main() -> None:
             n = round(2 * 10**7 * options.scale)
             in_fresh_process(write_users, path, n, options.seed)
             one, two = (in_fresh_process(fit_on_spark, path, n, executors) for executors in (1, 2))
-            print_row(f"Spark, {n:,} users, one executor", f"{one.seconds:.1f} s", _error(one), "")
-            gain = f"{one.seconds / two.seconds:.2f} times as fast"
-            print_row("the same, two executors", f"{two.seconds:.1f} s", _error(two), gain)
+            for placed, alone in one.items():
+                gain = f"{alone.seconds / two[placed].seconds:.2f} times as fast as one, at {alone.seconds:.1f} s"
+                work = f"Spark, {n:,} users, two executors {placed}"
+                print_row(work, f"{two[placed].seconds:.1f} s", _error(two[placed]), gain)
 
 
 if __name__ == "__main__":

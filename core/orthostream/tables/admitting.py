@@ -21,7 +21,7 @@ from orthostream.models.base import Model
 from orthostream.numerics.arrays import Array
 from orthostream.tables.grouping import EventParts, Notes
 from orthostream.tables.parts import FOR_DRIVER, Parts, copied
-from orthostream.tables.sampling import PART_ROWS
+from orthostream.tables.sampling import PART_ROWS, drawn
 
 _MOST_PARTS = 1 << 30
 
@@ -62,6 +62,9 @@ class Observed:
     @property
     def nbytes(self) -> int:
         return self.values.nbytes
+
+    def drawn(self, seed: int, share: float) -> tuple[Array, Array]:
+        return drawn(self.first, len(self), seed, share)
 
     def read(self, rows: slice | Array) -> Array:
         return self.values[rows].copy() if isinstance(rows, slice) else self.values.take(rows, axis=0)

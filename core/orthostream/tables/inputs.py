@@ -24,6 +24,7 @@ from orthostream.errors import InputError
 from orthostream.numerics.arrays import Array
 from orthostream.progress import OnProgress
 from orthostream.tables.parts import Parts, Spool, ThreadedParts, gathered, in_threads
+from orthostream.tables.sampling import drawn
 
 SMALL_TABLE = 200_000  # rows, which one stream takes whole
 _PIECE_VALUES = 1 << 21
@@ -40,9 +41,16 @@ class Piece:
     first: int  # the number of its first row, from 0
     file: str | None = None  # if the table has several
     first_in_file: int | None = None  # None where rows have no order that a user could count in
+    draws: Array | None = None  # each row's, if they come with it
 
     def __len__(self) -> int:
         return self.frame.rows
+
+    def drawn(self, seed: int, share: float) -> tuple[Array, Array]:
+        if self.draws is None:
+            return drawn(self.first, len(self), seed, share)
+        places = np.flatnonzero(self.draws <= share)
+        return places, self.draws[places]
 
     def located(self, error: InputError, rows: slice | Array) -> InputError:
         """An error in some of its rows, with the file and the row that the user would look for."""

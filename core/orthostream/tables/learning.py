@@ -64,7 +64,7 @@ class TableSample:
         self._count = min(max(round(share * rows / LONGEST_BLOCK), 1), _MOST_BUCKETS)
         self._per_bucket = math.nextafter(share / self._count, 2)
         work = partial(draw_sample, table.read, stream.spec.seed, share, self._per_bucket)
-        self.buckets = table.parts.deal(work, self._count, "Sampling")
+        self.buckets = table.parts.for_sample(share).deal(work, self._count, "Sampling")
         self._in_order: Iterator[Drawn] = map(Drawn.in_order, self.buckets.fetch(range(self._count)))
 
     @classmethod

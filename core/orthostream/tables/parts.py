@@ -36,6 +36,9 @@ class Parts(Protocol):
         A bucket keeps its items in the order of the parts.
         """
 
+    def for_sample(self, share: float) -> "Parts":
+        """The same, though rows that draw more than `share` may be left out."""
+
 
 class Buckets(Protocol):
     def parts(self, buckets: range) -> Parts:
@@ -110,6 +113,9 @@ class ThreadedParts:
             for bucket, get in dealt:
                 buckets[bucket].append(get)
         return _SpooledBuckets(buckets, self)
+
+    def for_sample(self, share: float) -> Parts:
+        return self
 
 
 @dataclass

@@ -20,7 +20,7 @@ from orthostream.numerics.keys import KeyIndex
 from orthostream.tables.admitting import Admitter
 from orthostream.tables.moments import Moments
 from orthostream.tables.parts import copied, gathered
-from orthostream.tables.sampling import Drawn, by_bucket, checksum, drawn, split_off
+from orthostream.tables.sampling import Drawn, by_bucket, checksum, split_off
 
 Read = Callable[[Any, Any], Array]
 _DEALT_VALUES = 1 << 21  # at once, so that no bucket is made of very many small items
@@ -34,7 +34,7 @@ def draw_sample(
 
     def samples() -> Iterator[Drawn]:
         for item in items:
-            places, draws = drawn(item.first, len(item), seed, share)
+            places, draws = item.drawn(seed, share)
             if len(places):
                 yield Drawn(read(item, places), draws)
 
@@ -92,7 +92,7 @@ class Scorer:
 
     def _batches(self, item: Any, moments: Moments | None, size: int) -> Iterator[tuple[Array, Array]]:
         """Rows of the sample, and others that are still to be scored."""
-        sampled = drawn(item.first, len(item), self.trainer.model.spec.seed, self.sampled_share)[0]
+        sampled = item.drawn(self.trainer.model.spec.seed, self.sampled_share)[0]
         rows = self._beyond_moments(moments, item, sampled, size) if moments else None
         places = sampled if rows is None else np.searchsorted(rows, sampled)
         for start in range(0, len(item if rows is None else rows), size):

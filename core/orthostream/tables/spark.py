@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, groupby
 from operator import itemgetter
 from typing import Any
@@ -25,6 +25,7 @@ from orthostream.tables.sampling import PART_ROWS
 from orthostream.tables.whole import Options
 
 Unpack = Callable[[Iterator[Any]], Iterable[tuple[int, Iterator[Any]]]]  # a partition's batches to its parts
+_DRAW = "draw"
 _DEALT = "bucket long, part long, place long, item binary"
 _REFUSED = FOR_DRIVER - 1  # the bucket for errors in the input, which Spark would take for faults and retry
 _MOST_PARTITIONS = 1_024  # the driver holds the sums of all of them at once
@@ -68,7 +69,8 @@ class SparkInput:
                 columns = dict.fromkeys(found, pa.nulls(len(table))) | dict(
                     zip(needed, table.columns, strict=False)
                 )
-                yield Piece(Frame(columns, len(table), header), first)
+                draws = table[_DRAW].to_numpy()
+                yield Piece(Frame(columns, len(table), header), first, draws=draws)
                 first += len(table)
 
         def unpack(batches: Iterator[Any]) -> Iterator[tuple[int, Iterator[Piece]]]:
@@ -76,8 +78,10 @@ class SparkInput:
             assert context
             yield context.partitionId(), pieces(context.partitionId() * PART_ROWS, batches)
 
-        columns = [functions.col(f"c{found[name]}") for name in needed] or [functions.lit(True)]
-        return _SparkParts(self._table.select(*columns), unpack, self._kept)
+        # Handing rows to Python is most of Spark's work, so it makes the draws, and can leave out rows itself.
+        draw = functions.rand(self._rules.spec.seed).alias(_DRAW)
+        table = self._table.select(*(f"c{found[name]}" for name in needed), draw)
+        return _SparkParts(table if needed else table.limit(1), unpack, self._kept)
 
 
 @dataclass
@@ -96,6 +100,11 @@ class _SparkParts:
             dealt = dealt.repartition(count, "bucket").sortWithinPartitions("bucket", "part", "place")
         self.kept.callback(dealt.persist(StorageLevel.DISK_ONLY).unpersist)
         return _SparkBuckets(dealt, list(_for_driver(dealt.filter(dealt.bucket < 0))), self.kept)
+
+    def for_sample(self, share: float) -> Parts:
+        if _DRAW not in self.table.columns:
+            return self
+        return replace(self, table=self.table.filter(self.table[_DRAW] <= share))
 
     def _dealt(self, work: Dealing) -> Any:
         unpack = self.unpack
