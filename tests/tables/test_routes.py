@@ -80,12 +80,15 @@ def test_every_route_gives_the_same_bits(rows):
 
 @pytest.mark.parametrize("odd", [{}, {"x": None}, {"y": "7"}, {"d": None}, {"s": "NA"}])
 def test_plain_events_give_the_same_bits_in_bulk(odd):
-    plain = reader(covariates=["x"], segments=["s"], propensity="p")
+    others = dict.fromkeys(map(str, range(10)), 1.5)
+    plain = reader(covariates=["x", *others], segments=["s"], propensity="p", time="t")
     rows = [
         {"y": row, "d": row % 2, "x": row / 7, "s": ["Web", "web", 3][row % 3], "p": 0.5}
         for row in range(200)
     ]
+    rows = [row | others | {"t": 1_700_000_000_123} for row in rows]
     rows[150] |= odd
+    assert ROUTES["json"](plain, [row | {"t": 20231114} for row in rows]).values[0, -1] == 1_699_920_000
     assert ROUTES["json"](plain, rows).to_bytes() == ROUTES["dicts"](plain, rows).to_bytes()
     for column, bad in (("p", 1.5), ("y", 1e200), ("d", 2)):
         with pytest.raises(InputError, match=f"row 201, column '{column}'"):

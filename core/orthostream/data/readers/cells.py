@@ -4,6 +4,7 @@ import math
 import re
 import reprlib
 import struct
+from bisect import bisect
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
@@ -25,8 +26,8 @@ NUMBER_PATTERN = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 NO_VALUE = frozenset({"", "n/a", "#n/a", "n.a.", "nan", "null", "<na>", "nat", "\\n", "(null)"})
 NO_NUMBER = NO_VALUE | {"na", "none", "nil", "missing", "-", "--", "–", "—", ".", "?"}
 NO_IDENTIFIER = frozenset({"", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"})
-# An epoch number is in seconds below this (the year 11,476), and in ms, µs or ns by each factor of 1,000.
-LAST_SECOND = 3e11
+# An epoch number is in seconds below the first (the year 11,476), and then in ms, µs and ns.
+_EPOCH_LIMITS = 3e11, 3e14, 3e17, 3e20
 EXACT_INTEGERS = 2**53
 MAX_NUMBER = 1e100  # squares and their sums stay finite
 SPACED_ZONE = r" (?:([+-][0-9]{2}(?::?[0-9]{2})?|Z)|UTC)$"  # as Snowflake and BigQuery write it
@@ -106,6 +107,8 @@ def covariate(value: Any) -> float:
 
 def time(value: Any) -> float:
     """Seconds since 1970. A time without a zone is in UTC."""
+    if type(value) in (float, int) and 0 < (unit := epoch_unit(value)) <= 10**6:
+        return float(epoch_seconds(value, unit))
     try:
         if isinstance(value, str):
             value = _parse_time(value.strip())
@@ -152,7 +155,7 @@ def seconds(value: Any) -> Any:
 
 def epoch_unit(count: float) -> int:
     """How many of an epoch number make a second, or 0 if it is too large for any unit."""
-    return next((unit for unit in (1, 10**3, 10**6, 10**9) if abs(count) < LAST_SECOND * unit), 0)
+    return (1, 10**3, 10**6, 10**9, 0)[bisect(_EPOCH_LIMITS, abs(count))]
 
 
 def epoch_seconds(counts: Any, unit: int) -> Any:

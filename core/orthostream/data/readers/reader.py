@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from orthostream.data.layout import Batch, Layout, pack_rows
@@ -46,9 +47,10 @@ class Reader:
         """Streamed events: an object, an array of objects, or lines of them."""
         labels, parts, rules = Labels(), [], self.rules
         with suppress(*UNDECODED):
-            for records in self._json.blocks(body):
+            for records in (blocks := self._json.blocks(body)):
                 if not (packed := self._packer.pack_records(records, labels)):
-                    return self.read_frame(from_records(self._json.blocks(body), rules.names, rules))
+                    blocks = self._json.blocks(body) if parts else chain([records], blocks)
+                    return self.read_frame(from_records(blocks, rules.names, rules))
                 parts.append(pack_rows(packed, labels))
             if parts:
                 return Batch.from_bytes(parts, self.layout.width)

@@ -37,9 +37,9 @@ class Packer:
         self._levels = [field.position for field in fields if field.kind == "level"]
         self._times = [field.position for field in fields if field.kind == "time"]
         self._key_groups = [[names.index(name) for name in group] for group in rules.key_groups]
-        # Arrow has a cost for each column, but is the quicker for times, identifiers and many labels.
+        # Arrow has a cost for each column, but is the quicker for many labels.
         self._few = min(48 + 4 * len(self._numbers), 150) if len(fields) == rules.width else 0
-        self._is_light = len(self._coded) < 4 and {"time", "identifier"}.isdisjoint(f.kind for f in fields)
+        self._is_light = self._few and len(self._coded) <= 1 + len(self._numbers) // 6
 
     def pack_row(self, row: Any, labels: Labels) -> bytes | None:
         try:
@@ -61,15 +61,16 @@ class Packer:
     def pack_records(self, records: Sequence[Record], labels: Labels) -> bytes | None:
         """Any number of them, if they have no gaps and few labels."""
         with suppress(*_NOT_PLAIN):
-            if self._is_light and self._few and len(records) > 8:
+            if self._is_light and len(records) > 8:
                 values = list(raw := self._cells_of_record(list(zip(*records, strict=True))))
                 for position, read in self._coded:
                     values[position] = list(map(read, raw[position]))
                 packed = b"".join(map(self._pack, *values))
-                outside = (
-                    field.excludes(np.array(raw[field.position])).any() for field in self._rules.bounded
-                )
-                if not (packed[7::8].translate(None, _ORDINARY) or any(outside)):
+                if not (
+                    packed[7::8].translate(None, _ORDINARY)
+                    or any(f.excludes(np.array(raw[f.position])).any() for f in self._rules.bounded)
+                    or any(any(map(cells.may_be_compact_date, raw[at], values[at])) for at in self._times)
+                ):
                     for position in self._levels:
                         for code, cell in zip(values[position], raw[position], strict=True):
                             cells.note_level(labels, code, cell)
