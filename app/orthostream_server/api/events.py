@@ -57,10 +57,12 @@ async def take_events(service: Service, name: str, kind: Kind, headers: Headers,
 @router.post("/events", **_DOCUMENTED)
 async def post_events(name: Name, request: Request, service: Serving) -> Response:
     """Add events, all or none. The answer comes once they are durable. Any format may be gzipped."""
-    return await take_events(service, name, Kind.EVENTS, dict(request.headers.raw), request.receive)
+    return await take_events(service, name, Kind.EVENTS, dict(request.scope["headers"]), request.receive)
 
 
 @router.post("/nuisance-events", **_DOCUMENTED)
 async def post_nuisance_events(name: Name, request: Request, service: Serving) -> Response:
     """Add events that only train the nuisances, for a stream whose `schedule` is `separate` or `fixed`."""
-    return await take_events(service, name, Kind.NUISANCE_EVENTS, dict(request.headers.raw), request.receive)
+    return await take_events(
+        service, name, Kind.NUISANCE_EVENTS, dict(request.scope["headers"]), request.receive
+    )

@@ -94,7 +94,7 @@ class StreamState:
             return 0
         return checkable_end(self.fitted, self.stepped) - (self.check.end if self.check else self.fitted)
 
-    def bias(self, model: Model) -> Evidence | None:
+    def bias(self, model: Model, *, for_intervals: bool = True) -> Evidence | None:
         if self.fit is None or self.estimation is None:
             return None
         index, findings = self.surrogacy.index, self.fit.audit.findings
@@ -107,7 +107,7 @@ class StreamState:
             self.n,
             self.estimation.anchor.shape,
             measured,
-            self.unchecked_move(),
+            self.unchecked_move() if for_intervals else None,
             audit.inherited,
             of_index=of_index,
         )

@@ -19,7 +19,9 @@ class Score(NamedTuple):
 
     def contiguous(self) -> "Score":
         """In the one memory layout that the kernels are compiled for."""
-        return Score(*(np.require(array, float, ["C", "W"]) for array in self))
+        return Score(
+            *(np.array(array, float, order="C", copy=not array.flags.writeable or None) for array in self)
+        )
 
 
 class Totals(NamedTuple):

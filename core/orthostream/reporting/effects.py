@@ -70,7 +70,8 @@ def theta(state: StreamState, model: Model) -> list[float | None]:
     estimation = state.estimation
     if state.quantiles:
         return known(WithQuantiles(model, estimation, estimation.overall, state.quantiles, math.inf).values())
-    return known(DeltaMethod(model, estimation, estimation.overall, state.bias(model)).values())
+    bias = state.bias(model, for_intervals=False)
+    return known(DeltaMethod(model, estimation, estimation.overall, bias).values())
 
 
 @dataclass
