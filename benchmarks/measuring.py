@@ -26,11 +26,12 @@ MEDIA_TYPES = {
 
 @dataclass(frozen=True)
 class Workload:
-    """An observational design with a known effect, analysed with default settings."""
+    """A design with a known effect, analysed with default settings."""
 
     design: str = "smooth"
     seed: int = 0
     covariates: int = 20
+    randomised: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -38,7 +39,7 @@ class Workload:
 
     @property
     def spec(self) -> dict:
-        return spec_for(self.covariates)
+        return spec_for(self.covariates) | ({"allocation": {"0": 0.5, "1": 0.5}} if self.randomised else {})
 
     @property
     def truth(self) -> float:
@@ -46,7 +47,7 @@ class Workload:
 
     def sample(self, n: int, part: int = 0) -> dict:
         """Columns y, d, w0, w1... Different parts are independent."""
-        return DESIGNS[self.design].sample(n, self.covariates, self.seed * 1_000_000 + part)
+        return DESIGNS[self.design].sample(n, self.covariates, self.seed * 1_000_000 + part, self.randomised)
 
     def parts(self, n: int, size: int) -> Iterator[dict]:
         for part, start in enumerate(range(0, n, size)):

@@ -1,4 +1,4 @@
-"""Orthostream beside its peers, in one run: `python -m benchmarks.speed [ROW ...]`, about five minutes.
+"""Orthostream beside its peers, in one run: `python -m benchmarks.speed [ROW ...]`, about ten minutes.
 
 Defaults throughout. Apart from the A/B tests there are 20 covariates, an observational design, and
 Redis syncing every commit to disk.
@@ -7,7 +7,7 @@ Needs the `peers` dependency group, redis-server and wrk; `make benchmark` insta
 
 import argparse
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from benchmarks import ab_tests, in_process, service, start_up
@@ -96,6 +96,10 @@ def table(work: Workload, scale: float, seconds: int) -> list[Line]:
         lines.append(
             Line(name.lower(), f"HTTP, {ours[2]:,} events as {name}, until settled", ours, "River", river)
         )
+
+    ours = service.batches, replace(work, randomised=True), *sized(service.batches, 4 * 10**6, "arrow")[2:]
+    about = f"HTTP, {ours[2]:,} events of an A/B test as Arrow, until settled"
+    lines.append(Line("ab-arrow", about, ours, "River", river))
 
     streams = max(round(1_000 * scale), 2)
     ours, theirs = (

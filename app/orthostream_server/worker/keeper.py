@@ -141,7 +141,8 @@ class Keeper:
         name, rows = replica.ref.name, replica.progress.n + replica.progress.backlog
         if costly:
             return await self._process.run(job, name)
-        if len(self._tenures) >= _CROWD and self._threads.would_wait(rows) and not self._costly_turn.locked():
+        shares = self._process.has_started or len(self._tenures) >= _CROWD
+        if shares and self._threads.would_wait(rows) and not self._costly_turn.locked():
             async with self._costly_turn:
                 return await self._process.run(job, name)
         return await self._threads.run(job, rows)

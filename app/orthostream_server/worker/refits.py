@@ -53,6 +53,10 @@ class RefitProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._retiring: asyncio.TimerHandle | None = None
 
+    @property
+    def has_started(self) -> bool:
+        return self._process is not None
+
     async def run(self, job: Job, stream: str) -> bytes:
         if self._retiring:
             self._retiring.cancel()
