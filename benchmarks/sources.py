@@ -12,6 +12,8 @@ import os
 import tempfile
 import threading
 import time
+import timeit
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -79,10 +81,11 @@ def speed(arguments):
     bulk, live = bodies_of(events[:-steady], 1_000), bodies_of(events[-steady:], 100)
     total, count = len(events), len(events) - steady
     del events
-    start = time.process_time()
-    for body in bulk:
-        msgspec.json.decode(body)
-    decoding = count / (time.process_time() - start)
+    # At its best: timeit turns the garbage collector off, and each batch is freed before the next.
+    passes = timeit.repeat(
+        lambda: deque(map(msgspec.json.decode, bulk), 0), timer=time.process_time, repeat=3, number=1
+    )
+    decoding = count / min(passes)
     print(f"msgspec alone: {decoding:,.0f} events/s, of {sum(map(len, bulk)) / count:.0f} bytes")
 
     with running(arguments) as (server, worker), ThreadPoolExecutor(4) as senders:
@@ -125,6 +128,7 @@ def speed(arguments):
                 "a metric on a new field",
                 {"outcomes": [*shop.METRICS, {"name": "browsed", **LATE_METRIC["browsed"]}]},
             ),
+            ("an exclusion on a new field", {"exclude": {"context.traits.bot": True}}),
         ):
             start, used = time.perf_counter(), processor_seconds(worker)
             ok(server.http.patch("/v1/streams/test-1", json=change))

@@ -30,6 +30,7 @@ from orthostream_server.store.base import Ref
 from orthostream_server.streams.origin import SOURCE_PREFIX
 
 _GROUP_ROWS = 1 << 15
+_JSON_ROWS = 1 << 12  # read at once. Larger buffers leave the cache, and are fresh memory each time.
 _MARKER = "_source"  # tells a process that it sees the same folder as the one that created the source
 _FIELDS = b"orthostream.fields"
 
@@ -95,20 +96,27 @@ class Archive:
 
     def read_for(self, file: ArchiveFile, projector: Projector) -> Iterator[Any]:
         """The same, but a field that has no column is looked for only in the events where it matters."""
-        for table in self._stored(file, [RECEIVED, POSITION, *projector.paths]):
+        columns, parts = [RECEIVED, POSITION, *projector.paths], []
+        for table in self._stored(file, columns):
             missing = [path for path in projector.paths if path not in table.schema.names]
             if missing and (wanted := projector.events_with(missing)) is not None:
                 names = pc.coalesce(*(table[path] for path in projector.source.names))
                 chosen = pc.is_in(names, pa.array(wanted, pa.string())).to_numpy()
                 table = fields.with_fields_of(table, missing, chosen)
-            yield fields.with_fields(table, missing)
+            parts.append(fields.with_fields(table, missing).select(columns))
+            if sum(map(len, parts)) >= _GROUP_ROWS:
+                yield pa.concat_tables(parts).combine_chunks()
+                parts = []
+        if parts:
+            yield pa.concat_tables(parts).combine_chunks()
 
     def _stored(self, file: ArchiveFile, columns: Sequence[str]) -> Iterator[Any]:
         """Those of the columns that the file has, with the JSON if it lacks any."""
         with pq.ParquetFile(self._path(file.name), filesystem=self._fs) as parquet:
             stored = set(parquet.schema_arrow.names)
             found = list(dict.fromkeys(name if name in stored else JSON for name in columns))
-            yield from map(pa.table, parquet.iter_batches(_GROUP_ROWS, columns=found, use_threads=False))
+            rows = _JSON_ROWS if JSON in found else _GROUP_ROWS
+            yield from map(pa.table, parquet.iter_batches(rows, columns=found, use_threads=False))
 
     def field_names(self, file: ArchiveFile) -> list[str]:
         schema = pq.read_schema(self._path(file.name), filesystem=self._fs)

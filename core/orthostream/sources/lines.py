@@ -13,9 +13,18 @@ import pyarrow as pa
 
 from orthostream.errors import InputError, LimitError
 
+
+class _Envelope(msgspec.Struct, gc=False):
+    """An object that may hold a batch of events, or be one itself. What it lacks is empty."""
+
+    batch: list[msgspec.Raw] | dict[str, msgspec.Raw] | str | int | float | bool | None = None
+    event: msgspec.Raw = msgspec.Raw()
+    context: msgspec.Raw = msgspec.Raw()
+
+
 _SKIM = msgspec.json.Decoder(msgspec.Raw)
 _SKIM_LIST = msgspec.json.Decoder(list[msgspec.Raw])
-_SKIM_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_SKIM_ENVELOPE = msgspec.json.Decoder(_Envelope)
 _NOT_AN_OBJECT = re.compile(rb"\n[^{]")
 _ENVELOPE = re.compile(rb'"batch"\s*:\s*\[')
 _SPACE = re.compile(r"\s*")
@@ -42,7 +51,8 @@ def from_json(body: bytes, limit: float = math.inf) -> tuple[bytes, int]:
     except (RecursionError, ValueError):
         raise InputError("the JSON is nested too deeply, or has a huge number; correct it") from None
     lines = b"\n".join(events)
-    if lines.count(b"\n") >= len(events):  # JSON has line breaks only between its values
+    # JSON has line breaks only between its values.
+    if b"\n" in body and lines.count(b"\n") >= len(events):
         lines = b"\n".join(bytes(event).replace(b"\n", b" ") for event in events)
     if events and (lines[:1] != b"{" or _NOT_AN_OBJECT.search(lines)):
         row = next(row for row, event in enumerate(events, 1) if bytes(event)[:1] != b"{")
@@ -57,21 +67,21 @@ def _events(body: bytes, limit: float) -> list[Any]:
         return _SKIM.decode_lines(body)
     events = []
     for value in _SKIM.decode_lines(body) if b"\n" in body else [body]:
-        fields = _SKIM_OBJECT.decode(value) if bytes(value).lstrip()[:1] == b"{" else {}
-        if "event" in fields or bytes(memoryview(fields.get("batch", b""))[:1]) != b"[":
+        envelope = _SKIM_ENVELOPE.decode(value) if bytes(value).lstrip()[:1] == b"{" else _Envelope()
+        if len(envelope.event) or not isinstance(envelope.batch, list):
             events.append(bytes(value).strip())
-        elif "context" in fields:
-            limit -= len(fields["context"]) * len(_SKIM_LIST.decode(fields["batch"]))
+        elif len(envelope.context):
+            limit -= len(envelope.context) * len(envelope.batch)
             _check_size(0, limit)
-            events += _with_context(fields["batch"], fields["context"])
+            events += _with_context(envelope.batch, envelope.context)
         else:
-            events += _SKIM_LIST.decode(fields["batch"])
+            events += envelope.batch
     return events
 
 
-def _with_context(batch: msgspec.Raw, context: msgspec.Raw) -> list[bytes]:
+def _with_context(batch: list[msgspec.Raw], context: msgspec.Raw) -> list[bytes]:
     """In Segment's API, a batch's `context` belongs to each of its events."""
-    events, shared = msgspec.json.decode(batch), msgspec.json.decode(context)
+    events, shared = list(map(msgspec.json.decode, batch)), msgspec.json.decode(context)
     for event in events if isinstance(shared, dict) else []:
         if isinstance(event, dict) and isinstance(event.get("context") or {}, dict):
             event["context"] = shared | (event.get("context") or {})

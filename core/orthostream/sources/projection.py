@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from orthostream.data.readers.arrays import plain
 from orthostream.data.readers.columns import read_leniently
 from orthostream.ingest.timeline import Timeline
 from orthostream.numerics.arrays import Array
@@ -148,7 +149,7 @@ class Projector:
 
     def _new_events(self, table: Any) -> tuple[Columns, Array | None]:
         """Without those whose event id has come before."""
-        keys = values.keys(table[self.source.event_id].combine_chunks())
+        keys = values.keys(plain(table[self.source.event_id]))
         named, known = np.flatnonzero(~np.isnan(keys)), self._event_ids.size
         places = self._event_ids.add(keys[named])
         table = table.select([name for name in (*self.paths, RECEIVED) if name in table.schema.names])
@@ -159,7 +160,7 @@ class Projector:
         self.survey.duplicates += repeats
         self.survey.events += len(table)
         received = table[RECEIVED].to_numpy() if RECEIVED in table.schema.names else None
-        return {path: table[path].combine_chunks() for path in self.paths}, received
+        return {path: plain(table[path]) for path in self.paths}, received
 
     def _times(self, events: Columns, received: Array | None) -> Array:
         times = values.times(pc.coalesce(*(events[path] for path in self.source.times)))
