@@ -11,6 +11,9 @@ ifeq ($(shell uname),Linux)
 export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.tools/openmp/lib
 endif
 
+# The tests start many processes. Without bytecode, each would spend seconds compiling its imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help install demo test test-lowest test-spark lint format benchmark lock
 
 help:  ## List these targets
