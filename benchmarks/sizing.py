@@ -1,16 +1,25 @@
 """What streams take, measured, beside what the service works out beforehand (Linux)."""
 
+import asyncio
+import os
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
 from benchmarks.measuring import in_fresh_process, print_heading, print_row, stopwatch
+from benchmarks.traffic import resident_megabytes
 from orthostream.data.layout import Batch
 from orthostream.spec import Spec
 from orthostream.stream import Stream, warm_up
+from orthostream_server.settings import Settings
+from orthostream_server.store import make_store
+from orthostream_server.store.base import Ref
 from orthostream_server.streams.limits import measure
+from tests.processes import RedisServer, Server, Worker
 
-ROWS = 10_000
+ROWS, RECEIPTS = 10_000, 100_000
 CASES = {  # arms, outcomes, numeric covariates, categorical ones, segments, clusters
     "20 covariates": (2, 1, 20, 0, 0, False),
     "200 covariates": (2, 1, 200, 0, 0, False),
@@ -56,7 +65,30 @@ def run(arms: int, outcomes: int, numeric: int, categorical: int, segments: int,
     return [*(f"{size / 1e6:.1f}" for size in sizes), f"{seconds:.1f}"]
 
 
+async def store_receipts(settings: Settings) -> None:
+    await (store := make_store(settings)).open()
+    pages = ({os.urandom(16): os.urandom(12) for _ in range(1000)} for _ in range(RECEIPTS // 1000))
+    await store.create(Ref("receipts", "one"), 0, [b""], pages)
+    await store.close()
+
+
+def service(folder: Path) -> None:
+    with Server(folder, no_worker=True) as api, Worker(folder) as worker:
+        print(
+            f"\nidle: the API {resident_megabytes(api.pid):.0f} MB, a worker {resident_megabytes(worker.pid):.0f} MB"
+        )
+    with RedisServer(folder) as redis:
+        before = redis.client.info("memory")["used_memory"]
+        asyncio.run(store_receipts(Settings(redis_url=redis.url)))
+        in_redis = redis.client.info("memory")["used_memory"] - before
+    asyncio.run(store_receipts(Settings(data_dir=folder / "receipts")))
+    in_sqlite = (folder / "receipts" / "orthostream.db").stat().st_size
+    print(f"a receipt: {in_redis / RECEIPTS:.0f} bytes in Redis, {in_sqlite / RECEIPTS:.0f} in SQLite")
+
+
 if __name__ == "__main__":
     print_heading(f"{ROWS:,} rows", "saved MB", "expected", "refit MB", "expected", "refit CPU seconds")
     for case, shape in CASES.items():
         print_row(case, *in_fresh_process(run, *shape))
+    with tempfile.TemporaryDirectory() as scratch:
+        service(Path(scratch))

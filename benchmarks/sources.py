@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 import timeit
+import uuid
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -23,6 +24,7 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks import shop, source_kills
+from benchmarks.measuring import print_heading, print_row
 from orthostream.sources import fields, lines
 from orthostream.sources.projection import Projector
 from orthostream.spec.filters import JSON
@@ -37,6 +39,12 @@ from tests.sources.scenario import ok, settled
 TESTS = 12
 NAMES = [f"test-{number}" for number in range(TESTS)]
 PATH = "/v1/sources/shop"
+LIVE_RATE = 10_000
+REBUILDS = {
+    "a changed window": {"window": "2d"},
+    "a metric on a new field": {"outcomes": [*shop.METRICS, {"name": "browsed", **LATE_METRIC["browsed"]}]},
+    "an exclusion on a new field": {"exclude": {"context.traits.bot": True}},
+}
 
 
 @contextmanager
@@ -77,70 +85,71 @@ def fed(server, names=NAMES):
 
 def speed(arguments):
     events = shop.events(arguments.users or 40_000)
-    steady = arguments.seconds * 10_000
-    bulk, live = bodies_of(events[:-steady], 1_000), bodies_of(events[-steady:], 100)
-    total, count = len(events), len(events) - steady
+    count = len(events) - 2 * arguments.seconds * LIVE_RATE
+    bulk, live = bodies_of(events[:count], 1_000), bodies_of(events[count:], 100)
     del events
     # At its best: timeit turns the garbage collector off, and each batch is freed before the next.
     passes = timeit.repeat(
         lambda: deque(map(msgspec.json.decode, bulk), 0), timer=time.process_time, repeat=3, number=1
     )
     decoding = count / min(passes)
-    print(f"msgspec alone: {decoding:,.0f} events/s, of {sum(map(len, bulk)) / count:.0f} bytes")
+    print_heading("what", "measured")
+    print_row(
+        "msgspec alone, decoding", f"{decoding:,.0f} events/s, of {sum(map(len, bulk)) / count:.0f} bytes"
+    )
 
     with running(arguments) as (server, worker), ThreadPoolExecutor(4) as senders:
         ok(server.http.put(PATH, json=shop.SOURCE))
         for number, name in enumerate(NAMES):
             ok(server.http.put(f"/v1/streams/{name}", json=shop.stream_spec(number)))
-            settled(server, name)
+        settle(server)
 
         def post(body):
             ok(server.http.post(f"{PATH}/v1/batch", content=body))
 
         start, used = time.perf_counter(), processor_seconds(server, worker)
         list(senders.map(post, bulk))
-        durable = count / (time.perf_counter() - start)
+        rate, (api, _) = count / (time.perf_counter() - start), processor_seconds(server, worker) - used
+        print_row(
+            f"durable ingest of {count:,} events, 1,000 to a request",
+            f"{rate:,.0f}/s, {rate / decoding:.2f} of msgspec; {api / count * 1e6:.1f} µs each in the API",
+        )
         fed(server)
-        through = count / (time.perf_counter() - start)
-        api, work = (processor_seconds(server, worker) - used) / count * 1e6
-        print(
-            f"durable, {count:,} in batches of 1,000: {durable:,.0f}/s, {durable / decoding:.2f} of msgspec"
+        rate, (_, work) = count / (time.perf_counter() - start), processor_seconds(server, worker) - used
+        print_row(
+            f"the same, into all {TESTS} results",
+            f"{rate:,.0f}/s; {work / count * 1e6:.0f} µs each in the worker",
         )
-        print(f"and into all {TESTS} results: {through:,.0f}/s, {through / decoding:.2f} of msgspec")
-        print(f"processor time for an event: {api:.1f} µs in the API, {work:.1f} µs in the worker")
-        for name in NAMES:
-            settled(server, name)
+        settle(server)
 
-        used = processor_seconds(server, worker)
-        delays, rate = delays_under_load(server, senders, post, live)
-        cores = (processor_seconds(server, worker) - used).sum() * rate / steady
-        median, p99, longest = np.quantile(delays, [0.5, 0.99, 1])
-        print(
-            f"at {rate:,.0f}/s in batches of 100, on {cores:.2f} cores, {len(delays)} exposures reached a result in:"
-        )
-        print(f"  {median:.2f} s at the median, {p99:.2f} s at the 99th percentile, {longest:.2f} s at most")
+        def under_load(what, bodies):
+            used = processor_seconds(server, worker)
+            delays, rate = delays_under_load(server, senders, post, bodies)
+            cores = (processor_seconds(server, worker) - used).sum() * rate / (100 * len(bodies))
+            spread = f"median {np.median(delays):.2f} s, longest of {len(delays)} {max(delays):.2f} s"
+            print_row(what, f"{spread}, at {rate:,.0f}/s on {cores:.1f} cores")
 
-        for name in NAMES:
-            settled(server, name)
-        for what, change in (
-            ("a changed window", {"window": "2d"}),
-            (
-                "a metric on a new field",
-                {"outcomes": [*shop.METRICS, {"name": "browsed", **LATE_METRIC["browsed"]}]},
-            ),
-            ("an exclusion on a new field", {"exclude": {"context.traits.bot": True}}),
-        ):
-            start, used = time.perf_counter(), processor_seconds(worker)
-            ok(server.http.patch("/v1/streams/test-1", json=change))
-            settled(server, "test-1")
-            seconds, (work,) = time.perf_counter() - start, processor_seconds(worker) - used
-            replays = [json.loads(line) for line in worker.log.splitlines() if "replayed a source" in line]
-            print(
-                f"rebuild for {what}: read {replays[-1]['events'] / replays[-1]['reading_seconds']:,.0f} events/s;"
-                f" {total:,} events to a settled result in {seconds:.2f} s, {work:.2f} s of processor time"
-            )
-        archive = ok(server.http.get(PATH))["archive"]
-        print(f"archive: {archive['bytes'] / archive['events']:.0f} bytes an event")
+        under_load("from sending an event to reading it in a result", live[: len(live) // 2])
+        # Late events have made every stream stale by now, so a new one has them all built again.
+        ok(server.http.put("/v1/streams/late", json=shop.stream_spec(0)))
+        under_load("the same, while every stream is rebuilt", live[len(live) // 2 :])
+        settle(server)
+        for what, change in REBUILDS.items():
+            print_row(f"a rebuild for {what}", rebuild(server, worker, change))
+
+
+def settle(server):
+    for name in NAMES:
+        settled(server, name)
+
+
+def rebuild(server, worker, change):
+    start = time.perf_counter()
+    ok(server.http.patch("/v1/streams/test-1", json=change))
+    settled(server, "test-1")
+    seconds = time.perf_counter() - start
+    replay = [json.loads(line) for line in worker.log.splitlines() if "replayed a source" in line][-1]
+    return f"reads {replay['events'] / replay['reading_seconds']:,.0f} events/s; settled in {seconds:.1f} s"
 
 
 def delays_under_load(server, senders, post, bodies):
@@ -150,24 +159,29 @@ def delays_under_load(server, senders, post, bodies):
     """
     delays, done = [], threading.Event()
 
+    def in_several_arms(name):
+        return ok(server.http.get(f"/v1/streams/{name}/estimate"))["counts"]["several_arms"]
+
     def probe():
         while not done.wait(0.1):
-            turn, name = len(delays) // TESTS, NAMES[len(delays) % TESTS]
-            event = {"userId": f"probe-{len(delays)}", "event": "Experiment Viewed", "timestamp": now}
+            name = NAMES[len(delays) % TESTS]
+            event = {"userId": f"probe-{uuid.uuid4()}", "event": "Experiment Viewed", "timestamp": now}
             both = [
                 event | {"properties": {"experiment_id": name, "variation_id": arm}} for arm in ("old", "new")
             ]
             start = time.perf_counter()
             post(msgspec.json.encode(both))
-            while ok(server.http.get(f"/v1/streams/{name}/estimate"))["counts"]["several_arms"] <= turn:
+            while in_several_arms(name) == counted[name]:
                 time.sleep(0.02)
+            counted[name] += 1
             delays.append(time.perf_counter() - start)
 
+    counted = {name: in_several_arms(name) for name in NAMES}
     now = msgspec.json.decode(bodies[-1])["batch"][-1]["timestamp"]
     with ThreadPoolExecutor(1) as thread:
         probing, start, sent = thread.submit(probe), time.perf_counter(), []
         for number, body in enumerate(bodies):
-            time.sleep(max(start + number / 100 - time.perf_counter(), 0))
+            time.sleep(max(start + number * 100 / LIVE_RATE - time.perf_counter(), 0))
             sent.append(senders.submit(post, body))
         for request in sent:
             request.result()
@@ -180,7 +194,15 @@ def delays_under_load(server, senders, post, bodies):
 def scale(arguments):
     """In one process: from JSON to each stream's settled result, fed 10,000 events at a time."""
     users, source = arguments.users or 4_000, Source.parse(shop.SOURCE)
-    print("| case | events | users | tests | processor seconds | projection's bytes | streams' bytes |")
+    print_heading(
+        "case",
+        "events",
+        "users",
+        "tests",
+        "processor seconds",
+        "index, bytes a user",
+        "all streams, bytes a user",
+    )
     for case, count, visits, tests, exposed in (
         ("warm-up", 300, 4, 2, 0.5),
         ("base", users, 4, arguments.tests, 0.5),
@@ -207,11 +229,9 @@ def scale(arguments):
             stream.settle()
             stream.result()
         seconds, held = time.process_time() - start, sum(stream.nbytes for stream in streams.values())
-        sizes = f"{projection.nbytes / count:,.0f} a user, {projection.nbytes / total:.0f} an event"
+        sizes = f"{projection.nbytes / count:,.0f}", f"{held / count:,.0f}"
         if case != "warm-up":
-            print(
-                f"| {case} | {total:,} | {count:,} | {tests} | {seconds:.2f} | {sizes} | {held / count:,.0f} a user |"
-            )
+            print_row(case, f"{total:,}", f"{count:,}", str(tests), f"{seconds:.1f}", *sizes)
 
 
 def main():
@@ -224,7 +244,7 @@ def main():
     parser.add_argument("--archive-url", help="by default a temporary folder")
     parser.add_argument("--users", type=int)
     parser.add_argument("--tests", type=int, default=TESTS, help="in the base case of scale")
-    parser.add_argument("--seconds", type=int, default=20, help="of steady load")
+    parser.add_argument("--seconds", type=int, default=15, help="of each run of steady load")
     parser.add_argument("--kills", type=int, default=200)
     arguments = parser.parse_args()
     commands[arguments.command](arguments)
