@@ -89,6 +89,19 @@ def test_rows_that_come_in_another_order_each_time_count_once(stored):
     assert_same_report(expected, fit(table.mapInArrow(shuffled, table.schema), **USERS))
 
 
+def test_the_sample_is_independent_of_arms_that_spark_drew_with_the_same_seed(spark):
+    arm, before = functions.col("arm"), functions.col("before")
+    table = spark.range(250_000, numPartitions=2).select(
+        (functions.rand(0) < 0.5).cast("int").alias("arm"), functions.randn(100).alias("before")
+    )
+    table = table.withColumn("y", before * (1 + arm) + functions.randn(200) / 10)
+    spec = {"outcomes": ["y"], "treatment": "arm", "allocation": {"0": 0.5, "1": 0.5}}
+    effect = fit(table, **spec, covariates=["before"]).effects[0]
+    # With each arm's slope learned, what is left is the spread of the effect, which is `before`.
+    assert effect.std_error == pytest.approx(1.02 / 250_000**0.5, rel=0.02)
+    assert abs(effect.estimate) < 4 * effect.std_error
+
+
 def test_bad_input_names_the_column_and_the_value(spark):
     number = functions.col("id")
     y = functions.when(number == 30_123, "oops").otherwise(number.cast("string"))

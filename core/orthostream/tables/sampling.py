@@ -32,7 +32,12 @@ def _draw(first: int, count: int, seed: int, share: float) -> tuple[Array, Array
 
 def drawn(first: int, count: int, seed: int, share: float) -> tuple[Array, Array]:
     """Each row draws a number from 0 to 1. Returns the places of those up to `share`, and their draws."""
-    return _draw(first, count, (seed + 1) * 0x2545F4914F6CDD1D % 2**63, float(share))
+    return _draw(first, count, scrambled(seed), float(share))
+
+
+def scrambled(seed: int) -> int:
+    """Far from any seed that a user would choose, whose draws may be what assigned the arms."""
+    return (seed + 1) * 0x2545F4914F6CDD1D % 2**63
 
 
 @dataclass

@@ -13,15 +13,17 @@ import pyarrow as pa
 from pyspark import StorageLevel, TaskContext
 from pyspark.sql import functions, types
 
+from orthostream.data.layout import Layout
 from orthostream.data.readers.frames import Frame
 from orthostream.data.readers.names import find_columns, require_columns
 from orthostream.data.readers.rules import Rules
 from orthostream.errors import InputError
 from orthostream.stream import Stream
 from orthostream.tables.fitting import UnsteadyTable, fit_in_parts
+from orthostream.tables.grouping import has_groups
 from orthostream.tables.inputs import Piece, needed_columns, piece_rows
 from orthostream.tables.parts import FOR_DRIVER, Buckets, Dealing, Outcome, Parts, Work, gathered
-from orthostream.tables.sampling import PART_ROWS
+from orthostream.tables.sampling import PART_ROWS, scrambled
 from orthostream.tables.whole import Options
 
 Unpack = Callable[[Iterator[Any]], Iterable[tuple[int, Iterator[Any]]]]  # a partition's batches to its parts
@@ -69,7 +71,7 @@ class SparkInput:
                 columns = dict.fromkeys(found, pa.nulls(len(table))) | dict(
                     zip(needed, table.columns, strict=False)
                 )
-                draws = table[_DRAW].to_numpy()
+                draws = table[_DRAW].to_numpy() if _DRAW in table.column_names else None
                 yield Piece(Frame(columns, len(table), header), first, draws=draws)
                 first += len(table)
 
@@ -78,10 +80,13 @@ class SparkInput:
             assert context
             yield context.partitionId(), pieces(context.partitionId() * PART_ROWS, batches)
 
-        # Handing rows to Python is most of Spark's work, so it makes the draws, and can leave out rows itself.
-        draw = functions.rand(self._rules.spec.seed).alias(_DRAW)
-        table = self._table.select(*(f"c{found[name]}" for name in needed), draw)
-        return _SparkParts(table if needed else table.limit(1), unpack, self._kept)
+        if not needed:
+            return _SparkParts(self._table.select(functions.lit(True)).limit(1), unpack, self._kept)
+        table = self._table.select(*(f"c{found[name]}" for name in needed))
+        if numeric is None and not has_groups(Layout(self._rules.spec)):
+            # Handing rows to Python is most of Spark's work, so it makes the draws, and leaves out rows itself.
+            table = table.withColumn(_DRAW, functions.rand(scrambled(self._rules.spec.seed)))
+        return _SparkParts(table, unpack, self._kept)
 
 
 @dataclass
