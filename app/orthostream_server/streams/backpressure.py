@@ -8,8 +8,9 @@ from orthostream_server.settings import Settings
 from orthostream_server.streams.replica import Replica
 from orthostream_server.streams.state import Kind
 
-# Enough to keep a worker busy. More would only swell memory and checkpoints, so a sender is held briefly.
-_AMPLE_BACKLOG = 150_000
+# Just over the rows of a refit, which keeps a worker busy.
+# More would only swell memory and checkpoints, so a sender is held briefly.
+_AMPLE_BACKLOG = 80_000
 _AMPLE_HOLD_SECONDS = 1
 _FULL_HOLD_SECONDS = 20
 _WORKER_SILENT_SECONDS = 3

@@ -266,7 +266,7 @@ class Keeper:
         settings, size, end = self._settings, replica.progress.nbytes, head.end.position
         until_idle = settings.compact_seconds + size / _IDLE_SAVING_RATE - self._idle(tenure, replica)
         # A checkpoint costs its size, so it waits for at least as much log: a constant cost per event.
-        longest_log = min(max(min(8 * size, size + 48 * MIB), MIB), settings.max_log_bytes // 2)
+        longest_log = min(max(min(8 * size, size + 96 * MIB), MIB), settings.max_log_bytes // 2)
         saved, trimmed = head.saved, head.trimmed
         # What a rebuild has replaced may hold an erased user, so it does not wait.
         build = origin.build if (origin := replica.progress.activity.origin) else ""
