@@ -23,7 +23,7 @@ from orthostream_server.sources.notes import Fed, Seen, write_note
 from orthostream_server.sources.outlet import Outlet
 from orthostream_server.sources.replay import Replay
 from orthostream_server.sources.state import Detached
-from orthostream_server.sources.stretch import Delivery, Stretch, stretches
+from orthostream_server.sources.stretch import Portion, Stretch, stretches
 from orthostream_server.streams.limits import limits_of
 from orthostream_server.streams.replicas import Replicas
 
@@ -179,12 +179,12 @@ class Feeder:
             del projection.cohorts[name]
         self._deliver(await asyncio.to_thread(stretch.project, projection))
 
-    def _deliver(self, deliveries: dict[str, Delivery]) -> None:
+    def _deliver(self, portions: dict[str, Portion]) -> None:
         """Of the next stretch."""
         end = self._stretches[self._projected].end
-        for name, delivery in deliveries.items():
+        for name, portion in portions.items():
             if outlet := self._outlets.get(name):
-                outlet.queue(delivery, end)
+                outlet.queue(portion, end)
         self._projected += 1
 
     async def _send(self) -> bool:
@@ -286,8 +286,8 @@ class Feeder:
             self._replay = None
         async with self._feeding:
             self._swap(replay, outlets)
-            for deliveries in ahead:
-                self._deliver(deliveries)
+            for portions in ahead:
+                self._deliver(portions)
         if self._made_from[1] < state.removed:
             self._scrub_at = min(self._scrub_at, time.monotonic() + _SCRUB_SECONDS)
         self._made_from = state.version, state.archived.position
@@ -301,9 +301,9 @@ class Feeder:
         log.info("replayed a source", extra=facts | times)
         self._woken.set()
 
-    async def _overtake(self, projection: Projector) -> list[dict[str, Delivery]]:
+    async def _overtake(self, projection: Projector) -> list[dict[str, Portion]]:
         """Give a new projection what the old one has had meanwhile, so that no stream waits for that."""
-        ahead: list[dict[str, Delivery]] = []
+        ahead: list[dict[str, Portion]] = []
         for _ in range(_OVERTAKING_LAPS):
             for stretch in self._stretches[len(ahead) : self._projected]:
                 ahead.append(await asyncio.to_thread(stretch.project, projection))

@@ -80,7 +80,7 @@ def _count_events(body: bytes) -> int:
     return sum(len(events) if isinstance(events, list) else 1 for events in held)
 
 
-class _Envelope(msgspec.Struct, rename="camel"):
+class _Keyed(msgspec.Struct, rename="camel"):
     write_key: str = ""
 
 
@@ -88,7 +88,7 @@ def write_key_of(body: bytes, limit: int) -> bytes:
     """Some of Segment's clients send their key in the body alone."""
     try:
         plain = decoding.unpack(body, formats.JSON, Budget.of(limit, 0))[0]
-        return msgspec.json.decode(plain, type=_Envelope).write_key.encode()
+        return msgspec.json.decode(plain, type=_Keyed).write_key.encode()
     except (InputError, msgspec.DecodeError, RecursionError):
         return b""
 

@@ -9,7 +9,7 @@ from orthostream.spec.query import Query
 from orthostream_server.sources.log import SourceLog, Writer
 from orthostream_server.sources.replay import Built, Order, recipe_of
 from orthostream_server.sources.state import SourceState
-from orthostream_server.sources.stretch import Delivery
+from orthostream_server.sources.stretch import Portion
 from orthostream_server.store.base import Cursor, Ref, Store
 from orthostream_server.streams.limits import StreamLimits
 from orthostream_server.streams.origin import EDITS, Origin
@@ -137,9 +137,9 @@ class Outlet:
         self._replacing = True
         self._replacement = positioned(spans, [origin_change(made), (Kind.REPLACE, built.stream)])
 
-    def queue(self, delivery: Delivery, end: Cursor) -> None:
+    def queue(self, portion: Portion, end: Cursor) -> None:
         """The rows of the log up to `end`, unless it has them. A stream with none is left in peace."""
-        batches, stale, time, self.problems = delivery
+        batches, stale, time, self.problems = portion
         if self.through is None or self.through >= end.position:
             return
         records = [(Kind.EVENTS, batch.to_bytes()) for batch in batches]

@@ -25,7 +25,7 @@ def posted(batch: str, text: bytes, count: int, spans: list[Span]) -> Posted:
     return Posted(batch, count, len(text), pa.compress(text, _CODEC, asbytes=True), spans)
 
 
-class Delivery(NamedTuple):
+class Portion(NamedTuple):
     """What a stretch brings one stream."""
 
     rows: list[Batch]
@@ -44,16 +44,16 @@ class Stretch:
         self.field_names: list[str] = []  # known once it has been decoded
         self._columns: Any = None
 
-    def project(self, projection: Projector) -> dict[str, Delivery]:
+    def project(self, projection: Projector) -> dict[str, Portion]:
         """Add it to a projection. It blocks, so call it in a thread."""
         if self.events:
             projection.add(self.table(projection.paths, projection.source.event))
             projection.survey.note_fields(self.field_names)
-        deliveries, times = {}, projection.times()
+        portions, times = {}, projection.times()
         for name, cohort in projection.cohorts.items():
             rows = list(cohort.rows()) if self.events else []
-            deliveries[name] = Delivery(rows, cohort.stale, times[name], stream_problems(projection, cohort))
-        return deliveries
+            portions[name] = Portion(rows, cohort.stale, times[name], stream_problems(projection, cohort))
+        return portions
 
     def table(self, paths: Sequence[str], event: str, whole: bool = False) -> Any:
         """The events, with a column for each path. `event` is the one that holds their names."""
