@@ -172,6 +172,7 @@ class Estimation:
         self.extremes.add(rows.y)
         for piece, nuisances in model.pieces(rows, g):
             score, every = model.weighted_score(piece, nuisances, self.anchor), np.arange(len(piece))
+            score = score.contiguous()  # once, for all the sums
             if ordered and model.headline:
                 self._add_to_windows(model, piece, score)
             self.overall.add(piece, score, every)

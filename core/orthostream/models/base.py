@@ -132,7 +132,7 @@ class Model:
 
     def piece_size(self, coordinates: Coordinates) -> int:
         blocks, equations, coefficients = self.shape(coordinates)
-        return max(256, min(10_000, 400_000 // (blocks * equations * coefficients**2)))
+        return max(256, min(35_000, 400_000 // (blocks * equations * coefficients**2)))
 
 
 def at_rows(g: Nuisances, rows: slice | Array) -> Nuisances:
