@@ -17,7 +17,7 @@ from orthostream.tables.sampling import Drawn, checksum
 from orthostream.tables.scoring import draw_sample
 
 _FOR_BIAS = 10
-_MOST_FOR_VARIANCE, _FOR_A_NUMBER = 500_000, 30_000  # in all, and for each numeric covariate
+_MOST_FOR_VARIANCE = 500_000
 _CHECKED_SHARE = 0.2
 _NEARLY_ALL = 0.95
 _MOST_BUCKETS = 4_096
@@ -32,10 +32,10 @@ def rows_to_learn(stream: Stream, rows: int) -> int:
         # The bias is a product of two errors. If each falls as the cube root of the sample, or faster, this keeps
         # it from growing beside the standard error of the whole table.
         wanted = max(_FOR_BIAS * rows**0.75, SMALL_TABLE)
-    elif spec.categorical or any(o.cap and o.cap.percentile for o in spec.outcomes):
+    elif stream.layout.covariates.stop or any(o.cap and o.cap.percentile for o in spec.outcomes):
         wanted = _MOST_FOR_VARIANCE
     else:
-        wanted = min(_FOR_A_NUMBER * stream.layout.covariates.stop, _MOST_FOR_VARIANCE)
+        wanted = SHORT_STREAM
     count = SHORT_STREAM
     while count < wanted:
         count = next_refit(count)
