@@ -38,9 +38,9 @@ class Bias:
     """What the bias check found in some rows, stage by stage (engine/refits/bias.py)."""
 
     rows: int
-    # 4 × θ's shape: how far each stage lowers the sum of the scores, and then how far simpler nuisances would.
+    # 3 × θ's shape: how far each stage lowers the sum of the scores, and then how far simpler nuisances would.
     changes: Array
-    variances: Array  # 3 × blocks: the variance that each stage adds, in rows' worth
+    variances: Array  # 2 × blocks: the variance that each stage adds, in rows' worth
     sources: list[int] = field(default_factory=list)  # the covariates along which the search found anything
     lone_groups: list[LoneGroup] = field(default_factory=list)
 
@@ -109,12 +109,12 @@ class Evidence(NamedTuple):
         if self.measured:
             # Rows that have not been checked yet are taken to be like the rest.
             checked = self.measured.rows / max(n, 1)
-            changes = padded(self.measured.changes, (4, *self.shape)) * self.share / checked
-            known, searched, fine, spread = (pull * changes.reshape(4, len(pull), 1, -1)).sum(axis=-1)
+            changes = padded(self.measured.changes, (3, *self.shape)) * self.share / checked
+            known, searched, spread = (pull * changes.reshape(3, len(pull), 1, -1)).sum(axis=-1)
             noise = sampling**2 * (self.measured.variances / checked / self.n)[..., None]
-            total = known + searched + _clear(fine, noise[2])
+            total = known + searched
             # Refinements that changed the answer show how much the next ones might.
-            refined = (searched + fine) ** 2 - noise[1] - noise[2]
+            refined = searched**2 - noise[1]
             # So do the learners' own approximations, though what they leave grows more slowly than what they removed.
             approximated = np.minimum(
                 _LEFT_BY_LEARNERS * np.abs(spread) * sampling, np.maximum(spread**2 - 2 * sampling**2, 0) / 4

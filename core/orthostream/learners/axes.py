@@ -59,11 +59,12 @@ class Grouping(NamedTuple):
 
     def finer(self, times: int) -> "Grouping":
         axes = [a._replace(size=min(a.size * times, MOST_BINS)) if a.view == "bins" else a for a in self.axes]
+        axes = [a._replace(view="quarter hour") if a.view == "hour" else a for a in axes]
         return Grouping(tuple(axes), self.slope)
 
 
 @kernel()
-def _bin(values: Array, edges: Array) -> Array:
+def bins_of(values: Array, edges: Array) -> Array:
     """How many edges lie below each value. There is one edge fewer than a power of two, and NaN is a bin apart."""
     bins = np.zeros(len(values), np.uint64)
     for start in range(0, len(values), _TILE):
@@ -90,7 +91,7 @@ def _columns(values: Array, start: int, out: Array) -> None:
 def labels_on(axis: Axis, values: Array, edges: Array) -> Array:
     """Each value's place on the axis, as 64 bits."""
     if axis.view == "bins":
-        return _bin(values, edges)
+        return bins_of(values, edges)
     if axis.view in ("category", "value"):
         return np.where(np.isnan(values), np.nan, values + 0.0).view(np.int64)
     known = np.abs(values) < 1e14

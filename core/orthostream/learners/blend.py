@@ -7,6 +7,7 @@ Rows that neither has seen decide how far each is trusted.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from orthostream.learners.sample import Sample
 from orthostream.learners.search import find_terms
 from orthostream.learners.terms import (
     LINE,
-    UNIT,
     as_array,
     as_products,
     as_terms,
@@ -27,12 +27,23 @@ from orthostream.learners.terms import (
 from orthostream.numerics.arrays import Array, widened
 from orthostream.storage import stored
 
-_FIRST_TERMS, _MOST_TERMS = 40, 56
 _FEWEST_TO_SEARCH, _FEWEST_FOR_NETWORK, _FEWEST_TO_REVISE = 50, 300, 1000
 _REVISION_GROWTH = 1.9  # between revisions the network takes up the slack, which is cheaper
 _TWO_PASSES_UNTIL, _CONTEST_UNTIL = 100_000, 200_000
 _FEWEST_FOR_TWO_NETWORKS = 2000
 _DULL = 0.1  # the salience of an input that nothing points to
+
+
+class _Effort(NamedTuple):
+    first_terms: int
+    later_terms: int  # at each revision
+    most_terms: int
+    first_rounds: int
+    strictness: float
+
+
+# By `Sample.thorough`. There a false term adds a little noise, but a missed one biases the estimate.
+_EFFORTS = {False: _Effort(40, 8, 56, 6, 1.0), True: _Effort(64, 16, 96, 10, 0.65)}
 
 
 @stored("blend")
@@ -53,7 +64,9 @@ class Blend:
     def fit(cls, sample: Sample, rng: np.random.Generator, *, searches: bool, network: bool) -> "Blend":
         terms, start = as_array([]), None
         if searches and len(sample.x) and len(sample) >= _FEWEST_TO_SEARCH:
-            found, start = find_terms(sample, [], min(_FIRST_TERMS, len(sample) // 15), rounds=6)
+            effort = _EFFORTS[sample.thorough]
+            most = min(effort.first_terms, len(sample) // 15)
+            found, start = find_terms(sample, [], most, effort.first_rounds, effort.strictness)
             terms = as_array(found + quadratics(found, len(sample) // 500))
         ridge = fit_ridge(terms, sample, start)
         blend = cls(searches, network, terms, ridge, np.ones((len(sample.y), 1), np.float32), len(sample))
@@ -110,9 +123,9 @@ class Blend:
         linear = fit_ridge(self.terms[:0], sample) if len(self.terms) else self.ridge
         terms = as_terms(self.terms)
         salience = np.full(len(sample.x), _DULL)
-        salience[[factor.feature for term in terms for factor in term if factor != UNIT]] = 1
+        salience[[factor.feature for term in terms for factor in term]] = 1
         salience = np.r_[
-            [1 if first.shape == second.shape == LINE else _DULL for first, second in terms], salience
+            [1 if [factor.shape for factor in term] == [LINE, LINE] else _DULL for term in terms], salience
         ]
         training, held_out = map(sample.take, sample.split())
         widened_linear = np.insert(linear, [1] * len(terms), 0, axis=2)
@@ -154,8 +167,10 @@ class Blend:
             known = sharpened(as_terms(self.terms), self.ridge[:, :, 1:], sample, left.offset, pace=0.5)
             self.terms = as_array(known)
             left = sample.starting_from(self._ridge_fit(sample))
-            found, _ = find_terms(left, known, min(8, _MOST_TERMS - len(known)), rounds=2)
-            found += quadratics(known + found, _MOST_TERMS - len(known) - len(found))
+            effort = _EFFORTS[sample.thorough]
+            room = max(effort.most_terms - len(known), 0)
+            found, _ = find_terms(left, known, min(effort.later_terms, room), 2, effort.strictness)
+            found += quadratics(known + found, room - len(found))
             self.terms = as_array(known + found)
             self.ridge = np.insert(self.ridge, [1 + len(known)] * len(found), 0, axis=2)
             self.network = self.network and self.network.grown(

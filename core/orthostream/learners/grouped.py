@@ -13,6 +13,7 @@ from orthostream.numerics.arrays import Array
 
 _FALSE_FINDS = 0.2
 _FEWEST_TO_SCREEN = 50
+_WORTH_A_SECOND_FIT = 0.1  # the variance between the cells of a late find, relative to the noise
 _ALL_CROSSED = 24  # with more covariates than this, a search may not reach every pair
 
 
@@ -61,6 +62,9 @@ def fit_with_groupings(
     )
     if fits or found:
         refitted(found, fit, sweeps=3)
+    if any(grouping.exact and fits[grouping].strength > _WORTH_A_SECOND_FIT for grouping in found):
+        regressor = learner(held_out(sample), rng)
+        refitted([], with_effects(regressor, sample), sweeps=2)
     return regressor, list(fits.values())
 
 

@@ -97,6 +97,10 @@ class LevelFit:
         return self._now.effects.take(self._cells, axis=1) * self._heights
 
     @property
+    def strength(self) -> float:
+        return self._now.strength
+
+    @property
     def held_out_fit(self) -> Array:
         """As each row would be predicted without itself, or without its cluster."""
         now, own = self._now, self._own

@@ -112,20 +112,16 @@ def _copy(source: Array, target: Array) -> None:
 
 @kernel(_nrt=False)
 def multiply_ramps(products: Array, x: Array, start: int, out: Array) -> None:
-    """Each row of `out` is a product of two ramps: a feature of `x` less a knot, times a gain, within limits."""
+    """Each row of `out` is a product of ramps: a feature of `x` less a knot, times a gain, within limits."""
     for index in range(len(products)):
-        one, other, product = products[index, 0], products[index, 1], out[index]
-        values, knot, gain, low, high = x[int(one[0]), start:], one[1], one[2], one[3], one[4]
-        values_2, knot_2, gain_2, low_2, high_2 = (
-            x[int(other[0]), start:],
-            other[1],
-            other[2],
-            other[3],
-            other[4],
-        )
-        for row in range(min(len(product), len(values))):
-            first = min(max((values[row] - knot) * gain, low), high)
-            product[row] = first * min(max((values_2[row] - knot_2) * gain_2, low_2), high_2)
+        product, count = out[index], min(out.shape[1], x.shape[1] - start)
+        for row in range(count):
+            product[row] = 1
+        for ramp in products[index]:
+            values, knot, gain, low, high = x[int(ramp[0]), start:], ramp[1], ramp[2], ramp[3], ramp[4]
+            if gain:  # a shorter product is padded with ramps that have none
+                for row in range(count):
+                    product[row] *= min(max((values[row] - knot) * gain, low), high)
 
 
 @kernel(_nrt=False)

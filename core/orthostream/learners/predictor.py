@@ -72,10 +72,12 @@ class Predictor:
     bounds: Array | None = None  # on a logit, for whoever divides by its probability
     # It predicts its targets less these multiples of those that they follow, whose prediction must be added.
     slopes: Array | None = None
+    reach: Array | None = None  # 2 × features × 1: beyond these limits, it predicts as it does at them
 
     def predict(self, features: Features) -> Array:
         """Targets × rows, or groups × targets × rows if the task had groups."""
-        heads = self.regressor.predict(features.matrix[: self.width])
+        x = features.matrix[: self.width]
+        heads = self.regressor.predict(x if self.reach is None else np.clip(x, *self.reach))
         for effects in self.levels:
             heads = heads + effects.predict(features)
         heads = heads if self.grouped else heads[0]
@@ -127,7 +129,24 @@ def learn(
             :_MOST_GROUPINGS
         ]
     seen = count + (previous.seen if previous else 0)
-    return Predictor(regressor, levels, centre, scale, task.by is not None, len(sample.x), seen, bounds)
+    predictor = Predictor(regressor, levels, centre, scale, task.by is not None, len(sample.x), seen, bounds)
+    if sample.thorough:
+        predictor.reach = _reach(sample.x, previous and previous.reach)
+    return predictor
+
+
+def _reach(x: Array, earlier: Array | None) -> Array:
+    """A little beyond the values seen: far where they thin out, as amounts do, and hardly where they stop, as dates do.
+
+    A drifting covariate would otherwise follow the slope at the edge of its range, which few rows have measured.
+    """
+    ends = np.array([x.min(axis=1), x.max(axis=1)])
+    inner = np.quantile(x[:, :2000], [0.005, 0.995], axis=1, method="nearest")
+    reach = (ends + 5 * (ends - inner)).astype(np.float32)[..., None]
+    if earlier is not None:
+        own = reach[:, : earlier.shape[1]]
+        own[:] = np.minimum(own[0], earlier[0]), np.maximum(own[1], earlier[1])
+    return reach
 
 
 def _fit_on(

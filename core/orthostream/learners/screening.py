@@ -19,7 +19,7 @@ _MOST_CELLS = 2**18
 _SHORTLIST, _EXTENDED = 24, 4
 _WIDEST_RESIDUAL = 4.0  # standard deviations
 # From two series: each one, their sum and their difference. Faint structure that they share shows in the last two.
-_MIXES = np.array([[1, 0], [0, 1], [0.5**0.5, 0.5**0.5], [0.5**0.5, -(0.5**0.5)]], np.float32)
+MIXES = np.array([[1, 0], [0, 1], [0.5**0.5, 0.5**0.5], [0.5**0.5, -(0.5**0.5)]], np.float32)
 
 
 @kernel()
@@ -124,7 +124,7 @@ class Screen:
 
     def _kept(self, candidates: list[Grouping], shortlist: int) -> list[Grouping]:
         candidates, scores = self._ranked(candidates)
-        hurdle = NormalDist().inv_cdf(1 - self._false_finds / (len(_MIXES) * max(len(candidates), 1)))
+        hurdle = NormalDist().inv_cdf(1 - self._false_finds / (len(MIXES) * max(len(candidates), 1)))
         best = [at for at in np.argsort(-scores, kind="stable")[:shortlist] if scores[at] > hurdle - 1]
         return [candidates[at] for at in best if self._passes(candidates[at], hurdle)]
 
@@ -157,7 +157,7 @@ class Screen:
         codes = np.vstack([self._codes, *more]) if more else self._codes
         one, other, both, cells = _explained(codes, heights, np.array(plans), self._series, self._weight).T
         squares = np.array([one, other, (one + other) / 2 + both, (one + other) / 2 - both])
-        variances = (_MIXES @ self._series).var(axis=1)[:, None] + 1e-6
+        variances = (MIXES @ self._series).var(axis=1)[:, None] + 1e-6
         return tried, normal_score(squares / variances / np.maximum(cells, 1), cells).max(axis=0)
 
     def _part(self, axis: Axis) -> tuple[int, int, int] | None:
@@ -184,10 +184,10 @@ class Screen:
                 parts = (self._series - means[:, cluster] * self._weight) * x
             parts, cell_of = cell_sums(part_of, parts), np.zeros(part_of.max() + 1, np.int64)
             cell_of[part_of] = cells
-        sums, squared = cell_sums(cell_of, parts), (_MIXES @ parts) ** 2
+        sums, squared = cell_sums(cell_of, parts), (MIXES @ parts) ** 2
         squares, fourths = cell_sums(cell_of, squared), cell_sums(cell_of, squared.astype(float) ** 2)
         # The statistic's exact mean and variance, were each part's sign drawn at random.
-        excess = ((_MIXES @ sums) ** 2 - squares) @ (1 / mass)
+        excess = ((MIXES @ sums) ** 2 - squares) @ (1 / mass)
         variance = 2 * np.maximum(squares**2 - fourths, 0) @ mass**-2.0 + 1e-9
         expected = squares @ (1 / mass) + 1e-30
         score = normal_score(1 + excess / expected, 2 * expected**2 / variance).max()

@@ -6,13 +6,14 @@ import numpy as np
 
 from orthostream.learners.design import Design
 from orthostream.learners.ridge import stabilised
+from orthostream.learners.rules import Rules
 from orthostream.learners.sample import Sample
 from orthostream.learners.terms import (
+    DROP,
     FALL,
     LINE,
     RISE,
     STEP,
-    UNIT,
     Factor,
     Term,
     as_array,
@@ -27,6 +28,9 @@ _STEPS, _RISES = np.flatnonzero(_SHAPES == STEP), np.flatnonzero(_SHAPES == RISE
 _PAIRED_FEATURES = 7
 _SCREENED_FEATURES, _SCREENED_PRODUCTS = 1024, 500_000_000  # the latter counts pairs × rows
 _TARGETS_PER_ROUND = 3
+_WORTH_A_ROUND = (
+    40.0  # the χ² by which a round must change the fit. Less only swaps terms that chance supplied
+)
 _PROMISING = 6.0  # the squared t statistic at which a proposal is worth an exact look
 
 
@@ -88,7 +92,7 @@ class _Proposer:
         for family, most in ((np.zeros(1, int), 20), (_STEPS, 5), (_RISES, 5)):
             best = family[gains[:, family].argmax(axis=1)]
             for feature in _leaders(gains[np.arange(len(best)), best], most):
-                proposals.append((UNIT, self._factor(feature, best[feature], terms)))
+                proposals.append((self._factor(feature, best[feature], terms),))
         return proposals + (self._products(residual, terms) if pairs and len(self.x) > 1 else [])
 
     def _products(self, residual: Array, terms: list[Term]) -> list[Term]:
@@ -96,7 +100,7 @@ class _Proposer:
             not self.interacting or self.thorough
         ):  # a pair may matter though neither of its features does alone
             self.interacting = [*strongest_pairs(self.x, residual, 1)[0]]
-        used = [factor.feature for term in terms for factor in term if factor != UNIT]
+        used = [factor.feature for term in terms for factor in term]
         features = [*dict.fromkeys([*self.interacting, *used, *range(len(self.x))])][:_PAIRED_FEATURES]
         pairs = np.array([*combinations(sorted(features), 2)])
         sums = _histograms(self.bins, pairs, residual)
@@ -107,7 +111,7 @@ class _Proposer:
                 table = gains[pair][np.ix_(family, family)]
                 best = family[list(np.unravel_index(table.argmax(), table.shape))]
                 first, second = (self._factor(f, k, terms) for f, k in zip(pairs[pair], best, strict=True))
-                proposals += [(first, second), (UNIT, first), (UNIT, second)]
+                proposals += [(first, second), (first,), (second,)]
         return proposals
 
     def _factor(self, feature: int, index: int, terms: list[Term]) -> Factor:
@@ -117,8 +121,8 @@ class _Proposer:
         if _SHAPES[index] == STEP:  # a step already placed in a neighbouring bin is the same step
             low, high = edges[max(position - 1, 0)], edges[min(position + 1, _BINS - 2)]
             for known in (factor for term in terms for factor in term):
-                if known[:2] == (feature, STEP) and low < known.knot < high:
-                    return known
+                if known.split and known.feature == feature and low < known.knot < high:
+                    return known.split
         return Factor(int(feature), int(_SHAPES[index]), float(edges[position]))
 
 
@@ -140,33 +144,50 @@ def _leaders(gains: Array, most: int) -> list[int]:
     return [int(index) for index in np.argsort(-gains, kind="stable")[:most] if gains[index] > _PROMISING]
 
 
-def find_terms(sample: Sample, known: list[Term], most: int, rounds: int) -> tuple[list[Term], Array]:
-    """Up to `most` terms to add to the offset, and the fit with them. `known` ones are refitted alongside."""
+def find_terms(
+    sample: Sample, known: list[Term], most: int, rounds: int, strictness: float = 1.0
+) -> tuple[list[Term], Array]:
+    """Up to `most` terms to add to the offset, and the fit with them. `known` ones are refitted alongside.
+
+    At a `strictness` of 1, a term needs so much evidence that chance hardly ever supplies it.
+    """
     proposer = _Proposer(sample.x, sample.thorough)
+    rules = Rules(sample.x) if sample.thorough else None
     targets = len(sample.y)
     terms: list[Term] = []
     fit = _select(sample, known, [], 0, sample.offset)[2]
     for turn in range(rounds):
-        slope = sample.working(fit)[0]
+        slope, curvature = sample.working(fit)
         candidates = list(terms)
         for target in range(min(targets, _TARGETS_PER_ROUND)):
-            residual = slope[(turn * _TARGETS_PER_ROUND + target) % targets]
-            candidates += proposer.propose(residual, terms + known, pairs=bool(turn or known))
+            at = (turn * _TARGETS_PER_ROUND + target) % targets
+            candidates += proposer.propose(slope[at], terms + known, pairs=bool(turn or known))
+            if rules and (turn or known):
+                candidates += rules.propose(slope[at], curvature[at], terms + known)
         candidates = [term for term in dict.fromkeys(candidates) if term not in known]
-        kept, coefficients, fit = _select(sample, known, candidates, most, fit)
-        if set(kept) == set(terms) and (turn or known) and (turn + 1) * _TARGETS_PER_ROUND >= targets:
+        earlier = fit
+        kept, coefficients, fit = _select(sample, known, candidates, most, fit, strictness)
+        may_stop = (turn or known) and (turn + 1) * _TARGETS_PER_ROUND >= targets
+        if may_stop and set(kept) == set(terms):
             break
+        gain = (
+            (curvature * (fit - earlier) ** 2).sum(axis=1)
+            * curvature.sum(axis=1)
+            / ((slope**2).sum(axis=1) + 1e-30)
+        )
         terms = sharpened(
             kept, np.broadcast_to(coefficients, (sample.groups, *coefficients.shape)), sample, fit, 1
         )
         if terms != kept:
             change = evaluate(as_array(terms), sample.x) - evaluate(as_array(kept), sample.x)
             fit = fit + coefficients @ change
+        if may_stop and sample.thorough and gain.max() < _WORTH_A_ROUND:
+            break
     return terms, fit
 
 
 def _select(
-    sample: Sample, known: list[Term], candidates: list[Term], most: int, fit: Array
+    sample: Sample, known: list[Term], candidates: list[Term], most: int, fit: Array, strictness: float = 1.0
 ) -> tuple[list[Term], Array, Array]:
     """Take a Newton step with all candidates, and drop the weakest until each one left is significant.
 
@@ -190,7 +211,7 @@ def _select(
     if sample.clusters is not None:
         noise[fixed:] *= sample.design_effects(evaluate(as_array(candidates), sample.x), slope)[:, None]
     chance_level = 2 * np.log(len(sample.x) * len(sample.y))
-    hurdle = np.array([0.0] * fixed + [chance_level + _complexity(term) for term in candidates])
+    hurdle = strictness * np.array([0.0] * fixed + [chance_level + _complexity(term) for term in candidates])
     alive = np.arange(fixed, len(gram))
     while len(alive):
         evidence = (coefficients[alive] ** 2 / noise[alive]).max(axis=1) / np.diag(inverse)[alive]
@@ -210,5 +231,6 @@ def _select(
 
 def _complexity(term: Term) -> float:
     """The further evidence that a term needs, for the choices that went into it."""
-    knots = sum({STEP: 8, RISE: 4, FALL: 4}.get(factor.shape, 0) for factor in term)
-    return 2 + knots + (0 if UNIT in term else 4)
+    knots = sum({STEP: 8, DROP: 8, RISE: 4, FALL: 4}.get(factor.shape, 0) for factor in term)
+    # A longer term takes all but one of its knots from the term that it grew from.
+    return 2 + min(knots, 16) + (len(term) > 1) * 4 + len(term) / 10

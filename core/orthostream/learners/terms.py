@@ -1,17 +1,20 @@
-"""Terms: the splits and kinks that trees find, written as features. Each is a product of two factors."""
+"""Terms: the splits and kinks that trees find, written as features. Each is a product of a few factors."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from orthostream.learners.encoder import GRID
 from orthostream.learners.passes import multiply_ramps
 from orthostream.learners.sample import Sample
 from orthostream.numerics.arrays import Array
 
-ONE, LINE, STEP, RISE, FALL = range(5)  # 1, x, [x > knot], max(x − knot, 0), max(knot − x, 0)
+# 1, x, [x > knot], max(x − knot, 0), max(knot − x, 0), [x ≤ knot]
+ONE, LINE, STEP, RISE, FALL, DROP = range(6)
 # Each shape's gain and limits. A step is a very steep ramp.
 _RAMPS = np.array(
-    [[0, 1, 1], [1, -np.inf, np.inf], [1e30, 0, 1], [1, 0, np.inf], [-1, 0, np.inf]], np.float32
+    [[0, 1, 1], [1, -np.inf, np.inf], [1e30, 0, 1], [1, 0, np.inf], [-1, 0, np.inf], [-1e30, 0, 1]],
+    np.float32,
 )
 _PRODUCT_LIMIT = 5.0  # on a line within a product, whose tails would otherwise multiply
 
@@ -21,27 +24,42 @@ class Factor(NamedTuple):
     shape: int
     knot: float = 0.0
 
+    @property
+    def split(self) -> "Factor | None":
+        """The step that a step or a drop is one side of."""
+        return self._replace(shape=STEP) if self.shape in (STEP, DROP) else None
 
-UNIT = Factor(0, ONE)
-Term = tuple[Factor, Factor]
+    @property
+    def opposite(self) -> "Factor":
+        return self._replace(shape=STEP + DROP - self.shape)
+
+
+Term = tuple[Factor, ...]
 
 
 def as_array(terms: list[Term]) -> Array:
-    return np.array(terms, np.float32).reshape(-1, 2, 3)
+    """Terms × factors × a factor's fields. Shorter terms are padded with ones."""
+    depth = max([1, *map(len, terms)])
+    padded = [(*term, *[Factor(0, ONE)] * (depth - len(term))) for term in terms]
+    return np.array(padded, np.float32).reshape(-1, depth, 3)
 
 
 def as_terms(array: Array) -> list[Term]:
-    factors = [
-        Factor(int(feature), int(shape), knot) for feature, shape, knot in array.reshape(-1, 3).tolist()
+    return [
+        tuple(Factor(int(feature), int(shape), knot) for feature, shape, knot in term if shape != ONE)
+        for term in array.tolist()
     ]
-    return list(zip(factors[::2], factors[1::2], strict=True))
 
 
 def as_products(terms: Array) -> Array:
     """For the compiled passes: each factor as a ramp's feature, knot, gain and limits."""
-    ramps = np.concatenate([terms[..., [0, 2]], _RAMPS[terms[..., 1].astype(int)]], axis=2)
-    limited = (terms[..., 1] == LINE) & (terms[:, :1, 1] != ONE)
+    shapes = terms[..., 1].astype(int)
+    ramps = np.concatenate([terms[..., [0, 2]], _RAMPS[shapes]], axis=2)
+    limited = (shapes == LINE) & ((shapes != ONE).sum(axis=1, keepdims=True) > 1)
     ramps[limited, 3:] = -_PRODUCT_LIMIT, _PRODUCT_LIMIT
+    # A drop includes its knot, so its ramp starts before the next value on the features' grid.
+    drops = shapes == DROP
+    ramps[drops, 1] = (np.floor(ramps[drops, 1] * GRID) + 0.5) / GRID
     return np.ascontiguousarray(ramps)
 
 
@@ -57,7 +75,8 @@ def quadratics(terms: list[Term], most: int) -> list[Term]:
 
     They make a curved boundary straight, and a network sharpens a straight one far sooner.
     """
-    pairs = [(a.feature, b.feature) for a, b in terms if a != UNIT and a.feature != b.feature]
+    pairs = [(term[0].feature, term[1].feature) for term in terms if len(term) == 2]
+    pairs = [(a, b) for a, b in pairs if a != b]
     wanted = [(i, j) for a, b in list(dict.fromkeys(pairs))[:2] for i, j in ((a, b), (a, a), (b, b))]
     found = [(Factor(i, LINE), Factor(j, LINE)) for i, j in dict.fromkeys(wanted)]
     return [term for term in found if term not in terms][: max(most, 0)]
@@ -72,7 +91,12 @@ def sharpened(terms: list[Term], coefficients: Array, sample: Sample, fit: Array
     slope, curvature = sample.working(fit)
     noise = (np.sum(slope**2, axis=1) / (np.sum(curvature, axis=1) + 1e-30))[:, None] + 1e-12
     moved = {}
-    for step in dict.fromkeys(factor for term in terms for factor in term if factor.shape == STEP):
+    users: dict[Factor, list[tuple[int, Factor]]] = {}
+    for index, term in enumerate(terms):
+        for factor in term:
+            if factor.split:
+                users.setdefault(factor.split, []).append((index, factor))
+    for step, uses in users.items():
         values = sample.x[step.feature]
         reach = 0.25 * min(1.0, 10_000 / len(sample))
         near = np.flatnonzero(np.abs(values - step.knot) < reach)
@@ -80,10 +104,11 @@ def sharpened(terms: list[Term], coefficients: Array, sample: Sample, fit: Array
             continue
         near = near[np.argsort(values[near], kind="stable")]
         ordered = values[near]
-        users = [index for index, term in enumerate(terms) if step in term]
-        partners = [(UNIT, terms[index][terms[index][0] == step]) for index in users]
+        partners = [tuple(other for other in terms[index] if other != own) for index, own in uses]
         heights = evaluate(as_array(partners), sample.x.take(near, axis=1))
-        jump = np.einsum("ntu,un->tn", coefficients[:, :, users][sample.group[near]], heights)
+        heights[[own.shape == DROP for _, own in uses]] *= -1
+        own_coefficients = coefficients[:, :, [index for index, _ in uses]][sample.group[near]]
+        jump = np.einsum("ntu,un->tn", own_coefficients, heights)
         side = np.where(ordered > step.knot, -1, 1)
         # What each row gains by standing above the knot rather than below it.
         gain = (2 * slope[:, near] * jump - side * curvature[:, near] * jump**2) / noise
@@ -92,5 +117,6 @@ def sharpened(terms: list[Term], coefficients: Array, sample: Sample, fit: Array
         chance = np.exp((above - above.max()) / 2) * np.diff(ordered)
         if chance.sum() > 0:
             best = np.average((ordered[1:] + ordered[:-1]) / 2, weights=chance)
-            moved[step] = step._replace(knot=float(np.float32(step.knot + pace * (best - step.knot))))
-    return [(moved.get(first, first), moved.get(second, second)) for first, second in terms]
+            knot = float(np.float32(step.knot + pace * (best - step.knot)))
+            moved |= {own: own._replace(knot=knot) for _, own in uses}
+    return [tuple(moved.get(factor, factor) for factor in term) for term in terms]

@@ -3,7 +3,7 @@
 An orthogonal score's bias is the mean product of two errors: in the outcome's nuisance and in the assignment's.
 Least squares with no shrinkage removes all of that product that its regressors span, whatever the learners did.
 It estimates the second-order influence function of Robins, Li, Tchetgen and van der Vaart (2008). The regressors
-come in three stages: what the learners used, what a search of the residuals finds, and very fine cells.
+come in two stages: what the learners used, and what a search of the residuals finds.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ import numpy as np
 from orthostream.data.observations import Rows
 from orthostream.engine.refits.overlap import lone_groups
 from orthostream.engine.refits.projection import Projection
-from orthostream.engine.refits.stages import StagedRegression
+from orthostream.engine.refits.stages import Learned, StagedRegression
 from orthostream.engine.refits.training import Predictors, Trainer
 from orthostream.inference.allowance import Bias
 from orthostream.learners.axes import Grouping, numbered
@@ -35,8 +35,12 @@ def measure_bias(
     features: Features,
     g: Nuisances,
     theta: Array,
+    cross_fitted: bool = False,
 ) -> tuple[Bias | None, list[Grouping]]:
-    """The bias in these rows' scores, and the groupings worth learning. `rows` are shuffled, and held out from `g`."""
+    """The bias in these rows' scores, and the groupings worth learning. `rows` are shuffled, and held out from `g`.
+
+    If they are `cross_fitted`, the other folds have learned from them.
+    """
     model = trainer.model
     tasks = {
         name: task for name, task in model.weighted_tasks(rows, g, theta).items() if isinstance(task, Regress)
@@ -46,11 +50,14 @@ def measure_bias(
     }
     # Cross-fitted predictions differ by fold in a way that gives away each row's own noise. One fold's do not.
     fitted = g if len(folds) == 1 else trainer.predict(folds[0], rows, features)
-    nudged, inflations, every = [dict(g) for _ in range(3)], dict[bytes, Array](), []
+    nudged, added, every = [dict(g) for _ in range(2)], dict[bytes, Array](), []
     for assignment, outcomes in pairs.items():
         plain = [name for name in (*outcomes, assignment) if tasks[name].inputs is None]
         predictors = [p for name in plain if isinstance(p := folds[0][name], Predictor)]
         fits = np.array([fitted[name].reshape(-1, len(rows))[0] for name in plain])
+        # Under drift each fold is wrong in a way of its own, which only its own predictions span.
+        own_folds = np.array([g[name].reshape(-1, len(rows))[0] for name in plain])
+        own_folds = own_folds[:0] if cross_fitted or len(folds) == 1 else own_folds
         task, left = tasks[assignment], np.concatenate([residuals(tasks[name], g[name]) for name in outcomes])
         assigned, weight = (
             residuals(task, g[assignment]),
@@ -58,20 +65,19 @@ def measure_bias(
         )
         if task.logistic and len(assigned) > 1:  # the arms' shares sum to 1
             assigned = assigned[1:]
-        errors, slopes = np.zeros((3, *left.shape)), np.zeros((3, len(left), len(assigned)))
+        errors, slopes = np.zeros((2, *left.shape)), np.zeros((2, len(left), len(assigned)))
         for missing, targets, own in _by_rows_known(
             np.concatenate([tasks[name].targets for name in outcomes])
         ):
             stages = StagedRegression(left[targets][:, own], assigned[:, own], weight[own])
             leads = targets[0] == 0 and plain[0] == outcomes[0]
-            stages.take(features.take(own), predictors, fits[:, own], model.spec.seed, leads)
+            learned = Learned(predictors, fits[:, own], own_folds[:, own], leads, cross_fitted)
+            stages.take(features.take(own), learned, model.spec.seed)
             for at, stage in enumerate(stages.taken):
                 slopes[at, targets] = stage.slopes
                 for target, error in zip(targets, stage.errors, strict=True):
                     errors[at, target, own] = error
-            inflations[missing] = np.maximum(
-                inflations.get(missing, 1), [stage.inflation for stage in stages.taken]
-            )
+            added[missing] = np.maximum(added.get(missing, 0), [stage.variance for stage in stages.taken])
             every.append(stages)
         for at, nuisances in enumerate(nudged):
             nuisances |= _nudged(tasks, g, assignment, outcomes, errors[at], slopes[at])
@@ -87,11 +93,11 @@ def measure_bias(
     for name in {
         name for key, outcomes in pairs.items() for name in (key, *outcomes) if not tasks[name].logistic
     }:
-        nudged[3][name] = g[name] + _within_exact_cells(nudged[3][name] - g[name], features, used, fold_of)
+        nudged[2][name] = g[name] + _within_exact_cells(nudged[2][name] - g[name], features, used, fold_of)
     changes = np.nan_to_num(_responses(model, rows, g, nudged, theta), posinf=0, neginf=0)
-    changes[:3] = np.diff(changes[:3], axis=0, prepend=0) / _NUDGE
+    changes[:2] = np.diff(changes[:2], axis=0, prepend=0) / _NUDGE
     sources = {axis.source for stages in every for grouping in stages.found for axis in grouping.axes}
-    variances = _added_variances(inflations, rows, len(theta)) * len(rows)
+    variances = _added_variances(added, rows, len(theta)) * len(rows)
     bias = Bias(len(rows), changes, variances, sorted(sources))
     if isinstance(model, ArmModel):
         bias.lone_groups = lone_groups(rows, features, used)
@@ -151,13 +157,12 @@ def _nudged(
     return moved
 
 
-def _added_variances(inflations: dict[bytes, Array], rows: Rows, blocks: int) -> Array:
+def _added_variances(added: dict[bytes, Array], rows: Rows, blocks: int) -> Array:
     """Stages × blocks, as shares of the sampling variance. An outcome that few rows have pays more."""
-    worst = np.max(list(inflations.values()), axis=0)
+    worst = np.max(list(added.values()), axis=0)
     patterns = () if rows.observed is None else ~rows.observed
-    own = np.transpose([inflations.get(missing.tobytes(), worst) for missing in patterns] or [worst])
-    added = np.diff(np.maximum.accumulate(np.maximum(own, 1), axis=0), axis=0, prepend=1)
-    return np.repeat(added, blocks // added.shape[1], axis=1)
+    own = np.transpose([added.get(missing.tobytes(), worst) for missing in patterns] or [worst])
+    return np.repeat(own, blocks // own.shape[1], axis=1)
 
 
 def _responses(model: Model, rows: Rows, g: Nuisances, nudged: list[Nuisances], theta: Array) -> Array:

@@ -10,11 +10,14 @@ from orthostream.learners.network import Network
 from orthostream.learners.passes import multiply_ramps
 from orthostream.learners.predictor import Predictor
 from orthostream.learners.sample import Sample
-from orthostream.learners.terms import UNIT, as_array, as_products, as_terms
+from orthostream.learners.screening import MIXES
+from orthostream.learners.search import find_terms
+from orthostream.learners.terms import Term, as_array, as_products, as_terms, evaluate
 from orthostream.numerics.arrays import Array
 
 _KNOTS = 0.05, 0.2, 0.4, 0.6, 0.8, 0.95  # quantiles of a fitted nuisance
-_ROWS_IN_A_FINE_CELL = 12
+_FEWEST_IN_A_CELL = 12
+_MOST_SEARCHED_TERMS, _STRICTNESS = 32, 0.45
 _MOST_FEATURES = 0.75  # per row
 _MOST_LEADERS = 4
 _FEWEST_TO_REFINE, _REFINING_ROWS, _MOST_PASSES = 500, 150_000, 75
@@ -27,12 +30,10 @@ def columns(features: Features, predictors: list[Predictor], fitted: Array, draw
     Here and below, `draws` is the number of rows, or of clusters, that were assigned independently.
     """
     x = features.matrix
-    found = [p.regressor.terms for p in predictors if isinstance(p.regressor, Blend)]
-    terms = np.unique(np.concatenate([as_array([]), *found]), axis=0)
-    standardised = (fitted - fitted.mean(axis=1, keepdims=True)) / (fitted.std(axis=1, keepdims=True) + 1e-30)
-    standardised = standardised.astype(np.float32)
-    knots = np.quantile(standardised[:, :2000], _KNOTS[:: 1 if draws > 500 else 3], axis=1).astype(np.float32)
-    splines = np.concatenate([standardised, *(np.maximum(standardised - knot[:, None], 0) for knot in knots)])
+    terms = as_array(known_terms(predictors))
+    fits = standardised(fitted)
+    knots = np.quantile(fits[:, :2000], _KNOTS[:: 1 if draws > 500 else 3], axis=1).astype(np.float32)
+    splines = np.concatenate([fits, *(np.maximum(fits - knot[:, None], 0) for knot in knots)])
     if len(x) > _MOST_FEATURES * len(features):
         # Least squares could then fit anything, and a fitted nuisance all but repeats its own targets.
         leaders = np.argsort(-features.correlations(fitted), kind="stable")[: len(features) // 20]
@@ -43,22 +44,47 @@ def columns(features: Features, predictors: list[Predictor], fitted: Array, draw
     return stacked
 
 
+def standardised(series: Array) -> Array:
+    centred = series - series.mean(axis=1, keepdims=True)
+    return (centred / (centred.std(axis=1, keepdims=True) + 1e-30)).astype(np.float32)
+
+
+def known_terms(predictors: list[Predictor]) -> list[Term]:
+    found = [as_terms(p.regressor.terms) for p in predictors if isinstance(p.regressor, Blend)]
+    return list(dict.fromkeys(term for terms in found for term in terms))
+
+
+def searched_terms(features: Features, predictors: list[Predictor], sides: Array, weight: Array) -> Array:
+    """Further terms that the sum of the two sides' residuals follows, or their difference, or either one."""
+    assert features.catalogue
+    y = MIXES[::-1] @ standardised(sides)
+    sample = _plain_sample(features.matrix, y, weight)
+    sample.thorough = True
+    if features.catalogue.clusters is not None:
+        sample.clusters = features.catalogue.clusters[features.places]
+    most = min(_MOST_SEARCHED_TERMS, len(sample) // 30)
+    found, _ = find_terms(sample, known_terms(predictors), most, rounds=6, strictness=_STRICTNESS)
+    return evaluate(as_array(found), features.matrix)
+
+
+def _plain_sample(x: Array, y: Array, weight: Array) -> Sample:
+    return Sample(x, y, weight.astype(np.float32), 0 * y, np.zeros(len(weight), np.int64), 1, False)
+
+
 def known_groupings(features: Features, predictors: list[Predictor]) -> list[Grouping]:
     """Those that either side's learner uses, and the cells of categories whose levels its terms multiply."""
     assert features.catalogue
     used = [each.grouping for p in predictors for each in p.levels if each.matters]
     sources, is_level = features.encoder.sources.tolist(), features.of_categories
     pairs = [
-        sorted({sources[first.feature], sources[second.feature]})
-        for p in predictors
-        if isinstance(p.regressor, Blend)
-        for first, second in as_terms(p.regressor.terms)
-        if UNIT not in (first, second) and is_level[first.feature] and is_level[second.feature]
+        sorted({sources[factor.feature] for factor in term})
+        for term in known_terms(predictors)
+        if len(term) == 2 and all(is_level[factor.feature] for factor in term)
     ]
     for cells in dict.fromkeys(
         Grouping(tuple(Axis(source, "category") for source in pair)) for pair in pairs
     ):
-        if features.catalogue.cells(cells, features.places).max() * _ROWS_IN_A_FINE_CELL < len(features):
+        if features.catalogue.cells(cells, features.places).max() * _FEWEST_IN_A_CELL < len(features):
             used.append(cells)
     return list(dict.fromkeys(used))
 
@@ -110,45 +136,12 @@ class Bends:
             return surface.astype(float)
         y = surface + residual / predictor.scale[0]
         y = on_grid((y - y.mean()) / (y.std() + 1e-30)).astype(np.float32)[None]
-        sample = Sample(
-            x[leaders], y, weight.astype(np.float32), 0 * y, np.zeros(len(surface), np.int64), 1, False
-        )
+        sample = _plain_sample(x[leaders], y, weight)
         network = Network.start(sample, np.zeros((1, 1, 1 + len(leaders))), np.ones(len(leaders)), rng)
         network.train(sample, passes=min(-(-_REFINING_ROWS // len(sample)), _MOST_PASSES))
         return network.fit_of(sample)[0].astype(float)
 
-    def fine_cells(self, surface: Array, draws: int) -> Array:
-        """A dozen rows each: a grid over the features that bend most, cut along the contours of `surface`."""
-        x, splits = self._x, np.zeros(len(self._bends), int)
-        for _ in range(int(0.55 * np.log2(draws))):
-            splits[np.argmax(self._bends / 2.0**splits)] += 1
-        grid = np.zeros(x.shape[1], np.int64)
-        for feature, bits in zip(self._probed, splits, strict=True):
-            ordered = np.sort(x[feature, :2000])
-            grid *= 2**bits
-            for edge in np.unique(ordered[np.arange(1, 2**bits) * len(ordered) // 2**bits]):
-                grid += x[feature] > edge
-        order, sizes = _ranking(grid, surface / (3 * np.abs(surface).max() + 1e-300)), np.bincount(grid)
-        rank = np.empty(len(grid), np.int64)
-        # Rows that tie stay together, since to part them would only add noise.
-        differs = np.r_[True, (np.diff(grid[order]) != 0) | (np.diff(surface[order]) != 0)]
-        rank[order] = (
-            np.maximum.accumulate(np.arange(len(grid)) * differs) - (np.cumsum(sizes) - sizes)[grid[order]]
-        )
-        pieces = np.maximum(sizes * draws // (_ROWS_IN_A_FINE_CELL * len(grid)), 1)
-        return (np.cumsum(pieces) - pieces)[grid] + rank * pieces[grid] // sizes[grid]
-
 
 def even_bins(values: Array, draws: int) -> Array:
     """Bins of one width, about √draws/2 of them over eight standard deviations."""
-    standardised = np.clip((values - values.mean()) / (values.std() + 1e-30), -4, 4)
-    return numbered(np.rint(standardised * draws**0.5 / 14).astype(np.int64))
-
-
-def _ranking(cell: Array, height: Array) -> Array:
-    """The order of `cell + height`, for heights within ±1/3. Each row's number rides in its key's last bits."""
-    place_bits = len(cell).bit_length()
-    scale = 2.0 ** min(62 - place_bits - int(cell.max()).bit_length(), 40)
-    keys = ((cell + 0.5 + height) * scale).astype(np.int64) << place_bits | np.arange(len(cell))
-    keys.sort()
-    return keys & (2**place_bits - 1)
+    return numbered(np.rint(np.clip(standardised(values[None])[0], -4, 4) * draws**0.5 / 14).astype(np.int64))

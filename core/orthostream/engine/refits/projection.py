@@ -29,13 +29,20 @@ class Projection:
     def __init__(self, series: Array, columns: Array, weight: Array) -> None:
         """`columns` is overwritten. An intercept is implied."""
         self._weight = (weight / weight.mean()).astype(np.float32)
-        self._columns, count = columns, len(weight)
-        columns -= (columns @ self._weight / count)[:, None]
-        rooted = columns if np.ptp(weight) == 0 else columns * np.sqrt(self._weight)
-        gram = (rooted @ rooted.T).astype(float)
-        self._inverse = np.linalg.inv(gram + np.diag(1e-5 * np.diag(gram) + 1e-6))
+        self._blocks: list[tuple[Array, Array]] = []  # columns, and the inverse of their Gram matrix
         self._groupings: list[tuple[Array, Array, Array]] = []
-        self.left = (series - (series @ self._weight / count)[:, None]).astype(np.float32)
+        self.left = (series - (series @ self._weight / len(weight))[:, None]).astype(np.float32)
+        self.add_columns(columns)
+
+    def add_columns(self, columns: Array) -> None:
+        """They are overwritten with what the earlier ones leave of them."""
+        columns -= (columns @ self._weight / len(self._weight))[:, None]
+        sizes = np.einsum("cn,cn->c", columns, columns)
+        for earlier, inverse in self._blocks:
+            columns -= ((columns * self._weight) @ earlier.T @ inverse).astype(np.float32) @ earlier
+        rooted = columns if np.ptp(self._weight) == 0 else columns * np.sqrt(self._weight)
+        gram = (rooted @ rooted.T).astype(float)
+        self._blocks.append((columns, np.linalg.inv(gram + np.diag(1e-5 * sizes + 1e-6))))
 
     def add(self, cells: Array, slope: Array | None = None) -> None:
         x = np.ones(len(cells), np.float32) if slope is None else slope
@@ -47,10 +54,11 @@ class Projection:
             removed = np.zeros(len(self.left))
             for at, (cells, x, mass) in enumerate(self._groupings[::-1]):
                 removed += _remove_cell_means(cells, x, self._weight, mass, self.left) * (at > 0)
-            moments = (self.left * self._weight) @ self._columns.T
-            coefficients = moments @ self._inverse
-            self.left -= coefficients.astype(np.float32) @ self._columns
-            removed += (moments * coefficients).sum(axis=1)
+            for columns, inverse in self._blocks:
+                moments = (self.left * self._weight) @ columns.T
+                coefficients = moments @ inverse
+                self.left -= coefficients.astype(np.float32) @ columns
+                removed += (moments * coefficients).sum(axis=1)
             limit = _SETTLED * (self.left**2 @ self._weight) / len(self._weight) ** 0.5
             if not self._groupings or np.all(removed <= limit):
                 break

@@ -114,7 +114,7 @@ def cross_fit(
             in_order = rows.take(order), features.take(order), at_rows(g, order)
             fold_of = _folds(model, rows, np.zeros(len(rows), bool), draws[:, 1])[1]
             fit.audit.bias, fit.audit.groupings = measure_bias(
-                trainer, predictors, fold_of[order], *in_order, estimation.anchor
+                trainer, predictors, fold_of[order], *in_order, estimation.anchor, cross_fitted=True
             )
             fit.audit.means |= sensitivity(model, predictors[0], *in_order, estimation.anchor)
     if unshown is not None and unshown < len(rows) and g and not job.index:

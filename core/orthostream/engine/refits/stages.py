@@ -1,4 +1,4 @@
-"""The bias check's regression of both sides' residuals on the covariates, in three ever finer stages."""
+"""The bias check's regression of both sides' residuals on the covariates, on what the learners used and then on more."""
 
 from typing import NamedTuple
 
@@ -19,10 +19,20 @@ _ROWS_PER_FINER_CELL = 50
 _MOST_INFLATION = 1e4
 
 
+class Learned(NamedTuple):
+    """What the learners made of the two sides."""
+
+    predictors: list[Predictor]  # of one fold
+    fits: Array  # their first targets
+    own_folds: Array  # the same by each row's own fold, where that can be a regressor
+    leads: bool  # the first predictor is of the regression's first outcome
+    cross_fitted: bool  # the predictors have learned from most of these rows
+
+
 class Stage(NamedTuple):
     errors: Array  # outcomes × rows: the part of their residuals that the covariates explain
     slopes: Array  # outcomes × assignments: the part that the assignment's residuals explain
-    inflation: float  # the variance inflation factor
+    variance: float  # of this stage's change in the slopes, as a share of their sampling variance
 
 
 class StagedRegression:
@@ -33,16 +43,15 @@ class StagedRegression:
         # What follows the assignment is its effect, and would only be noise to the search.
         self._effects = self._slopes(assigned, outcomes)
         self._outcomes = outcomes - self._effects @ assigned
+        self._last_assigned = assigned
         self.taken: list[Stage] = []
         self.known: list[Grouping] = []  # to the learners
         self.found: list[Grouping] = []  # by the search
 
-    def take(
-        self, features: Features, predictors: list[Predictor], fits: Array, seed: int, leads: bool
-    ) -> None:
-        """`fits` are the predictors' first targets. If this `leads`, the first of them is its first outcome."""
+    def take(self, features: Features, learned: Learned, seed: int) -> None:
         catalogue, places, rng = features.catalogue, features.places, np.random.default_rng(seed)
         assert catalogue
+        predictors, fits = learned.predictors, learned.fits
         series = np.concatenate([self._outcomes, self._assigned])
         scale = series.std(axis=1, keepdims=True) + 1e-150
         clusters = None if catalogue.clusters is None else numbered(catalogue.clusters[places].view(np.int64))
@@ -61,28 +70,34 @@ class StagedRegression:
                     cells = catalogue.cells(grouping, places)
                 projection.add(cells, catalogue.slope(grouping.slope, places))
 
+        def both_sides() -> Array:
+            return np.array([mixed(side, rng) for side in np.split(projection.left, [len(self._outcomes)])])
+
+        if len(learned.own_folds):
+            projection.add_columns(dictionary.standardised(learned.own_folds))
         self.known = dictionary.known_groupings(features, predictors)
         add(self.known)
         if clusters is not None and self._needs_cluster_means(clusters):
             projection.add(clusters)
         self._record(projection.settle() * scale)
 
-        sides = np.array([mixed(side, rng) for side in np.split(projection.left, [len(self._outcomes)])])
+        # A long stream's learners will have more rows to search than the check has now.
+        if learned.cross_fitted and len(features.matrix):
+            projection.add_columns(
+                dictionary.searched_terms(features, predictors, both_sides(), self._weight)
+            )
+            projection.settle()
+        sides = both_sides()
         screen = Screen(catalogue, places, sides * self._weight, self._weight, _FALSE_FINDS)
         self.found = screen.singles()
         leading = self.known + self.found
         self.found += screen.crossed(leading, salience(features, fits, sides, leading, rng))
         add(self.found)
-        fine = np.zeros(len(places), np.int64)
         if len(features.matrix) and predictors:
             bends = dictionary.Bends(features, predictors, fits[0])
-            surface = bends.surface(self._outcomes[0] if leads and not whole else None, self._weight, rng)
+            residual = self._outcomes[0] if learned.leads and not whole else None
             projection.add(dictionary.even_bins(bends.index(), draws))
-            projection.add(dictionary.even_bins(surface, draws))
-            fine = bends.fine_cells(surface, draws)
-        self._record(projection.settle() * scale)
-
-        projection.add(fine)
+            projection.add(dictionary.even_bins(bends.surface(residual, self._weight, rng), draws))
         self._record(projection.settle() * scale)
 
     def _between(self, clusters: Array) -> Array:
@@ -116,6 +131,13 @@ class StagedRegression:
         unexplained, assigned = np.split(left, [len(self._outcomes)])
         slopes = self._slopes(assigned, unexplained)
         errors = self._outcomes - unexplained - slopes @ (self._assigned - assigned)
-        before, after = self._assigned**2 @ self._weight, assigned**2 @ self._weight
-        inflation = float(np.max(before / (after + before / _MOST_INFLATION + 1e-300)))
-        self.taken.append(Stage(errors, slopes + self._effects, inflation))
+        # A slope is a weighted sum of the outcomes, so its change is too. Each row's noise is its own.
+        noise = (unexplained - slopes @ assigned) ** 2 * self._weight**2
+        first, earlier, now = map(self._influence, (self._assigned, self._last_assigned, assigned))
+        added = noise @ ((now - earlier) ** 2).T / (noise @ (first**2).T + 1e-300)
+        self._last_assigned = assigned
+        self.taken.append(Stage(errors, slopes + self._effects, float(added.max())))
+
+    def _influence(self, assigned: Array) -> Array:
+        least = self._assigned**2 @ self._weight / _MOST_INFLATION + 1e-300
+        return assigned / (assigned**2 @ self._weight + least)[:, None]

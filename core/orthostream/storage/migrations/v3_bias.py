@@ -11,7 +11,7 @@ def upgrade(root: Record) -> None:
     for blend in root.find("blend"):
         blend.fields["challenger"] = None
     for predictor in root.find("predictor"):
-        predictor.fields["slopes"] = None
+        predictor.fields |= {"slopes": None, "reach": None}
         for source, effects in predictor.fields["levels"].items():
             axis = {"axes": [[source, "category", 0]], "edges": [np.zeros(0)]}
             effects.fields |= axis | {"slope": None, "scaling": np.zeros(0)}
