@@ -12,7 +12,7 @@ from orthostream.numerics.arrays import Array, kernel
 
 _BINS = 64
 _DEEPEST = 4
-_MOST_REGIONS, _MOST_FEATURES, _MOST_PROPOSALS = 48, 12, 12
+_MOST_REGIONS, _MOST_FEATURES, _MOST_PROPOSALS = 48, 32, 12
 _PROMISING = 14.0  # the squared t statistic at which a proposal is worth an exact look
 
 
@@ -65,7 +65,8 @@ class Rules:
         """`residual` is weighted, and `weight` is proportional to its variance."""
         used = [factor.feature for term in terms for factor in term]
         stepped = [factor.feature for term in terms for factor in term if factor.split]
-        features = list(dict.fromkeys([*stepped, *used, *range(len(self._x))]))[:_MOST_FEATURES]
+        others = np.argsort(self._two_valued, kind="stable").tolist()  # numbers before the levels of categories
+        features = list(dict.fromkeys([*stepped, *used, *others]))[:_MOST_FEATURES]
         for feature in set(features) - self._bins.keys():
             self._bins[feature] = bins_of(self._x[feature], self._edges[feature]).astype(np.uint8)
         regions = self._regions(terms)

@@ -12,7 +12,7 @@ from orthostream.learners.predictor import Predictor
 from orthostream.learners.sample import Sample
 from orthostream.learners.screening import MIXES
 from orthostream.learners.search import find_terms
-from orthostream.learners.terms import Term, as_array, as_products, as_terms, evaluate
+from orthostream.learners.terms import RISE, Term, as_array, as_products, as_terms, evaluate
 from orthostream.numerics.arrays import Array
 
 _KNOTS = 0.05, 0.2, 0.4, 0.6, 0.8, 0.95  # quantiles of a fitted nuisance
@@ -30,7 +30,10 @@ def columns(features: Features, predictors: list[Predictor], fitted: Array, draw
     Here and below, `draws` is the number of rows, or of clusters, that were assigned independently.
     """
     x = features.matrix
-    terms = as_array(known_terms(predictors))
+    known = known_terms(predictors)
+    # A staircase may stand in for a curve, and a kink at each of its steps makes it one.
+    kinks = [(term[0]._replace(shape=RISE),) for term in known if len(term) == 1 and term[0].split]
+    terms = as_array(list(dict.fromkeys(known + kinks)))
     fits = standardised(fitted)
     knots = np.quantile(fits[:, :2000], _KNOTS[:: 1 if draws > 500 else 3], axis=1).astype(np.float32)
     splines = np.concatenate([fits, *(np.maximum(fits - knot[:, None], 0) for knot in knots)])

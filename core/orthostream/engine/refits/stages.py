@@ -1,4 +1,4 @@
-"""The bias check's regression of both sides' residuals on the covariates, on what the learners used and then on more."""
+"""The bias check's regression of both sides' residuals on what the learners used, and then on more."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from orthostream.numerics.arrays import Array
 
 # More than a learner can afford: here a false find costs a little width, and a miss is a bias.
 _FALSE_FINDS = 1.0
-_ROWS_PER_FINER_CELL = 50
+_ROWS_PER_FINER_CELL = 20
 _MOST_INFLATION = 1e4
 
 
