@@ -15,7 +15,7 @@ from orthostream.learners.design import Design
 from orthostream.learners.network import Network
 from orthostream.learners.passes import AVERAGE, BATCH, MOMENTUM, WEIGHTS, Hidden, forward
 from orthostream.learners.sample import Sample
-from orthostream.learners.terms import FALL, LINE, RISE, STEP, UNIT, Factor, as_array, as_products, evaluate
+from orthostream.learners.terms import FALL, LINE, RISE, STEP, Factor, as_array, as_products, evaluate
 from tests.core.samples import OBSERVED, codes, confounded, errors_off, message, part, streamed
 
 
@@ -27,7 +27,7 @@ def test_the_compiled_product_is_numpys(rows):
     terms = [
         (Factor(0, LINE), Factor(1, STEP, 0.5)),
         (Factor(2, RISE, -1), Factor(3, FALL, 2)),
-        (UNIT, Factor(4, LINE)),
+        (Factor(4, LINE),),
     ]
     made = [np.clip(x[0], -5, 5) * (x[1] > 0.5), np.maximum(x[2] + 1, 0) * np.maximum(2 - x[3], 0), x[4]]
     inputs, used = np.vstack([made, x]).astype(float), np.array([1, 6])

@@ -12,7 +12,8 @@ from orthostream.storage.format_2_bias import Format2Bias
 
 _MOST_GROUPS = 8
 _INEXACT = 0.05  # of the first stage's correction, which takes each error to be the same in every arm
-_LEFT_BY_LEARNERS = 0.16  # squared bias that is left, for each standard error of bias that they removed
+_FAINT = 18.0  # the χ² of a term that a search just fails to find
+_LEFT_BY_LEARNERS = 0.4  # squared bias that is left, for each standard error of bias that they removed
 _CLEAR = 2.0  # in multiples of a measure's noise
 _CLEAR_MOVE = 2.5  # the same for unchecked rows, which are looked at again and again
 
@@ -41,6 +42,7 @@ class Bias:
     # 3 × θ's shape: how far each stage lowers the sum of the scores, and then how far simpler nuisances would.
     changes: Array
     variances: Array  # 2 × blocks: the variance that each stage adds, in rows' worth
+    faint: float = 0.0  # the bias that undetectable terms may leave in that sum, in units of one such term's
     sources: list[int] = field(default_factory=list)  # the covariates along which the search found anything
     lone_groups: list[LoneGroup] = field(default_factory=list)
 
@@ -53,7 +55,8 @@ class Bias:
                 group = replace(larger, rows=earlier.rows + group.rows)
             groups[key] = group
         largest = sorted(groups.values(), key=lambda group: -group.rows)[:_MOST_GROUPS]
-        return Bias(self.rows + later.rows, changes, self.variances + later.variances, later.sources, largest)
+        variances, faint = self.variances + later.variances, self.faint + later.faint
+        return Bias(self.rows + later.rows, changes, variances, faint, later.sources, largest)
 
     def scaled_to(self, rows: int) -> "Bias":
         """For so many rows, of which these were a random sample."""
@@ -61,7 +64,9 @@ class Bias:
         groups = [
             replace(g, largest=round(g.largest * times), rows=round(g.rows * times)) for g in self.lone_groups
         ]
-        return Bias(rows, self.changes * times, self.variances * times**2, self.sources, groups)
+        return Bias(
+            rows, self.changes * times, self.variances * times**2, self.faint * times, self.sources, groups
+        )
 
 
 @stored("move")
@@ -117,9 +122,10 @@ class Evidence(NamedTuple):
             refined = searched**2 - noise[1]
             # So do the learners' own approximations, though what they leave grows more slowly than what they removed.
             approximated = np.minimum(
-                _LEFT_BY_LEARNERS * np.abs(spread) * sampling, np.maximum(spread**2 - 2 * sampling**2, 0) / 4
+                _LEFT_BY_LEARNERS * np.abs(spread) * sampling, np.maximum(spread**2 - 2 * sampling**2, 0) / 2
             )
-            unseen = np.maximum(refined, approximated) + (_INEXACT * known) ** 2
+            faint = (_FAINT * self.measured.faint / checked * sampling) ** 2 * self.share / self.n
+            unseen = np.maximum(refined, 0) + approximated + faint + (_INEXACT * known) ** 2
             # The bias may lie unevenly: over time, or inside and outside a segment.
             uneven = _clear(total, _CLEAR**2 * (noise[0] + noise[1])) ** 2 * (
                 (1 - checked) ** 2 + 1 / self.share - 1

@@ -43,7 +43,7 @@ class _Effort(NamedTuple):
 
 
 # By `Sample.thorough`. There a false term adds a little noise, but a missed one biases the estimate.
-_EFFORTS = {False: _Effort(40, 8, 56, 6, 1.0), True: _Effort(64, 16, 96, 10, 0.65)}
+_EFFORTS = {False: _Effort(40, 8, 56, 6, 1.0), True: _Effort(64, 16, 96, 10, 0.8)}
 
 
 @stored("blend")
@@ -65,8 +65,7 @@ class Blend:
         terms, start = as_array([]), None
         if searches and len(sample.x) and len(sample) >= _FEWEST_TO_SEARCH:
             effort = _EFFORTS[sample.thorough]
-            most = min(effort.first_terms, len(sample) // 15)
-            found, start = find_terms(sample, [], most, effort.first_rounds, effort.strictness)
+            found, start = find_terms(sample, [], effort.first_terms, effort.first_rounds, effort.strictness)
             terms = as_array(found + quadratics(found, len(sample) // 500))
         ridge = fit_ridge(terms, sample, start)
         blend = cls(searches, network, terms, ridge, np.ones((len(sample.y), 1), np.float32), len(sample))

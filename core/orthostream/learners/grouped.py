@@ -13,7 +13,7 @@ from orthostream.numerics.arrays import Array
 
 _FALSE_FINDS = 0.2
 _FEWEST_TO_SCREEN = 50
-_WORTH_A_SECOND_FIT = 0.1  # the variance between the cells of a late find, relative to the noise
+_WORTH_A_SECOND_FIT = 0.04  # the variance between the cells of a late find, relative to the noise
 _ALL_CROSSED = 24  # with more covariates than this, a search may not reach every pair
 
 
@@ -45,26 +45,35 @@ def fit_with_groupings(
         """A regressor that started from effects fitted to the row itself would find too little left to learn."""
         return own.starting_from(sum((each.held_out_fit for each in fits.values()), sample.offset))
 
-    if any(axis.view not in ("bins", "value") for axis in catalogue.axes):
+    def fit_levels_first() -> None:
         numbers = sample.with_features(~features.of_categories)
         for _ in range(2):
             fit = with_effects(Blend.fit(held_out(numbers), rng, searches=False, network=False), numbers)
             refitted(screen(fit).singles(numbers=False), fit, sweeps=2)
             if not fits:
                 break
-    regressor = learner(held_out(sample), rng)
-    fit = refitted([], with_effects(regressor, sample), sweeps=1)
-    search = screen(fit)
-    found = search.singles()
-    found += search.crossed(
-        [*fits, *found],
-        salience(features, np.nan_to_num(sample.y), sample.working(fit)[0][:1], [*fits, *found], rng),
-    )
-    if fits or found:
-        refitted(found, fit, sweeps=3)
-    if any(grouping.exact and fits[grouping].strength > _WORTH_A_SECOND_FIT for grouping in found):
+
+    def fit_the_rest() -> tuple[Regressor, list[Grouping]]:
         regressor = learner(held_out(sample), rng)
-        refitted([], with_effects(regressor, sample), sweeps=2)
+        fit = refitted([], with_effects(regressor, sample), sweeps=1)
+        search, left = screen(fit), sample.working(fit)[0][:1]
+        found = search.singles()
+        known = [*fits, *found]
+        found += search.crossed(known, salience(features, np.nan_to_num(sample.y), left, known, rng))
+        new = [grouping for grouping in found if grouping not in fits]
+        if fits or found:
+            refitted(found, fit, sweeps=3)
+        return regressor, new
+
+    if any(axis.view not in ("bins", "value") for axis in catalogue.axes):
+        fit_levels_first()
+    regressor, new = fit_the_rest()
+    # Only now has it shown that some number is a code, or that some cells matter. They too must go first.
+    if any(grouping.exact and fits[grouping].strength > _WORTH_A_SECOND_FIT for grouping in new):
+        for grouping in [grouping for grouping in fits if not grouping.exact]:
+            del fits[grouping]
+        fit_levels_first()
+        regressor, _ = fit_the_rest()
     return regressor, list(fits.values())
 
 

@@ -131,7 +131,7 @@ def learn(
     seen = count + (previous.seen if previous else 0)
     predictor = Predictor(regressor, levels, centre, scale, task.by is not None, len(sample.x), seen, bounds)
     if sample.thorough:
-        predictor.reach = _reach(sample.x, previous and previous.reach)
+        predictor.reach = _reach(sample.x, previous.reach if previous else None)
     return predictor
 
 

@@ -65,7 +65,9 @@ class Rules:
         """`residual` is weighted, and `weight` is proportional to its variance."""
         used = [factor.feature for term in terms for factor in term]
         stepped = [factor.feature for term in terms for factor in term if factor.split]
-        others = np.argsort(self._two_valued, kind="stable").tolist()  # numbers before the levels of categories
+        others = np.argsort(
+            self._two_valued, kind="stable"
+        ).tolist()  # numbers before the levels of categories
         features = list(dict.fromkeys([*stepped, *used, *others]))[:_MOST_FEATURES]
         for feature in set(features) - self._bins.keys():
             self._bins[feature] = bins_of(self._x[feature], self._edges[feature]).astype(np.uint8)

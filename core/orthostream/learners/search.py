@@ -28,6 +28,7 @@ _STEPS, _RISES = np.flatnonzero(_SHAPES == STEP), np.flatnonzero(_SHAPES == RISE
 _PAIRED_FEATURES = 7
 _SCREENED_FEATURES, _SCREENED_PRODUCTS = 1024, 500_000_000  # the latter counts pairs × rows
 _TARGETS_PER_ROUND = 3
+_DRAWS_PER_TERM, _FEWEST_FOR_RULES = 15, 300
 _WORTH_A_ROUND = (
     40.0  # the χ² by which a round must change the fit. Less only swaps terms that chance supplied
 )
@@ -152,10 +153,12 @@ def find_terms(
     At a `strictness` of 1, a term needs so much evidence that chance hardly ever supplies it.
     """
     proposer = _Proposer(sample.x, sample.thorough)
-    rules = Rules(sample.x) if sample.thorough else None
     targets = len(sample.y)
     terms: list[Term] = []
     fit = _select(sample, known, [], 0, sample.offset)[2]
+    draws = sample.effective_size(sample.working(fit)[0])
+    most = min(most, int(draws // _DRAWS_PER_TERM))
+    rules = Rules(sample.x) if sample.thorough and draws >= _FEWEST_FOR_RULES else None
     for turn in range(rounds):
         slope, curvature = sample.working(fit)
         candidates = list(terms)
@@ -207,7 +210,8 @@ def _select(
     squares = (slope + weight * (fit - sample.offset - design.fit(coefficients.T))) ** 2
     sizes = design.squares_times(np.vstack([weight, squares]))
     local = sizes[:, 1:] / (sizes[:, :1] + 1e-12)
-    noise = np.maximum(np.maximum(local, local[0]), 1e-6) * len(sample) / max(len(sample) - len(gram), 1)
+    draws = sample.effective_size(slope)
+    noise = np.maximum(np.maximum(local, local[0]), 1e-6) * draws / max(draws - len(gram), 1)
     if sample.clusters is not None:
         noise[fixed:] *= sample.design_effects(evaluate(as_array(candidates), sample.x), slope)[:, None]
     chance_level = 2 * np.log(len(sample.x) * len(sample.y))

@@ -78,7 +78,7 @@ def quadratics(terms: list[Term], most: int) -> list[Term]:
     pairs = [(term[0].feature, term[1].feature) for term in terms if len(term) == 2]
     pairs = [(a, b) for a, b in pairs if a != b]
     wanted = [(i, j) for a, b in list(dict.fromkeys(pairs))[:2] for i, j in ((a, b), (a, a), (b, b))]
-    found = [(Factor(i, LINE), Factor(j, LINE)) for i, j in dict.fromkeys(wanted)]
+    found: list[Term] = [(Factor(i, LINE), Factor(j, LINE)) for i, j in dict.fromkeys(wanted)]
     return [term for term in found if term not in terms][: max(most, 0)]
 
 
@@ -90,7 +90,7 @@ def sharpened(terms: list[Term], coefficients: Array, sample: Sample, fit: Array
     """
     slope, curvature = sample.working(fit)
     noise = (np.sum(slope**2, axis=1) / (np.sum(curvature, axis=1) + 1e-30))[:, None] + 1e-12
-    moved = {}
+    moved: dict[Factor, Factor] = {}
     users: dict[Factor, list[tuple[int, Factor]]] = {}
     for index, term in enumerate(terms):
         for factor in term:

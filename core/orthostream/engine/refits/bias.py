@@ -6,11 +6,13 @@ It estimates the second-order influence function of Robins, Li, Tchetgen and van
 come in two stages: what the learners used, and what a search of the residuals finds.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from orthostream.data.observations import Rows
+from orthostream.engine.refits.dictionary import knots
 from orthostream.engine.refits.overlap import lone_groups
 from orthostream.engine.refits.projection import Projection
 from orthostream.engine.refits.stages import Learned, StagedRegression
@@ -51,10 +53,12 @@ def measure_bias(
     # Cross-fitted predictions differ by fold in a way that gives away each row's own noise. One fold's do not.
     fitted = g if len(folds) == 1 else trainer.predict(folds[0], rows, features)
     nudged, added, every = [dict(g) for _ in range(2)], dict[bytes, Array](), []
+    faint = 0.0
     for assignment, outcomes in pairs.items():
         plain = [name for name in (*outcomes, assignment) if tasks[name].inputs is None]
         predictors = [p for name in plain if isinstance(p := folds[0][name], Predictor)]
         fits = np.array([fitted[name].reshape(-1, len(rows))[0] for name in plain])
+        faint = max(faint, _faint_terms(predictors, len(rows)))
         # Under drift each fold is wrong in a way of its own, which only its own predictions span.
         own_folds = np.array([g[name].reshape(-1, len(rows))[0] for name in plain])
         own_folds = own_folds[:0] if cross_fitted or len(folds) == 1 else own_folds
@@ -98,10 +102,21 @@ def measure_bias(
     changes[:2] = np.diff(changes[:2], axis=0, prepend=0) / _NUDGE
     sources = {axis.source for stages in every for grouping in stages.found for axis in grouping.axes}
     variances = _added_variances(added, rows, len(theta)) * len(rows)
-    bias = Bias(len(rows), changes, variances, sorted(sources))
+    bias = Bias(len(rows), changes, variances, faint, sorted(sources))
     if isinstance(model, ArmModel):
         bias.lone_groups = lone_groups(rows, features, used)
     return bias, used
+
+
+def _faint_terms(predictors: list[Predictor], rows: int) -> float:
+    """The root of the number of terms that both sides may have missed, which is taken to be as many as they found.
+
+    A missed term is as faint as the learners' rows make it, or as these rows do if they are more.
+    """
+    if not predictors:
+        return 0.0
+    found = math.prod(map(knots, predictors)) ** (1 / len(predictors))
+    return math.sqrt(found) * rows / max(rows, predictors[0].seen)
 
 
 def _within_exact_cells(

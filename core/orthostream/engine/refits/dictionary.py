@@ -12,7 +12,7 @@ from orthostream.learners.predictor import Predictor
 from orthostream.learners.sample import Sample
 from orthostream.learners.screening import MIXES
 from orthostream.learners.search import find_terms
-from orthostream.learners.terms import RISE, Term, as_array, as_products, as_terms, evaluate
+from orthostream.learners.terms import LINE, RISE, Term, as_array, as_products, as_terms, evaluate
 from orthostream.numerics.arrays import Array
 
 _KNOTS = 0.05, 0.2, 0.4, 0.6, 0.8, 0.95  # quantiles of a fitted nuisance
@@ -57,7 +57,9 @@ def known_terms(predictors: list[Predictor]) -> list[Term]:
     return list(dict.fromkeys(term for terms in found for term in terms))
 
 
-def searched_terms(features: Features, predictors: list[Predictor], sides: Array, weight: Array) -> Array:
+def searched_terms(
+    features: Features, predictors: list[Predictor], sides: Array, weight: Array, draws: int
+) -> Array:
     """Further terms that the sum of the two sides' residuals follows, or their difference, or either one."""
     assert features.catalogue
     y = MIXES[::-1] @ standardised(sides)
@@ -65,13 +67,18 @@ def searched_terms(features: Features, predictors: list[Predictor], sides: Array
     sample.thorough = True
     if features.catalogue.clusters is not None:
         sample.clusters = features.catalogue.clusters[features.places]
-    most = min(_MOST_SEARCHED_TERMS, len(sample) // 30)
+    most = min(_MOST_SEARCHED_TERMS, draws // 30)
     found, _ = find_terms(sample, known_terms(predictors), most, rounds=6, strictness=_STRICTNESS)
     return evaluate(as_array(found), features.matrix)
 
 
 def _plain_sample(x: Array, y: Array, weight: Array) -> Sample:
     return Sample(x, y, weight.astype(np.float32), 0 * y, np.zeros(len(weight), np.int64), 1, False)
+
+
+def knots(predictor: Predictor) -> int:
+    """How many of its terms have a step or a kink."""
+    return sum(any(factor.shape != LINE for factor in term) for term in known_terms([predictor]))
 
 
 def known_groupings(features: Features, predictors: list[Predictor]) -> list[Grouping]:

@@ -84,7 +84,7 @@ class StagedRegression:
         # A long stream's learners will have more rows to search than the check has now.
         if learned.cross_fitted and len(features.matrix):
             projection.add_columns(
-                dictionary.searched_terms(features, predictors, both_sides(), self._weight)
+                dictionary.searched_terms(features, predictors, both_sides(), self._weight, draws)
             )
             projection.settle()
         sides = both_sides()
@@ -132,7 +132,7 @@ class StagedRegression:
         slopes = self._slopes(assigned, unexplained)
         errors = self._outcomes - unexplained - slopes @ (self._assigned - assigned)
         # A slope is a weighted sum of the outcomes, so its change is too. Each row's noise is its own.
-        noise = (unexplained - slopes @ assigned) ** 2 * self._weight**2
+        noise = (self._outcomes * self._weight) ** 2
         first, earlier, now = map(self._influence, (self._assigned, self._last_assigned, assigned))
         added = noise @ ((now - earlier) ** 2).T / (noise @ (first**2).T + 1e-300)
         self._last_assigned = assigned
