@@ -7,6 +7,8 @@ import orthostream
 from orthostream import Estimator
 from orthostream.engine.refits.projection import Projection
 from orthostream.learners.axes import Axis, Catalogue, Grouping, labels_on
+from orthostream.learners.encoder import Encoder
+from orthostream.learners.predictor import LEARNERS, Regress, learn
 from orthostream.learners.screening import Screen
 from tests.core.samples import codes, errors_off, message, part
 
@@ -48,6 +50,41 @@ CONFOUNDERS = {
     "numbered levels": lambda t: effects(t["code"]),
     "skewed line": lambda t: t["size"],
 }
+
+
+def test_a_rule_of_four_conditions_is_learned():
+    n, rng = 8000, np.random.default_rng(0)
+    x = rng.normal(size=(8, n))
+    inner = np.where(x[1] > 0.2, np.where(x[2] < 0.4, x[3] > -0.3, -1), x[4] > 0.1)
+    rule = np.where(x[0] > -0.4, inner, 2 * ((x[5] < 0) & (x[2] > -0.5) & (x[6] < 0.6)))
+    columns = {f"x{at}": column for at, column in enumerate(x)}
+    result = orthostream.fit(
+        confounded_by(columns, rule, "plm"), **SPEC, covariates=list(columns), model="plm"
+    )
+    assert errors_off(result, 1) < 2.5
+    assert result.effects[0].std_error < 1.4 / n**0.5
+
+
+def test_a_covariate_that_drifts_out_of_range_is_not_extrapolated():
+    """The last few rows bend sharply, and later dates must not be taken to follow that bend."""
+    rng, day = np.random.default_rng(0), np.linspace(0, 100, 4000)
+    values = np.r_[day, 130.0][:, None]
+    features = Encoder().extended(values[:-1], [False]).encode(values, np.r_[rng.permutation(4000), 4000])
+    features.catalogue = Catalogue(values, [False])
+    taught = features.take(slice(4000))
+    y = np.maximum(taught.column(0) - 93, 0) + rng.normal(size=4000)
+    predictor = learn(Regress(y[None]), taught, LEARNERS["auto"], None, rng)
+    assert 5 < predictor.predict(features)[0, -1] < 11  # 7 at the edge, and 37 along the bend
+
+
+def test_a_season_that_each_fold_of_clusters_mispredicts_is_corrected():
+    n, rng = 45_000, np.random.default_rng(0)
+    columns = {"at": 1.7e9 + np.linspace(0, 900 * DAY, n), "age": rng.normal(size=n)}
+    season = np.sin(columns["at"] / (50 * DAY)) + np.sin(columns["at"] / (23 * DAY)) * columns["age"]
+    table = confounded_by(columns, season, "plm") | {"shop": rng.integers(3000, size=n)}
+    estimator = Estimator(**SPEC, covariates=list(columns), model="plm", cluster="shop")
+    estimator.update(table)
+    assert errors_off(estimator.estimate(), 1) < 3
 
 
 @pytest.mark.parametrize("name", CONFOUNDERS)
@@ -104,8 +141,9 @@ def test_a_covariate_that_is_the_cluster_is_adjusted_for(categorical):
     assert result.effects[0].std_error < 0.06
 
 
-def test_covariates_that_are_constant_within_clusters_are_not_learned_by_heart():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", [0, 9, 21, 22])  # in the last three, chance seems to explain the assignment
+def test_covariates_that_are_constant_within_clusters_are_not_learned_by_heart(seed):
+    rng = np.random.default_rng(seed)
     shop = np.repeat(np.arange(120), 15)
     table = {f"x{at}": column[shop] for at, column in enumerate(rng.normal(size=(4, 120)))}
     d = (rng.random(120) < 0.5)[shop]

@@ -15,21 +15,24 @@ from orthostream.learners.design import Design
 from orthostream.learners.network import Network
 from orthostream.learners.passes import AVERAGE, BATCH, MOMENTUM, WEIGHTS, Hidden, forward
 from orthostream.learners.sample import Sample
-from orthostream.learners.terms import FALL, LINE, RISE, STEP, Factor, as_array, as_products, evaluate
+from orthostream.learners.terms import DROP, FALL, LINE, RISE, STEP, Factor, as_array, as_products, evaluate
 from tests.core.samples import OBSERVED, codes, confounded, errors_off, message, part, streamed
 
 
 @pytest.mark.parametrize("rows", [1, 127, 300])
 def test_the_compiled_product_is_numpys(rows):
     rng = np.random.default_rng(0)
-    shapes = (5, rows), (3, 9), (7, 3), (6, 8), (3, 7)
+    shapes = (5, rows), (3, 10), (7, 3), (6, 8), (3, 7)
     x, linear, first, second, last = (4 * rng.normal(size=shape).astype(np.float32) for shape in shapes)
+    x[0, ::3] = 0.25  # a drop includes its knot
     terms = [
         (Factor(0, LINE), Factor(1, STEP, 0.5)),
         (Factor(2, RISE, -1), Factor(3, FALL, 2)),
         (Factor(4, LINE),),
+        (Factor(0, DROP, 0.25), Factor(1, STEP, -1), Factor(2, DROP, -0.5)),
     ]
     made = [np.clip(x[0], -5, 5) * (x[1] > 0.5), np.maximum(x[2] + 1, 0) * np.maximum(2 - x[3], 0), x[4]]
+    made.append((x[0] <= 0.25) & (x[1] > -1) & (x[2] <= -0.5))
     inputs, used = np.vstack([made, x]).astype(float), np.array([1, 6])
 
     def through(layer, values):

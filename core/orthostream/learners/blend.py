@@ -66,7 +66,7 @@ class Blend:
         if searches and len(sample.x) and len(sample) >= _FEWEST_TO_SEARCH:
             effort = _EFFORTS[sample.thorough]
             found, start = find_terms(sample, [], effort.first_terms, effort.first_rounds, effort.strictness)
-            terms = as_array(found + quadratics(found, len(sample) // 500))
+            terms = as_array(found + quadratics(found, int(sample.effective_size(start) // 500)))
         ridge = fit_ridge(terms, sample, start)
         blend = cls(searches, network, terms, ridge, np.ones((len(sample.y), 1), np.float32), len(sample))
         blend._start_network(sample, rng)
@@ -118,6 +118,11 @@ class Blend:
     def _start_network(self, sample: Sample, rng: np.random.Generator) -> None:
         if not (self.wants_network and len(sample.x) and len(sample) >= _FEWEST_FOR_NETWORK):
             return
+        if (
+            sample.clusters is not None
+            and sample.effective_size(self._ridge_fit(sample)) < _FEWEST_FOR_NETWORK
+        ):
+            return  # it would learn the clusters by heart
         # It starts without the terms: it could not unlearn a staircase that stands in for a slope.
         linear = fit_ridge(self.terms[:0], sample) if len(self.terms) else self.ridge
         terms = as_terms(self.terms)

@@ -122,7 +122,8 @@ def learn(
     if task.logistic:
         some = slice(20_000)
         logits = regressor.predict(columns_of(sample.x, some))[0] + sum(f.held_out_fit[:, some] for f in fits)
-        bounds = _logit_bounds(logits, y[:, some])
+        slack = _SLACK * len(logits[0]) / sample.take(some).effective_size(logits)
+        bounds = _logit_bounds(logits, y[:, some], slack)
     levels = [each.result() for each in fits]
     if searches:
         levels = sorted((each for each in levels if each.matters), key=lambda each: -each.strength)[
@@ -172,7 +173,7 @@ def _fit_on(
     return regressor, fits
 
 
-def _logit_bounds(logits: Array, y: Array) -> Array:
+def _logit_bounds(logits: Array, y: Array, slack: float) -> Array:
     """Per target, the tightest limits that cost almost no likelihood, as 2 × targets × 1.
 
     A fitted logit runs on in the tails where the true one levels off, and wild weights ruin the variance.
@@ -185,8 +186,8 @@ def _logit_bounds(logits: Array, y: Array) -> Array:
     losses = rows[:, :, None] * np.logaddexp(0, _LOGITS) - ones[:, :, None] * _LOGITS  # cells × logits
     extra = losses - np.diagonal(losses, 0, 1, 2)[:, :, None]
     raised, lowered = np.triu(extra).sum(axis=1), np.tril(extra).sum(axis=1)
-    low = np.where(raised <= raised.min(axis=1, keepdims=True) + _SLACK, _LOGITS, -np.inf).max(axis=1)
-    high = np.where(lowered <= lowered.min(axis=1, keepdims=True) + _SLACK, _LOGITS, np.inf).min(axis=1)
+    low = np.where(raised <= raised.min(axis=1, keepdims=True) + slack, _LOGITS, -np.inf).max(axis=1)
+    high = np.where(lowered <= lowered.min(axis=1, keepdims=True) + slack, _LOGITS, np.inf).min(axis=1)
     return np.sort([low, high], axis=0)[..., None]
 
 

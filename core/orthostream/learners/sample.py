@@ -87,10 +87,11 @@ class Sample:
         mates = np.sum(np.bincount(cluster) ** 2) / len(self) - 1
         return 1 + clumping(columns) * min(clumping(residuals).mean() / max(mates, 1e-9), 1)
 
-    def effective_size(self, residuals: Array) -> float:
-        """The number of independent rows that these are worth."""
+    def effective_size(self, fit: Array) -> float:
+        """The number of independent rows that these are worth, for learning what `fit` leaves."""
         if self.clusters is None:
             return len(self)
+        residuals = self.working(fit)[0]
         return len(self) / float(self.design_effects(residuals, residuals).max())
 
     def starting_from(self, fit: Array) -> "Sample":

@@ -156,7 +156,7 @@ def find_terms(
     targets = len(sample.y)
     terms: list[Term] = []
     fit = _select(sample, known, [], 0, sample.offset)[2]
-    draws = sample.effective_size(sample.working(fit)[0])
+    draws = sample.effective_size(fit)
     most = min(most, int(draws // _DRAWS_PER_TERM))
     rules = Rules(sample.x) if sample.thorough and draws >= _FEWEST_FOR_RULES else None
     for turn in range(rounds):
@@ -210,7 +210,7 @@ def _select(
     squares = (slope + weight * (fit - sample.offset - design.fit(coefficients.T))) ** 2
     sizes = design.squares_times(np.vstack([weight, squares]))
     local = sizes[:, 1:] / (sizes[:, :1] + 1e-12)
-    draws = sample.effective_size(slope)
+    draws = sample.effective_size(fit)
     noise = np.maximum(np.maximum(local, local[0]), 1e-6) * draws / max(draws - len(gram), 1)
     if sample.clusters is not None:
         noise[fixed:] *= sample.design_effects(evaluate(as_array(candidates), sample.x), slope)[:, None]
