@@ -77,14 +77,16 @@ def test_a_covariate_that_drifts_out_of_range_is_not_extrapolated():
     assert 5 < predictor.predict(features)[0, -1] < 11  # 7 at the edge, and 37 along the bend
 
 
-def test_a_season_that_each_fold_of_clusters_mispredicts_is_corrected():
-    n, rng = 45_000, np.random.default_rng(0)
-    columns = {"at": 1.7e9 + np.linspace(0, 900 * DAY, n), "age": rng.normal(size=n)}
-    season = np.sin(columns["at"] / (50 * DAY)) + np.sin(columns["at"] / (23 * DAY)) * columns["age"]
-    table = confounded_by(columns, season, "plm") | {"shop": rng.integers(3000, size=n)}
-    estimator = Estimator(**SPEC, covariates=list(columns), model="plm", cluster="shop")
-    estimator.update(table)
-    assert errors_off(estimator.estimate(), 1) < 3
+@pytest.mark.parametrize("model", ["ate", "plm"])
+def test_a_live_stream_whose_date_decides_the_treatment_is_unreliable(model):
+    n, rng = 30_000, np.random.default_rng(0)
+    day = np.arange(n) * 28 // n
+    dose = rng.normal(size=28)[day]
+    d = dose if model == "plm" else dose > 0
+    estimator = Estimator(**SPEC, covariates=["at"], model=model)
+    estimator.update({"at": (19_700.0 + day) * DAY, "d": d, "y": d + 2 * dose + rng.normal(size=n)})
+    result = estimator.estimate()
+    assert (result.status, "poor_overlap" in codes(result)) == ("unreliable", True)
 
 
 @pytest.mark.parametrize("name", CONFOUNDERS)

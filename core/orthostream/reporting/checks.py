@@ -19,7 +19,9 @@ from orthostream.result import Problem
 from orthostream.spec.labels import listed
 
 _FEWEST_TO_JUDGE = 60  # rows; no interval comes sooner
+_DETERMINED = 30.0  # the variance that the bias check adds, in multiples of the sampling variance
 _WEAK_FIRST_STAGE = 16.0  # the F statistic; higher than the usual 10, since it is looked at continuously
+_NEEDS_VARIATION = "Its effect needs variation of its own: drop any covariate that merely restates it."
 _SHORTFALL_PROBLEMS = {
     Shortfall.TOO_FEW_EVENTS: ("too_few_events", "Keep sending events.", False),
     Shortfall.TOO_FEW_BEYOND: ("too_few_events", "Keep sending events.", False),
@@ -61,6 +63,7 @@ def problems(state: StreamState, model: Model, snapshot: Snapshot | None) -> lis
         _collinearity,
         overlap_problems,
         _determined,
+        _determined_in_check,
         _weak_instrument,
         _heavy_tails,
         _leverage,
@@ -133,8 +136,17 @@ def _determined(snapshot: Snapshot) -> Iterator[Problem]:
             leaders = [f for f in np.argsort(-strength)[:5] if strength[f] >= 0.3 * strength.max()]
             sources = listed(model.layout.columns[fit.encoder.sources[feature]].name for feature in leaders)
             seen = f"The covariates, above all {sources}, determine the treatment {terms[at]!r}."
-        mend = "Its effect needs variation of its own: drop any covariate that merely restates it."
-        yield Problem("poor_overlap", f"{seen} {mend}", True)
+        yield Problem("poor_overlap", f"{seen} {_NEEDS_VARIATION}", True)
+
+
+def _determined_in_check(snapshot: Snapshot) -> Iterator[Problem]:
+    """Under drift the learners cannot predict such a treatment, but the bias check's regression still explains it."""
+    bias = snapshot.state.bias(snapshot.model)
+    measured = bias.measured if bias else None
+    explained = measured and measured.variances.sum(axis=0).min() > _DETERMINED * measured.rows
+    if explained and not any(_determined(snapshot)):
+        seen = "The covariates all but determine the treatment, as a date does if whole days are treated."
+        yield Problem("poor_overlap", f"{seen} {_NEEDS_VARIATION}", True)
 
 
 def _weak_instrument(snapshot: Snapshot) -> Iterator[Problem]:
