@@ -131,13 +131,20 @@ class StagedRegression:
         unexplained, assigned = np.split(left, [len(self._outcomes)])
         slopes = self._slopes(assigned, unexplained)
         errors = self._outcomes - unexplained - slopes @ (self._assigned - assigned)
-        # A slope is a weighted sum of the outcomes, so its change is too. Each row's noise is its own.
-        noise = (self._outcomes * self._weight) ** 2
-        first, earlier, now = map(self._influence, (self._assigned, self._last_assigned, assigned))
-        added = noise @ ((now - earlier) ** 2).T / (noise @ (first**2).T + 1e-300)
+        self.taken.append(Stage(errors, slopes + self._effects, self._added_variance(assigned)))
         self._last_assigned = assigned
-        self.taken.append(Stage(errors, slopes + self._effects, float(added.max())))
 
-    def _influence(self, assigned: Array) -> Array:
-        least = self._assigned**2 @ self._weight / _MOST_INFLATION + 1e-300
-        return assigned / (assigned**2 @ self._weight + least)[:, None]
+    def _added_variance(self, assigned: Array) -> float:
+        """The rise in the variance inflation factor, scaled by the noise of the rows on which the stage has acted."""
+        series = np.array([self._assigned, self._last_assigned, assigned])
+        sizes = series**2 @ self._weight
+        sizes += sizes[0] / _MOST_INFLATION + 1e-300
+        first, earlier, now = series / sizes[..., None]  # each row's influence on a slope
+        noise = self._outcomes**2 * self._weight
+        usual, acted = (
+            noise @ (each * self._weight).T / (each @ self._weight + 1e-300)
+            for each in (first**2, (now - earlier) ** 2)
+        )
+        return float(
+            np.max(np.maximum(sizes[0] / sizes[2] - sizes[0] / sizes[1], 0) * acted / (usual + 1e-300))
+        )
