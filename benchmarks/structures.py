@@ -93,6 +93,40 @@ def _campaigns(table, rng):
     return ((days >= starts) & (days < starts + 2 + days.max() // 40)).any(axis=0)
 
 
+def _points(table, rng):
+    return sum(rng.integers(1, 4) * _above(table.number(), rng) for _ in range(6))
+
+
+def _nearest(table, rng):
+    columns = np.array([table.number() for _ in range(3)])
+    distances = ((columns - rng.normal(size=(5, 3, 1))) ** 2).sum(axis=1)
+    return rng.normal(size=5)[distances.argmin(axis=0)]
+
+
+def _own_curves(table, rng):
+    codes, number = table.category(3, 8), table.number()
+    return (number - _effects(codes, rng)) ** 2 * _effects(codes, rng)
+
+
+def _three_way_cells(table, rng):
+    first, second, third = (table.category(2, 6) for _ in range(3))
+    return _effects((first * 7 + second) * 7 + third, rng)
+
+
+def _price_changes(table, rng):
+    moment = standard(table.time())
+    return _effects(np.searchsorted(np.sort(rng.uniform(-1.6, 1.6, 5)), moment), rng) * table.number()
+
+
+def _holidays(table, rng):
+    days = _days(table).astype("M8[D]")
+    return np.isin((days - days.astype("M8[Y]")).astype(int) // 4, rng.choice(91, 14))
+
+
+def _since_last_sale(table, rng):
+    return np.exp(-((_days(table) + rng.integers(14)) % 14) / 3)
+
+
 DEVELOPMENT = {
     "line": lambda t, rng: t.number(),
     "skewed line": lambda t, rng: t.amount(),
@@ -121,8 +155,6 @@ DEVELOPMENT = {
     "season": lambda t, rng: _season(t, rng.random()),
     "trend": lambda t, rng: standard(t.time()) + 0.4 * standard(t.time()) ** 2,
     "daily shocks": lambda t, rng: _effects(_days(t) - _days(t).min(), rng),
-}
-SET_ASIDE = {
     "three at once": lambda t, rng: np.prod([_above(t.number(), rng, 0.2, 0.5) for _ in range(3)], axis=0),
     "either but not both": lambda t, rng: (
         _above(t.number(), rng, 0.4, 0.6) ^ _above(t.number(), rng, 0.4, 0.6)
@@ -141,4 +173,22 @@ SET_ASIDE = {
     "own seasons": lambda t, rng: _season(t, _effects(t.category(3, 10), rng)),
     "campaigns": _campaigns,
     "staggered launch": lambda t, rng: standard(t.time()) > _effects(t.category(5, 40), rng),
+}
+SET_ASIDE = {
+    "points past a bar": lambda t, rng: _above(_points(t, rng), rng, 0.3, 0.6),
+    "score past a bar": lambda t, rng: _above(_index(t, rng, 6), rng, 0.3, 0.7),
+    "any of four": lambda t, rng: np.any([_above(t.number(), rng, 0.7, 0.9) for _ in range(4)], axis=0),
+    "weakest link": lambda t, rng: np.min([t.number() for _ in range(4)], axis=0),
+    "nearest branch": _nearest,
+    "ring": lambda t, rng: np.exp(-4 * (np.hypot(t.number(), t.number()) - 1.2) ** 2),
+    "share of a total": lambda t, rng: (own := t.amount()) / (own + t.amount() + t.amount()),
+    "over budget": lambda t, rng: t.amount() > np.exp(0.7 * t.number()),
+    "product of three": lambda t, rng: np.tanh(t.number() * t.number() * t.number()),
+    "slope where missing": lambda t, rng: np.where(t.gap(), t.number(), -0.5 * t.number()),
+    "own curves": _own_curves,
+    "three-way cells": _three_way_cells,
+    "own weekends": lambda t, rng: (_weekday(t) >= 5) * _effects(t.category(3, 30), rng),
+    "price changes": _price_changes,
+    "holidays": _holidays,
+    "since the last sale": _since_last_sale,
 }

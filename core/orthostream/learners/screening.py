@@ -62,6 +62,19 @@ def cell_sums(cells: Array, values: Array, count: int = 0) -> Array:
     return np.array([np.bincount(cells, row, count) for row in values])
 
 
+@kernel()
+def _moments(cells: Array, parts: Array, count: int) -> Array:
+    """Each mix's sums of first, second and fourth powers, as cells × powers × mixes."""
+    moments = np.zeros((count, 3, len(MIXES)))
+    for row, cell in enumerate(cells):
+        for mix in range(len(MIXES)):
+            value = float(MIXES[mix, 0] * parts[0, row] + MIXES[mix, 1] * parts[1, row])
+            moments[cell, 0, mix] += value
+            moments[cell, 1, mix] += value**2
+            moments[cell, 2, mix] += value**4
+    return moments
+
+
 class Screen:
     """A search among the catalogue's rows at `places`. Two series of residuals are searched at once.
 
@@ -184,17 +197,18 @@ class Screen:
                 parts = (self._series - means[:, cluster] * self._weight) * x
             parts, cell_of = cell_sums(part_of, parts), np.zeros(part_of.max() + 1, np.int64)
             cell_of[part_of] = cells
-        sums, squared = cell_sums(cell_of, parts), (MIXES @ parts) ** 2
-        squares, fourths = cell_sums(cell_of, squared), cell_sums(cell_of, squared.astype(float) ** 2)
+        sums, squares, fourths = _moments(cell_of, parts.astype(np.float32, copy=False), len(mass)).transpose(
+            1, 2, 0
+        )
         # The statistic's exact mean and variance, were each part's sign drawn at random.
-        excess = ((MIXES @ sums) ** 2 - squares) @ (1 / mass)
+        excess = (sums**2 - squares) @ (1 / mass)
         variance = 2 * np.maximum(squares**2 - fourths, 0) @ mass**-2.0 + 1e-9
         expected = squares @ (1 / mass) + 1e-30
         score = normal_score(1 + excess / expected, 2 * expected**2 / variance).max()
         # Many small cells use up the data, so they need more evidence.
         if not score > hurdle + 2 * len(mass) / len(cell_of):
             return False
-        self._series = self._standardised(self._series - (sums / mass)[:, cells] * x * self._weight)
+        self._series = self._standardised(self._series - (sums[:2] / mass)[:, cells] * x * self._weight)
         return True
 
 
