@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 import orthostream
 from orthostream import Client
 from orthostream.client import Unavailable
+from orthostream.tables.inputs import SMALL_TABLE
 from orthostream_server.cli import remote, upload
 
 ROWS = 400
@@ -162,16 +163,18 @@ def test_a_sending_goes_on_after_the_server_is_killed(run, start_server):
         assert result.n + result.pending == ROWS
 
 
-@pytest.mark.parametrize("by", ["arm", "age", "at"])
-def test_a_sorted_file_gives_fits_answer_by_each_door(run, server, client, name, by):
-    rng, n = np.random.default_rng(1), 2_000
+@pytest.mark.parametrize(("by", "n"), [("arm", 2_000), ("age", 2_000), ("at", 2_000), ("arm", 201_000)])
+def test_a_sorted_file_gives_fits_answer_by_each_door(run, server, client, name, by, n):
+    rng = np.random.default_rng(1)
     age = rng.normal(size=n)
     treated = rng.random(n) < 1 / (1 + np.exp(-age))
     rows = pd.DataFrame({"user": range(n), "at": 1.7e9 + 60 * rng.permutation(n), "age": age, "arm": treated})
     rows["y"] = treated + np.sin(age) + rng.normal(size=n)
     spec = {"outcomes": ["y"], "treatment": "arm", "covariates": ["age"], "arms": ["false", "true"]}
     spec |= {"time": "at"} if by == "at" else {}
-    rows.sort_values(by, ascending=False).to_csv("rows.csv")
+    if n > SMALL_TABLE:  # which `fit` takes in parts; an experiment spares the test most of the learning
+        rows["arm"], spec["allocation"] = rng.random(n) < 0.5, {"false": 0.5, "true": 0.5}
+    pl.from_pandas(rows.sort_values(by, ascending=False)).write_csv("rows.csv")
     expected = orthostream.fit("rows.csv", **spec).effects[0]
     for door in ("send", "files", "events"):
         client.create(stream := f"{name}-{door}", spec)

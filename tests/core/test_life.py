@@ -374,7 +374,7 @@ def sooner(days):
 
 
 @pytest.mark.parametrize("door", ["fit", "live", "file"])
-@pytest.mark.parametrize("fault", ["a few outcomes", "a burst", "a time zone", "days ahead"])
+@pytest.mark.parametrize("fault", ["a few outcomes", "a burst", "a stretch", "a time zone", "days ahead"])
 def test_rows_dated_a_little_past_the_end_close_no_window(fault, door):
     log, spec = sooner(4)
     end, draw = log["at"].max(), np.random.default_rng(0).random(len(log))
@@ -382,6 +382,7 @@ def test_rows_dated_a_little_past_the_end_close_no_window(fault, door):
     misdated = {
         "a few outcomes": log[log["y"] == 1][-16:].assign(at=end + 20 * HOUR),
         "a burst": log[draw < 0.04].assign(at=end + 9 * HOUR + HOUR * draw[draw < 0.04]),
+        "a stretch": log[draw < 0.1].assign(at=end + 4 * HOUR + 80 * HOUR * draw[draw < 0.1]),
         "a time zone": log[draw < 0.1].assign(at=log["at"] + 11 * HOUR),
         "days ahead": log[draw < 0.05].assign(at=log["at"] + 3 * DAY),
     }[fault]
@@ -400,6 +401,15 @@ def test_rows_dated_a_little_past_the_end_close_no_window(fault, door):
         result = stream.result()
     assert result.effects[0].n == pytest.approx(complete, abs=25)  # who enrol in half an hour
     assert (errors_off(result, 0) < 2.5, "misdated_events" in codes(result)) == (True, True)
+
+
+def test_close_keeps_the_windows_that_a_run_of_later_events_has_ended():
+    users = enrolled(600, 1)
+    estimator = Estimator(**UNITS, outcomes=["y"], window="2d")
+    estimator.update(log_of(users, acts(users, "y", 2, HOUR)))
+    estimator.update(enrolled(400, 0.01, seed=1, first_day=9)[["user", "at"]].assign(y=1))
+    estimator.close()
+    assert estimator.estimate().effects[0].n == 600
 
 
 @pytest.mark.parametrize("within", [HOUR, 20 * HOUR, 5 * DAY])

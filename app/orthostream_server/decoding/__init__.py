@@ -26,6 +26,7 @@ _WORKBOOK_SECONDS = 120
 # The order of fewer rows hardly matters, and those of a live sender should keep theirs.
 _SMALLEST_LOG, _SMALLEST_TABLE = 1_000, 5_000
 _SAMPLED_ROWS = 200
+_LOG_SECONDS = 6 * 3_600  # a live sender's batch spans less
 
 
 def decode(reader: Reader, body: bytes, media_type: str, limit: int) -> Batch:
@@ -58,6 +59,9 @@ def _in_order(layout: Layout, batch: Batch) -> Batch:
     else:
         times = sample[:, layout.time]
         is_arbitrary = bool((times < np.fmax.accumulate(times)).mean() > 0.25)
+        is_arbitrary |= (
+            layout.unit is not None and float(np.ptp(times)) > _LOG_SECONDS
+        )  # it may end in misdated rows
     return Batch(batch.values[table_order(layout, batch.values)], batch.labels) if is_arbitrary else batch
 
 

@@ -105,7 +105,11 @@ class Traffic:
             earlier, now, later = np.interp([times - step, times, times + step], self._times, totals)
             falls &= (now < _ENOUGH) | (4 * (later - now) < now - earlier)
             steps = np.where(now < _ENOUGH, steps, np.minimum(steps, step))
-        falls &= times + steps < end
+        earlier, now = np.interp([2 * times - end, times], self._times, self._totals.sum(axis=0))
+        is_thin = (
+            self._counts.sum() - now < (now - earlier) / 2
+        )  # which spares a look at each night of a long log
+        falls &= (times + steps < end) & (is_thin | (end - times < _WEEK))
         for time, step in zip(times[falls].tolist(), steps[falls].tolist(), strict=True):
             pace = self._between(np.array([time - 3 * step, time])) / (3 * step)
             if self._is_trickle(time, step, pace):
@@ -125,9 +129,11 @@ class Traffic:
             return False
         own, habits = self._with_habits(time, end, step, pace)
         usual = min(habits[1:] or habits, key=np.sum)
+        first = slice(math.ceil(own.shape[1] / 4))
+        is_gap = span < _DAY and usual[:, first].sum() >= _ENOUGH * (1 + own[:, first].sum())
         own, met, usual = (counts.sum(axis=1) for counts in (own, np.minimum(own, usual), usual))
         telling = usual >= _ENOUGH
-        if not own[telling].any() or (2 * met > usual)[telling].any():
+        if not own[telling].any() or (not is_gap and (2 * met > usual)[telling].any()):
             return False
         late = self._between(np.array([end - span / 2, end]))[:, 0]
         if 3 * late[0] * usual.sum() > usual[0] * late.sum():  # exposures are among them, as among any rows

@@ -142,10 +142,10 @@ class Admission:
         """The time of the latest event, misdated ones aside."""
         return self._at_least_clock(self.timeline.latest())
 
-    def end(self, in_hindsight: bool) -> float | None:
-        """The default `until`. Only `in_hindsight` can it be earlier than windows that the clock has ended."""
-        end = self.timeline.end() if self.ledger else self.timeline.latest()
-        return end if in_hindsight else self._at_least_clock(end)
+    def end(self) -> float | None:
+        """The default `until`. The clock has judged any jump past the log's end, but follows a trickle blindly."""
+        latest = self.latest()
+        return self.timeline.end() if self.ledger and latest == self.timeline.latest() else latest
 
     def now(self) -> float | None:
         """The stream's time: that of the events which are arriving."""

@@ -199,13 +199,13 @@ class Stream:
         """End the test for good. The log is complete up to `until`, by default its latest event."""
         admission = self._state.admission
         if not admission.closed:
-            in_hindsight = hindsight.holds_its_rows(self._state, self.layout)
-            if until is not None and not in_hindsight:
-                admission.note_counted_after(until)
             if until is None:
-                until = admission.end(in_hindsight) if admission.until is None else admission.until
-            if in_hindsight and until is not None and until < (admission.latest() or until):
-                hindsight.take_back(self._stepper, until, now)
+                until = admission.end() if admission.until is None else admission.until
+            if until is not None and until < (admission.latest() or until):
+                if hindsight.holds_its_rows(self._state, self.layout):
+                    hindsight.take_back(self._stepper, until, now)
+                else:
+                    admission.note_counted_after(until)
             admission.until = until
             self.end_windows(math.inf if until is None else until, now)
             admission.closed = True

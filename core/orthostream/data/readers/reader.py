@@ -45,7 +45,7 @@ class Reader:
 
     def read_json(self, body: bytes) -> Batch:
         """Streamed events: an object, an array of objects, or lines of them."""
-        labels, parts, rules = Labels(), [], self.rules
+        labels, parts, rules = Labels(), list[bytes](), self.rules
         with suppress(*UNDECODED):
             for records in (blocks := self._json.blocks(body)):
                 if not (packed := self._packer.pack_records(records, labels)):

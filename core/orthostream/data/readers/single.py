@@ -29,7 +29,7 @@ class Packer:
         self._rules, fields = rules, rules.fields
         self._names = names = [field.name for field in fields]
         self._absent = list(map(rules.absent, names))
-        self._cells_of_row = itemgetter(*names or [0])  # there may be no modifiers to read
+        self._cells_of_row = itemgetter(*names or [""])  # there may be no modifiers to read
         self._cells_of_record = itemgetter(*list(map(rules.names.index, names)) or [0])
         self._pack = struct.Struct(f"<{rules.width}d").pack
         self._coded = [(field.position, field.read) for field in fields if not field.is_number]
@@ -39,7 +39,7 @@ class Packer:
         self._key_groups = [[names.index(name) for name in group] for group in rules.key_groups]
         # Arrow has a cost for each column, but is the quicker for many labels.
         self._few = min(48 + 4 * len(self._numbers), 150) if len(fields) == rules.width else 0
-        self._is_light = self._few and len(self._coded) <= 1 + len(self._numbers) // 6
+        self._is_light = self._few > 0 and len(self._coded) <= 1 + len(self._numbers) // 6
 
     def pack_row(self, row: Any, labels: Labels) -> bytes | None:
         try:
