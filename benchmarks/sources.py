@@ -8,7 +8,6 @@ python -m benchmarks.sources kills   # of the API, the worker, the Kafka consume
 
 import argparse
 import json
-import os
 import tempfile
 import threading
 import time
@@ -17,7 +16,7 @@ import uuid
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from http.client import HTTPConnection
 
 import msgspec
 import numpy as np
@@ -25,13 +24,14 @@ import pyarrow as pa
 
 from benchmarks import shop, source_kills
 from benchmarks.measuring import print_heading, print_row
+from benchmarks.traffic import cpu_seconds
 from orthostream.sources import fields, lines
 from orthostream.sources.projection import Projector
 from orthostream.spec.filters import JSON
 from orthostream.spec.query import Query
 from orthostream.spec.source import Source
 from orthostream.stream import Stream
-from tests.processes import PATIENT, RedisServer, Server, Worker
+from tests.processes import PATIENT, RedisServer, Server
 from tests.sources import scenario
 from tests.sources.rollup import LATE_METRIC
 from tests.sources.scenario import ok, settled
@@ -51,16 +51,21 @@ REBUILDS = {
 def running(arguments):
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        settings = PATIENT | (
-            {"redis_url": stack.enter_context(RedisServer(folder)).url} if arguments.store == "redis" else {}
+        settings = (
+            PATIENT
+            | {"keep_alive_seconds": 600}
+            | (
+                {"redis_url": stack.enter_context(RedisServer(folder)).url}
+                if arguments.store == "redis"
+                else {}
+            )
         )
         settings["archive_url"] = arguments.archive_url
-        server = stack.enter_context(Server(folder, no_worker=True, **settings))
-        yield server, stack.enter_context(Worker(folder, **settings))
+        yield stack.enter_context(Server(folder, **settings))
 
 
 def check(arguments):
-    with running(arguments) as (server, _):
+    with running(arguments) as server:
         scenario.run(
             server, "shop", TESTS, arguments.users or 2_000, lambda step: print(f"equal: {step}", flush=True)
         )
@@ -70,9 +75,23 @@ def bodies_of(events, size):
     return [msgspec.json.encode({"batch": events[at : at + size]}) for at in range(0, len(events), size)]
 
 
-def processor_seconds(*processes):
-    ticks = (Path(f"/proc/{process.pid}/stat").read_text().split()[13:15] for process in processes)
-    return np.array([sum(map(int, pair)) / os.sysconf("SC_CLK_TCK") for pair in ticks])
+def processor_seconds(server):
+    """The API's and the worker's."""
+    return np.array([cpu_seconds(server.pid), cpu_seconds(server.worker_pid)])
+
+
+def poster(server):
+    """A lean client, since it shares the cores with the server. Each thread has its own connection."""
+    own = threading.local()
+
+    def post(body):
+        own.connection = getattr(own, "connection", None) or HTTPConnection("127.0.0.1", server.port)
+        own.connection.request("POST", f"{PATH}/v1/batch", body)
+        answer = own.connection.getresponse()
+        text = answer.read()
+        assert answer.status == 200, text
+
+    return post
 
 
 def fed(server, names=NAMES):
@@ -98,24 +117,22 @@ def speed(arguments):
         "msgspec alone, decoding", f"{decoding:,.0f} events/s, of {sum(map(len, bulk)) / count:.0f} bytes"
     )
 
-    with running(arguments) as (server, worker), ThreadPoolExecutor(4) as senders:
+    with running(arguments) as server, ThreadPoolExecutor(4) as senders:
         ok(server.http.put(PATH, json=shop.SOURCE))
         for number, name in enumerate(NAMES):
             ok(server.http.put(f"/v1/streams/{name}", json=shop.stream_spec(number)))
         settle(server)
+        post = poster(server)
 
-        def post(body):
-            ok(server.http.post(f"{PATH}/v1/batch", content=body))
-
-        start, used = time.perf_counter(), processor_seconds(server, worker)
+        start, used = time.perf_counter(), processor_seconds(server)
         list(senders.map(post, bulk))
-        rate, (api, _) = count / (time.perf_counter() - start), processor_seconds(server, worker) - used
+        rate, (api, _) = count / (time.perf_counter() - start), processor_seconds(server) - used
         print_row(
             f"durable ingest of {count:,} events, 1,000 to a request",
             f"{rate:,.0f}/s, {rate / decoding:.2f} of msgspec; {api / count * 1e6:.1f} µs each in the API",
         )
         fed(server)
-        rate, (_, work) = count / (time.perf_counter() - start), processor_seconds(server, worker) - used
+        rate, (_, work) = count / (time.perf_counter() - start), processor_seconds(server) - used
         print_row(
             f"the same, into all {TESTS} results",
             f"{rate:,.0f}/s; {work / count * 1e6:.0f} µs each in the worker",
@@ -123,19 +140,18 @@ def speed(arguments):
         settle(server)
 
         def under_load(what, bodies):
-            used = processor_seconds(server, worker)
+            used = processor_seconds(server)
             delays, rate = delays_under_load(server, senders, post, bodies)
-            cores = (processor_seconds(server, worker) - used).sum() * rate / (100 * len(bodies))
+            cores = (processor_seconds(server) - used).sum() * rate / (100 * len(bodies))
             spread = f"median {np.median(delays):.2f} s, longest of {len(delays)} {max(delays):.2f} s"
             print_row(what, f"{spread}, at {rate:,.0f}/s on {cores:.1f} cores")
 
         under_load("from sending an event to reading it in a result", live[: len(live) // 2])
-        # Late events have made every stream stale by now, so a new one has them all built again.
         ok(server.http.put("/v1/streams/late", json=shop.stream_spec(0)))
-        under_load("the same, while every stream is rebuilt", live[len(live) // 2 :])
+        under_load("the same, while a new test is built from the archive", live[len(live) // 2 :])
         settle(server)
         for what, change in REBUILDS.items():
-            print_row(f"a rebuild for {what}", rebuild(server, worker, change))
+            print_row(f"a rebuild for {what}", rebuild(server, change))
 
 
 def settle(server):
@@ -143,12 +159,12 @@ def settle(server):
         settled(server, name)
 
 
-def rebuild(server, worker, change):
+def rebuild(server, change):
     start = time.perf_counter()
     ok(server.http.patch("/v1/streams/test-1", json=change))
     settled(server, "test-1")
     seconds = time.perf_counter() - start
-    replay = [json.loads(line) for line in worker.log.splitlines() if "replayed a source" in line][-1]
+    replay = [json.loads(line) for line in server.log.splitlines() if "replayed a source" in line][-1]
     return f"reads {replay['events'] / replay['reading_seconds']:,.0f} events/s; settled in {seconds:.1f} s"
 
 

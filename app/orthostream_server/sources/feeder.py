@@ -39,7 +39,7 @@ _CREATION_SECONDS = 60  # from attaching a stream to creating it
 _SCRUB_SECONDS = 7  # after a removal, by when the streams' logs have been trimmed
 # A stale stream is rebuilt after this many times the last rebuild's duration.
 _BUSY_PAUSE, _QUIET_PAUSE, _AWAITED_PAUSE = 19, 2, 0.5
-_QUIET_SECONDS = 1.5
+_QUIET_SECONDS, _BUSY_TURNS = 1.5, 2
 _OVERTAKING_LAPS = 3  # in a backfill the old projection is as fast as the new, which would never catch up
 
 log = logging.getLogger(__name__)
@@ -234,14 +234,28 @@ class Feeder:
             self._projection.survey.events > 1.5 * kept and not needed
         ):  # the rest have expired, and take memory
             return True
+        stale = self._stale()
+        pause: float = _QUIET_PAUSE if self._is_quiet else _BUSY_PAUSE
+        pause = _AWAITED_PAUSE if any(outlet.awaited for outlet in stale) else pause
+        return bool(stale) and time.monotonic() > self._rebuilt[0] + pause * self._rebuilt[1]
+
+    @property
+    def _is_quiet(self) -> bool:
+        return time.monotonic() > self._last_event + _QUIET_SECONDS
+
+    def _stale(self) -> list[Outlet]:
+        """Those to build next for hindsight. Under traffic they take turns, since swapping in many holds up all."""
         stale = [
             outlet
             for outlet in self._outlets.values()
             if outlet.origin.awaits_hindsight and outlet.can_rebuild
         ]
-        pause: float = _QUIET_PAUSE if time.monotonic() > self._last_event + _QUIET_SECONDS else _BUSY_PAUSE
-        pause = _AWAITED_PAUSE if any(outlet.awaited for outlet in stale) else pause
-        return bool(stale) and time.monotonic() > self._rebuilt[0] + pause * self._rebuilt[1]
+        stale.sort(key=lambda outlet: outlet.origin.exact)
+        return [
+            outlet
+            for turn, outlet in enumerate(stale)
+            if turn < _BUSY_TURNS or outlet.awaited or self._is_quiet
+        ]
 
     async def _archive_projected(self) -> None:
         async with self._feeding:
@@ -267,11 +281,11 @@ class Feeder:
             state, source = self._log.state, self._log.source
             known = {state.archived, *(stretch.end for stretch in self._stretches)}
             complete = state.archived.position if any(s.events for s in self._stretches) else math.inf
-            orders, outlets = {}, {}
+            orders, outlets, stale = {}, {}, self._stale()
             for name, outlet in self._outlets.items():
                 resumable = outlet.can_resume and outlet.fed in known
                 outlet.lost |= outlet.frozen and not (resumable or outlet.closed)
-                due = outlet.outdated or outlet.origin.awaits_hindsight or not (resumable or outlet.closed)
+                due = outlet.outdated or outlet in stale or not (resumable or outlet.closed)
                 if due and outlet.can_rebuild and (outlet.origin.closed_at or 0) <= complete:
                     orders[name] = outlet.order(state)
                 if name in orders or resumable:

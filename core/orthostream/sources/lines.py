@@ -63,7 +63,7 @@ def from_json(body: bytes, limit: float = math.inf) -> tuple[bytes, int]:
 def _events(body: bytes, limit: float) -> list[Any]:
     if body.lstrip()[:1] == b"[":
         return _SKIM_LIST.decode(body)
-    if not _ENVELOPE.search(body):
+    if b'"batch"' not in body or not _ENVELOPE.search(body):  # the first is much the quicker
         return _SKIM.decode_lines(body)
     events = []
     for value in _SKIM.decode_lines(body) if b"\n" in body else [body]:
