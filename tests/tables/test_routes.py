@@ -5,6 +5,7 @@ import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -64,6 +65,7 @@ def tables(draw):
     )
 
 
+@patch.object(EVERY_KIND._packer, "_few", 12)  # so that the longer lists and JSON go through Arrow
 @settings(max_examples=150, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(tables())
 def test_every_route_gives_the_same_bits(rows):
@@ -84,14 +86,14 @@ def test_plain_events_give_the_same_bits_in_bulk(odd):
     plain = reader(covariates=["x", *others], segments=["s"], propensity="p", time="t")
     rows = [
         {"y": row, "d": row % 2, "x": row / 7, "s": ["Web", "web", 3][row % 3], "p": 0.5}
-        for row in range(200)
+        for row in range(300)
     ]
     rows = [row | others | {"t": 1_700_000_000_123} for row in rows]
     rows[150] |= odd
     assert ROUTES["json"](plain, [row | {"t": 20231114} for row in rows]).values[0, -1] == 1_699_920_000
     assert ROUTES["json"](plain, rows).to_bytes() == ROUTES["dicts"](plain, rows).to_bytes()
     for column, bad in (("p", 1.5), ("y", 1e200), ("d", 2)):
-        with pytest.raises(InputError, match=f"row 201, column '{column}'"):
+        with pytest.raises(InputError, match=f"row 301, column '{column}'"):
             ROUTES["json"](plain, [*rows, rows[0] | {column: bad}])
 
 

@@ -16,6 +16,7 @@ Labels = dict[float, str]
 # The top bytes of the doubles that need no second look: below about 4e96, which leaves out infinities and NaNs.
 _ORDINARY = bytes(byte for byte in range(256) if byte & 0x7F < 0x54)
 _NUMPY_TIMES = frozenset([np.datetime64, np.timedelta64])  # as floats they are counts, not seconds
+_FEW_EVENTS = 200  # are quicker one by one, since Arrow has a cost for each column
 _NOT_PLAIN = (cells.BadCell, struct.error, TypeError, ValueError, OverflowError)
 
 
@@ -37,8 +38,7 @@ class Packer:
         self._levels = [field.position for field in fields if field.kind == "level"]
         self._times = [field.position for field in fields if field.kind == "time"]
         self._key_groups = [[names.index(name) for name in group] for group in rules.key_groups]
-        # Arrow has a cost for each column, but is the quicker for many labels.
-        self._few = min(48 + 4 * len(self._numbers), 150) if len(fields) == rules.width else 0
+        self._few = _FEW_EVENTS if len(fields) == rules.width else 0
         self._is_light = self._few > 0 and len(self._coded) <= 1 + len(self._numbers) // 6
 
     def pack_row(self, row: Any, labels: Labels) -> bytes | None:
