@@ -7,7 +7,7 @@ from typing import NamedTuple
 from orthostream.data.layout import Batch
 from orthostream.engine.footprint import Footprint, footprint
 from orthostream.errors import LimitError
-from orthostream.ingest.admission import MAX_LEVELS
+from orthostream.ingest.levels import MAX_LEVELS
 from orthostream.numerics.arrays import Array
 from orthostream.stream import Stream
 from orthostream_server.settings import MIB, Settings

@@ -10,7 +10,7 @@ from orthostream.data.observations import MISSING_LEVEL, Coordinates
 from orthostream.engine.history import MAX_POINTS
 from orthostream.engine.reservoir import SHORT_STREAM, next_refit
 from orthostream.engine.state import StreamState
-from orthostream.ingest.admission import MAX_LEVELS
+from orthostream.ingest.levels import MAX_LEVELS
 from orthostream.models.base import Model
 from orthostream.numerics.arrays import Array
 from orthostream.optim.sums import ScoreSums

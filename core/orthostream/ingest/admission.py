@@ -11,6 +11,7 @@ from orthostream.data.observations import MISSING_LEVEL, PROBABILITY, TAUGHT, VE
 from orthostream.experiment.assignment import Assignment, balance_features
 from orthostream.experiment.balance import BalanceColumns, BalanceTest
 from orthostream.ingest.duplicates import Deduplicator
+from orthostream.ingest.levels import register_levels
 from orthostream.ingest.missingness import Missingness
 from orthostream.ingest.rollup import Rollup, UnitRows
 from orthostream.ingest.timeline import Timeline
@@ -18,7 +19,6 @@ from orthostream.ingest.units import UnitLedger
 from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
 
-MAX_LEVELS = 50  # reported, per segment column and over all modifiers
 # One number, which is 0 or 1.
 PRIOR_OUTCOME = BalanceColumns(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
 
@@ -230,36 +230,8 @@ class Admission:
         return values
 
     def _register_levels(self, layout: Layout, values: Array, labels: dict[float, str]) -> None:
-        """Name missing levels, and blank the levels that come after the limit."""
-        for column in [*layout.level_modifiers, *range(layout.segments.start, layout.segments.stop)]:
-            codes, known, name = (
-                values[:, column],
-                self.levels.setdefault(column, []),
-                layout.columns[column].name,
-            )
-            exposure = np.ones(len(values), bool) if layout.arm is None else ~np.isnan(values[:, layout.arm])
-            if layout.unit is not None:  # a unit's level is its exposure's
-                _tally(
-                    self.notes, f"given_on_exposures:{name}", np.count_nonzero(~np.isnan(codes) & exposure)
-                )
-                _tally(
-                    self.notes, f"given_on_outcomes:{name}", np.count_nonzero(~np.isnan(codes) & ~exposure)
-                )
-                codes[~exposure] = np.nan
-            codes[np.isnan(codes) & exposure] = MISSING_LEVEL
-            new = np.flatnonzero(~np.isin(codes, known) & ~np.isnan(codes))
-            if not len(new):
-                continue
-            room = (
-                MAX_LEVELS // len(layout.level_modifiers) if column in layout.level_modifiers else MAX_LEVELS
-            )
-            first = np.sort(np.unique(codes[new], return_index=True)[1])
-            for code in codes[new[first[: max(room, 2) - len(known)]]].tolist():
-                known.append(code)
-                self.labels.setdefault(code, labels.get(code, ""))
-            surplus = new[~np.isin(codes[new], known)]
-            codes[surplus] = np.nan
-            _tally(self.notes, f"surplus_levels:{name}", len(surplus))
+        for name, count in register_levels(layout, Batch(values, labels), self.levels, self.labels).items():
+            _tally(self.notes, name, count)
 
     def _rolled_up(self, layout: Layout, rollup: Rollup) -> Admitted:
         assignment, complete, early = self.assignment, rollup.complete, rollup.early

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from orthostream.engine.state import StreamState
-from orthostream.ingest.admission import MAX_LEVELS
+from orthostream.ingest.levels import MAX_LEVELS
 from orthostream.ingest.problems import is_serious, unit_problems
 from orthostream.models.base import Model
 from orthostream.reporting.split_checks import split_problems
