@@ -133,6 +133,8 @@ def learn(
     predictor = Predictor(regressor, levels, centre, scale, task.by is not None, len(sample.x), seen, bounds)
     if sample.thorough:
         predictor.reach = _reach(sample.x, previous.reach if previous else None)
+        if task.inputs is not None:  # a model asks what other doses would do, and judges those itself
+            predictor.reach[:, : len(task.inputs)] = np.array([-np.inf, np.inf])[:, None, None]
     return predictor
 
 
