@@ -27,6 +27,7 @@ def business(n, seed=0):
         "size": rng.lognormal(0, 1.4, n),
         "age": rng.normal(size=n),
     }
+    columns["done"] = columns["at"] + rng.lognormal(7, 0.8, n)
     return columns, {**SPEC, "covariates": list(columns), "categorical": ["shop", "plan", "country"]}
 
 
@@ -49,6 +50,7 @@ CONFOUNDERS = {
     "slopes": lambda t: effects(t["plan"]) * t["age"],
     "numbered levels": lambda t: effects(t["code"]),
     "skewed line": lambda t: t["size"],
+    "time taken": lambda t: np.log(t["done"] - t["at"]),
 }
 
 
@@ -63,6 +65,15 @@ def test_a_rule_of_four_conditions_is_learned():
     )
     assert errors_off(result, 1) < 2.5
     assert result.effects[0].std_error < 1.4 / n**0.5
+
+
+@pytest.mark.parametrize("model", ["ate", "plm"])
+def test_customers_with_two_rows_each_give_what_fixed_effects_do(model):
+    customer = np.repeat(np.arange(4000), 2)
+    table = confounded_by({"customer": customer}, effects(customer), model)
+    result = orthostream.fit(table, **SPEC, covariates=["customer"], categorical=["customer"], model=model)
+    d, y = (np.diff(table[name].reshape(-1, 2).astype(float))[:, 0] for name in "dy")
+    assert result.effects[0].estimate == pytest.approx(d @ y / (d @ d), abs=0.1)
 
 
 def test_a_covariate_that_drifts_out_of_range_is_not_extrapolated():

@@ -48,6 +48,14 @@ def test_a_shift_beyond_the_treatments_names_the_column():
             Estimator(**spec | {"by": by})
 
 
+def test_a_shift_past_the_highest_price_follows_the_slope():
+    rng, n = np.random.default_rng(0), 4000
+    x, price = rng.normal(size=n), rng.uniform(10, 20, n)
+    table = {"x": x, "d": price, "y": x - 2 * price - np.maximum(price - 14, 0) + rng.normal(size=n)}
+    result = orthostream.fit(table, model="shift", outcomes=["y"], treatment="d", covariates=["x"], by=1)
+    assert result.effects[0].estimate == pytest.approx(-2.65, abs=0.06)
+
+
 def test_a_shift_must_not_move_a_heap_of_rows_to_where_few_are():
     rng = np.random.default_rng(0)
     x, spent = rng.normal(size=3000), rng.gamma(2, 50, 3000)

@@ -127,9 +127,9 @@ class StreamState:
             shift = shift + estimation.anchor - padded(self.check.theta, shift.shape)
         sums = times(overall.jacobian, shift) + (earlier.sums * growth if earlier else 0)
         noise, flat = overall.score_squares() * growth, sums.reshape(len(sums), -1)
-        if not np.any(
-            (flat * times(inverses_of(noise)[0], flat)).sum(axis=1) > _STARTLING_MOVE**2 + flat.shape[1]
-        ):
+        with np.errstate(invalid="ignore"):  # an outcome that never varies has no noise, and no move
+            distance = (flat * times(inverses_of(noise)[0], flat)).sum(axis=1)
+        if not np.any(distance > _STARTLING_MOVE**2 + flat.shape[1]):
             return earlier
         return Move(earlier.sums + sums, earlier.noise + noise) if earlier else Move(sums, noise)
 

@@ -42,7 +42,9 @@ class Bias:
     # 3 × θ's shape: how far each stage lowers the sum of the scores, and then how far simpler nuisances would.
     changes: Array
     variances: Array  # 2 × blocks: the variance that each stage adds, in rows' worth
-    faint: float = 0.0  # the bias that undetectable terms may leave in that sum, in units of one such term's
+    faint_terms: float = (
+        0.0  # presumed missed. Each biases an estimate on n rows by `_FAINT`/√n standard errors
+    )
     sources: list[int] = field(default_factory=list)  # the covariates along which the search found anything
     lone_groups: list[LoneGroup] = field(default_factory=list)
 
@@ -55,7 +57,7 @@ class Bias:
                 group = replace(larger, rows=earlier.rows + group.rows)
             groups[key] = group
         largest = sorted(groups.values(), key=lambda group: -group.rows)[:_MOST_GROUPS]
-        variances, faint = self.variances + later.variances, self.faint + later.faint
+        variances, faint = self.variances + later.variances, self.faint_terms + later.faint_terms
         return Bias(self.rows + later.rows, changes, variances, faint, later.sources, largest)
 
     def scaled_to(self, rows: int) -> "Bias":
@@ -65,7 +67,12 @@ class Bias:
             replace(g, largest=round(g.largest * times), rows=round(g.rows * times)) for g in self.lone_groups
         ]
         return Bias(
-            rows, self.changes * times, self.variances * times**2, self.faint * times, self.sources, groups
+            rows,
+            self.changes * times,
+            self.variances * times**2,
+            self.faint_terms * times,
+            self.sources,
+            groups,
         )
 
 
@@ -124,7 +131,7 @@ class Evidence(NamedTuple):
             approximated = np.minimum(
                 _LEFT_BY_LEARNERS * np.abs(spread) * sampling, np.maximum(spread**2 - 2 * sampling**2, 0) / 2
             )
-            faint = (_FAINT * self.measured.faint / checked * sampling) ** 2 * self.share / self.n
+            faint = (_FAINT * self.measured.faint_terms / checked * sampling) ** 2 * self.share / self.n
             unseen = np.maximum(refined, 0) + approximated + faint + (_INEXACT * known) ** 2
             # The bias may lie unevenly: over time, or inside and outside a segment.
             uneven = _clear(total, _CLEAR**2 * (noise[0] + noise[1])) ** 2 * (

@@ -15,6 +15,8 @@ _SCALED, _GAP, _LEVEL = 0, 1, 2
 _OWN_FEATURE_LEVELS = 32  # a column's further levels get an additive effect each (levels.py)
 _LEVEL_FEATURES = 64, 320  # the least and the most that all categories may share; between, one to five rows
 _CORRELATED_ROWS = 4_000
+_TWINS = 0.2  # the most that the difference of twins may spread, beside either one
+_TWINNED_ROWS, _FEWEST_TWINNED, _MOST_TWINS = 256, 20, 16
 # Standardised values are rounded to this many steps a unit. Other units or origins then give the very same
 # numbers, where a difference in the last bits would send training down another path.
 GRID = 2.0**14
@@ -67,6 +69,24 @@ def _ranked(column: Array, quantiles: Array, scores: Array) -> Array:
     return ranked
 
 
+def _near_twins(values: Array, sources: list[int]) -> list[tuple[int, int]]:
+    """Pairs of columns that differ little beside their spread, as a start and an end do, or a price and a cost.
+
+    What matters is often their difference, which no learner could make out from the two.
+    """
+    some = values[:: -(-len(values) // _TWINNED_ROWS), sources]
+    known = ~np.isnan(some)
+    centred = np.where(known, some - np.nansum(some, axis=0) / np.maximum(known.sum(axis=0), 1), 0)
+    squares = (centred**2).T @ known  # of each column, on the rows that the other has too
+    both = known.T.astype(float) @ known
+    sums = centred.T @ known
+    spread = squares + squares.T - 2 * centred.T @ centred - (sums - sums.T) ** 2 / np.maximum(both, 1)
+    share = np.where(np.tril(both, -1) >= _FEWEST_TWINNED, spread / (squares + 1e-300), np.inf)
+    share[share < 1e-14] = np.inf  # a copy has no difference
+    nearest = [(at, int(row.argmin())) for at, row in enumerate(share) if row.min() < _TWINS**2]
+    return [(sources[at], sources[other]) for at, other in nearest[:_MOST_TWINS]]
+
+
 @dataclass
 class Features:
     """Some rows as a learner sees them."""
@@ -112,6 +132,9 @@ class Encoder:
     recipes: Array = field(default_factory=lambda: np.zeros((0, 6)))
     ranked: dict[int, Array] = field(default_factory=dict)  # feature → quantiles, for skewed columns
     crowded: list[int] = field(default_factory=list)
+    subtracted: dict[int, int] = field(
+        default_factory=dict
+    )  # feature → the column that is taken from its source
 
     @property
     def sources(self) -> Array:
@@ -122,14 +145,20 @@ class Encoder:
         places = np.arange(len(values)) if places is None else places
         matrix = np.empty((len(self.recipes), len(places)), np.float32)
         _encode(values, places, self.recipes, matrix)
-        for index, (quantiles, scores) in self.ranked.items():
-            column = values[:, int(self.recipes[index, 0])].take(places)
-            matrix[index] = _ranked(column, quantiles, scores)
+        for index in self.ranked.keys() | self.subtracted.keys():
+            source, _, centre, gain, low, high = self.recipes[index]
+            column = values[:, int(source)].take(places)
+            if index in self.subtracted:
+                column -= values[:, self.subtracted[index]].take(places)
+            if index in self.ranked:
+                matrix[index] = _ranked(column, *self.ranked[index])
+            else:
+                matrix[index] = on_grid(np.nan_to_num(np.clip((column - centre) * gain, low, high)))
         return Features(matrix, self, values, places)
 
     def extended(self, values: Array, categorical: list[bool]) -> "Encoder":
         """With features for whatever `values` show that has none yet. Covariates are the first columns."""
-        grown = Encoder(self.recipes, dict(self.ranked), list(self.crowded))
+        grown = Encoder(self.recipes, dict(self.ranked), list(self.crowded), dict(self.subtracted))
         recipes = self.recipes.tolist()
         known = {(int(source), kind) for source, kind, *_ in recipes}
         shared = int(np.clip(len(values) // 5, *_LEVEL_FEATURES))
@@ -146,6 +175,13 @@ class Encoder:
                 grown._add_levels(recipes, source, ordered, own_levels)
             elif len(ordered):
                 grown._add_number(recipes, source, ordered)
+        added = dict.fromkeys(
+            int(source) for source, kind, *_ in recipes[len(self.recipes) :] if kind == _SCALED
+        )
+        for source, other in _near_twins(values, list(added)):
+            first, ordered = len(recipes), np.sort(values[:, source] - values[:, other])
+            grown._add_number(recipes, source, ordered[: np.searchsorted(ordered, np.nan)])
+            grown.subtracted |= dict.fromkeys(range(first, len(recipes)), other)
         grown.recipes = np.array(recipes, float).reshape(-1, 6)
         return grown
 

@@ -1,7 +1,7 @@
 """From what a model asks to have learned to something that predicts it, in the user's units."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from orthostream.learners.fourier import Fourier
 from orthostream.learners.grouped import fit_with_groupings
 from orthostream.learners.levels import LevelEffects, LevelFit, backfit
 from orthostream.learners.sample import MAX_LOGIT, Learner, Regressor, Sample, columns_of, sigmoid
+from orthostream.learners.terms import FALL, RISE, as_terms
 from orthostream.learners.trees import Trees
 from orthostream.numerics.arrays import Array
 from orthostream.numerics.scaling import plausible_range, tail_limits
@@ -20,6 +21,7 @@ from orthostream.storage import stored
 _LOGITS = np.linspace(-MAX_LOGIT, MAX_LOGIT, 151)
 _SLACK = 2.5  # log likelihood that a bound may cost on the training rows, which flatter the tails
 _MOST_GROUPINGS = 64
+_UNLIMITED = np.array([-np.inf, np.inf], np.float32)[:, None, None]
 LEARNERS: dict[str, Learner] = {
     "auto": partial(Blend.fit, searches=True, network=True),
     "linear": partial(Blend.fit, searches=False, network=False),
@@ -72,18 +74,32 @@ class Predictor:
     bounds: Array | None = None  # on a logit, for whoever divides by its probability
     # It predicts its targets less these multiples of those that they follow, whose prediction must be added.
     slopes: Array | None = None
-    reach: Array | None = None  # 2 × features × 1: beyond these limits, it predicts as it does at them
+    reach: Array | None = None  # 2 × features × 1: about the range of the values that it has learned from
 
     def predict(self, features: Features) -> Array:
         """Targets × rows, or groups × targets × rows if the task had groups."""
         x = features.matrix[: self.width]
-        heads = self.regressor.predict(x if self.reach is None else np.clip(x, *self.reach))
+        heads = self.regressor.predict(x if self._limits is None else np.clip(x, *self._limits))
         for effects in self.levels:
             heads = heads + effects.predict(features)
         heads = heads if self.grouped else heads[0]
         if self.bounds is None:
             return heads * self.scale + self.centre
         return sigmoid(heads.astype(float))
+
+    @cached_property
+    def _limits(self) -> Array | None:
+        """A straight line goes on beyond the reach. The slope after a kink does not, as few rows may have set it."""
+        if self.reach is None or not isinstance(self.regressor, Blend):
+            return None
+        terms = as_terms(self.regressor.terms)
+        kinked = [factor.feature for term in terms for factor in term if factor.shape in (RISE, FALL)]
+        limits = np.broadcast_to(_UNLIMITED, self.reach.shape).copy()
+        limits[:, kinked] = self.reach[:, kinked]
+        return limits if kinked else None
+
+    def without(self, groupings: list[Grouping]) -> "Predictor":
+        return replace(self, levels=[each for each in self.levels if each.grouping not in groupings])
 
     def simplified(self) -> "Predictor":
         """Without the parts of `auto` that can only approximate a function: its network, and effects of bins."""
@@ -134,15 +150,12 @@ def learn(
     if sample.thorough:
         predictor.reach = _reach(sample.x, previous.reach if previous else None)
         if task.inputs is not None:  # a model asks what other doses would do, and judges those itself
-            predictor.reach[:, : len(task.inputs)] = np.array([-np.inf, np.inf])[:, None, None]
+            predictor.reach[:, : len(task.inputs)] = _UNLIMITED
     return predictor
 
 
 def _reach(x: Array, earlier: Array | None) -> Array:
-    """A little beyond the values seen: far where they thin out, as amounts do, and hardly where they stop, as dates do.
-
-    A drifting covariate would otherwise follow the slope at the edge of its range, which few rows have measured.
-    """
+    """Beyond the values seen: far if they thin out, as amounts do, and hardly if they stop, as dates do."""
     ends = np.array([x.min(axis=1), x.max(axis=1)])
     inner = np.quantile(x[:, :2000], [0.005, 0.995], axis=1, method="nearest")
     reach = (ends + 5 * (ends - inner)).astype(np.float32)[..., None]

@@ -145,7 +145,7 @@ def _determined_in_check(snapshot: Snapshot) -> Iterator[Problem]:
     measured = bias.measured if bias else None
     explained = measured and measured.variances.sum(axis=0).min() > _DETERMINED * measured.rows
     if explained and not any(_determined(snapshot)):
-        seen = "The covariates all but determine the treatment, as a date does if whole days are treated."
+        seen = "The covariates all but determine the treatment, as a date or an id that seldom recurs can."
         yield Problem("poor_overlap", f"{seen} {_NEEDS_VARIATION}", True)
 
 

@@ -7,15 +7,16 @@ come in two stages: what the learners used, and what a search of the residuals f
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from orthostream.data.observations import Rows
-from orthostream.engine.refits.dictionary import knots
+from orthostream.engine.refits.dictionary import knots, known_groupings
 from orthostream.engine.refits.overlap import lone_groups
 from orthostream.engine.refits.projection import Projection
-from orthostream.engine.refits.stages import Learned, StagedRegression
+from orthostream.engine.refits.stages import Learned, Residuals, StagedRegression
 from orthostream.engine.refits.training import Predictors, Trainer
 from orthostream.inference.allowance import Bias
 from orthostream.learners.axes import Grouping, numbered
@@ -26,6 +27,7 @@ from orthostream.models.base import Model, Nuisances
 from orthostream.numerics.arrays import Array
 
 FEWEST_TO_CHECK = 60
+_STAGES = 2
 _NUDGE = 1e-3
 
 
@@ -52,34 +54,45 @@ def measure_bias(
     }
     # Cross-fitted predictions differ by fold in a way that gives away each row's own noise. One fold's do not.
     fitted = g if len(folds) == 1 else trainer.predict(folds[0], rows, features)
-    nudged, added, every = [dict(g) for _ in range(2)], dict[bytes, Array](), []
-    faint = 0.0
+    nudged, added, every = [dict(g) for _ in range(_STAGES)], dict[bytes, Array](), []
+    faint_terms = 0.0
+
+    def predicted(change: Callable[[Predictor], Predictor]) -> Nuisances:
+        changed = [
+            {name: change(p) if isinstance(p, Predictor) else p for name, p in f.items()} for f in folds
+        ]
+        # What cannot be changed stays as it scored the rows, as uplift's effect model must.
+        kept = {name: g[name] for name, p in folds[0].items() if name in g and not isinstance(p, Predictor)}
+        return g | trainer.predict_by_fold(changed, fold_of, rows, features) | kept
+
     for assignment, outcomes in pairs.items():
         plain = [name for name in (*outcomes, assignment) if tasks[name].inputs is None]
         predictors = [p for name in plain if isinstance(p := folds[0][name], Predictor)]
-        fits = np.array([fitted[name].reshape(-1, len(rows))[0] for name in plain])
-        faint = max(faint, _faint_terms(predictors, len(rows)))
-        # Under drift each fold is wrong in a way of its own, which only its own predictions span.
-        own_folds = np.array([g[name].reshape(-1, len(rows))[0] for name in plain])
-        own_folds = own_folds[:0] if cross_fitted or len(folds) == 1 else own_folds
-        task, left = tasks[assignment], np.concatenate([residuals(tasks[name], g[name]) for name in outcomes])
-        assigned, weight = (
-            residuals(task, g[assignment]),
-            np.ones(len(rows)) if task.weight is None else task.weight,
+        fits, own_folds = (
+            np.array([each[name].reshape(-1, len(rows))[0] for name in plain]) for each in (fitted, g)
         )
-        if task.logistic and len(assigned) > 1:  # the arms' shares sum to 1
-            assigned = assigned[1:]
-        errors, slopes = np.zeros((2, *left.shape)), np.zeros((2, len(left), len(assigned)))
-        for missing, targets, own in _by_rows_known(
-            np.concatenate([tasks[name].targets for name in outcomes])
-        ):
-            stages = StagedRegression(left[targets][:, own], assigned[:, own], weight[own])
-            leads = targets[0] == 0 and plain[0] == outcomes[0]
+        # Under drift each fold is wrong in a way of its own, which only its own predictions span.
+        own_folds = own_folds[:0] if cross_fitted or len(folds) == 1 else own_folds
+        faint_terms = max(faint_terms, _faint_terms(predictors, len(rows)))
+        left = start = _residuals(tasks, g, assignment, outcomes)
+        # A cross-fitted level holds the cell's other rows, and so differs within the cell. The regression starts
+        # without it, and fits the cell itself.
+        if cross_fitted and (cells := [each for each in known_groupings(features, predictors) if each.exact]):
+            start = _residuals(
+                tasks, predicted(partial(Predictor.without, groupings=cells)), assignment, outcomes
+            )
+        targets = np.concatenate([tasks[name].targets for name in outcomes])
+        weight = np.ones(len(rows)) if (given := tasks[assignment].weight) is None else given
+        errors = np.zeros((_STAGES, *targets.shape))
+        slopes = np.zeros((_STAGES, len(targets), len(left.assigned)))
+        for missing, some, own in _by_rows_known(targets):
+            stages = StagedRegression(left.take(some, own), start.take(some, own), weight[own])
+            leads = some[0] == 0 and plain[0] == outcomes[0]
             learned = Learned(predictors, fits[:, own], own_folds[:, own], leads, cross_fitted)
             stages.take(features.take(own), learned, model.spec.seed)
             for at, stage in enumerate(stages.taken):
-                slopes[at, targets] = stage.slopes
-                for target, error in zip(targets, stage.errors, strict=True):
+                slopes[at, some] = stage.slopes
+                for target, error in zip(some, stage.errors, strict=True):
                     errors[at, target, own] = error
             added[missing] = np.maximum(added.get(missing, 0), [stage.variance for stage in stages.taken])
             every.append(stages)
@@ -87,31 +100,36 @@ def measure_bias(
             nuisances |= _nudged(tasks, g, assignment, outcomes, errors[at], slopes[at])
     if not every:
         return None, []
-    simpler = [
-        {name: p.simplified() if isinstance(p, Predictor) else p for name, p in f.items()} for f in folds
-    ]
-    # What has no simpler form stays as it scored the rows, as uplift's effect model must.
-    kept = {name: g[name] for name, p in folds[0].items() if name in g and not isinstance(p, Predictor)}
-    nudged.append(g | trainer.predict_by_fold(simpler, fold_of, rows, features) | kept)
+    simpler = predicted(Predictor.simplified)
     used = list(dict.fromkeys(grouping for stages in every for grouping in stages.known + stages.found))
     for name in {
         name for key, outcomes in pairs.items() for name in (key, *outcomes) if not tasks[name].logistic
     }:
-        nudged[2][name] = g[name] + _within_exact_cells(nudged[2][name] - g[name], features, used, fold_of)
-    changes = np.nan_to_num(_responses(model, rows, g, nudged, theta), posinf=0, neginf=0)
-    changes[:2] = np.diff(changes[:2], axis=0, prepend=0) / _NUDGE
+        simpler[name] = g[name] + _within_exact_cells(simpler[name] - g[name], features, used, fold_of)
+    changes = np.nan_to_num(_responses(model, rows, g, [*nudged, simpler], theta), posinf=0, neginf=0)
+    changes[:_STAGES] = np.diff(changes[:_STAGES], axis=0, prepend=0) / _NUDGE
     sources = {axis.source for stages in every for grouping in stages.found for axis in grouping.axes}
     variances = _added_variances(added, rows, len(theta)) * len(rows)
-    bias = Bias(len(rows), changes, variances, faint, sorted(sources))
+    bias = Bias(len(rows), changes, variances, faint_terms, sorted(sources))
     if isinstance(model, ArmModel):
         bias.lone_groups = lone_groups(rows, features, used)
     return bias, used
 
 
-def _faint_terms(predictors: list[Predictor], rows: int) -> float:
-    """The root of the number of terms that both sides may have missed, which is taken to be as many as they found.
+def _residuals(
+    tasks: dict[str, Regress], g: Nuisances, assignment: str, outcomes: tuple[str, ...]
+) -> Residuals:
+    assigned = residuals(tasks[assignment], g[assignment])
+    if tasks[assignment].logistic and len(assigned) > 1:  # the arms' shares sum to 1
+        assigned = assigned[1:]
+    return Residuals(np.concatenate([residuals(tasks[name], g[name]) for name in outcomes]), assigned)
 
-    A missed term is as faint as the learners' rows make it, or as these rows do if they are more.
+
+def _faint_terms(predictors: list[Predictor], rows: int) -> float:
+    """How many terms' worth of bias these rows hold, if the two sides missed as many terms as they found.
+
+    Their signs differ, so k terms count as √k. They count less where the learners have seen more rows than these,
+    since a term must then be fainter to be missed.
     """
     if not predictors:
         return 0.0

@@ -62,7 +62,7 @@ def searched_terms(
 ) -> Array:
     """Further terms that the sum of the two sides' residuals follows, or their difference, or either one."""
     assert features.catalogue
-    y = MIXES[::-1] @ standardised(sides)
+    y = MIXES[::-1] @ standardised(sides)  # the first round takes the first three, so the sum goes early
     sample = _plain_sample(features.matrix, y, weight)
     sample.thorough = True
     if features.catalogue.clusters is not None:

@@ -19,6 +19,16 @@ _ROWS_PER_FINER_CELL = 20
 _MOST_INFLATION = 1e4
 
 
+class Residuals(NamedTuple):
+    """Each is series × rows."""
+
+    outcomes: Array
+    assigned: Array
+
+    def take(self, outcomes: list[int], rows: slice | Array) -> "Residuals":
+        return Residuals(self.outcomes[outcomes][:, rows], self.assigned[:, rows])
+
+
 class Learned(NamedTuple):
     """What the learners made of the two sides."""
 
@@ -36,13 +46,14 @@ class Stage(NamedTuple):
 
 
 class StagedRegression:
-    """`outcomes` and `assigned` are residuals, as series × rows."""
-
-    def __init__(self, outcomes: Array, assigned: Array, weight: Array) -> None:
+    def __init__(self, scored: Residuals, start: Residuals, weight: Array) -> None:
+        """It regresses `start`, and its errors are those of the nuisances that left `scored`."""
+        outcomes, assigned = scored
         self._assigned, self._weight = assigned, weight / weight.mean()
         # What follows the assignment is its effect, and would only be noise to the search.
         self._effects = self._slopes(assigned, outcomes)
         self._outcomes = outcomes - self._effects @ assigned
+        self._start = np.concatenate([start.outcomes - self._effects @ start.assigned, start.assigned])
         self._last_assigned = assigned
         self.taken: list[Stage] = []
         self.known: list[Grouping] = []  # to the learners
@@ -52,14 +63,13 @@ class StagedRegression:
         catalogue, places, rng = features.catalogue, features.places, np.random.default_rng(seed)
         assert catalogue
         predictors, fits = learned.predictors, learned.fits
-        series = np.concatenate([self._outcomes, self._assigned])
-        scale = series.std(axis=1, keepdims=True) + 1e-150
+        scale = self._start.std(axis=1, keepdims=True) + 1e-150
         clusters = None if catalogue.clusters is None else numbered(catalogue.clusters[places].view(np.int64))
         # Where whole clusters are assigned, each regressor uses up a cluster rather than a row.
         whole = clusters is not None and self._between(clusters)[1] > 0.9
         draws = int(clusters.max()) + 1 if clusters is not None and whole else len(places)
         projection = Projection(
-            series / scale, dictionary.columns(features, predictors, fits, draws), self._weight
+            self._start / scale, dictionary.columns(features, predictors, fits, draws), self._weight
         )
 
         def add(groupings: list[Grouping]) -> None:
