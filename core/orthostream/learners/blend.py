@@ -39,11 +39,10 @@ class _Effort(NamedTuple):
     later_terms: int  # at each revision
     most_terms: int
     first_rounds: int
-    strictness: float
 
 
-# By `Sample.thorough`. There a false term adds a little noise, but a missed one biases the estimate.
-_EFFORTS = {False: _Effort(40, 8, 56, 6, 1.0), True: _Effort(64, 16, 96, 10, 0.8)}
+# By `Sample.thorough`. There a missed term biases the estimate, and elsewhere it only adds a little noise.
+_EFFORTS = {False: _Effort(40, 8, 56, 6), True: _Effort(64, 16, 96, 10)}
 
 
 @stored("blend")
@@ -65,7 +64,7 @@ class Blend:
         terms, start = as_array([]), None
         if searches and len(sample.x) and len(sample) >= _FEWEST_TO_SEARCH:
             effort = _EFFORTS[sample.thorough]
-            found, start = find_terms(sample, [], effort.first_terms, effort.first_rounds, effort.strictness)
+            found, start = find_terms(sample, [], effort.first_terms, effort.first_rounds)
             terms = as_array(found + quadratics(found, int(sample.effective_size(start) // 500)))
         ridge = fit_ridge(terms, sample, start)
         blend = cls(searches, network, terms, ridge, np.ones((len(sample.y), 1), np.float32), len(sample))
@@ -173,7 +172,7 @@ class Blend:
             left = sample.starting_from(self._ridge_fit(sample))
             effort = _EFFORTS[sample.thorough]
             room = max(effort.most_terms - len(known), 0)
-            found, _ = find_terms(left, known, min(effort.later_terms, room), 2, effort.strictness)
+            found, _ = find_terms(left, known, min(effort.later_terms, room), 2)
             found += quadratics(known + found, room - len(found))
             self.terms = as_array(known + found)
             self.ridge = np.insert(self.ridge, [1 + len(known)] * len(found), 0, axis=2)

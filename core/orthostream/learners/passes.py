@@ -25,7 +25,7 @@ _RATE = 6e-3
 # A slow skip, the last of these, leaves slopes to the hidden layers, and still takes up steps.
 _LAYER_RATES = 1.0, 2.0, 1.0, 0.5
 _STEADY_STEPS = 1000  # the rate and the fading decay as powers of steps over this
-_FADING = 5.0
+_FADING, _FADING_ROWS = 5.0, 2000
 _AVERAGED_SHARE = 0.15  # of all steps so far
 
 
@@ -326,7 +326,9 @@ def train_pass(layers: list[Array], sample: Sample, steps: int) -> int:
     counts = steps + 1 + np.arange(-(-len(sample) // BATCH))
     age = 1 + counts / _STEADY_STEPS
     rate = _RATE * age**-0.4 * np.minimum(counts / 10, 1)
-    schedule = np.stack([rate, rate * _FADING * age**-0.3, 1 / (1 + _AVERAGED_SHARE * counts)], axis=1)
+    # As with a lasso, more rows call for a weaker penalty. Where errors cannot bias, speed counts for more.
+    fading = _FADING * (min(_FADING_ROWS / len(sample), 1) ** 0.5 if sample.thorough else 1)
+    schedule = np.stack([rate, rate * fading * age**-0.3, 1 / (1 + _AVERAGED_SHARE * counts)], axis=1)
     first, second, last, skip = layers
     rows = sample.x, sample.y, sample.offset, sample.weight, sample.group
     _train((first, second, last, skip), sample.products, rows, sample.logistic, schedule)
