@@ -52,7 +52,7 @@ def _best_ranges(regions: Array, bins: Array, residual: Array, weight: Array) ->
     return best
 
 
-class Rules:
+class RuleProposer:
     def __init__(self, x: Array) -> None:
         self._x = x
         ordered = np.sort(x[:, :2048], axis=1)

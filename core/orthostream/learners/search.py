@@ -6,7 +6,7 @@ import numpy as np
 
 from orthostream.learners.design import Design
 from orthostream.learners.ridge import stabilised
-from orthostream.learners.rules import Rules
+from orthostream.learners.rules import RuleProposer
 from orthostream.learners.sample import Sample
 from orthostream.learners.terms import (
     DROP,
@@ -158,7 +158,7 @@ def find_terms(
     fit = _select(sample, known, [], 0, sample.offset)[2]
     draws = sample.effective_size(fit)
     most = min(most, int(draws // _DRAWS_PER_TERM))
-    rules = Rules(sample.x) if sample.thorough and draws >= _FEWEST_FOR_RULES else None
+    rules = RuleProposer(sample.x) if sample.thorough and draws >= _FEWEST_FOR_RULES else None
     for turn in range(rounds):
         slope, curvature = sample.working(fit)
         candidates = list(terms)

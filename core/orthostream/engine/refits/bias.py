@@ -16,7 +16,7 @@ from orthostream.data.observations import Rows
 from orthostream.engine.refits.dictionary import knots, known_groupings
 from orthostream.engine.refits.overlap import lone_groups
 from orthostream.engine.refits.projection import Projection
-from orthostream.engine.refits.stages import Learned, Residuals, StagedRegression
+from orthostream.engine.refits.stages import SideFits, Residuals, StagedRegression
 from orthostream.engine.refits.training import Predictors, Trainer
 from orthostream.inference.allowance import Bias
 from orthostream.learners.axes import Grouping, numbered
@@ -88,7 +88,7 @@ def measure_bias(
         for missing, some, own in _by_rows_known(targets):
             stages = StagedRegression(left.take(some, own), start.take(some, own), weight[own])
             leads = some[0] == 0 and plain[0] == outcomes[0]
-            learned = Learned(predictors, fits[:, own], own_folds[:, own], leads, cross_fitted)
+            learned = SideFits(predictors, fits[:, own], own_folds[:, own], leads, cross_fitted)
             stages.take(features.take(own), learned, model.spec.seed)
             for at, stage in enumerate(stages.taken):
                 slopes[at, some] = stage.slopes

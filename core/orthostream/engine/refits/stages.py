@@ -16,6 +16,7 @@ from orthostream.numerics.arrays import Array
 # More than a learner can afford: here a false find costs a little width, and a miss is a bias.
 _FALSE_FINDS = 1.0
 _ROWS_PER_FINER_CELL = 20
+_AMPLE = 1000  # with fewer rows or assigned clusters, a false find costs more, and the search is warier
 _MOST_INFLATION = 1e4
 
 
@@ -29,7 +30,7 @@ class Residuals(NamedTuple):
         return Residuals(self.outcomes[outcomes][:, rows], self.assigned[:, rows])
 
 
-class Learned(NamedTuple):
+class SideFits(NamedTuple):
     """What the learners made of the two sides."""
 
     predictors: list[Predictor]  # of one fold
@@ -59,7 +60,7 @@ class StagedRegression:
         self.known: list[Grouping] = []  # to the learners
         self.found: list[Grouping] = []  # by the search
 
-    def take(self, features: Features, learned: Learned, seed: int) -> None:
+    def take(self, features: Features, learned: SideFits, seed: int) -> None:
         catalogue, places, rng = features.catalogue, features.places, np.random.default_rng(seed)
         assert catalogue
         predictors, fits = learned.predictors, learned.fits
@@ -76,7 +77,7 @@ class StagedRegression:
             for grouping in groupings:
                 # Bins that are just fine enough to show a pattern are too coarse to remove it.
                 cells = catalogue.cells(grouping.finer(2), places)
-                if cells.max() * _ROWS_PER_FINER_CELL > len(places) and grouping.finer(2) != grouping:
+                if cells.max() * _ROWS_PER_FINER_CELL > draws and grouping.finer(2) != grouping:
                     cells = catalogue.cells(grouping, places)
                 projection.add(cells, catalogue.slope(grouping.slope, places))
 
@@ -92,13 +93,15 @@ class StagedRegression:
         self._record(projection.settle() * scale)
 
         # A long stream's learners will have more rows to search than the check has now.
-        if learned.cross_fitted and len(features.matrix):
+        if learned.cross_fitted and len(features.matrix) and draws >= _AMPLE / 3:
             projection.add_columns(
                 dictionary.searched_terms(features, predictors, both_sides(), self._weight, draws)
             )
             projection.settle()
         sides = both_sides()
-        screen = Screen(catalogue, places, sides * self._weight, self._weight, _FALSE_FINDS)
+        screen = Screen(
+            catalogue, places, sides * self._weight, self._weight, _FALSE_FINDS * min(draws / _AMPLE, 1)
+        )
         self.found = screen.singles()
         leading = self.known + self.found
         self.found += screen.crossed(leading, salience(features, fits, sides, leading, rng))
