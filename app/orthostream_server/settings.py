@@ -28,7 +28,8 @@ def memory_shares(memory: int) -> dict[str, int]:
         # A body is copied about a dozen times on its way through the API, the store and the worker.
         "max_body_bytes": min(256 * MIB, memory // 32),
         "max_pending_bytes": min(512 * MIB, memory // 16),
-        "max_stream_bytes": memory // 2,
+        # In 2 GB, the API, the worker and its process for costly refits take nearly half before any stream.
+        "max_stream_bytes": memory // 3,
         "cache_bytes": min(2048 * MIB, memory // 4),
     }
 
