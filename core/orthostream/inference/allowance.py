@@ -132,7 +132,7 @@ class Evidence(NamedTuple):
                 _LEFT_BY_LEARNERS * np.abs(spread) * sampling, np.maximum(spread**2 - 2 * sampling**2, 0) / 2
             )
             faint = (_FAINT * self.measured.faint_terms / checked * sampling) ** 2 * self.share / self.n
-            unseen = np.maximum(refined, 0) + approximated + faint + (_INEXACT * known) ** 2
+            unseen = np.maximum(refined, approximated) + faint + (_INEXACT * known) ** 2
             # The bias may lie unevenly: over time, or inside and outside a segment.
             uneven = _clear(total, _CLEAR**2 * (noise[0] + noise[1])) ** 2 * (
                 (1 - checked) ** 2 + 1 / self.share - 1

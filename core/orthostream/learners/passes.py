@@ -25,7 +25,7 @@ _RATE = 6e-3
 # A slow skip, the last of these, leaves slopes to the hidden layers, and still takes up steps.
 _LAYER_RATES = 1.0, 2.0, 1.0, 0.5
 _STEADY_STEPS = 1000  # the rate and the fading decay as powers of steps over this
-_FADING, _FADING_ROWS = 5.0, 2000
+_FADING, _FADING_ROWS = 5.0, 5000
 _AVERAGED_SHARE = 0.15  # of all steps so far
 
 

@@ -16,7 +16,7 @@ from orthostream.data.observations import Rows
 from orthostream.engine.refits.dictionary import knots, known_groupings
 from orthostream.engine.refits.overlap import lone_groups
 from orthostream.engine.refits.projection import Projection
-from orthostream.engine.refits.stages import SideFits, Residuals, StagedRegression
+from orthostream.engine.refits.stages import Residuals, SideFits, StagedRegression
 from orthostream.engine.refits.training import Predictors, Trainer
 from orthostream.inference.allowance import Bias
 from orthostream.learners.axes import Grouping, numbered
@@ -65,6 +65,7 @@ def measure_bias(
         kept = {name: g[name] for name, p in folds[0].items() if name in g and not isinstance(p, Predictor)}
         return g | trainer.predict_by_fold(changed, fold_of, rows, features) | kept
 
+    simpler = predicted(Predictor.simplified)
     for assignment, outcomes in pairs.items():
         plain = [name for name in (*outcomes, assignment) if tasks[name].inputs is None]
         predictors = [p for name in plain if isinstance(p := folds[0][name], Predictor)]
@@ -75,6 +76,8 @@ def measure_bias(
         own_folds = own_folds[:0] if cross_fitted or len(folds) == 1 else own_folds
         faint_terms = max(faint_terms, _faint_terms(predictors, len(rows)))
         left = start = _residuals(tasks, g, assignment, outcomes)
+        seen = max([len(rows), *(p.seen for p in predictors)])
+        approximate = _shared(left, _residuals(tasks, simpler, assignment, outcomes)) > seen**-0.5
         # A cross-fitted level holds the cell's other rows, and so differs within the cell. The regression starts
         # without it, and fits the cell itself.
         if cross_fitted and (cells := [each for each in known_groupings(features, predictors) if each.exact]):
@@ -88,7 +91,7 @@ def measure_bias(
         for missing, some, own in _by_rows_known(targets):
             stages = StagedRegression(left.take(some, own), start.take(some, own), weight[own])
             leads = some[0] == 0 and plain[0] == outcomes[0]
-            learned = SideFits(predictors, fits[:, own], own_folds[:, own], leads, cross_fitted)
+            learned = SideFits(predictors, fits[:, own], own_folds[:, own], leads, approximate, cross_fitted)
             stages.take(features.take(own), learned, model.spec.seed)
             for at, stage in enumerate(stages.taken):
                 slopes[at, some] = stage.slopes
@@ -100,7 +103,6 @@ def measure_bias(
             nuisances |= _nudged(tasks, g, assignment, outcomes, errors[at], slopes[at])
     if not every:
         return None, []
-    simpler = predicted(Predictor.simplified)
     used = list(dict.fromkeys(grouping for stages in every for grouping in stages.known + stages.found))
     for name in {
         name for key, outcomes in pairs.items() for name in (key, *outcomes) if not tasks[name].logistic
@@ -123,6 +125,15 @@ def _residuals(
     if tasks[assignment].logistic and len(assigned) > 1:  # the arms' shares sum to 1
         assigned = assigned[1:]
     return Residuals(np.concatenate([residuals(tasks[name], g[name]) for name in outcomes]), assigned)
+
+
+def _shared(left: Residuals, simpler: Residuals) -> float:
+    """The most that the difference between two fits has in common on the two sides, as a correlation."""
+    outcomes, assigned = (
+        (other - own) / (own.std(axis=1, keepdims=True) + 1e-150)
+        for own, other in zip(left, simpler, strict=True)
+    )
+    return float(np.abs(outcomes @ assigned.T).max()) / outcomes.shape[1]
 
 
 def _faint_terms(predictors: list[Predictor], rows: int) -> float:

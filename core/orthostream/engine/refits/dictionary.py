@@ -151,7 +151,37 @@ class Bends:
         network.train(sample, passes=min(-(-_REFINING_ROWS // len(sample)), _MOST_PASSES))
         return network.fit_of(sample)[0].astype(float)
 
+    def fine_cells(self, surface: Array, draws: int) -> Array:
+        """A dozen rows each: a grid over the features that bend most, cut along the contours of `surface`."""
+        x, splits = self._x, np.zeros(len(self._bends), int)
+        for _ in range(int(0.55 * np.log2(draws))):
+            splits[np.argmax(self._bends / 2.0**splits)] += 1
+        grid = np.zeros(x.shape[1], np.int64)
+        for feature, bits in zip(self._probed, splits, strict=True):
+            ordered = np.sort(x[feature, :2000])
+            grid *= 2**bits
+            for edge in np.unique(ordered[np.arange(1, 2**bits) * len(ordered) // 2**bits]):
+                grid += x[feature] > edge
+        order, sizes = _ranking(grid, surface / (3 * np.abs(surface).max() + 1e-300)), np.bincount(grid)
+        rank = np.empty(len(grid), np.int64)
+        # Rows that tie stay together, since to part them would only add noise.
+        differs = np.r_[True, (np.diff(grid[order]) != 0) | (np.diff(surface[order]) != 0)]
+        rank[order] = (
+            np.maximum.accumulate(np.arange(len(grid)) * differs) - (np.cumsum(sizes) - sizes)[grid[order]]
+        )
+        pieces = np.maximum(sizes * draws // (_FEWEST_IN_A_CELL * len(grid)), 1)
+        return (np.cumsum(pieces) - pieces)[grid] + rank * pieces[grid] // sizes[grid]
+
 
 def even_bins(values: Array, draws: int) -> Array:
     """Bins of one width, about √draws/2 of them over eight standard deviations."""
     return numbered(np.rint(np.clip(standardised(values[None])[0], -4, 4) * draws**0.5 / 14).astype(np.int64))
+
+
+def _ranking(cell: Array, height: Array) -> Array:
+    """The order of `cell + height`, for heights within ±1/3. Each row's number rides in its key's last bits."""
+    place_bits = len(cell).bit_length()
+    scale = 2.0 ** min(62 - place_bits - int(cell.max()).bit_length(), 40)
+    keys = ((cell + 0.5 + height) * scale).astype(np.int64) << place_bits | np.arange(len(cell))
+    keys.sort()
+    return keys & (2**place_bits - 1)

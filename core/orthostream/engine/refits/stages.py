@@ -37,6 +37,7 @@ class SideFits(NamedTuple):
     fits: Array  # their first targets
     own_folds: Array  # the same by each row's own fold, where that can be a regressor
     leads: bool  # the first predictor is of the regression's first outcome
+    approximate: bool  # networks and bins, which can only approximate a function, matter to the estimate
     cross_fitted: bool  # the predictors have learned from most of these rows
 
 
@@ -110,7 +111,10 @@ class StagedRegression:
             bends = dictionary.Bends(features, predictors, fits[0])
             residual = self._outcomes[0] if learned.leads and not whole else None
             projection.add(dictionary.even_bins(bends.index(), draws))
-            projection.add(dictionary.even_bins(bends.surface(residual, self._weight, rng), draws))
+            surface = bends.surface(residual, self._weight, rng)
+            projection.add(dictionary.even_bins(surface, draws))
+            if learned.approximate:
+                projection.add(bends.fine_cells(surface, draws))
         self._record(projection.settle() * scale)
 
     def _between(self, clusters: Array) -> Array:
