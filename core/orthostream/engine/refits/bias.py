@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from orthostream.data.observations import Rows
-from orthostream.engine.refits.dictionary import knots, known_groupings
+from orthostream.engine.refits.dictionary import knots, sparse_groupings
 from orthostream.engine.refits.overlap import lone_groups
 from orthostream.engine.refits.projection import Projection
 from orthostream.engine.refits.stages import Residuals, SideFits, StagedRegression
@@ -78,9 +78,9 @@ def measure_bias(
         left = start = _residuals(tasks, g, assignment, outcomes)
         seen = max([len(rows), *(p.seen for p in predictors)])
         approximate = _shared(left, _residuals(tasks, simpler, assignment, outcomes)) > seen**-0.5
-        # A cross-fitted level holds the cell's other rows, and so differs within the cell. The regression starts
-        # without it, and fits the cell itself.
-        if cross_fitted and (cells := [each for each in known_groupings(features, predictors) if each.exact]):
+        # In a small cell, a row's cross-fitted level is mostly the other rows' noise. The regression starts without
+        # it, and fits the cell itself. A larger cell's level stays, as some folds may have learned it as terms.
+        if cross_fitted and (cells := sparse_groupings(features, predictors)):
             start = _residuals(
                 tasks, predicted(partial(Predictor.without, groupings=cells)), assignment, outcomes
             )

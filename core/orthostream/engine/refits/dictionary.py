@@ -99,6 +99,19 @@ def known_groupings(features: Features, predictors: list[Predictor]) -> list[Gro
     return list(dict.fromkeys(used))
 
 
+def sparse_groupings(features: Features, predictors: list[Predictor]) -> list[Grouping]:
+    """The learners' levels and cells that hold only a few rows each."""
+    assert features.catalogue
+    exact = dict.fromkeys(
+        each.grouping for p in predictors for each in p.levels if each.grouping.exact and each.matters
+    )
+    return [
+        grouping
+        for grouping in exact
+        if features.catalogue.cells(grouping, features.places).max() * _FEWEST_IN_A_CELL >= len(features)
+    ]
+
+
 class Bends:
     """Where the fitted functions depart from a line, found by moving a few rows along each likely feature."""
 
