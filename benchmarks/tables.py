@@ -10,7 +10,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from benchmarks.designs import sigmoid
-from benchmarks.structures import DAY, DEVELOPMENT, SET_ASIDE, standard
+from benchmarks.set_aside import SET_ASIDE
+from benchmarks.structures import DAY, DEVELOPMENT, standard
 
 SIZES = 1_000, 3_000, 10_000, 30_000, 100_000
 _MOST_CELLS = 3_000_000  # rows × covariates, which keeps a run short
