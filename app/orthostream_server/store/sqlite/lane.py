@@ -16,6 +16,7 @@ from orthostream_server.store.base import check_format
 T = TypeVar("T")
 Database = sqlite3.Connection
 
+BREATH_SECONDS = 0.003  # between the steps of a long job, so that other processes get the lock
 _LOCK_POLL_SECONDS = 0.001
 
 
@@ -32,6 +33,11 @@ class Lane:
         return await asyncio.get_running_loop().run_in_executor(
             self._thread, self._run, job, time.monotonic()
         )
+
+    async def in_steps(self, step: Callable[[Database], bool]) -> None:
+        """Run `step` until it says that no more remain."""
+        while await self.run(step):
+            await asyncio.sleep(BREATH_SECONDS)
 
     async def empty_journal(self) -> None:
         """Cut the write-ahead log to nothing, or raise if a reader is in the way."""

@@ -17,8 +17,9 @@ from orthostream_server.errors import LeaseLost, NoSuchStream, StoreUnavailable
 from orthostream_server.settings import Settings
 from orthostream_server.store import base
 from orthostream_server.store.base import Chunks, Commit, Cursor, Entry, Head, Receipts, Ref
-from orthostream_server.store.sqlite import upkeep
-from orthostream_server.store.sqlite.lane import Database, Lane
+from orthostream_server.store.sqlite import staging, upkeep
+from orthostream_server.store.sqlite.lane import BREATH_SECONDS, Database, Lane
+from orthostream_server.store.sqlite.staging import StagedUpload, staged
 
 T = TypeVar("T")
 
@@ -28,9 +29,7 @@ _HEAD = "name, incarnation, created, position, token, saved, trimmed"
 _VISIBLE = f"name NOT GLOB '{upkeep.HIDDEN}*'"
 _NEXT_CHANGE = "UPDATE clock SET changes = changes + 1 RETURNING changes"
 _POLL_SECONDS = 0.01
-_BREATH_SECONDS = 0.003  # between the steps of a long job, so that other processes get the lock
 _PURGE_PATIENCE = 1  # seconds for which a delete waits for its space to be freed
-_CHUNKS_AT_ONCE = 2  # a commit with more is uploaded first, so that no transaction is long
 _TRIAL_BYTES = 32 * 1024
 
 
@@ -48,33 +47,13 @@ def _find(database: Database, ref: Ref, holder: str = "", columns: str = "id") -
     return row[1:]
 
 
-def _adopt(database: Database, stream: int, upload: str, count: int) -> None:
-    """Make an upload the stream's checkpoint."""
-    database.execute("UPDATE uploads SET stream = NULL, started = 0 WHERE stream = ?", (stream,))
-    database.execute("UPDATE uploads SET stream = ? WHERE id = ?", (stream, upload))
-    _keep(database, upload, count)
-
-
-def _keep(database: Database, upload: str, count: int) -> None:
-    database.execute("UPDATE uploads SET started = ? WHERE id = ?", (math.inf, upload))
-    if database.execute("SELECT count(*) FROM chunks WHERE upload = ?", (upload,)).fetchone()[0] != count:
-        raise StoreUnavailable("a large write took too long; retry")
-
-
-def _joined(database: Database, upload: str) -> bytes:
-    rows = database.execute("SELECT data FROM chunks WHERE upload = ? ORDER BY number", (upload,))
-    return b"".join([row[0] for row in rows])
-
-
 class SqliteStore(base.Store):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         path = settings.data_dir / "orthostream.db"
         self._writer = Lane(path, settings.store_timeout, writes=True)
         self._reader = Lane(path, settings.store_timeout)
-        self._bulk_reader = Lane(
-            path, settings.store_timeout
-        )  # so that small reads never wait for large ones
+        self._bulk_reader = Lane(path, settings.store_timeout)  # so that small reads never wait for large
         self._write, self._read = self._writer.run, self._reader.run
         self._purging: set[asyncio.Task[None]] = set()
         self._refused_bytes = 0  # the size of a commit that failed, until a trial write of that size succeeds
@@ -103,57 +82,18 @@ class SqliteStore(base.Store):
 
     async def check(self, everywhere: bool = False) -> list[str]:
         # A full disk may still have room for a small write, in pages that the file already has.
-        await self._finish(
-            await self._upload([bytes(max(self._refused_bytes, _TRIAL_BYTES))]), lambda _: None
-        )
-        self._refused_bytes = 0
+        async with staged(self._writer, [bytes(max(self._refused_bytes, _TRIAL_BYTES))]):
+            self._refused_bytes = 0
         return []
-
-    async def _in_steps(self, step: Callable[[Database], bool]) -> None:
-        while await self._write(step):
-            await asyncio.sleep(_BREATH_SECONDS)
 
     def _purge(self) -> asyncio.Task[None]:
         async def purge() -> None:
             with suppress(StoreUnavailable):  # the next delete, or the next start, carries on
-                await self._in_steps(upkeep.purge)
+                await self._writer.in_steps(upkeep.purge)
 
         self._purging.add(task := asyncio.create_task(purge()))
         task.add_done_callback(self._purging.discard)
         return task
-
-    async def _upload(self, state: Chunks) -> str:
-        """Write a little at a time, so that other writers never wait long."""
-        upload = secrets.token_hex(8)
-
-        def write(numbers: range, database: Database) -> None:
-            if not numbers.start:
-                database.execute("INSERT INTO uploads VALUES (?, NULL, ?)", (upload, time.time()))
-            database.executemany(
-                "INSERT INTO chunks VALUES (?, ?, ?)", [(upload, n, state[n]) for n in numbers]
-            )
-
-        # A checkpoint's first chunk is its short header.
-        await self._write(partial(write, range(min(len(state), _CHUNKS_AT_ONCE))))
-        for number in range(_CHUNKS_AT_ONCE, len(state)):
-            await asyncio.sleep(_BREATH_SECONDS)
-            await self._write(partial(write, range(number, number + 1)))
-        return upload
-
-    async def _finish(self, upload: str, job: Callable[[Database], T]) -> T:
-        """Run the job that may keep an upload, and drop the upload if it does not."""
-
-        def drop(database: Database) -> bool:
-            database.execute(
-                "UPDATE uploads SET started = 0 WHERE id = ? AND started < ?", (upload, math.inf)
-            )
-            return upkeep.drop_uploads(database)
-
-        try:
-            return await self._write(job)
-        finally:
-            with suppress(StoreUnavailable):  # it goes once it counts as abandoned
-                await self._in_steps(drop)
 
     async def create(self, ref: Ref, created: float, state: Chunks, receipts: Iterable[Receipts]) -> bool:
         hidden, start = Ref(upkeep.HIDDEN + secrets.token_hex(8), ref.incarnation), base.first_cursor(ref)
@@ -164,7 +104,7 @@ class SqliteStore(base.Store):
                 " VALUES (?, ?, ?, ?, ?, ?, 0, ?, 0, ?) RETURNING id",
                 (*hidden, created, *start, *start, time.time() + upkeep.ABANDONED_SECONDS),
             ).fetchone()
-            _adopt(database, stream, upload, len(state))
+            upload.keep_as_checkpoint(database, stream)
 
         def add(page: Receipts, database: Database) -> None:
             self._keep_receipts(database, _find(database, hidden)[0], page)
@@ -181,12 +121,13 @@ class SqliteStore(base.Store):
             )
             return True
 
-        upload, made = await self._upload(state), False
-        await self._finish(upload, begin)
+        async with staged(self._writer, state) as upload:
+            await self._write(begin)
+        made = False
         try:
             for page in receipts:
                 await self._write(partial(add, page))
-                await asyncio.sleep(_BREATH_SECONDS)
+                await asyncio.sleep(BREATH_SECONDS)
             made = await self._write(reveal)
         finally:
             if not made:
@@ -229,7 +170,7 @@ class SqliteStore(base.Store):
                 database.execute(f"INSERT OR REPLACE INTO receipts {rows}", [stream, expires, *chain(*page)])
 
     async def append(self, ref: Ref, commit: Commit, holder: str = "") -> Entry | dict[bytes, bytes]:
-        def append(database: Database) -> Entry | dict[bytes, bytes]:
+        def append(database: Database, upload: StagedUpload | None = None) -> Entry | dict[bytes, bytes]:
             stream, position, previous = _find(database, ref, holder, "id, position, token")
             query = "SELECT key, digest FROM receipts WHERE stream = ? AND key = ? AND expires >= ?"
             now = time.time()
@@ -238,10 +179,9 @@ class SqliteStore(base.Store):
                 return used
             end = Cursor(position + commit.size, commit.token)
             if upload:
-                _keep(database, upload, len(pieces))
-            database.execute(
-                "INSERT INTO log VALUES (?, ?, ?, ?, ?)", (stream, *end, previous, upload or commit.data)
-            )
+                upload.keep(database)
+            logged = upload.id if upload else commit.data
+            database.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?)", (stream, *end, previous, logged))
             database.execute(
                 "UPDATE streams SET position = ?, token = ?, changed = ? WHERE id = ?",
                 (*end, *database.execute(_NEXT_CHANGE).fetchone(), stream),
@@ -249,13 +189,13 @@ class SqliteStore(base.Store):
             self._keep_receipts(database, stream, commit.receipts)
             return Entry(previous, end, commit.data)
 
-        upload, data = "", memoryview(commit.data)
+        data = memoryview(commit.data)
         pieces = [data[at : at + base.CHUNK_BYTES] for at in range(0, len(data), base.CHUNK_BYTES)]
         try:
-            if len(pieces) <= _CHUNKS_AT_ONCE:
+            if len(pieces) <= staging.CHUNKS_AT_ONCE:
                 return await self._write(append)
-            upload = await self._upload(pieces)
-            return await self._finish(upload, append)
+            async with staged(self._writer, pieces) as upload:
+                return await self._write(partial(append, upload=upload))
         except StoreUnavailable:
             self._refused_bytes = min(max(self._refused_bytes, commit.size), base.CHUNK_BYTES)
             raise
@@ -269,7 +209,10 @@ class SqliteStore(base.Store):
                 return None
             query = f"SELECT previous, position, token, data {later} AND position <= ? ORDER BY position"
             rows = database.execute(query, (stream, after, end)).fetchall()
-            return [(*row[:3], _joined(database, row[3])) if isinstance(row[3], str) else row for row in rows]
+            return [
+                (*row[:3], staging.joined(database, row[3])) if isinstance(row[3], str) else row
+                for row in rows
+            ]
 
         return [Entry(row[0], Cursor(row[1], row[2]), row[3]) for row in await self._read_by_size(read)]
 
@@ -352,11 +295,11 @@ class SqliteStore(base.Store):
             stream, saved = _find(database, ref, holder, "id, saved")
             query = "SELECT 1 FROM log WHERE stream = ? AND position = ? AND token = ?"
             if at.position > saved and database.execute(query, (stream, *at)).fetchone():
-                _adopt(database, stream, upload, len(state))
+                upload.keep_as_checkpoint(database, stream)
                 database.execute("UPDATE streams SET saved = ?, saved_token = ? WHERE id = ?", (*at, stream))
 
-        upload = await self._upload(state)
-        await self._finish(upload, save)
+        async with staged(self._writer, state) as upload:
+            await self._write(save)
 
     async def trim(self, ref: Ref, holder: str, position: int) -> None:
         emptied = False
@@ -369,11 +312,11 @@ class SqliteStore(base.Store):
                 database
             )
 
-        await self._in_steps(trim)
+        await self._writer.in_steps(trim)
         if emptied:  # a stream that is still active will reuse the space
-            await self._in_steps(upkeep.shrink)
+            await self._writer.in_steps(upkeep.shrink)
 
     async def scrub(self) -> None:
-        await self._in_steps(upkeep.drop_uploads)
-        await self._in_steps(lambda database: upkeep.shrink(database, spare=0))
+        await self._writer.in_steps(upkeep.drop_uploads)
+        await self._writer.in_steps(lambda database: upkeep.shrink(database, spare=0))
         await self._writer.empty_journal()
