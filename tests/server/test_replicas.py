@@ -14,7 +14,7 @@ from orthostream_server.streams import catalogue
 from orthostream_server.streams.state import Kind
 from orthostream_server.streams.summary import summaries
 from orthostream_server.streams.watching import Watching
-from orthostream_server.worker import keeper
+from orthostream_server.worker import keeper, refits
 from tests.server.in_process import Process
 from tests.server.samples import EXPERIMENT, SPEC
 
@@ -155,7 +155,8 @@ async def test_an_idle_stream_is_settled_compacted_and_listed_without_loading(pr
     assert ([summary.n for _, summary in await summaries(lister.replicas)], lister.calls["load"]) == ([50], 0)
 
 
-async def test_a_crowds_small_refits_run_side_by_side_to_the_same_result(process, monkeypatch):
+async def test_a_crowds_small_refits_use_the_process_unless_it_is_busy(process, monkeypatch):
+    monkeypatch.setattr(refits, "_SMALL_TURN_SECONDS", 0.01)
     monkeypatch.setattr(keeper, "_CROWD", 2)
     api, worker, names = await process(), await process(), ["one", "other"]
     for name in names:
@@ -169,9 +170,9 @@ async def test_a_crowds_small_refits_run_side_by_side_to_the_same_result(process
         return storage.dumps(pickle.loads(pickle.dumps(job))())
 
     monkeypatch.setattr(worker.keeper._process, "run", in_place_of_the_process)
-    async with worker.keeper._threads._small_turn:
-        await worker.keeper.refit("one")
-    await worker.keeper.refit("other")
+    await worker.keeper.refit("one")
+    async with worker.keeper._process.turn:
+        await worker.keeper.refit("other")
     one, other = [(await api.replicas.fresh(name)).progress for name in names]
     assert elsewhere == ["one"]
     assert one.settled

@@ -1,5 +1,7 @@
 """The command line. A command imports what it needs when it runs, so that `--help` answers at once."""
 
+import atexit
+import gc
 from typing import Any
 
 import click
@@ -24,6 +26,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="orthostream")
 def main() -> None:
     """Causal effects from a live stream, with intervals that survive constant peeking."""
+    atexit.register(gc.freeze)  # or Python takes a third of a second to collect numba's objects as it exits
 
 
 for _command in (

@@ -1,6 +1,5 @@
 """What a worker does for a stream: follow its log, refit, report, and keep the log short."""
 
-import asyncio
 import logging
 import math
 import secrets
@@ -77,7 +76,6 @@ class Keeper:
         self._holder = secrets.token_hex(8)
         self._tenures: dict[str, _Tenure] = {}
         self._threads, self._process = RefitThreads(settings.refit_threads), RefitProcess()
-        self._costly_turn = asyncio.Lock()
 
     async def visit(self, name: str) -> Visit:
         try:
@@ -110,7 +108,7 @@ class Keeper:
         replica = self._replicas.held(name) or await self._replicas.fresh(name)
         if tenure.slow or _is_costly(await replica.use(lambda state: measure(state.stream))):
             step_aside()
-            async with self._costly_turn:
+            async with self._process.turn:
                 return await self._refit(tenure, replica, costly=True)
         return await self._refit(tenure, replica, costly=False)
 
@@ -141,10 +139,9 @@ class Keeper:
         name, rows = replica.ref.name, replica.progress.n + replica.progress.backlog
         if costly:
             return await self._process.run(job, name)
-        shares = self._process.has_started or len(self._tenures) >= _CROWD
-        if shares and self._threads.would_wait(rows) and not self._costly_turn.locked():
-            async with self._costly_turn:
-                return await self._process.run(job, name)
+        in_a_crowd = rows < SMALL_STREAM and len(self._tenures) >= _CROWD
+        if in_a_crowd and (refit := await self._process.run_unless_busy(job, name)):
+            return refit
         return await self._threads.run(job, rows)
 
     async def note_broken(self, name: str) -> None:

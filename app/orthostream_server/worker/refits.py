@@ -1,13 +1,14 @@
 """Where a refit runs. Ordinary ones share a few threads; costly ones take turns in a process of their own.
 
 That process can be killed when its stream is deleted, and running out of memory there ends nothing else.
-When it is free, it shares the refits of a crowd of small streams, which threads cannot run side by side.
+It also makes the refits of a crowd of small streams, which would otherwise fight the worker for its interpreter.
 """
 
 import asyncio
 import pickle
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -31,9 +32,6 @@ class RefitThreads:
         self._threads = ThreadPoolExecutor(count + SPARE_THREADS, "refit")
         self._small_turn = asyncio.Lock()
 
-    def would_wait(self, rows: int) -> bool:
-        return rows < SMALL_STREAM and self._small_turn.locked()
-
     async def run(self, job: Job, rows: int) -> bytes:
         def start() -> asyncio.Future[bytes]:
             return asyncio.wrap_future(self._threads.submit(lambda: storage.dumps(job())))
@@ -46,16 +44,27 @@ class RefitThreads:
 
 
 class RefitProcess:
-    """Calls of `run` must not overlap."""
+    """Whoever calls `run` holds the `turn`."""
 
     def __init__(self) -> None:
+        self.turn = asyncio.Lock()
         self.stream: str | None = None  # whose refit is running
+        self._since = 0.0  # when that began
         self._process: subprocess.Popen[bytes] | None = None
         self._retiring: asyncio.TimerHandle | None = None
 
-    @property
-    def has_started(self) -> bool:
-        return self._process is not None
+    async def run_unless_busy(self, job: Job, stream: str) -> bytes | None:
+        """Wait for a small refit to end, and give None rather than wait for a slow one."""
+        running_for = time.monotonic() - self._since if self.stream else 0
+        try:
+            async with asyncio.timeout(_SMALL_TURN_SECONDS - running_for):
+                await self.turn.acquire()
+        except TimeoutError:
+            return None
+        try:
+            return await self.run(job, stream)
+        finally:
+            self.turn.release()
 
     async def run(self, job: Job, stream: str) -> bytes:
         if self._retiring:
@@ -63,7 +72,7 @@ class RefitProcess:
         if self._process is None or self._process.poll() is not None:
             command = [sys.executable, "-P", "-m", "orthostream_server.worker.refitter"]
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self.stream = stream
+        self.stream, self._since = stream, time.monotonic()
         try:
             return await asyncio.to_thread(_exchange, self._process, job)
         except BaseException:

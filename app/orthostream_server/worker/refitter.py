@@ -19,16 +19,15 @@ def _exit_with(parent: int) -> None:
 
 
 def _serve() -> None:
-    from threadpoolctl import threadpool_limits
-
     from orthostream import storage
+    from orthostream.engine.refits.refit import steady_arithmetic
 
     refits = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not land among the refits
     with suppress(EOFError, BrokenPipeError):
         while True:
             job = pickle.load(sys.stdin.buffer)
-            with threadpool_limits(1, "blas"):
+            with steady_arithmetic():
                 pickle.dump(storage.dumps(job()), refits, protocol=5)
             refits.flush()
             del job
