@@ -37,6 +37,7 @@ _STREAM_SCOPES: dict[tuple[str, str], tuple[str, ...]] = {
 _SOURCE_SCOPES: dict[tuple[str, str], tuple[str, ...]] = {
     ("POST", "events"): _INGEST,
     ("POST", "v1/batch"): _INGEST,
+    ("POST", "files"): _INGEST,
     ("GET", "positions"): _INGEST + _READ,
     ("GET", ""): _READ,
 }

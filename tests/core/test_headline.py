@@ -20,7 +20,7 @@ def rows(n, gains, harms=None, arms="ABC", seed=0):
 
 @pytest.mark.parametrize(("direction", "promising"), [("up", "C"), ("down", "B")])
 def test_an_undecided_test_leads_with_its_most_promising_arm_and_that_arms_wait(direction, promising):
-    table = rows(1_500, {"B": -0.1, "C": 0.1})
+    table = rows(1_500, {"B": -0.2, "C": 0.1})
     result = fit(table, outcomes=[{"name": "sales", "direction": direction}], **TEST)
     headline = result.headline
     assert (headline.standing, headline.effect.arm, headline.attention) == ("undecided", promising, None)
@@ -81,6 +81,40 @@ def test_every_arm_is_told_where_there_is_no_verdict():
     assert headline.text.startswith("C lowers sales by")
     assert headline.details[-1].startswith("B raises sales by 0.")
     assert headline.caveat.startswith("Nothing is adjusted for")
+
+
+def test_every_treatment_is_told_where_there_are_several():
+    rng = np.random.default_rng(0)
+    price, adverts, noise = rng.normal(size=(3, 2_000))
+    table = {"price": price, "adverts": adverts, "sales": adverts - 2 * price + noise}
+    headline = fit(table, model="plm", outcomes=["sales"], treatment=["price", "adverts"]).headline
+    assert headline.text.startswith("One more unit of price lowers sales by")
+    assert headline.details[-1].startswith("One more unit of adverts raises sales by")
+
+
+def test_a_ratio_that_varies_leads_with_its_average_in_every_arm():
+    table = rows(6_000, {})
+    logs = (table["arm"] == "B") * (table["age"] - 24) / 40 - 0.3 * (table["arm"] == "C")  # −0.6 at age 0
+    table["sales"] = np.random.default_rng(1).poisson(4 * np.exp(logs))
+    result = fit(table, model="relative_risk", outcomes=["sales"], modifiers=["age"], **TEST)
+    pooled = np.log(np.exp(logs[table["arm"] == "B"]).mean())
+    assert [effect.estimate for effect in result.averages] == pytest.approx([pooled, -0.3], abs=0.08)
+    assert result.headline.text.startswith("On average, B multiplies sales by 1.")
+
+
+@pytest.mark.parametrize(("margin", "told"), [(None, "too near 0"), (0.01, "a change of 0.010 in sales")])
+def test_no_wait_is_worked_out_from_an_estimate_of_almost_nothing(margin, told):
+    sales = np.random.default_rng(0).normal(10, 1, 400)
+    table = {"arm": np.repeat(list("ABC"), 400), "sales": np.r_[sales, sales + 0.002, sales + 0.001]}
+    assert told in fit(table, outcomes=[{"name": "sales", "margin": margin}], **TEST).headline.details[-1]
+
+
+def test_a_closed_test_does_not_ask_for_events():
+    for size in (0, 20):
+        stream = Estimator(outcomes=["sales"], **TEST)
+        stream.update(rows(size, {}) if size else [])
+        stream.close()
+        assert "send" not in " ".join(stream.estimate().headline.details).lower()
 
 
 def test_events_that_were_all_skipped_are_not_taken_for_none():

@@ -34,6 +34,28 @@ def test_a_curved_effect_is_learned_ranked_and_credited_to_its_modifier():
     assert found.share_treated == pytest.approx(0.32, abs=0.06)
 
 
+def test_where_lower_is_better_the_policy_treats_those_whose_outcome_it_lowers():
+    rng = np.random.default_rng(0)
+    tenure, offer = rng.uniform(-1, 1, 4000), rng.integers(2, size=4000)
+    spec = {
+        "model": "uplift",
+        "treatment": "offer",
+        "allocation": HALVES,
+        "covariates": ["tenure"],
+        "cost": 1,
+    }
+    estimator = Estimator(outcomes=[{"name": "loss", "direction": "down"}], learner="linear", **spec)
+    estimator.update(
+        {"tenure": tenure, "offer": offer, "loss": offer * (4 * tenure - 2) + rng.normal(size=4000)}
+    )
+    result = estimator.estimate()
+    # The saving net of cost is 1 − 4·tenure, which is positive for 5/8 of the rows, where it averages 2.5.
+    assert result.targeting[0].share_treated == pytest.approx(5 / 8, abs=0.05)
+    assert result.effects[-1].cs[0] < 2.5 * 5 / 8 < result.effects[-1].cs[1]
+    with pytest.raises(InputError, match="needs the events again"):
+        estimator.revise(outcomes=["loss"])
+
+
 def test_the_policy_is_worth_what_the_served_decisions_earned_net_of_cost():
     design = OWN["corner"]
     estimator, table, earned = Estimator(**design.spec, cost=0.5), design.sample(32_000, 2), []

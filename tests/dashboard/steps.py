@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 
 import numpy as np
@@ -37,6 +38,21 @@ def visits(users, day, arms="ABC", first=0, seed=0):
             row = {"user_id": f"u{first + user}", "seen": f"{moment}Z", "variant": arm}
             rows.append(row | {"revenue": round(revenue, 2), "delay": round(delay, 2)})
     return rows
+
+
+def product_events(users=400):
+    rng, lines = np.random.default_rng(0), [{"event": "Order Completed"}]
+    for user in range(users):
+        arm, time = rng.choice(["old", "new"]), MARCH + 200 * user
+        exposure = {"experiment_id": "checkout", "variation_id": arm}
+        order = {"total": round(rng.normal(20 + 3 * (arm == "new"), 2), 2)}
+        happened = [("Experiment Viewed", exposure), ("Order Completed", order)]
+        happened += [("Refund", {})] * rng.poisson(1)
+        for step, (event, properties) in enumerate(happened):
+            lines.append(
+                {"userId": f"u{user}", "event": event, "timestamp": time + step, "properties": properties}
+            )
+    return "\n".join(map(json.dumps, lines))
 
 
 def as_csv(rows):

@@ -127,7 +127,11 @@ def test_a_ramp_shows_each_step_and_the_split_in_force(page, site, name):
         ).raise_for_status()
         post(site, name, events(400, share=share, seed=int(100 * share)))
     page.goto(f"{site.url}/#/streams/{name}")
-    steps = ["A 90%, B 10%at the start", "A 75%, B 25%from 400 on", "A 50%, B 50%from 800 on"]
+    steps = [
+        "A 90%, B 10%at the start",
+        "A 75%, B 25%from observation 400 on",
+        "A 50%, B 50%from observation 800 on",
+    ]
     expect(page.locator(".ramp li")).to_contain_text(steps)
     expect(page.locator(".stats")).to_contain_text("Split nowA 50%, B 50%")
     expect(page.locator(".panel").first.locator("thead")).to_have_text("ArmCountShareExpected")

@@ -143,6 +143,7 @@ def test_a_quantile_is_named_and_a_small_lift_keeps_its_digits(page, show):
         "Ship new = 1.Against new = 0, it raises uptime by 0.021%."
     )
     expect(page.locator(".figure strong")).to_contain_text("+0.021")
+    expect(page.locator(".chart .title").last).to_have_text("new = 1 on p95 of slow")
     expect(page.locator(".effects tbody").last).to_contain_text(re.compile(r"slowp95 · secondary.*from 21\d"))
 
 
@@ -215,6 +216,17 @@ def blue_height(page, column):
 def test_the_latest_interval_is_plain_to_see_after_wild_ones_or_alone(page, show, sizes, column):
     show(made_up_report(TWO_ARMS, sizes))
     assert 0.2 < blue_height(page, column) < 0.8
+
+
+def test_each_tick_of_an_axis_is_labelled_with_its_own_value(page, site):
+    page.goto(site.url)
+    labels = page.evaluate(
+        """async () => {
+            const { tickLabels } = await import("/static/view/scales.js");
+            return [0.025, 0.5, 2.5, 25].map((step) => tickLabels([-step, 0, step, 2 * step], false).join(" "));
+        }"""
+    )
+    assert labels == ["−0.025 0 0.025 0.050", "−0.5 0 0.5 1.0", "−2.5 0 2.5 5.0", "−25 0 25 50"]
 
 
 def test_labels_stay_text(page, show):

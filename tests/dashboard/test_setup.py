@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.browser import serious_violations
@@ -77,6 +78,35 @@ def test_a_log_with_several_rows_a_user_gives_one_observation_a_user(page, site,
     assert settled(site, name)["n"] == 300
 
 
+def test_exposures_and_outcomes_in_separate_files_are_merged_by_time(page, site, name):
+    def in_two_files(log):
+        parts = {"orders": (log, "revenue"), "users": (log[::3], "variant")}
+        return {
+            f"{title}.csv": as_csv([{key: row[key] for key in ("user_id", "seen", own)} for row in rows])
+            for title, (rows, own) in parts.items()
+        }
+
+    log = visits(300, day=0, arms="AC")
+    page.goto(f"{site.url}/#/new")
+    drop(page, in_two_files(log))
+    describe_test(page)
+    page.get_by_label("Name", exact=True).fill(name)
+    page.get_by_label("Window").fill("1h")
+    press(page, "Check the files")
+    expect(page.locator(".review")).to_contain_text("1,200 rows make 300 users")
+    press(page, "Create and send")
+    expect(page.locator(".outcome")).to_contain_text("1,200 events accepted")
+    drop(page, in_two_files(log + visits(100, day=1, arms="AC", first=300, seed=1)))  # the next day's export
+    expect(page.locator(".outcome")).to_contain_text(
+        "400 events accepted. The stream already had its other 1,200"
+    )
+    result = settled(site, name)
+    assert (result["counts"]["late_outcomes"], result["effects"][0]["estimate"]) == (
+        0,
+        pytest.approx(3, abs=0.5),
+    )
+
+
 def test_which_way_is_better_must_be_said(page, site, name):
     rng = np.random.default_rng(0)
     rows = [{"variant": arm, "churned": int(rng.random() < 0.2 + 0.2 * (arm == "B"))} for arm in "AB" * 600]
@@ -86,6 +116,9 @@ def test_which_way_is_better_must_be_said(page, site, name):
     press(page, "Check the file")
     question = outcome(page, "churned").get_by_label("Which way is better")
     expect(question).to_be_focused()
+    page.get_by_label("Model").select_option("uplift")
+    expect(question).to_be_visible()
+    page.get_by_label("Model").select_option("ate")
     question.select_option(label="Lower is better")
     press(page, "Check the file")
     press(page, "Create and send")

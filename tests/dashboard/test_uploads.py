@@ -11,6 +11,8 @@ from tests.dashboard.site import BODY_LIMIT
 from tests.dashboard.steps import as_csv, drop, events, open_stream, press, settled
 
 FILES = re.compile(r"/files\?")
+# The pauses between attempts, though not the longer timers that watch the connection.
+SHORT_PAUSES = "{ const set = setTimeout; window.setTimeout = (f, ms) => set(f, ms <= 1500 ? ms / 10 : ms); }"
 
 
 def received(site, name):
@@ -65,6 +67,7 @@ def test_a_file_whose_answer_is_lost_is_not_confirmed_and_counts_once(page, site
         route.fulfill(status=504, body="<h1>Gateway Timeout</h1>")
 
     text = as_csv(events(10))
+    page.add_init_script(SHORT_PAUSES)
     page.route(FILES, lose_the_answer)
     open_stream(page, site, name)
     drop(page, {"few.csv": text})

@@ -1,16 +1,14 @@
 """Tests run from start to end in a browser, with no call to the API."""
 
-import json
 import os
 import re
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.browser import cut_labels, serious_violations
 from tests.dashboard.firefox import find_firefox, firefox
-from tests.dashboard.steps import MARCH, as_csv, describe_test, drop, outcome, pick, press, visits
+from tests.dashboard.steps import as_csv, describe_test, drop, outcome, pick, press, product_events, visits
 
 
 def send(page, file_name, rows):
@@ -96,21 +94,6 @@ def test_the_main_path_works_in_firefox_and_on_sqlite(server, name, tmp_path):
         tab.find("tr", name)
 
 
-def product_events(users=400):
-    rng, lines = np.random.default_rng(0), [{"event": "Order Completed"}]
-    for user in range(users):
-        arm, time = rng.choice(["old", "new"]), MARCH + 200 * user
-        exposure = {"experiment_id": "checkout", "variation_id": arm}
-        order = {"total": round(rng.normal(20 + 3 * (arm == "new"), 2), 2)}
-        happened = [("Experiment Viewed", exposure), ("Order Completed", order)]
-        happened += [("Refund", {})] * rng.poisson(1)
-        for step, (event, properties) in enumerate(happened):
-            lines.append(
-                {"userId": f"u{user}", "event": event, "timestamp": time + step, "properties": properties}
-            )
-    return "\n".join(map(json.dumps, lines))
-
-
 def test_a_source_is_set_up_and_feeds_a_test_that_gains_a_metric(page, site, name):
     page.goto(site.url)
     page.get_by_role("link", name="Sources").click()
@@ -119,7 +102,11 @@ def test_a_source_is_set_up_and_feeds_a_test_that_gains_a_metric(page, site, nam
     assert serious_violations(page) == []
     press(page, "Create source")
     drop(page, {"events.ndjson": product_events()})
-    expect(page.locator(".outcome")).to_contain_text(re.compile(r"1 of its [\d,]+ events could not be used"))
+    expect(page.locator(".outcome")).to_contain_text(
+        re.compile(r"1 of its [\d,]+ events did not count: no id")
+    )
+    drop(page, {"events (1).ndjson": product_events()})
+    expect(page.locator(".outcome").last).to_contain_text("Already sent")
     expect(page.locator("main")).to_contain_text(re.compile("Experiment Viewed400.*No id: 1"))
 
     press(page, "Add a metric")
@@ -144,7 +131,7 @@ def test_a_source_is_set_up_and_feeds_a_test_that_gains_a_metric(page, site, nam
     site.move()
     press(page, "Add a metric")
     page.get_by_role("dialog").get_by_label("Name", exact=True).fill("refunds")
-    page.get_by_label("For each user").select_option("count")
+    page.get_by_label("What to measure").select_option("count")
     pick(page, event="Refund")
     page.get_by_label("Which way is better").select_option("down")
     press(page, "Add")
@@ -156,3 +143,30 @@ def test_a_source_is_set_up_and_feeds_a_test_that_gains_a_metric(page, site, nam
     page.get_by_role("link", name="Sources").click()
     expect(page.locator(".source").filter(has_text=name)).to_contain_text("1 experiment · 2 metrics")
     assert serious_violations(page) == []
+
+
+def test_a_source_with_its_own_names_is_mended_and_gets_its_first_metric_in_the_form(page, site, name):
+    site.http.put(f"/v1/sources/{name}", json={}).raise_for_status()
+    page.goto(f"{site.url}/#/sources/{name}")
+    drop(page, {"log.csv": as_csv([row | {"did": "visit", "test": name} for row in visits(200, 0, "AC")])})
+    expect(page.locator(".summary")).to_contain_text("No id")
+    expect(page.locator(".badge.good")).to_have_count(0)
+    press(page, "Edit its fields")
+    answers = {"User ids": "user_id", "Time": "seen", "Event name": "did", "The exposure event": "visit"}
+    for label, text in (answers | {"Its experiment": "test", "Its arm": "variant"}).items():
+        page.get_by_label(label, exact=True).fill(text)
+    press(page, "Save")
+
+    page.get_by_role("link", name=f"Analyse {name}").click()
+    expect(page.locator("[data-field=covariates] button")).to_have_text(["delay", "revenue"])
+    press(page, "Define a metric")
+    page.get_by_role("dialog").get_by_label("Name", exact=True).fill("spend")
+    pick(page, event="visit", value="revenue")
+    page.get_by_label("Which way is better").select_option("up")
+    press(page, "Add")
+    expect(outcome(page, "spend").get_by_label("Which way is better")).to_have_value("up")
+    pick(page, control="A")
+    page.get_by_label(re.compile("^At random")).check()
+    page.get_by_label("Window").fill("1h")
+    press(page, "Create stream")
+    expect(page.locator(".headline")).to_have_text("Ship C.")

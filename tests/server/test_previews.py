@@ -81,3 +81,25 @@ def test_a_wrong_split_and_rows_that_would_be_skipped_are_found(server):
     found = previewed(server, "variant,revenue\n" + "A,\nB,\n,3\n" * 20, TEST)
     assert (found["observations"], found["skipped"]) == (0, {"missing_treatment": 20, "missing_outcome": 40})
     assert found["problems"][0]["code"] == "rows_left_out"
+
+
+def test_several_files_in_one_body_are_taken_all_or_none_and_a_refusal_names_its_file(server, name):
+    def post(path, **files):
+        query = {
+            "file": list(files),
+            "size": [len(text) for text in files.values()],
+            "spec": json.dumps(TEST),
+        }
+        return server.http.post(path, params=query, content="".join(files.values()))
+
+    old, new = ("variant,revenue\n" + "".join(f"{arm},{k}\n" for k in range(100)) for arm in "AB")
+    found = post("/v1/previews/stream", old=old, new=new).json()
+    assert (found["arms"], found["problems"]) == ({"A": 100, "B": 100}, [])
+    server.http.put(f"/v1/streams/{name}", json=TEST).raise_for_status()
+    path = f"/v1/streams/{name}/files"
+    refusal = post(path, old=old, new=new + "B,lots\n").json()
+    assert refusal["message"].startswith("file 'new', row 101, column 'revenue'")
+    assert post(path, old=old, new=new, again=old).json() == {"accepted": 200, "rows": 300}
+    edited = post(path, old=old, new=new.replace("B,7\n", "B,8\n"))
+    assert (edited.status_code, edited.json()["message"][:10]) == (409, "file 'new'")
+    assert server.http.post(path, params={"file": "a", "size": 3}, content=old).status_code == 422

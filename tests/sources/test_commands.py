@@ -41,6 +41,21 @@ def test_send_adds_only_what_a_file_has_gained(server, name, tmp_path):
     assert f"--source {name}" in run(server, "send", path, "--stream", name).output
 
 
+def test_a_file_is_known_whether_it_was_sent_or_posted(server, name, tmp_path):
+    source, _ = start_test(server, name, lookback=0)
+    path = tmp_path / "events.ndjson"
+
+    def posted(users):
+        path.write_text("\n".join(map(json.dumps, buyers(0, users))))
+        return ok(server.http.post(f"{source}/files", content=path.read_bytes()))
+
+    assert [posted(users)["accepted"] for users in (100, 100)] == [200, 0]
+    assert "Sent 0 events" in run(server, "send", path, "--source", name).output
+    ok(server.http.delete(f"{source}/batches/{posted(120)['batch']}"), 202)
+    assert posted(150)["accepted"] == 100
+    assert total_revenue(closed(server, name)) == sum(range(150))
+
+
 def test_a_send_that_was_taken_back_can_be_made_again(server, name, tmp_path):
     start_test(server, name, lookback=0)
     path = tmp_path / "events.ndjson"

@@ -104,7 +104,7 @@ def _conditions(result: Result) -> list[Condition]:
     ]
     if verdict := result.verdict:
         conditions += [("guardrail", breach.arm, breach.outcome) for breach in verdict.guardrails_crossed]
-        if verdict.decision != "keep_running":
+        if verdict.decision != "keep_running" and result.rebuilding is None:
             conditions.append(("verdict", verdict.decision, verdict.arm or ""))
     return conditions
 

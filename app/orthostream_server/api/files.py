@@ -15,7 +15,14 @@ from orthostream_server.api.service import Name, Serving
 from orthostream_server.api.shapes import AcceptedFile, FileParts
 from orthostream_server.errors import Conflict
 from orthostream_server.streams import files
+from orthostream_server.uploads.bundle import unbundle
 from orthostream_server.uploads.parts import Part, UnclearFile
+
+FileNames = Annotated[tuple[str, ...], Query(description="The file's name, for messages; or each file's")]
+FileSizes = Annotated[
+    tuple[int, ...], Query(description="Each file's bytes, if the body holds several in a row")
+]
+Sheet = Annotated[str | None, Query(description="A workbook's sheet")]
 
 _DOCUMENTED = documented({200: json_of(AcceptedFile)}, 409, 415, takes=tables(EVENT_EXAMPLES))
 
@@ -27,9 +34,10 @@ async def post_file(
     name: Name,
     request: Request,
     service: Serving,
-    file: Annotated[str, Query(description="The file's name, for messages")] = "an earlier file",
+    file: FileNames = (),
+    size: FileSizes = (),
     from_row: Annotated[int | None, Query(ge=1, description="The first new row, to settle a 409")] = None,
-    sheet: Annotated[str | None, Query(description="A workbook's sheet")] = None,
+    sheet: Sheet = None,
 ) -> Response:
     """Add the rows of a whole file that the stream lacks. The body shows its own format.
 
@@ -39,8 +47,13 @@ async def post_file(
     format_, stated = media_type(headers)
     async with Body(service.bodies, headers, request.receive, service.settings.max_body_bytes) as body:
         try:
-            accepted, rows = await files.add_file(
-                service.ingest, replica, body, format_ if stated else CSV, file, from_row, sheet
+            accepted, rows = await files.add_files(
+                service.ingest,
+                replica,
+                unbundle(body, file, size),
+                format_ if stated else CSV,
+                from_row,
+                sheet,
             )
         except UnclearFile as error:
             return Json(Error(str(error), error.first_new), Conflict.status)

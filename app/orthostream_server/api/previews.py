@@ -9,18 +9,17 @@ from orthostream.data.readers.files import read_file
 from orthostream.data.readers.formats import CSV
 from orthostream.data.readers.reader import Reader
 from orthostream.errors import SpecError
-from orthostream.spec import Spec
 from orthostream.stream import Stream
 from orthostream_server.api.answers import Json
 from orthostream_server.api.bodies import Body, media_type, parse_json
+from orthostream_server.api.files import FileNames, FileSizes, Sheet
 from orthostream_server.api.openapi import EVENT_EXAMPLES, PARTIAL_SPEC, documented, json_of, tables
 from orthostream_server.api.service import Serving
 from orthostream_server.api.shapes import Limits
 from orthostream_server.decoding import open_body
+from orthostream_server.uploads.bundle import merged, unbundle
 from orthostream_server.uploads.columns import FileSketch, sketch
 from orthostream_server.uploads.preview import FilePreview, preview
-
-Sheet = Annotated[str | None, Query(description="A workbook's sheet")]
 
 router = APIRouter(prefix="/v1", tags=["previews"])
 
@@ -47,20 +46,27 @@ async def preview_stream(
     request: Request,
     service: Serving,
     sheet: Sheet = None,
-    completed: Annotated[bool, Query(description="Whether the spec has its arms and categories")] = False,
+    file: FileNames = (),
+    size: FileSizes = (),
 ) -> Response:
-    """The spec as a file completes it, with the file's arms, counts and problems."""
+    """The spec as the first file completes it, with the arms, counts and problems of all the files together."""
     fields, format_ = parse_json(spec, "spec"), _format(request)
     if not isinstance(fields, dict):
         raise SpecError("spec must be a JSON object")
 
     def work(most: int) -> FilePreview:
-        draft = draft_rules(fields)
-        frame = open_body(body, format_, draft, most, sheet)
-        stream = Stream(Spec.parse(fields) if completed else complete(fields, draft, frame), history=False)
-        grouped = stream.spec.unit or stream.spec.cluster
-        whole = None if grouped else open_body(body, format_, None, most, sheet)
-        return preview(stream, read_file(Reader(stream.layout), frame), whole)
+        draft, (first, *others) = draft_rules(fields), unbundle(body, file, size)
+        with first.named_in_errors():
+            frame = open_body(first.body, format_, draft, first.limit(most), sheet)
+            stream = Stream(complete(fields, draft, frame), history=False)
+            reader, grouped = Reader(stream.layout), stream.spec.unit or stream.spec.cluster
+            whole = None if grouped else open_body(first.body, format_, None, first.limit(most), sheet)
+            batches = [read_file(reader, frame)]
+        for other in others:
+            with other.named_in_errors():
+                frame = open_body(other.body, format_, reader.rules, other.limit(most), sheet)
+                batches.append(read_file(reader, frame))
+        return preview(stream, merged(stream.layout, batches) if others else batches[0], whole)
 
     async with _body(request, service) as body:
         return Json(await service.ingest.decoded(work))

@@ -31,7 +31,10 @@ class FileParts(Struct):
 
 
 class StreamInfo(Struct):
-    """Times are in seconds. `worker_lag` is how long a due refit has waited."""
+    """Times are in seconds. `worker_lag` is how long a due refit has waited.
+
+    During a rebuild, `old_spec` is the spec of the result that is still served.
+    """
 
     name: str
     spec: dict[str, Any]
@@ -41,6 +44,7 @@ class StreamInfo(Struct):
     worker_lag: float
     last_event: float | None
     archived: bool
+    old_spec: dict[str, Any] | None
 
 
 class StreamLine(Struct):
@@ -74,6 +78,15 @@ class Kept(Struct):
 
     accepted: int
     batch: str
+
+
+class KeptFile(Struct):
+    """`accepted` of the file's `rows` were new. An `edited` file differs from an earlier one, and is kept whole."""
+
+    accepted: int
+    rows: int
+    batch: str
+    edited: bool
 
 
 class ArchiveInfo(Struct):

@@ -9,16 +9,18 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import APIRouter, Path, Query, Request, Response
 
+from orthostream.data.readers.formats import CSV
 from orthostream.errors import InputError, SpecError
 from orthostream.spec.source import Source
 from orthostream_server.api.answers import Json
 from orthostream_server.api.bodies import JSON, MAX_DOCUMENT_BYTES, Body, media_type
 from orthostream_server.api.events import KEY_PARAMETER, REPLAYED, idempotency_key
+from orthostream_server.api.files import Sheet
 from orthostream_server.api.openapi import documented, json_of, tables
 from orthostream_server.api.service import Service, Serving
-from orthostream_server.api.shapes import ArchiveInfo, Kept, SourceInfo, SourceList, SourcePositions
+from orthostream_server.api.shapes import ArchiveInfo, Kept, KeptFile, SourceInfo, SourceList, SourcePositions
 from orthostream_server.errors import NoSuchSource
-from orthostream_server.sources.intake import read_post, write_key_of
+from orthostream_server.sources.intake import post_of_file, read_events, read_post, write_key_of
 from orthostream_server.sources.log import SourceLog
 from orthostream_server.sources.notes import Seen, read_note
 from orthostream_server.streams.positions import Span
@@ -138,6 +140,24 @@ async def post_source_events(
 async def post_source_batch(name: SourceName, request: Request, service: Serving) -> Response:
     """The same, where Segment's and RudderStack's clients send when their `host` is the source's URL."""
     return await post_source_events(name, request, service)
+
+
+@router.post("/{name}/files", **documented({200: json_of(KeptFile)}, 409, 415, takes=tables(_EVENTS)))
+async def post_source_file(
+    name: SourceName, request: Request, service: Serving, sheet: Sheet = None
+) -> Response:
+    """Keep the events of a whole file that the source lacks, as `orthostream send` does."""
+    headers, limit = dict(request.headers.raw), service.settings.max_body_bytes
+    format_, stated = media_type(headers)
+    async with Body(service.bodies, headers, request.receive, limit) as body:
+        async with service.sources.decodes:
+            text, rows = await asyncio.to_thread(read_events, body, format_ if stated else CSV, limit, sheet)
+            positions = (await service.sources.fresh(name)).state.positions
+            post, lacking = await asyncio.to_thread(post_of_file, text, positions)
+        if post.events.count:
+            await service.sources.add(name, post)
+    service.metrics.events.inc(post.events.count)
+    return Json(KeptFile(post.events.count, rows, lacking.key, lacking.edited))
 
 
 def _spans(text: str) -> list[Span]:

@@ -51,7 +51,8 @@ def _info(replica: Replica, status: int = 200) -> Json:
     activity, now = replica.progress.activity, replica.now()
     timing = (activity.event_rate(now), activity.last_event_age(now), activity.worker_lag(now))
     identity = replica.ref.name, catalogue.shown_spec(replica), replica.head.created
-    return Json(StreamInfo(*identity, *timing, activity.last_event, activity.archived), status)
+    old_spec = replica.spec.to_dict() if activity.origin and activity.origin.rebuilding is not None else None
+    return Json(StreamInfo(*identity, *timing, activity.last_event, activity.archived, old_spec), status)
 
 
 @router.put("/streams/{name}", **documented({201: _INFO, 200: _INFO}, 409, takes=json_of(Spec, SPEC_EXAMPLE)))

@@ -20,6 +20,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "keep_running": {"fg": "yellow", "bold": True},
     "unreliable": {"fg": "red", "bold": True},
     "warming_up": {"fg": "yellow", "bold": True},
+    "rebuilding": {"fg": "yellow", "bold": True},
     "heading": {"bold": True},
     "serious": {"fg": "red"},
     "problem": {"fg": "yellow"},

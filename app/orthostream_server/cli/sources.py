@@ -18,27 +18,18 @@ _BODY_BYTES = 8 * 2**20
 def send_to_source(
     client: "Client", file: Path, source: str, sheet: str | None, say: Callable[[str], None]
 ) -> None:
-    """The source remembers a file by its first event, with a digest of as much as it has had."""
-    from xxhash import xxh3_128, xxh3_128_digest, xxh3_128_hexdigest
+    from xxhash import xxh3_128
 
     from orthostream.sources.export import read_lines
-    from orthostream_server.sources.sends import FILE_PREFIX, gaps
+    from orthostream_server.sources.sends import unsent
 
     with progress_bar("Checking"):
         text = read_lines(file, sheet)
-    positions = client.source_positions(source)
-    input_ = FILE_PREFIX + xxh3_128_hexdigest(text[: text.find(b"\n")])
-    start, digest = positions.get(input_, (0, b""))
-    if start and digest != xxh3_128_digest(text[:start]):
-        input_ = FILE_PREFIX + xxh3_128_hexdigest(text)
-        if input_ not in positions:
-            say("This file starts like an earlier one but differs from it. Only event ids will tell repeats.")
-        start = positions.get(input_, (0, b""))[0]
-    taken_back = list(gaps(positions, input_))
-    # What fills gaps has a key of its own, so that it can be taken back without the rest.
-    sent, key = 0, f"file-{xxh3_128_hexdigest(text, seed=sum(last for *_, last in taken_back))[:16]}"
+    (stretches, key, edited), sent = unsent(client.source_positions(source), text), 0
+    if edited:
+        say("This file starts like an earlier one but differs from it. Only event ids will tell repeats.")
     with progress_bar("Sending") as progress:
-        for part, at, last in (*taken_back, (input_, start, len(text))):
+        for part, at, last in stretches:
             so_far = xxh3_128(text[:at])
             while at < last:
                 end = text.find(b"\n", at + _BODY_BYTES, last) + 1 or last

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
-from xxhash import xxh3_64_digest
+from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from orthostream.data.readers import formats
 from orthostream.errors import InputError, LimitError
@@ -16,10 +16,11 @@ from orthostream_server.decoding.budget import Budget
 from orthostream_server.errors import Conflict, NoSuchSource, Overloaded
 from orthostream_server.settings import Settings
 from orthostream_server.sources.log import SourceLog, source_head
+from orthostream_server.sources.sends import Unsent, unsent
 from orthostream_server.sources.state import Posted
 from orthostream_server.sources.stretch import posted
 from orthostream_server.store.base import Entry, Store
-from orthostream_server.streams.positions import Span
+from orthostream_server.streams.positions import Positions, Span
 from orthostream_server.streams.sharing import Batcher
 
 MAX_EVENTS = 2_000_000  # in one request
@@ -39,19 +40,34 @@ def batch_of(key: bytes) -> str:
 
 
 def read_post(body: bytes, media_type: str, limit: int, key: bytes, keyed: bool, spans: list[Span]) -> Post:
+    text, count = read_events(body, media_type, limit)
+    return Post(
+        posted(batch_of(key), text, count, spans), xxh3_64_digest(text) if keyed and not spans else None
+    )
+
+
+def read_events(body: bytes, media_type: str, limit: int, sheet: str | None = None) -> tuple[bytes, int]:
+    """A body as JSON Lines, and their number."""
     plain, format_ = decoding.unpack(body, media_type, Budget.of(limit, 0))
     if format_ not in (formats.JSON, formats.NDJSON):
         text, count = lines.from_table(
-            pa.table(decoding.open_body(plain, format_, None, limit).columns), limit
+            pa.table(decoding.open_body(plain, format_, None, limit, sheet).columns), limit
         )
     else:
         if len(plain) > _UNCOUNTED_BYTES:
             _check_count(_count_events(plain))
         text, count = lines.from_json(plain, limit)
     _check_count(count)
-    return Post(
-        posted(batch_of(key), text, count, spans), xxh3_64_digest(text) if keyed and not spans else None
-    )
+    return text, count
+
+
+def post_of_file(text: bytes, positions: Positions) -> tuple[Post, Unsent]:
+    """The lines of a whole file that a source at these positions lacks."""
+    text += b"\n" if text else b""
+    lacking = unsent({name: (at.at, at.note) for name, at in positions.items()}, text)
+    spans = [Span(name, start, end, xxh3_128_digest(text[:end])) for name, start, end in lacking.stretches]
+    new = b"".join(text[span.start : span.end] for span in spans)
+    return Post(posted(batch_of(lacking.key.encode()), new[:-1], new.count(b"\n"), spans), None), lacking
 
 
 def _check_count(events: int) -> None:

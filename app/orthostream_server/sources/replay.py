@@ -18,7 +18,7 @@ from orthostream.sources.problems import stream_problems
 from orthostream.sources.projection import Projector
 from orthostream.spec.filters import POSITION
 from orthostream.spec.query import Query
-from orthostream.spec.revision import OUTCOME_READING_FIELDS, READING_FIELDS
+from orthostream.spec.revision import READING_FIELDS, outcome_reading_fields
 from orthostream.spec.source import Source
 from orthostream.stream import Stream
 from orthostream_server.sources.archive import Archive
@@ -32,7 +32,9 @@ _READING_SHARE = 0.5  # of the progress shown; the rest is estimating
 def recipe_of(source: Source, query: Query) -> str:
     """Equal for streams that make the same estimates from the same events, also after a release adds a field."""
     convention = source.model_dump(exclude={"metrics", "retention"}, exclude_defaults=True)
-    reading: Any = dict.fromkeys(READING_FIELDS, True) | {"outcomes": {"__all__": OUTCOME_READING_FIELDS}}
+    reading: Any = dict.fromkeys(READING_FIELDS, True) | {
+        "outcomes": {"__all__": outcome_reading_fields(query.spec)}
+    }
     spec = query.spec.model_dump(exclude=reading, exclude_defaults=True)
     parts = convention, spec, query.experiment, query.lookback, query.exclude, query.outcomes
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Which batch brought which part of a file, so that a part which is taken back can be sent again.
+"""Which parts of a file a source has had, and in which batch, so that one which is taken back can be sent again.
 
 Taking back a file's last part moves its position back. An earlier part leaves a gap, which becomes an input of
 its own, named `FILE/START-END`.
@@ -7,9 +7,11 @@ its own, named `FILE/START-END`.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+
 from orthostream_server.streams.positions import Position, Positions, Span
 
-FILE_PREFIX = "file:"
+_FILE_PREFIX = "file:"
 _KEPT_SENDS = 1_000  # of one file
 
 
@@ -24,7 +26,7 @@ Sends = dict[str, list[Send]]
 
 def with_send(sends: Sends, before: Positions, batch: str, spans: Sequence[Span]) -> Sends:
     for span in spans:
-        if span.input.startswith(FILE_PREFIX):
+        if span.input.startswith(_FILE_PREFIX):
             earlier, start = sends.get(span.input, []), before.get(span.input, Position())
             if earlier and (earlier[-1].batch, earlier[-1].end) == (batch, span.start):
                 earlier, start = earlier[:-1], earlier[-1].start
@@ -44,7 +46,28 @@ def without_batch(sends: Sends, positions: Positions, batch: str | None) -> tupl
     return kept, moved
 
 
-def gaps(positions: Mapping[str, tuple[int, bytes]], file: str) -> Iterator[tuple[str, int, int]]:
+class Unsent(NamedTuple):
+    """The bytes of a file that a source lacks, each stretch as its input, its start and its end."""
+
+    stretches: list[tuple[str, int, int]]
+    key: str  # of the batch that brings them
+    edited: bool  # it starts like an earlier file but differs from it, and so is sent whole
+
+
+def unsent(positions: Mapping[str, tuple[int, bytes]], text: bytes) -> Unsent:
+    """A source remembers a file, as JSON Lines, by its first event and a digest of as much as it has had."""
+    input_, edited = _FILE_PREFIX + xxh3_128_hexdigest(text[: text.find(b"\n")]), False
+    start, digest = positions.get(input_, (0, b""))
+    if start and digest != xxh3_128_digest(text[:start]):
+        input_ = _FILE_PREFIX + xxh3_128_hexdigest(text)
+        start, edited = positions.get(input_, (0, b""))[0], input_ not in positions
+    taken_back = list(_gaps(positions, input_))
+    # What fills gaps has a key of its own, so that it can be taken back without the rest.
+    key = f"file-{xxh3_128_hexdigest(text, seed=sum(end for *_, end in taken_back))[:16]}"
+    return Unsent([*taken_back, *[(input_, start, len(text))] * (start < len(text))], key, edited)
+
+
+def _gaps(positions: Mapping[str, tuple[int, bytes]], file: str) -> Iterator[tuple[str, int, int]]:
     """Those of a file that are still open, each as its input, where that has got to, and its end."""
     for input_, (at, _) in positions.items():
         if input_.startswith(f"{file}/") and at < (end := int(input_.rpartition("-")[2])):

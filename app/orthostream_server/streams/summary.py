@@ -17,10 +17,8 @@ from orthostream_server.streams.views import view
 SUMMARY_NOTE = "summary"
 _UPDATING_SECONDS = 0.05  # spent on a list before settling for the workers' notes, a second or so old
 _UNNOTED_SECONDS = 1  # spent on streams that no worker has seen yet
-_SMALL_BYTES, _SMALL_EFFECTS = (
-    32 * 2**20,
-    1000,
-)  # a list never loads, folds or reads more than this of a stream
+# A list never loads, folds or reads more than this of a stream.
+_SMALL_BYTES, _SMALL_EFFECTS = 32 * 2**20, 1000
 _STALLED_SECONDS = 30
 _TROUBLES = {
     "broken": "Its stored data cannot be read. See the server's log.",

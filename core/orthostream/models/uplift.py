@@ -140,7 +140,9 @@ class Uplift(ArmModel):
         """Each coefficient is a weighted mean."""
         differences = self.differences(rows, g)
         effect, below, up_to = g.get(EFFECT, self.unjudged(len(rows)))
-        treats, gain = effect > self.spec.cost, differences - self.spec.cost
+        better = np.array([1 if o.direction == "up" else -1 for o in self.spec.outcomes])[:, None, None]
+        treats = np.isfinite(effect) & (better * effect > self.spec.cost)
+        gain = better * differences - self.spec.cost
         values = np.repeat(differences[:, :, None], COEFFICIENTS, axis=2)
         values[:, :, POLICY], values[:, :, OVER_EVERYONE] = treats * gain, ~treats * -gain
         values[:, :, SHARE_TREATED] = treats

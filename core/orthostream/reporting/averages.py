@@ -11,8 +11,18 @@ from orthostream.result import Effect
 
 
 def averages(snapshot: Snapshot | None) -> list[Effect]:
-    if snapshot is None or (sums := snapshot.estimation.average) is None:
+    if snapshot is None or not snapshot.model.spec.declaration.modifier_terms:
         return []
+    sums = snapshot.estimation.average
+    if sums is None and not snapshot.model.spec.modifiers:
+        return []
+    moments = snapshot.accumulator.sums.jacobian[:, 0, 0].T
+    mean_modifiers = moments / (moments[0] + 1e-300)  # a column for each arm and outcome
+    if sums is None:
+        # Ratios do not add up, so theirs is the fitted ratio at the modifiers' mean.
+        return [
+            replace(at.effects[own], term="average") for own, at in enumerate(snapshot.at(mean_modifiers))
+        ]
     model, estimation = MeanDifference(snapshot.model.layout), snapshot.estimation
     coordinates, accumulator = (
         replace(estimation.coordinates, levels=[]),
@@ -23,8 +33,7 @@ def averages(snapshot: Snapshot | None) -> list[Effect]:
     )
     effect, shortfalls = snapshot.withheld(*DeltaMethod(model, alone, accumulator).effects())
     # The nuisances bias it as they bias the fitted effect at the modifiers' mean.
-    moments = snapshot.accumulator.sums.jacobian[:, 0, 0].T
-    at_mean, _ = snapshot.delta_method.effects_at(moments / (moments[0] + 1e-300))
+    at_mean, _ = snapshot.delta_method.effects_at(mean_modifiers)
     own = slice(None, None, len(shortfalls) + 1)
     effect.value = effect.value + np.nan_to_num(at_mean.correction[own])
     effect.error = np.hypot(effect.error, np.nan_to_num(at_mean.allowance[own]))

@@ -23,9 +23,13 @@ _DETERMINED = 30.0  # the variance that the bias check adds, in multiples of the
 _WEAK_FIRST_STAGE = 16.0  # the F statistic; higher than the usual 10, since it is looked at continuously
 _NEEDS_VARIATION = "Its effect needs variation of its own: drop any covariate that merely restates it."
 _SHORTFALL_PROBLEMS = {
-    Shortfall.TOO_FEW_EVENTS: ("too_few_events", "Keep sending events.", False),
-    Shortfall.TOO_FEW_BEYOND: ("too_few_events", "Keep sending events.", False),
-    Shortfall.NO_VARIATION: ("no_variation", "Check that it is recorded, or keep sending events.", False),
+    Shortfall.TOO_FEW_EVENTS: ("too_few_events", "That takes more events.", False),
+    Shortfall.TOO_FEW_BEYOND: ("too_few_events", "That takes more events.", False),
+    Shortfall.NO_VARIATION: (
+        "no_variation",
+        "Check that it is recorded. If so, it takes more events.",
+        False,
+    ),
     Shortfall.TOO_FEW_CLUSTERS: (
         "too_few_clusters",
         "Add clusters; more rows in the same ones do not help.",
@@ -54,7 +58,9 @@ _SHORTFALL_PROBLEMS = {
 def problems(state: StreamState, model: Model, snapshot: Snapshot | None) -> list[Problem]:
     found = [*input_problems(state, model), *model_problems(state, model)]
     if snapshot is None:
-        message = "No observation has been counted yet. Send events."
+        message = "No observation has been counted" + (
+            "." if state.admission.closed else " yet. Send events."
+        )
         if state.admission.ledger and state.admission.ledger.counts()["units"]:
             message = "No unit has finished a window with a value, so there is no estimate."
         return [*found, Problem("too_few_events", message)]

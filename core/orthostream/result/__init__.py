@@ -10,7 +10,7 @@ Scale = Literal["difference", "log"]
 Status = Literal["warming_up", "ready", "unreliable"]
 Decision = Literal["ship", "roll_back", "no_effect", "keep_running"]
 # Where a stream stands, in one word. `ready` is for one that has an estimate, and no verdict to come.
-Conclusion = Literal[Status, Decision, "empty", "nothing_counted", "rolled_back", "undecided"]
+Conclusion = Literal[Status, Decision, "empty", "nothing_counted", "rebuilding", "rolled_back", "undecided"]
 
 
 class _Report:
@@ -132,9 +132,8 @@ class Targeting:
     varies: bool  # whether the effect has been shown to differ between people
     share_treated: float | None  # by the policy
     over_everyone: Effect  # the policy's gain against treating everyone
-    importance: dict[
-        str, float
-    ]  # each modifier's share of the variation, largest first; empty unless it `varies`
+    # Each modifier's share of the variation, largest first; empty unless it `varies`.
+    importance: dict[str, float]
 
 
 @dataclass

@@ -3,9 +3,9 @@
 from orthostream.result import Effect, Result
 from orthostream.result.leading import AVERAGE, side
 from orthostream.result.wording import Figures, arm_name, confidence, joined, percent
-from orthostream.spec import Spec
+from orthostream.spec import Outcome, Spec
 
-_OTHER_ARMS_TOLD = 4
+_OTHER_CAUSES_TOLD = 4
 _NOTABLE_SHARE = 0.15  # of the variation, for a modifier to be named
 
 
@@ -15,8 +15,12 @@ def cause(spec: Spec, effect: Effect) -> str:
     return arm_name(spec, effect.arm) or effect.term or spec.treatments[0]
 
 
+def outcome_of(spec: Spec, effect: Effect) -> Outcome:
+    return next(outcome for outcome in spec.outcomes if outcome.name == effect.outcome)
+
+
 def measured(spec: Spec, effect: Effect) -> str:
-    quantile = next(o for o in spec.outcomes if o.name == effect.outcome).quantile
+    quantile = outcome_of(spec, effect).quantile
     if quantile is None:
         return effect.outcome
     return (
@@ -25,30 +29,28 @@ def measured(spec: Spec, effect: Effect) -> str:
 
 
 def title(spec: Spec, effect: Effect) -> str:
-    term = effect.term if effect.arm is not None and spec.declaration.arms_in != "instrument" else None
-    return f"{cause(spec, effect)} on {effect.outcome}" + (
-        f" · {term}" if term and term != "intercept" else ""
-    )
+    subject = f"{cause(spec, effect)} on {measured(spec, effect)}"
+    names_arm = effect.arm is not None and spec.declaration.arms_in != "instrument"
+    return f"{subject} · {effect.term}" if names_arm and effect.term not in (None, "intercept") else subject
 
 
 def account(spec: Spec, result: Result, effect: Effect) -> list[str]:
-    """The leading effect, how sure it is and how it varies, and then the same for the other arms in brief."""
-    on_outcome = [other for other in [*result.averages, *result.effects] if other.outcome == effect.outcome]
-    by_arm: dict[str | None, list[Effect]] = {effect.arm: []}
-    for other in on_outcome:
-        if other.estimate is not None:
-            by_arm.setdefault(other.arm, []).append(other)
-    own, *others = (terms for terms in by_arm.values() if terms)
-    sentences = _of_arm(spec, result, effect, own)
-    for terms in others[:_OTHER_ARMS_TOLD]:
+    """The leading effect, how sure it is and how it varies, and then each other arm or treatment in brief."""
+    by_cause: dict[str, list[Effect]] = {cause(spec, effect): []}
+    for other in [*result.averages, *result.effects]:
+        if other.outcome == effect.outcome and other.estimate is not None:
+            by_cause.setdefault(cause(spec, other), []).append(other)
+    own, *others = (terms for terms in by_cause.values() if terms)
+    sentences = _of_cause(spec, result, effect, own)
+    for terms in others[:_OTHER_CAUSES_TOLD]:
         peer = next((term for term in terms if term.term == effect.term), terms[0])
-        sentences.append(" ".join(_of_arm(spec, result, peer, terms, brief=True)))
-    if (untold := len(others) - _OTHER_ARMS_TOLD) > 0:
+        sentences.append(" ".join(_of_cause(spec, result, peer, terms, brief=True)))
+    if (untold := len(others) - _OTHER_CAUSES_TOLD) > 0:
         sentences.append(f"The table has {untold} more.")
     return sentences
 
 
-def _of_arm(
+def _of_cause(
     spec: Spec, result: Result, effect: Effect, terms: list[Effect], brief: bool = False
 ) -> list[str]:
     variation = _slopes(spec, result, effect, terms) or _targeting(spec, result, effect, terms)

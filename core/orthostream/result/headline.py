@@ -1,7 +1,9 @@
 """What to conclude from a result. The dashboard, the report, alerts and the command line all show these words."""
 
-from orthostream.result import Conclusion, Effect, Headline, Result, Verdict
-from orthostream.result.claims import account, measured
+import re
+
+from orthostream.result import Conclusion, Effect, Headline, Needed, Result, Verdict
+from orthostream.result.claims import account, measured, outcome_of
 from orthostream.result.leading import leading_effect, side, stopped_arms
 from orthostream.result.wording import Figures, arm_name, joined, number
 from orthostream.spec import Spec
@@ -10,11 +12,15 @@ from orthostream.spec.models import UNCONFOUNDED
 
 _PART_OF_WARMING_UP = ("too_few_events", "awaiting_refit")
 _SHORTEST_RATE_SECONDS = 300
+_LONGEST_WAIT = 50  # times the observations so far
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
 def headline(spec: Spec, result: Result) -> Headline:
     effect = leading_effect(spec, result)
     standing, (text, *details) = _conclusion(spec, result, effect)
+    if result.rebuilding is not None and standing != "unreliable":
+        standing, (text, *details) = "rebuilding", _rebuilding(result, text)
     caveat = _caveat(spec) if standing == "ready" else None
     return Headline(standing, text, details, effect, caveat, _attention(result, standing, [text, *details]))
 
@@ -40,6 +46,17 @@ def _conclusion(spec: Spec, result: Result, effect: Effect | None) -> tuple[Conc
         *_early(spec, effect),
         *_record(spec, result),
     ]
+
+
+def _rebuilding(result: Result, conclusion: str) -> list[str]:
+    """The old conclusion must not lead: it may lack the guardrail that was just added, or hold a bad batch."""
+    progress = "None has been read yet. If that lasts, check that a worker is running."
+    if result.rebuilding:
+        progress = f"It has read {int(100 * result.rebuilding)}% of them."
+    if not (result.n or result.pending):
+        return ["Counting the source's events.", progress]
+    old = f"The figures shown until then are from before the change, when the result was: {conclusion}"
+    return ["Counting the source's events again.", progress, old]
 
 
 def _decision(
@@ -70,19 +87,27 @@ def _prospect(spec: Spec, result: Result, effect: Effect) -> list[str]:
     waits = [(e.needed, e) for e in (guarded if side(effect) else [effect]) if e.needed and e.needed.events]
     if waits:
         needed, awaited = max(waits, key=lambda wait: wait[0].events)
-        more = f"{float(f'{needed.events:.2g}'):,.0f} more {'units' if spec.unit else 'observations'}"
-        # A file that came all at once says nothing of how fast events happen.
-        if needed.seconds and needed.seconds / needed.events * result.n >= _SHORTEST_RATE_SECONDS:
-            more += f" ({in_words(needed.seconds)} at this rate)"
-        change = f"a change of {number(needed.effect, needed.effect)} in {measured(spec, awaited)}"
-        if awaited is effect and abs(effect.estimate) > needed.effect:
-            sentences.append(
-                f"If its effect is as large as it seems, that will show well before the {more} that"
-                f" it takes to detect {change}."
-            )
-        else:
-            sentences.append(f"About {more} would give an 80% chance of detecting {change}.")
+        sentences.append(_wait(spec, result, awaited, needed, leads=awaited is effect))
     return sentences
+
+
+def _wait(spec: Spec, result: Result, effect: Effect, needed: Needed, leads: bool) -> str:
+    outcome, size = outcome_of(spec, effect), abs(effect.estimate or 0)
+    # With no size to aim for, `needed` aims for the estimate, and one near 0 makes the wait absurd.
+    if not (outcome.detect or outcome.margin) and needed.events > _LONGEST_WAIT * result.n:
+        advice = " Give it a margin, so that the test can end if no effect matters." * (not result.closed)
+        return f"The effect on {measured(spec, effect)} is too near 0 to say how much more data it needs.{advice}"
+    more = f"{float(f'{needed.events:.2g}'):,.0f} more {'units' if spec.unit else 'observations'}"
+    # A file that came all at once says nothing of how fast events happen.
+    if needed.seconds and needed.seconds / needed.events * result.n >= _SHORTEST_RATE_SECONDS:
+        more += f" ({in_words(needed.seconds)} at this rate)"
+    change = f"a change of {number(needed.effect, needed.effect)} in {measured(spec, effect)}"
+    if leads and size > needed.effect:
+        return (
+            f"If its effect is as large as it seems, that will show well before the {more} that"
+            f" it takes to detect {change}."
+        )
+    return f"About {more} would give an 80% chance of detecting {change}."
 
 
 def _early(spec: Spec, effect: Effect | None) -> list[str]:
@@ -136,6 +161,7 @@ def _caveat(spec: Spec) -> str | None:
 
 def _attention(result: Result, standing: Conclusion, sentences: list[str]) -> str | None:
     if standing == "unreliable":
-        return next((problem.message for problem in result.problems if problem.serious), sentences[0])
+        message = next((problem.message for problem in result.problems if problem.serious), sentences[0])
+        return _SENTENCE_END.split(message)[0]  # what was seen; the stream's own page says what to do
     calls_for_action = standing in ("roll_back", "ship", "no_effect", "nothing_counted")
     return " ".join(sentences[:2]) if calls_for_action and not result.closed else None

@@ -2,9 +2,9 @@
 
 import csv
 import io
-import math
 
 from orthostream.result import History, Result
+from orthostream.result.wording import ratio
 from orthostream.spec.models import declaration_of
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")
@@ -32,7 +32,7 @@ def history_csv(history: History, result: Result) -> str:
 
 
 def _ratio(logarithm: float | None) -> float | None:
-    return None if logarithm is None else math.exp(min(logarithm, 700))
+    return None if logarithm is None else ratio(logarithm)
 
 
 def _as_text(label: str | None) -> str | None:

@@ -3,7 +3,7 @@
 import math
 import shutil
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from orthostream.result import Effect, Result
 from orthostream.result.terminal import aligned, printable
@@ -27,20 +27,20 @@ def describe(
         _headline(result),
         _effects([([], effect) for effect in [*result.averages, *result.effects]], [], alpha, interval),
     ]
-    if early := [(effect, effect.early) for effect in result.effects if effect.early and effect.early.cs]:
-        rows = [
-            (
-                [f"first {in_words(part.horizon)}", f"{part.n:,}"],
-                Effect(e.outcome, e.arm, e.term, part.estimate, cs=part.cs),
-            )
-            for e, part in early
-        ]
-        sections.append(_effects(rows, ["early result", "n"], alpha, "cs"))
+    if early := list(_early_rows(result)):
+        sections.append(_effects(early, ["early result", "n"], alpha, "cs"))
     if result.segments:
         rows = [([f"{s.column} = {s.level}", f"{s.n:,}"], e) for s in result.segments for e in s.effects]
         sections.append(_effects(rows, ["segment", "n"], alpha, interval))
     sections += [_problems(result), _notes(result, interval)]
     return "\n\n".join("\n".join(style(*line) for line in lines) for lines in sections if lines)
+
+
+def _early_rows(result: Result) -> Iterator[tuple[list[str], Effect]]:
+    for effect in result.effects:
+        if (early := effect.early) and early.cs:
+            shown = Effect(effect.outcome, effect.arm, effect.term, early.estimate, cs=early.cs)
+            yield [f"first {in_words(early.horizon)}", f"{early.n:,}"], shown
 
 
 def _headline(result: Result) -> list[Line]:

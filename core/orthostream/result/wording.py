@@ -33,6 +33,10 @@ def percent(share: float, sign: str = "") -> str:
     return number(100 * share, min(abs(100 * share), 1) or 1, sign) + "%"
 
 
+def ratio(logarithm: float) -> float:
+    return math.exp(min(logarithm, 700))  # any more would overflow
+
+
 def confidence(alpha: float) -> str:
     return f"{100 * (1 - alpha):.10g}%"
 
@@ -42,13 +46,15 @@ class Figures:
 
     def __init__(self, effect: Effect) -> None:
         self._in_ratios = effect.scale == "log"
+        self._estimate = effect.estimate or 0
         self._resolution = (effect.cs[1] - effect.cs[0]) / 2 if effect.cs else abs(effect.estimate or 0) / 10
 
     def size(self, value: float) -> str:
         if not self._in_ratios:
             return number(abs(value), self._resolution)
-        ratio = math.exp(min(value, 700))
-        return number(ratio, min(self._resolution or 1, 1) * ratio)
+        # The ends of a narrow interval get the same digits. Those of a wide one differ too much in size.
+        gauge = self._estimate if 0 < self._resolution < 1 else value
+        return number(ratio(value), min(self._resolution or 1, 1) * ratio(gauge))
 
     def value(self, value: float) -> str:
         return f"×{self.size(value)}" if self._in_ratios else number(value, self._resolution, "+")

@@ -88,7 +88,7 @@ MODELS: dict[str, Declaration] = {
     "uplift": Declaration(
         title="Who benefits",
         implementation="orthostream.models.uplift:Uplift",
-        fields=EXPERIMENT | {"modifiers", "cost"},
+        fields=EXPERIMENT | {"modifiers", "cost", "direction"},
         learns_effects=True,
         arms_in="treatment",
     ),

@@ -11,6 +11,13 @@ READING_FIELDS = frozenset({"alpha", "correction", "min_duration", "min_size", "
 OUTCOME_READING_FIELDS = frozenset({"detect", "direction", "margin", "role"})
 
 
+def outcome_reading_fields(spec: Spec) -> frozenset[str]:
+    """A learned policy has already acted on which way is better."""
+    return (
+        OUTCOME_READING_FIELDS - {"direction"} if spec.declaration.learns_effects else OUTCOME_READING_FIELDS
+    )
+
+
 def check_allocation(spec: Spec, allocation: object) -> list[float]:
     """A new split, as one share per arm."""
     if not spec.randomised:
@@ -36,7 +43,7 @@ def reread(spec: Spec, changes: Mapping[str, Any]) -> Spec:
         raise FixedError(
             f"changing {', '.join(fields)} needs the events again, so create a new stream. What can change is"
             f" {', '.join(sorted(READING_FIELDS))} and, with every outcome listed as before, their"
-            f" {', '.join(sorted(OUTCOME_READING_FIELDS))}"
+            f" {', '.join(sorted(outcome_reading_fields(spec)))}"
         )
     return new
 
@@ -44,7 +51,7 @@ def reread(spec: Spec, changes: Mapping[str, Any]) -> Spec:
 def _counting_fields(spec: Spec) -> dict[str, Any]:
     fields = {name: value for name, value in spec.to_dict().items() if name not in READING_FIELDS}
     fields["outcomes"] = [
-        {name: value for name, value in outcome.items() if name not in OUTCOME_READING_FIELDS}
+        {name: value for name, value in outcome.items() if name not in outcome_reading_fields(spec)}
         for outcome in fields["outcomes"]
     ]
     return fields

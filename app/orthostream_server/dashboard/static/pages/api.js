@@ -5,10 +5,11 @@ const SILENCE = 40; // seconds; the server pings an idle live connection well wi
 
 /** The server's answer to a request that it would not take. Any other error means that it was not reached. */
 export class Refusal extends Error {
-  constructor(response, { message, row }) {
+  constructor(response, { message, row, code }) {
     super(message ?? `The server answered ${response.status}.`);
     this.status = response.status;
     this.row = row;
+    this.isDamage = code === 500; // the server's own word that a stream's stored data cannot be used
     this.retryAfter = Number(response.headers.get("Retry-After")) || 1;
   }
 }
@@ -53,6 +54,9 @@ export async function read(path, signal) {
 
 export const write = (path, method, fields) =>
   request(path, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(fields) });
+
+/** Has the open page read again what it shows, and not wait for its next turn. */
+export const announceChange = () => dispatchEvent(new Event("datachange"));
 
 export const explain = (error) =>
   error instanceof Refusal

@@ -52,7 +52,11 @@ export async function stayConnected(signal, attempt) {
       await attempt(heard);
     } catch (error) {
       if (signal.aborted) return;
-      if (error instanceof Refusal && error.status < 500 && error.status !== 429) throw error;
+      if (error.isDamage || (error.status < 500 && error.status !== 429)) {
+        clearTimeout(silence);
+        showConnection("idle");
+        throw error;
+      }
       failures += 1;
       const cause =
         error instanceof Refusal
@@ -64,12 +68,12 @@ export async function stayConnected(signal, attempt) {
   }
 }
 
-/** Calls `refresh` every few seconds. */
+/** Calls `refresh` every few seconds, and whenever this page has changed something on the server. */
 export const poll = (signal, refresh) =>
   stayConnected(signal, async (heard) => {
     while (!signal.aborted) {
       await refresh();
       heard();
-      await pause(document.hidden ? POLL.hidden : POLL.visible, signal, "visibilitychange");
+      await pause(document.hidden ? POLL.hidden : POLL.visible, signal, "visibilitychange", "datachange");
     }
   });

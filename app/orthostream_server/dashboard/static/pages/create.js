@@ -1,10 +1,10 @@
 // The page that creates a stream: from files, from a source, or for events still to come.
 
 import { h, patch } from "../view/dom.js";
-import { bytes } from "../view/format.js";
-import { read, Refusal, streamLink, streamPath, write } from "./api.js";
+import { bytes, inOrder } from "../view/format.js";
+import { read, Refusal, sourcePath, streamLink, streamPath, write } from "./api.js";
 import { createDraft } from "./draft.js";
-import { checkSize, dropZone, postFile, sendCommand } from "./files.js";
+import { checkSize, dropZone, fileNames, postFiles, sendCommand, totalSize } from "./files.js";
 import {
   asName,
   attempt,
@@ -16,6 +16,7 @@ import {
   showIf,
   submitting,
 } from "./forms.js";
+import { openMetricDialog } from "./metric.js";
 import { fileReview, sourceReview } from "./review.js";
 import { upload } from "./uploads.js";
 
@@ -38,7 +39,8 @@ export async function createPage(main, signal, query) {
   });
   if (signal.aborted) return;
   const [failure, fileFailure] = [errorPlace(), errorPlace()];
-  const [draft, review, submit] = [createDraft(), h("section.review", { tabindex: -1 }), h("button.primary")];
+  const draft = createDraft(() => openMetricDialog(source, takeMetric));
+  const [review, submit] = [h("section.review", { tabindex: -1 }), h("button.primary")];
   const zone = dropZone("Start from a file", takeFiles, signal);
   const sheet = h("input", { onchange: () => takeFiles(files) });
   const sheetField = field("sheet", "Sheet", "Needed only if the workbook has several tables.", sheet);
@@ -82,8 +84,7 @@ export async function createPage(main, signal, query) {
 
   function showFiles(chosen) {
     files = chosen;
-    const size = files.reduce((total, file) => total + file.size, 0);
-    zone.fill(files.map(({ name }) => name).join(", "), bytes(size));
+    zone.fill(fileNames(files), bytes(totalSize(files)));
   }
 
   function takeSource() {
@@ -92,6 +93,11 @@ export async function createPage(main, signal, query) {
     const experiment = source && (query.get("experiment") ?? "");
     draft.show({ source, experiment, name: experiment && asName(experiment) });
     forgetCheck();
+  }
+
+  async function takeMetric(metric) {
+    Object.assign(source, await read(sourcePath(source.name), signal));
+    draft.addOutcome(metric);
   }
 
   function takeFiles(chosen) {
@@ -113,47 +119,42 @@ export async function createPage(main, signal, query) {
   }
 
   async function readColumns(chosen, isCurrent) {
-    for (const file of chosen)
-      await checkSize(file, `Create the stream here without it. ${sendCommand(file, "--stream NAME")}`);
+    await checkSize(
+      chosen,
+      `You can create the stream with no file. ${sendCommand(chosen[0], "--stream NAME")}`,
+    );
     if (!isCurrent()) return;
     showFiles(chosen);
     forgetCheck();
     const found = [];
-    for (const file of chosen) found.push(await (await preview("columns", file)).json());
+    for (const file of chosen) found.push(await preview("columns", [file]));
     if (!isCurrent() || source) return;
     columnsOf = new Map(chosen.map((file, at) => [file, found[at].columns.map(({ name }) => name)]));
     draft.show({ columns: merged(found), name: asName(chosen[0].name.split(".")[0]) });
     forgetCheck();
   }
 
-  async function preview(what, file, more) {
+  async function preview(what, some, more) {
     try {
-      return await postFile(`v1/previews/${what}`, file, { ...choices(), ...more });
+      return await (await postFiles(`v1/previews/${what}`, some, { ...choices(), ...more })).json();
     } catch (error) {
-      if (error instanceof Refusal) error.message = `${file.name}: ${error.message}`;
+      if (error instanceof Refusal && some.length === 1) error.message = `${some[0].name}: ${error.message}`;
       throw error;
     }
   }
 
-  /** The first file completes the spec, and the others are read by it. */
+  /** The first file completes the spec, so it must be one that has the treatment. */
   async function check(name, fields) {
     const exists = await read(streamPath(name), signal).catch(() => null);
     if (exists) throw taken(name);
     const hasTreatment = (file) => columnsOf.get(file)?.includes([fields.treatment].flat()[0]) ?? false;
-    files.sort((a, b) => hasTreatment(b) - hasTreatment(a));
-    const found = [];
-    for (const file of files)
-      found.push(
-        await (await preview("stream", file, { spec: JSON.stringify(found[0]?.spec ?? fields) })).json(),
-      );
+    files.sort((a, b) => hasTreatment(b) - hasTreatment(a) || inOrder(a.name, b.name));
+    const found = await preview("stream", files, { spec: JSON.stringify(fields) });
     if (JSON.stringify(fields) !== JSON.stringify(draft.read())) return; // edited in the meantime
-    checked = found[0].spec;
-    patch(
-      review,
-      files.map((file, at) => fileReview(file, found[at])),
-    );
+    checked = found.spec;
+    patch(review, fileReview(fileNames(files), found));
     closing.hidden = false;
-    const doubtful = found.some(({ problems }) => problems.some(({ serious }) => serious));
+    const doubtful = found.problems.some(({ serious }) => serious);
     submit.textContent = doubtful ? "Create and send anyway" : "Create and send";
     review.focus();
   }
@@ -163,7 +164,7 @@ export async function createPage(main, signal, query) {
     if (files.length && !checked) return check(name, fields);
     await createAnew(streamPath(name), name, checked ?? fields);
     location.hash = streamLink(name);
-    upload("stream", name, files, { choices: choices(), thenClose: isOver.checked });
+    upload("stream", name, files, { together: true, choices: choices(), thenClose: isOver.checked });
   }
 }
 

@@ -4,6 +4,7 @@ import { h } from "../view/dom.js";
 import { declared } from "../view/effects.js";
 import { MODELS } from "../view/models.js";
 import { field, input, joinNames, menu, Mistake, NAME_HINT, showIf, suggestingField } from "./forms.js";
+import { freeFields } from "./metric.js";
 import { createOutcomes } from "./outcomes.js";
 import { createSplit } from "./split.js";
 
@@ -28,9 +29,11 @@ const QUESTIONS = {
 };
 const LISTS = ["arms", "outcomes", "surrogates", "modifiers", "covariates", "segments", "categorical"];
 const ALWAYS_REQUIRED = ["experiment", "treatment", "window", "outcomes"];
-// A column has one role. The fields of a group count as the same one.
-const ROLES = [["treatment"], ["instrument"], ["unit"], ["time"], ["outcomes"], ["surrogates"]];
-ROLES.push(["modifiers", "covariates", "segments"]);
+// A column has one use. The fields of a group count as the same one.
+const COLUMN_USES = [
+  ...["treatment", "instrument", "unit", "time", "outcomes", "surrogates"].map((field) => [field]),
+  ["modifiers", "covariates", "segments"],
+];
 
 function assignmentField() {
   const choice = (value, label, hint) =>
@@ -51,8 +54,11 @@ function assignmentField() {
   );
 }
 
-/** `show` takes what is known of the events: a file's `columns`, or a `source`'s details, or neither. */
-export function createDraft() {
+/**
+ * `show` takes what is known of the events: a file's `columns`, or a `source`'s details, or neither.
+ * `defineMetric` lets the user add a metric to that source.
+ */
+export function createDraft(defineMetric) {
   const name = input("checkout", { required: true });
   const model = menu(Object.entries(MODELS).map(([value, { title }]) => [value, `${title} (${value})`]));
   const more = h("textarea", { rows: 3, placeholder: '{"min_size": 1000, "min_duration": "7d"}' });
@@ -77,6 +83,10 @@ export function createDraft() {
     "Without a time, a user's rows cannot be added up. Each row then counts, and the intervals allow for a " +
       "user's rows being alike.",
   );
+  const newMetric = h(
+    "div.controls",
+    h("button", { type: "button", onclick: defineMetric }, "Define a metric"),
+  );
   const element = h(
     "div.form",
     { oninput: refresh },
@@ -92,6 +102,7 @@ export function createDraft() {
     h("div.halves", ask("unit", "time")),
     withoutTime,
     ask("window", "outcomes"),
+    newMetric,
     outcomes.element,
     ask("by", "surrogates", "modifiers", "cost", "covariates", "segments", "categorical"),
     h(
@@ -134,8 +145,8 @@ export function createDraft() {
     if (key === "experiment") return Object.keys(source?.experiments ?? {});
     if (key === "control") return chosen("arms");
     if (key === "categorical") return [...new Set([...chosen("covariates"), ...chosen("modifiers")])];
-    if (!ROLES.flat().includes(key)) return [];
-    if (source) return key === "outcomes" ? Object.keys(source.spec.metrics) : source.fields;
+    if (!COLUMN_USES.flat().includes(key)) return [];
+    if (source) return key === "outcomes" ? Object.keys(source.spec.metrics) : freeFields(source);
     const suits = {
       unit: ({ levels, kind }) => !levels && kind !== "time",
       time: ({ kind }) => kind === "time",
@@ -146,7 +157,7 @@ export function createDraft() {
   }
 
   function refresh() {
-    const { fields, required } = declared(model.value);
+    const { fields, required, learns_effects: learnsPolicy } = declared(model.value);
     for (const [key, question] of Object.entries(questions)) {
       showIf(applies(key), question.element);
       controls[key].required = [...ALWAYS_REQUIRED, ...required].includes(key);
@@ -155,18 +166,20 @@ export function createDraft() {
     propose(controls.arms, "arms", joinNames(Object.keys(levels ?? {}).filter(Boolean)));
     controls.control.required = chosen("arms").some((arm) => !/^(0|1|true|false)$/i.test(arm));
     for (const [key, question] of Object.entries(questions)) {
-      const taken = ROLES.some((group) => group.includes(key))
-        ? ROLES.filter((group) => !group.includes(key))
+      const taken = COLUMN_USES.some((group) => group.includes(key))
+        ? COLUMN_USES.filter((group) => !group.includes(key))
         : [];
       question.suggest(suggestions(key), taken.flat().flatMap(chosen));
     }
     showIf(fields.includes("allocation"), assignment);
     split.show(arms());
     showIf(isRandomised(), split.element);
+    newMetric.hidden = !source;
     withoutTime.hidden = !chosen("unit").length || countsUsers();
     const judged = fields.includes("role") && assignment.querySelector(":checked")?.value !== "observed";
     outcomes.show(chosen("outcomes"), [
       ...(judged ? ["direction", "role", "margin"] : []),
+      ...(learnsPolicy ? ["direction"] : []),
       ...(countsUsers() && !source ? ["aggregate"] : []),
       ...(fields.includes("quantile") && !source ? ["quantile"] : []),
     ]);
@@ -201,7 +214,19 @@ export function createDraft() {
     refresh();
   }
 
-  return { element, show, read, name: () => name.value, experiment: () => chosen("experiment")[0] };
+  function addOutcome(outcome) {
+    controls.outcomes.value = joinNames([...new Set([...chosen("outcomes"), outcome])]);
+    refresh();
+  }
+
+  return {
+    element,
+    show,
+    read,
+    addOutcome,
+    name: () => name.value,
+    experiment: () => chosen("experiment")[0],
+  };
 }
 
 function readObject(text) {

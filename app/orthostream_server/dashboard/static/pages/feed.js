@@ -9,7 +9,15 @@ const WHILE_HIDDEN = 30;
 
 const seconds = () => performance.now() / 1000;
 const phase = (result) =>
-  [result.status, result.closed, result.revision, ...result.arms.map((arm) => arm.allocation)].join();
+  [
+    result.status,
+    result.closed,
+    result.revision,
+    result.rebuilding == null,
+    ...result.arms.map((arm) => arm.allocation),
+  ].join();
+// The spec that the result was counted by, which during a rebuild is not yet the one that was asked for.
+const specOfResult = (activity) => activity.old_spec ?? activity.spec;
 const received = (result) => result.n + result.pending + result.skipped;
 
 /**
@@ -22,7 +30,7 @@ export async function follow(name, { show, chartedOutcome, heard, signal: outer 
   const path = streamPath(name);
   const [about, first] = await Promise.all([read(path, signal), read(`${path}/estimate`, signal)]);
   const data = {
-    spec: about.spec,
+    spec: specOfResult(about),
     result: first,
     activity: about,
     history: null,
@@ -60,7 +68,7 @@ export async function follow(name, { show, chartedOutcome, heard, signal: outer 
   const fetchers = {
     async activity() {
       data.activity = await read(path, signal);
-      data.spec = data.activity.spec;
+      data.spec = specOfResult(data.activity);
       if (data.activity.created !== about.created) finished.abort(); // another stream has taken its name
       if (data.activity.last_event_age != null) lastEvent = seconds() - data.activity.last_event_age;
     },
@@ -70,7 +78,12 @@ export async function follow(name, { show, chartedOutcome, heard, signal: outer 
     async history() {
       const wanted = chartedOutcome(data.spec, data.result);
       const query = wanted == null ? "" : `?${new URLSearchParams({ outcome: wanted })}`;
-      data.history = await read(`${path}/history${query}`, signal);
+      try {
+        data.history = await read(`${path}/history${query}`, signal);
+      } catch (error) {
+        if (error.status === 422) return finished.abort(); // a rebuild has just dropped that outcome
+        throw error;
+      }
       outcome = wanted;
     },
   };
@@ -82,7 +95,7 @@ export async function follow(name, { show, chartedOutcome, heard, signal: outer 
       for (const part of stale) fetched[part] = { at: seconds(), result: data.result };
       await Promise.all(stale.map((part) => fetchers[part]().then(heard).then(publish)));
       if (!stale.length) publish(); // the age of the last event moves on
-      await pause(1, signal, "outcomechange", "streamchange", "visibilitychange");
+      await pause(1, signal, "outcomechange", "datachange", "visibilitychange");
     }
   }
 
@@ -105,7 +118,9 @@ export async function follow(name, { show, chartedOutcome, heard, signal: outer 
     }
   }
 
-  addEventListener("streamchange", () => delete fetched.activity, { signal, capture: true });
+  // A change may leave the result as it is, as a split for next week does.
+  const forget = () => ["activity", "history"].forEach((part) => delete fetched[part]);
+  addEventListener("datachange", forget, { signal, capture: true });
   try {
     await Promise.race([refresh(), listen()]);
   } finally {

@@ -36,20 +36,30 @@ export function sendCommand(file, target) {
   return `This command sends a file of any size: orthostream send ${shellQuoted(file.name)} ${target} --url ${address}`;
 }
 
+export const totalSize = (files) => files.reduce((total, file) => total + file.size, 0);
+
+export const fileNames = (files) => files.map(({ name }) => name).join(", ");
+
 /** A browser hears of a body that is too large only as a broken connection, so the size is checked first. */
-export async function checkSize(file, advice) {
-  const { max_body_bytes: limit } = await read("v1/limits");
-  if (file.size > limit)
-    throw new Mistake(
-      `At ${bytes(file.size)}, the file is over this server's limit of ${bytes(limit)}. ${advice}`,
-    );
+export async function checkSize(files, advice) {
+  const [size, { max_body_bytes: limit }] = [totalSize(files), await read("v1/limits")];
+  if (size <= limit) return;
+  const over = `over this server's limit of ${bytes(limit)}`;
+  if (files.length === 1) throw new Mistake(`At ${bytes(size)}, the file is ${over}. ${advice}`);
+  throw new Mistake(
+    `At ${bytes(size)} together, the files are ${over}. Zip each one, or send a few at a time, the earliest ` +
+      `first and with exposures and outcomes of the same days together. ${advice}`,
+  );
 }
 
-/** The type is a hint, for the formats that are text. The server tells any other by how it starts. */
-export function postFile(path, file, query, headers) {
-  const type = /\.(json|jsonl|ndjson)(\.gz)?$/i.test(file.name) ? "application/json" : "text/csv";
-  const options = { method: "POST", headers: { "Content-Type": type, ...headers }, body: file };
-  return request(`${path}?${new URLSearchParams(query)}`, options);
+/** Posts the files in one body, one after another. The server tells each one's format by how it starts. */
+export function postFiles(path, files, choices) {
+  const query = new URLSearchParams(choices);
+  for (const { name, size } of files) {
+    query.append("file", name);
+    query.append("size", size);
+  }
+  return request(`${path}?${query}`, { method: "POST", body: new Blob(files, { type: "text/csv" }) });
 }
 
-export const asksForSheet = (error) => /^the (sheets|workbook has no sheet) /.test(error.message);
+export const asksForSheet = (error) => /(^|: )the (sheets|workbook has no sheet) /.test(error.message);

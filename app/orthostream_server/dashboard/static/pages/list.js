@@ -19,6 +19,8 @@ const MOST_URGENT_FIRST = [
   "ship",
 ];
 
+const VERDICT_TONES = { ship: "good", roll_back: "bad", rolled_back: "bad" };
+
 function urgency({ attention, standing, closed }) {
   const place = MOST_URGENT_FIRST.indexOf(standing);
   if (attention) return place < 0 ? MOST_URGENT_FIRST.length : place;
@@ -35,7 +37,7 @@ export async function listPage(main, signal, query) {
     hidden: true,
     oninput: () => remember("filter", filter.value),
   });
-  const [tally, shelves, body] = [h("p.note", "Loading…"), h("div"), h("div")];
+  const [tally, shelves, body] = [h("p.note", "Loading…"), h("div.controls"), h("div")];
   const controls = h("div.controls", shelves, filter, h("a.button.primary", { href: "#/new" }, "New stream"));
   const pages = pager(100, draw);
   let streams = [];
@@ -95,22 +97,23 @@ function table(streams) {
 }
 
 function row(stream) {
-  const { name, model, leading, attention } = stream;
-  const known = leading?.estimate != null && stream.status === "ready";
-  const colour = known && side(leading) ? "info" : "plain";
+  const { name, model, standing, leading, attention } = stream;
+  const known = leading?.estimate != null && stream.status === "ready" && standing !== "rebuilding";
+  const colour = known && side(leading) ? (VERDICT_TONES[standing] ?? "info") : "plain";
+  const unread = stream.n == null;
   const figure = (label, text) => h("td.number", { "data-label": label }, text);
   const kind = [model && modelTitle(model), stream.closed && "closed"].filter(Boolean).join(" · ");
   return h(
     "tr",
     { onclick: (event) => event.target.closest("a") || location.assign(streamLink(name)) },
     h("th", { scope: "row" }, h("a", { href: streamLink(name) }, named(name)), h("div.note", kind)),
-    h("td.standing", badge(...appearance(stream.standing)), attention && h("p.note.reason", attention)),
+    h("td.standing", badge(...appearance(standing)), attention && h("p.note.reason", attention)),
     h("td.leading", known ? leadingText(stream, colour) : h("span.note", UNKNOWN)),
     h("td.drawn", known && leading.cs && intervalPlot(leading, colour)),
     figure("Observations", count(stream.n)),
-    figure("Rate", rate(stream.event_rate)),
+    figure("Rate", unread ? UNKNOWN : rate(stream.event_rate)),
     figure("Pending", count(stream.pending)),
-    figure("Last event", ago(stream.last_event_age)),
+    figure("Last event", unread ? UNKNOWN : ago(stream.last_event_age)),
   );
 }
 

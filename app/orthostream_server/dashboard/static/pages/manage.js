@@ -3,7 +3,7 @@
 import { h } from "../view/dom.js";
 import { armName, declared, isRandomised } from "../view/effects.js";
 import { counted } from "../view/format.js";
-import { read, request, sourcePath, streamPath, write } from "./api.js";
+import { announceChange, read, request, sourcePath, streamPath, write } from "./api.js";
 import { field, menu, Mistake, openDialog, showIf } from "./forms.js";
 import { createMetricForm } from "./metric.js";
 import { createOutcomes } from "./outcomes.js";
@@ -15,7 +15,7 @@ const hasVerdict = (spec) => isRandomised(spec) && declared(spec.model).fields.i
 
 async function change(name, fields) {
   await write(streamPath(name), "PATCH", fields);
-  dispatchEvent(new Event("streamchange"));
+  announceChange();
 }
 
 /** The buttons that apply to the stream as it stands. `reporting` runs an action, and shows any refusal. */
@@ -131,11 +131,11 @@ function close(name, { spec, result }) {
   openDialog("Close the test", content, "Close for good", async () => {
     const query = until.value ? `?${new URLSearchParams({ until: `${until.value}:00Z` })}` : "";
     await request(`${streamPath(name)}/close${query}`, { method: "POST" });
-    dispatchEvent(new Event("streamchange"));
+    announceChange();
   });
 }
 
 async function archive(name, archived) {
   await request(`${streamPath(name)}/archive`, { method: archived ? "PUT" : "DELETE" });
-  dispatchEvent(new Event("streamchange"));
+  announceChange();
 }

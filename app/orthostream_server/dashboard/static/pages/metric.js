@@ -3,10 +3,21 @@
 import { h } from "../view/dom.js";
 import { quantileName } from "../view/format.js";
 import { sourcePath, write } from "./api.js";
-import { field, input, menu, Mistake, showIf, suggestingField } from "./forms.js";
+import { field, input, menu, Mistake, openDialog, showIf, suggestingField } from "./forms.js";
 import { AGGREGATES, directionField, QUANTILES } from "./outcomes.js";
 
-const KINDS = [...AGGREGATES, ...QUANTILES, ["steps", "Funnel"], ["ratio", "Ratio of two metrics"]];
+const KINDS = [
+  ...AGGREGATES.map(([kind, title]) => [kind, `${title}, for each user`]),
+  ...QUANTILES.map(([kind, title]) => [kind, `${title} of all events`]),
+  ["steps", "Funnel"],
+  ["ratio", "Ratio of two metrics"],
+];
+
+/** The fields of a source's events, but those that say who did what and when. */
+export function freeFields({ fields, spec: { unit, time, event, event_id: id, exposure } }) {
+  const used = [...unit, time, event, id, exposure.experiment, exposure.arm];
+  return fields.filter((one) => !used.includes(one));
+}
 
 /** A metric's definition in words. */
 export function definitionText({
@@ -29,6 +40,12 @@ export function definitionText({
   return `${quantile ? quantileName(quantile) : new Map(AGGREGATES).get(aggregate)} of ${value} in ${events(event)}${filter}`;
 }
 
+/** `onSaved` is given the new metric's name. */
+export function openMetricDialog(source, onSaved) {
+  const form = createMetricForm(source, true);
+  openDialog("Add a metric", form.element, "Add", () => form.save().then(onSaved));
+}
+
 /** `save` adds the metric to the source, and gives its name. */
 export function createMetricForm(source, asksDirection) {
   const [name, kind] = [input("revenue", { required: true }), menu(KINDS)];
@@ -45,7 +62,7 @@ export function createMetricForm(source, asksDirection) {
   const element = h(
     "div.form",
     { oninput: refresh },
-    h("div.halves", field("metric-name", "Name", null, name), field("kind", "For each user", null, kind)),
+    h("div.halves", field("metric-name", "Name", null, name), field("kind", "What to measure", null, kind)),
     Object.values(parts).map((part) => part.element),
     direction,
   );
@@ -62,7 +79,7 @@ export function createMetricForm(source, asksDirection) {
     const known = {
       event: events,
       steps: events,
-      value: source.fields,
+      value: freeFields(source),
       numerator: metrics,
       denominator: metrics,
     };

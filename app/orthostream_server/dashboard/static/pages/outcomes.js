@@ -49,8 +49,13 @@ export function createOutcomes(given = () => ({})) {
         "A change too small to matter.",
         input("2% or 0.5", { value: margin }),
       ),
-      aggregate: field("aggregate", "Per user", null, menu(AGGREGATES)),
-      quantile: field("quantile", "Statistic", null, menu([["", "Average"], ...QUANTILES])),
+      aggregate: field("aggregate", "Per user", "How a user's rows become one value.", menu(AGGREGATES)),
+      quantile: field(
+        "quantile",
+        "Statistic",
+        "What the arms are compared on.",
+        menu([["", "Average"], ...QUANTILES]),
+      ),
     };
     const element = h("fieldset.measure", h("legend", named(name)), Object.values(parts));
     return { name, parts, element };

@@ -30,10 +30,10 @@ export const causesText = (causes) =>
     .map(([cause, n]) => `${inWords(cause).toLowerCase()} (${count(n)})`)
     .join(", ");
 
-export function fileReview(file, { spec, rows, observations, arms, skipped, problems }) {
+export function fileReview(title, { spec, rows, observations, arms, skipped, problems }) {
   const noun = spec.unit ? "user" : "observation";
   return [
-    h("h2", "In ", named(file.name)),
+    h("h2", "In ", named(title)),
     h("p", `${counted(rows, "row")} make ${counted(observations, noun)}.`),
     Object.keys(skipped).length > 0 && h("p", `Left out: ${causesText(skipped)}.`),
     armsTable(arms, `${inWords(noun)}s`),

@@ -35,13 +35,19 @@ export function copyable(label, text) {
 }
 
 /** `kind` is "stream" or "source". */
-export function createSender(kind, name, example, signal) {
+export function createSender(kind, name, spec, example, signal) {
+  const together = kind === "stream" && Boolean(spec.time);
   return h(
     "section.card.sender",
-    sectionHead("Send events", "A request is taken whole or not at all."),
+    sectionHead(
+      "Send events",
+      together
+        ? "Files that are dropped together are merged in order of time."
+        : "Each file is taken whole or not at all.",
+    ),
     h(
       "div.halves",
-      dropZone("Drop files, or choose them", (files) => upload(kind, name, files), signal),
+      dropZone("Drop files, or choose them", (files) => upload(kind, name, files, { together }), signal),
       copyable(
         "One event, with example values",
         curl(`${PATHS[kind](name)}/events`, JSON.stringify(example)),
@@ -50,7 +56,15 @@ export function createSender(kind, name, example, signal) {
   );
 }
 
-export function settings(kind, name, spec) {
+export const settings = (kind, name, spec) =>
+  h(
+    "details.card",
+    h("summary", "Spec and settings"),
+    copyable("The spec, with its defaults", JSON.stringify(spec, null, 2)),
+    deleteButton(kind, name),
+  );
+
+export function deleteButton(kind, name) {
   const failure = errorPlace();
   const remove = async () => {
     await request(PATHS[kind](name), { method: "DELETE" });
@@ -59,10 +73,5 @@ export function settings(kind, name, spec) {
   const lost = kind === "source" ? "the events that it keeps" : "its estimate and history";
   const onclick = () =>
     confirm(`Delete “${name}”, with ${lost}? This cannot be undone.`) && attempt(failure, remove);
-  return h(
-    "details.card",
-    h("summary", "Spec and settings"),
-    copyable("The spec, with its defaults", JSON.stringify(spec, null, 2)),
-    h("div.controls.deleting", h("button.danger", { onclick }, `Delete this ${kind}`), failure),
-  );
+  return h("div.controls.deleting", h("button.danger", { onclick }, `Delete this ${kind}`), failure);
 }

@@ -1,33 +1,41 @@
 // The page of one source: what it has had, its metrics and experiments, and what it could not use.
 
 import { h, named, pager, patch, sectionHead } from "../view/dom.js";
+import { directionText } from "../view/effects.js";
 import { bytes, count, duration, inWords } from "../view/format.js";
 import { stats } from "../view/summary.js";
-import { read, sourcePath, streamLink } from "./api.js";
+import { read, sourcePath, streamLink, write } from "./api.js";
 import { poll } from "./connection.js";
+import { createConvention } from "./convention.js";
 import { openDialog } from "./forms.js";
-import { createMetricForm, definitionText } from "./metric.js";
-import { problemList } from "./review.js";
+import { definitionText, openMetricDialog } from "./metric.js";
+import { problemList, unusableProblems } from "./review.js";
 import { createSender, settings } from "./send.js";
 import { unusableCount } from "./sources.js";
 
 export async function sourcePage(main, signal, name) {
-  const [body, foot] = [h("div.view"), h("div.stack")];
+  const [editing, body, foot] = [h("div.controls"), h("div.view"), h("div.stack")];
   const [events, experiments] = [pager(15, draw), pager(15, draw)];
   main.append(
-    h("header.page-head", h("div", h("h1", name), h("p.note", "Source"))),
+    h("header.page-head", h("div", h("h1", name), h("p.note", "Source")), editing),
     h("div.stack", body, foot),
   );
   document.title = `${name} · Orthostream`;
   let source, shownSpec;
 
-  function addMetric() {
-    const form = createMetricForm(source, true);
-    openDialog("Add a metric", form.element, "Add", () => form.save().then(refresh));
+  function editFields() {
+    const convention = createConvention(source.spec);
+    const seen =
+      source.fields.length > 0 && h("p", "Its events have: ", named(source.fields.join(", ")), ".");
+    const note = h("p", "The events that it keeps are read again, and its streams are rebuilt.");
+    openDialog("Edit its fields", [note, seen, convention.element], "Save", () =>
+      write(sourcePath(name), "PATCH", convention.read()).then(refresh),
+    );
   }
 
   function draw() {
-    const add = h("button", { onclick: addMetric }, "Add a metric");
+    const add = h("button", { onclick: () => openMetricDialog(source, refresh) }, "Add a metric");
+    patch(editing, h("button", { onclick: editFields }, "Edit its fields"));
     patch(
       body,
       overview(source),
@@ -44,7 +52,8 @@ export async function sourcePage(main, signal, name) {
 
   async function refresh() {
     source = await read(sourcePath(name), signal);
-    if (!shownSpec) foot.append(createSender("source", name, exampleEvent(source.spec), signal), h("div"));
+    if (!shownSpec)
+      foot.append(createSender("source", name, source.spec, exampleEvent(source.spec), signal), h("div"));
     if (shownSpec !== JSON.stringify(source.spec))
       foot.lastChild.replaceWith(settings("source", name, source.spec));
     shownSpec = JSON.stringify(source.spec);
@@ -64,7 +73,7 @@ function overview(source) {
       h(
         "div.words",
         events > 0
-          ? problemList(problems)
+          ? problemList([...problems, ...unusableProblems(source)])
           : h("h2.headline", current ? "Waiting for the first events." : "Counting…"),
         h("p.feeds", streams.length ? ["It feeds ", links, "."] : "It feeds no stream yet."),
         !current && h("p.note", "The latest events are stored, and still being counted by a worker."),
@@ -111,8 +120,7 @@ function experimentsTable({ name, experiments, spec }, pages) {
 
 function metricsTable({ spec }) {
   const row = ([name, metric]) => {
-    const direction =
-      metric.direction && h("div.note", metric.direction === "up" ? "higher is better" : "lower is better");
+    const direction = metric.direction && h("div.note", directionText(metric));
     return [name, h("td", definitionText(metric), direction)];
   };
   const titles = [h("th", "Metric"), h("th", "Definition")];
@@ -135,7 +143,9 @@ function unusableList({ unusable }) {
       "li",
       h("strong", `${inWords(cause)}: ${count(n)}. `),
       meaning,
-      examples.map((example) => h("p.example", JSON.stringify(example))),
+      examples
+        .filter((example) => Object.keys(example).length) // an example has only the fields that the spec names
+        .map((example) => h("p.example", JSON.stringify(example))),
     );
   const causes = Object.entries(unusable);
   return causes.length ? h("ul.stack", causes.map(item)) : h("p.note", "None.");

@@ -4,23 +4,12 @@ import { badge, h, patch } from "../view/dom.js";
 import { count, counted } from "../view/format.js";
 import { read, sourceLink, sourcePath } from "./api.js";
 import { poll } from "./connection.js";
+import { createConvention } from "./convention.js";
 import { createAnew } from "./create.js";
-import { checkedName, errorPlace, field, input, NAME_HINT, splitNames, submitting } from "./forms.js";
+import { checkedName, errorPlace, field, input, NAME_HINT, submitting } from "./forms.js";
 
 const WHAT_IT_IS =
   "A source takes a product's whole event stream once, keeps it, and feeds any number of tests.";
-// Each field's label, and its value in Segment's convention, which is the default.
-const FIELDS = {
-  unit: ["User ids", "userId, anonymousId"],
-  time: ["Time", "timestamp"],
-  event: ["Event name", "event"],
-  event_id: ["Event id", "messageId"],
-};
-const EXPOSURE = {
-  event: ["The exposure event", "Experiment Viewed"],
-  experiment: ["Its experiment", "properties.experiment_id"],
-  arm: ["Its arm", "properties.variation_id"],
-};
 
 export const unusableCount = ({ unusable }) =>
   Object.values(unusable).reduce((total, cause) => total + cause.count, 0);
@@ -53,39 +42,18 @@ function card(source) {
 }
 
 export function newSourcePage(main) {
-  const [failure, name] = [errorPlace(), input("shop", { required: true })];
-  const group = (questions) => {
-    const entries = Object.entries(questions).map(([key, [label, usual]]) => [
-      key,
-      label,
-      h("input", { placeholder: usual }),
-    ]);
-    const given = () => entries.filter(([, , control]) => control.value.trim());
-    return {
-      element: h(
-        "div.halves",
-        entries.map(([key, label, control]) => field(key, label, null, control)),
-      ),
-      read: () => Object.fromEntries(given().map(([key, , control]) => [key, control.value.trim()])),
-    };
-  };
-  const [general, exposure] = [group(FIELDS), group(EXPOSURE)];
+  const [failure, name, convention] = [errorPlace(), input("shop", { required: true }), createConvention()];
   const onsubmit = submitting(failure, async () => {
-    const [chosen, { unit, ...fields }] = [checkedName(name.value), general.read()];
-    await createAnew(sourcePath(chosen), chosen, {
-      ...fields,
-      unit: unit && splitNames(unit),
-      exposure: exposure.read(),
-    });
+    const chosen = checkedName(name.value);
+    await createAnew(sourcePath(chosen), chosen, convention.read());
     location.hash = sourceLink(chosen);
   });
   const form = h(
     "form.card.form",
     { onsubmit },
     field("name", "Name", NAME_HINT, name),
-    h("p", "Where do your events keep these? Leave them empty if they come from Segment or RudderStack."),
-    general.element,
-    exposure.element,
+    h("p", "Leave the rest empty if your events come from Segment or RudderStack. You can change it later."),
+    convention.element,
     failure,
     h("div.controls", h("button.primary", "Create source"), h("a.button", { href: "#/sources" }, "Cancel")),
   );

@@ -4,12 +4,12 @@ import { badge, h, patch } from "../view/dom.js";
 import { armColumn } from "../view/effects.js";
 import { appearance, subtitle } from "../view/summary.js";
 import { chartedOutcome, createView } from "../view/view.js";
-import { request, sourceLink, streamPath } from "./api.js";
+import { explain, request, sourceLink, streamPath } from "./api.js";
 import { stayConnected } from "./connection.js";
 import { follow } from "./feed.js";
 import { attempt, errorPlace } from "./forms.js";
 import { managingButtons } from "./manage.js";
-import { createSender, settings } from "./send.js";
+import { createSender, deleteButton, settings } from "./send.js";
 
 export async function streamPage(main, signal, name) {
   const [description, failure] = [h("p.note", "Loading…"), errorPlace()];
@@ -34,11 +34,12 @@ export async function streamPage(main, signal, name) {
     body.replaceChildren(view.element, current.foot);
   }
 
-  function buildFoot({ spec, result }) {
+  function buildFoot({ activity: { spec }, result }) {
     current.lifetime?.abort();
     current.lifetime = new AbortController();
     const ended = AbortSignal.any([signal, current.lifetime.signal]);
-    const sender = !spec.source && !result.closed && createSender("stream", name, exampleEvent(spec), ended);
+    const sender =
+      !spec.source && !result.closed && createSender("stream", name, spec, exampleEvent(spec), ended);
     current.foot.replaceChildren(...[sender, settings("stream", name, spec)].filter(Boolean));
     patch(
       downloads,
@@ -52,7 +53,8 @@ export async function streamPage(main, signal, name) {
     const data = queued;
     queued = null;
     if (signal.aborted) return;
-    const { spec, activity } = data;
+    const { activity } = data;
+    const { spec } = activity;
     const source = spec.source && [" · from ", h("a", { href: sourceLink(spec.source) }, spec.source)];
     patch(
       description,
@@ -60,7 +62,7 @@ export async function streamPage(main, signal, name) {
       source,
       activity.archived && [" ", badge("plain", "lock", "Archived")],
     );
-    patch(managing, managingButtons(name, data, reporting));
+    patch(managing, managingButtons(name, { ...data, spec }, reporting));
     current.view.show(data);
   }
 
@@ -69,7 +71,7 @@ export async function streamPage(main, signal, name) {
       current?.lifetime.abort();
       build(data);
     }
-    const shape = JSON.stringify([data.spec, data.result.closed]);
+    const shape = JSON.stringify([data.activity.spec, data.result.closed]);
     if (shape !== current.shape) buildFoot(data);
     current.shape = shape;
     document.title = `${appearance(data.result.headline.standing)[2]} · ${name} · Orthostream`;
@@ -79,7 +81,23 @@ export async function streamPage(main, signal, name) {
 
   signal.addEventListener("abort", () => current?.view.destroy());
   const charted = (spec, result) => chartedOutcome(spec, result, current?.view.chosenOutcome());
-  await stayConnected(signal, (heard) => follow(name, { signal, chartedOutcome: charted, heard, show }));
+  try {
+    await stayConnected(signal, (heard) => follow(name, { signal, chartedOutcome: charted, heard, show }));
+  } catch (error) {
+    if (!error.isDamage) throw error;
+    main.replaceChildren(damageNotice(name, error));
+  }
+}
+
+function damageNotice(name, refusal) {
+  const retry = h("button", { onclick: () => location.reload() }, "Try again");
+  return h(
+    "div.card.empty",
+    h("h1", "This stream cannot be read"),
+    h("p", explain(refusal)),
+    retry,
+    deleteButton("stream", name),
+  );
 }
 
 async function download(path, fileName) {
@@ -96,13 +114,9 @@ function exampleEvent(spec) {
   give([spec.treatment, spec.instrument].flat(), 1);
   if (spec.arms) give([armColumn(spec)], spec.arms[1]);
   give([spec.propensity], 0.5);
-  give(
-    spec.outcomes.flatMap((one) =>
-      one.numerator ? [one.numerator, one.denominator] : [one.column ?? one.name],
-    ),
-    1,
-  );
-  give([...spec.covariates, ...spec.modifiers, ...spec.segments], 1);
+  const columnsOf = (one) => (one.numerator ? [one.numerator, one.denominator] : [one.column ?? one.name]);
+  if (!spec.surrogates.length) give(spec.outcomes.flatMap(columnsOf), 1);
+  give([...spec.covariates, ...spec.modifiers, ...spec.surrogates, spec.weights], 1);
   give([...spec.categorical, ...spec.segments], "a");
   return Object.fromEntries(event);
 }

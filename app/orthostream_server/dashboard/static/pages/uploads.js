@@ -4,6 +4,7 @@
 import { badge, h, named } from "../view/dom.js";
 import { count, counted } from "../view/format.js";
 import {
+  announceChange,
   explain,
   needsKey,
   pause,
@@ -15,7 +16,7 @@ import {
   streamLink,
   streamPath,
 } from "./api.js";
-import { asksForSheet, checkSize, postFile, sendCommand } from "./files.js";
+import { asksForSheet, checkSize, fileNames, postFiles, sendCommand } from "./files.js";
 import { keyPrompt, Mistake } from "./forms.js";
 import { causesText } from "./review.js";
 
@@ -27,12 +28,16 @@ const STATES = {
   sent: ["good", "check", "Sent"],
   repeated: ["plain", "check", "Already sent"],
   skipped: ["warn", "warning", "Some skipped"],
+  doubled: ["warn", "warning", "May count twice"],
   uncounted: ["bad", "warning", "Nothing counted"],
   refused: ["bad", "warning", "Refused"],
   unconfirmed: ["warn", "warning", "Not confirmed"],
 };
 const MAY_BE_STORED = "It may have been stored. Sending it again is safe, since no row counts twice.";
-const NOT_CAUSES = ["units", "open_units", "closed_units", "outcome_events", "clusters"];
+const EDITED =
+  "It starts like an earlier file but differs from it, so all of it was kept. Only event ids tell repeats apart.";
+// A result's counts of events that were used.
+const NOT_CAUSES = ["units", "open_units", "closed_units", "outcome_events", "held_outcomes", "clusters"];
 
 const tray = document.getElementById("uploads");
 const entries = new Set();
@@ -41,57 +46,61 @@ let queue = Promise.resolve();
 const isUnderWay = ({ state }) => ["waiting", "sending"].includes(state);
 const wentWell = ({ state }) => ["sent", "repeated"].includes(state);
 
-/** `kind` is "stream" or "source". With `thenClose`, the stream is closed once all the files are in. */
-export function upload(kind, name, files, { choices = {}, thenClose = false } = {}) {
-  const batch = files.map((file) => ({ kind, name, file, fileName: file.name, choices }));
+/**
+ * `kind` is "stream" or "source". Files that go `together` are one request, whose rows the server merges.
+ * With `thenClose`, the stream is closed once they are in.
+ */
+export function upload(kind, name, files, { together = false, choices = {}, thenClose = false } = {}) {
+  if (!files.length) return;
+  const groups = together ? [files] : files.map((file) => [file]);
   for (const old of entries) {
-    const isReplaced = files.some((file) => file.name === old.fileName) && old.name === name;
+    const isReplaced = old.name === name && groups.some((group) => fileNames(group) === old.title);
     if (!isUnderWay(old) && (isReplaced || wentWell(old))) dismiss(old);
   }
-  for (const entry of batch) enqueue(Object.assign(entry, { closesWith: thenClose && batch }));
-  if (files.length) tray.scrollIntoView({ block: "nearest" });
+  for (const group of groups)
+    enqueue({ kind, name, files: group, title: fileNames(group), choices, thenClose });
+  tray.scrollIntoView({ block: "nearest" });
 }
 
 function enqueue(entry) {
   show(entry, "waiting");
   queue = queue.then(async () => {
     show(entry, "sending");
-    const command = sendCommand(entry.file, `--${entry.kind} ${entry.name}`);
+    const command = sendCommand(entry.files[0], `--${entry.kind} ${entry.name}`);
     try {
-      await checkSize(entry.file, command);
+      await checkSize(entry.files, command);
       show(entry, ...(await (entry.kind === "stream" ? toStream : toSource)(entry)));
     } catch (error) {
       showFailure(entry, error, command);
     }
+    announceChange();
   });
 }
 
 function showFailure(entry, error, command) {
-  const again = h("button", { onclick: () => enqueue(entry) }, "Send again");
+  const retry = () => enqueue(entry);
+  const again = h("button", { onclick: retry }, "Send again");
   if (error instanceof Mistake) return show(entry, "refused", error.message);
   const why = explain(error).replace(/[.?]?$/, (end) => end || ".");
   const state = error.status < 500 && !entry.unheard && !entry.isStored ? "refused" : "unconfirmed";
-  if (needsKey(error))
-    show(
-      entry,
-      state,
-      "",
-      h(
-        "div",
-        keyPrompt(error, () => enqueue(entry)),
-      ),
-    );
+  if (needsKey(error)) show(entry, state, "", h("div", keyPrompt(error, retry)));
   else if (state === "unconfirmed")
     show(entry, state, `${why} ${MAY_BE_STORED}`, question(entry, error) || again);
   else if (error.status === 413) show(entry, state, `${why} ${command}`);
   else show(entry, state, why, error.status === 429 ? again : question(entry, error));
 }
 
-/** Retries while the server is busy or out of reach. After a try with no answer, the entry is `unheard`. */
-async function post(entry, path, query, headers) {
+/**
+ * Gives the server's answer, in which `accepted` of the `rows` were new. It retries while the server is busy or
+ * out of reach, and after a try with no answer the entry is `unheard`.
+ */
+async function post(entry, path) {
   for (let attempt = 1; ; attempt += 1) {
     try {
-      return await postFile(path, entry.file, query, headers);
+      const answer = await (await postFiles(`${path}/files`, entry.files, entry.choices)).json();
+      entry.isStored = true;
+      // Rows that the server has after a try with no answer are most likely this upload's own.
+      return entry.unheard && !answer.accepted ? { ...answer, accepted: answer.rows } : answer;
     } catch (error) {
       const unanswered = !(error instanceof Refusal) || error.status >= 500;
       entry.unheard ||= unanswered;
@@ -103,50 +112,43 @@ async function post(entry, path, query, headers) {
 
 async function toStream(entry) {
   const path = streamPath(entry.name);
-  entry.before ??= await read(`${path}/estimate`);
-  const { accepted, rows } = await (
-    await post(entry, `${path}/files`, { file: entry.fileName, ...entry.choices })
-  ).json();
-  entry.isStored = true;
+  const before = (entry.before ??= await read(`${path}/estimate`));
+  const answer = await post(entry, path);
   const after = await read(`${path}/estimate`);
-  if (entry.closesWith && entry.closesWith.every(({ isStored }) => isStored))
-    await request(`${path}/close`, { method: "POST" });
-  // Rows that the stream has after a try with no answer are most likely this upload's own.
-  const added = entry.unheard && !accepted ? rows : accepted;
-  if (rows && !added) return ["repeated", "It was not counted again."];
-  const others = added < rows ? ` The stream already had its other ${counted(rows - added, "row")}.` : "";
-  const skipped = Math.min(after.skipped - entry.before.skipped, added);
-  const grown = Object.entries(after.counts).map(([cause, n]) => [
-    cause,
-    n - (entry.before.counts[cause] ?? 0),
-  ]);
-  const causes = causesText(
-    Object.fromEntries(grown.filter(([cause, n]) => n > 0 && !NOT_CAUSES.includes(cause))),
-  );
-  if (!rows) return ["uncounted", "It has no rows."];
-  if (skipped === added || after.headline.standing === "nothing_counted")
-    return ["uncounted", `None of its ${counted(added, "row")} counted: ${causes}.`];
-  if (skipped > 0)
-    return [
-      "skipped",
-      `${count(skipped)} of its ${counted(added, "event")} did not count: ${causes}.${others}`,
-    ];
-  return ["sent", `${counted(added, "event")} accepted.${others}`];
+  if (entry.thenClose) await request(`${path}/close`, { method: "POST" });
+  const lost = Object.entries(after.counts)
+    .map(([cause, n]) => [cause, n - (before.counts[cause] ?? 0)])
+    .filter(([cause, n]) => n > 0 && !NOT_CAUSES.includes(cause));
+  const causes = Object.fromEntries(lost);
+  const late = causes.late_outcomes ?? 0; // which `skipped` leaves out
+  const skipped =
+    after.headline.standing === "nothing_counted" ? Infinity : after.skipped - before.skipped + late;
+  return whatBecameOf(entry, answer, skipped, causes);
 }
 
 async function toSource(entry) {
-  const { name, file } = entry;
-  const unusable = async () =>
-    Object.values((await read(sourcePath(name))).unusable).reduce((total, cause) => total + cause.count, 0);
-  entry.before ??= await unusable();
-  const key = `file-${file.size}-${file.lastModified}-${encodeURIComponent(file.name).slice(-100)}`;
-  const response = await post(entry, `${sourcePath(name)}/events`, {}, { "Idempotency-Key": key });
-  if (response.headers.has("Idempotent-Replayed") && !entry.unheard)
-    return ["repeated", "It was not counted again."];
-  const [{ accepted }, skipped] = [await response.json(), (await unusable()) - entry.before];
-  if (skipped <= 0) return ["sent", `${counted(accepted, "event")} accepted.`];
-  const text = `${count(Math.min(skipped, accepted))} of its ${counted(accepted, "event")} could not be used.`;
-  return [skipped >= accepted ? "uncounted" : "skipped", text];
+  const path = sourcePath(entry.name);
+  const { unusable: before } = (entry.before ??= await read(path));
+  const answer = await post(entry, path);
+  if (answer.edited) return ["doubled", EDITED];
+  const lost = Object.entries((await read(path)).unusable)
+    .map(([cause, { count: n }]) => [cause, n - (before[cause]?.count ?? 0)])
+    .filter(([, n]) => n > 0);
+  const skipped = lost.reduce((total, [, n]) => total + n, 0);
+  return whatBecameOf(entry, answer, skipped, Object.fromEntries(lost));
+}
+
+/** The state and the message for an upload that is stored. */
+function whatBecameOf({ kind }, { accepted, rows }, skipped, causes) {
+  if (!rows) return ["uncounted", "It has no rows."];
+  if (!accepted) return ["repeated", "It was not counted again."];
+  const others =
+    accepted < rows ? ` The ${kind} already had its other ${counted(rows - accepted, "row")}.` : "";
+  const events = counted(accepted, "event");
+  if (skipped >= accepted) return ["uncounted", `None of its ${events} counted: ${causesText(causes)}.`];
+  if (skipped > 0)
+    return ["skipped", `${count(skipped)} of its ${events} did not count: ${causesText(causes)}.${others}`];
+  return ["sent", `${events} accepted.${others}`];
 }
 
 /** A form for a refusal that the user can settle with an answer. */
@@ -165,10 +167,10 @@ function question(entry, error) {
 }
 
 function show(entry, state, message = "", remedy = null) {
-  const { kind, name, fileName } = Object.assign(entry, { state, message });
+  const { kind, name, title } = Object.assign(entry, { state, message });
   const link = h("a", { href: (kind === "stream" ? streamLink : sourceLink)(name) }, name);
   const away = !isUnderWay(entry) && h("button.quiet", { onclick: () => dismiss(entry) }, "Dismiss");
-  const words = h("span", named(fileName), " to ", link, message && `: ${message}`);
+  const words = h("span", named(title), " to ", link, message && `: ${message}`);
   const element = h("div.card.outcome", badge(...STATES[state]), words, remedy, away);
   if (entry.element) entry.element.replaceWith(element);
   else tray.append(element);
@@ -184,7 +186,7 @@ function dismiss(entry) {
 
 /** What went wrong, or was under way, outlasts a reload. */
 function keep() {
-  const facts = ({ kind, name, fileName, state, message }) => ({ kind, name, fileName, state, message });
+  const facts = ({ kind, name, title, state, message }) => ({ kind, name, title, state, message });
   sessionStorage.setItem(KEPT, JSON.stringify([...entries].filter((entry) => !wentWell(entry)).map(facts)));
 }
 
@@ -196,5 +198,5 @@ for (const entry of JSON.parse(sessionStorage.getItem(KEPT) ?? "[]")) {
 addEventListener("hashchange", () => [...entries].filter(wentWell).forEach(dismiss));
 addEventListener("beforeunload", (event) => [...entries].some(isUnderWay) && event.preventDefault());
 addEventListener("reconnected", () =>
-  [...entries].filter(({ state, file }) => file && state === "unconfirmed").forEach(enqueue),
+  [...entries].filter(({ state, files }) => files && state === "unconfirmed").forEach(enqueue),
 );

@@ -1,7 +1,7 @@
 // What an effect is called and how its numbers read, for every model.
 
 import { named } from "./dom.js";
-import { liftText, number, signed, UNKNOWN } from "./format.js";
+import { liftText, number, quantileName, signed, UNKNOWN } from "./format.js";
 import { MODELS, OWN_LOSS } from "./models.js";
 
 /** What the model declares about itself. One with a `ratio` estimates its logarithm, labelled as the ratio. */
@@ -23,7 +23,7 @@ export function armName(spec, arm) {
 }
 
 /** What has the effect, then, if the effect varies, which of its terms this is. */
-export function causeAndTerm(spec, { arm, term }) {
+function causeAndTerm(spec, { arm, term }) {
   if (arm == null || armsAreInstrument(spec)) return [term ?? [spec.treatment].flat()[0]];
   return term != null && (spec.modifiers.length || term !== "intercept")
     ? [armName(spec, arm), term]
@@ -33,9 +33,15 @@ export function causeAndTerm(spec, { arm, term }) {
 /** What tells an effect from the others on its outcome. */
 export const effectName = (spec, effect) => causeAndTerm(spec, effect).join(" · ");
 
+/** The outcome, and which of its quantiles if the effect is not on its mean. */
+export function measured(spec, effect) {
+  const { name, quantile } = outcomeOf(spec, effect);
+  return quantile ? `${quantileName(quantile)} of ${name}` : name;
+}
+
 export function effectTitle(spec, effect) {
   const [cause, ...term] = causeAndTerm(spec, effect);
-  return [`${cause} on ${effect.outcome}`, ...term].join(" · ");
+  return [`${cause} on ${measured(spec, effect)}`, ...term].join(" · ");
 }
 
 /** 1 or −1 once the interval that verdicts use lies to one side of no effect, and otherwise 0. */
@@ -45,9 +51,9 @@ export function side(effect) {
   return interval[0] > 0 ? 1 : interval[1] < 0 ? -1 : 0;
 }
 
-export const firstGoal = (spec) => spec.outcomes.find(({ role }) => role === "goal") ?? spec.outcomes[0];
-
 export const outcomeOf = (spec, effect) => spec.outcomes.find((outcome) => outcome.name === effect.outcome);
+
+export const directionText = ({ direction }) => (direction === "up" ? "higher is better" : "lower is better");
 
 export const crossesGuardrail = ({ verdict }, effect) =>
   verdict?.guardrails_crossed.some(({ arm, outcome }) => arm === effect.arm && outcome === effect.outcome);
@@ -55,11 +61,16 @@ export const crossesGuardrail = ({ verdict }, effect) =>
 /** Beside slopes, an intercept is the effect where every modifier is 0, which may describe nobody. */
 export const isBaseline = (spec, { term }) => term === "intercept" && spec.modifiers.length > 0;
 
+export const isFifth = ({ term }) => term.startsWith("fifth");
+
+/** Whether the figures are not to be acted on: they are unreliable, or a rebuild is about to replace them. */
+export const isDoubtful = (result) => result.status === "unreliable" || result.rebuilding != null;
+
 export const isStopped = (result, arm) => result.arms.some((one) => one.arm === arm && one.allocation === 0);
 
 /** Only an experiment says which way is better, and only a running arm can be good news. */
 export function tone(spec, result, effect) {
-  if (result.status === "unreliable" || !side(effect) || isBaseline(spec, effect)) return "plain";
+  if (isDoubtful(result) || !side(effect) || isBaseline(spec, effect)) return "plain";
   if (!result.verdict) return "info";
   if (side(effect) > 0 !== (outcomeOf(spec, effect).direction === "up")) return "bad";
   return isStopped(result, effect.arm) ? "info" : "good";
@@ -85,7 +96,9 @@ export function marginOf(spec, effect) {
 /** Writes an effect's values, all to the precision that its interval supports. */
 export function writer(model, { estimate, cs }) {
   const resolution = cs ? (cs[1] - cs[0]) / 2 : Math.abs(estimate ?? 0) / 10;
-  const ratio = (value) => number(Math.exp(value), Math.min(1, resolution || 1) * Math.exp(value));
+  // The ends of a narrow interval get the same digits. Those of a wide one differ too much in size.
+  const gauge = (value) => Math.exp(resolution > 0 && resolution < 1 ? estimate : value);
+  const ratio = (value) => number(Math.exp(value), Math.min(1, resolution || 1) * gauge(value));
   const inRatios = declared(model).ratio;
   const value = (x) => (x == null ? UNKNOWN : inRatios ? `×${ratio(x)}` : signed(x, resolution));
   return {
@@ -98,7 +111,7 @@ export function writer(model, { estimate, cs }) {
 
 export const liftRange = (interval) => interval.map((end) => liftText(end, interval)).join(" to ");
 
-export const shareText = (share) => `${Number((100 * share).toPrecision(3))}%`;
+const shareText = (share) => `${Number((100 * share).toPrecision(3))}%`;
 
 /** From [arm, share] pairs. */
 export const splitText = (spec, shares) =>

@@ -1,12 +1,13 @@
 // The health panel: the checks behind the estimate, each with what it means.
 
 import { badge, h, named, pager, sectionHead } from "./dom.js";
-import { armName, effectKey, effectTitle, isRandomised, writer } from "./effects.js";
+import { armName, declared, effectKey, effectTitle, isRandomised, writer } from "./effects.js";
 import { count, duration, inWords, number, percent, signed, UNKNOWN } from "./format.js";
+import { isWorkerBehind } from "./summary.js";
 
 const BALANCED = 0.1; // the usual limit on a standardised difference
 const SYMBOLS = { g: "baseline (g)", gamma: "gradient correction (γ)" };
-const LATE_REFIT = 10; // seconds
+const COUNTS = { units: "Units exposed", nuisance_events: "Rows taught" }; // the rest read well as they are
 
 export function createHealth(redraw) {
   const [arms, overlaps, covariates, models, effects, bounds] = [6, 3, 6, 6, 6, 6].map((step) =>
@@ -114,7 +115,7 @@ function overlap({ spec, result, diagnostics }, pages) {
   );
 }
 
-function balance({ result, diagnostics }, pages) {
+function balance({ spec, result, diagnostics }, pages) {
   // Small arms differ by chance alone, which is no cause for a warning.
   const smallest = Math.min(result.n, ...result.arms.map((arm) => arm.count).filter(Boolean));
   const limit = Math.max(BALANCED, 3 * Math.sqrt(2 / smallest));
@@ -140,10 +141,13 @@ function balance({ result, diagnostics }, pages) {
     text(before),
     text(after),
   ];
+  const measure = declared(spec.model).arms_in
+    ? "How far the arms differ, in standard deviations"
+    : `Each covariate's correlation with the ${spec.instrument ? "instrument" : "treatment"}`;
   return panel(
     "Balance",
     check(!unbalanced, "Balanced", `${count(unbalanced)} uneven`),
-    "How far the arms differ, in standard deviations, before (○) and after (●) adjustment.",
+    `${measure}, before (○) and after (●) adjustment.`,
     rowsTable(["Covariate", "", "Before", "After"], worstFirst, pages, cells),
   );
 }
@@ -170,7 +174,7 @@ function sensitivity({ spec, diagnostics }, pages) {
   const cells = (effect) => {
     const { sampling_error: error, bias_correction: correction, bias_allowance: allowance } = effect;
     const corrected =
-      Boolean(correction) && h("div.note", named(`corrected by ${signed(correction, error)}`));
+      Math.abs(correction) > error / 20 && h("div.note", named(`corrected by ${signed(correction, error)}`));
     const label = [named(effectTitle(spec, effect)), corrected];
     return [label, number(error, error), number(allowance, error), percent(effect.robustness_value)];
   };
@@ -202,22 +206,21 @@ function confounders({ spec, result, diagnostics }, pages) {
 
 function processing({ result, diagnostics, activity }) {
   const lag = activity?.worker_lag;
-  const late = lag > LATE_REFIT;
   const rows = [
     ...(activity ? [["Worker lag", lag >= 0.5 ? duration(lag) : "none"]] : []),
     ["Refits", count(diagnostics.refits)],
     ["In the estimate", count(result.n)],
     ["Pending", count(result.pending)],
-    ...Object.entries(result.counts).flatMap(([name, n]) => (n ? [[inWords(name), count(n)]] : [])),
+    ...Object.entries(result.counts).flatMap(([name, n]) =>
+      n ? [[COUNTS[name] ?? inWords(name), count(n)]] : [],
+    ),
     ...result.caps.map(({ outcome, cap, changed }) => [
       cap == null ? `No cap yet on ${outcome}` : `${outcome} capped at ${number(cap)}`,
       `${count(changed)} changed`,
     ]),
   ];
-  const note = late
-    ? "A refit is overdue. Check that a worker is running: events are safe, and wait for it."
-    : "Refits of the models, and what became of the events.";
+  const note = "What became of the events. A refit learns anew how to adjust for the covariates.";
   const row = ([name, value]) => h("tr", h("th", { scope: "row" }, named(name)), h("td.number", value));
-  const state = activity && check(!late, "Keeping up", "Worker behind");
+  const state = activity && check(!isWorkerBehind(activity), "Keeping up", "Worker behind");
   return panel("Processing", state, note, h("table.compact", h("tbody", rows.map(row))));
 }

@@ -6,6 +6,7 @@ import {
   armsAreInstrument,
   crossesGuardrail,
   declared,
+  directionText,
   earlyEffect,
   earlyTone,
   effectName,
@@ -224,7 +225,7 @@ function outcomeHeading(spec, result, effect) {
   const facts = [
     quantile && quantileName(quantile),
     result.verdict && role,
-    result.verdict && (direction === "up" ? "higher is better" : "lower is better"),
+    result.verdict && directionText({ direction }),
     numerator && `${numerator} per ${denominator}`,
     margin && `margin ${margin}`,
     span && `window ${[span].flat().map(duration).join(" to ")}`,

@@ -55,7 +55,7 @@ export function tickLabels(ticks, inRatios) {
   if (inRatios) return ticks.map((tick) => `×${Number(Math.exp(tick).toPrecision(8))}`);
   const step = Number((ticks[1] - ticks[0]).toPrecision(3));
   const large = step >= 1000 && step < 1e12 && Math.abs(ticks[0]) < 100 * step;
-  const quarters = String(step).includes("25");
+  const quarters = step.toExponential().startsWith("2.5"); // which need one more digit
   return ticks.map((tick) =>
     tick === 0 ? "0" : large ? compact(tick) : number(tick, quarters ? step : 10 * step),
   );

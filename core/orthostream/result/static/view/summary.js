@@ -9,6 +9,7 @@ import {
   effectName,
   isRandomised,
   liftRange,
+  measured,
   modelTitle,
   splitText,
   tone,
@@ -26,6 +27,7 @@ const STANDINGS = {
   ready: ["info", "effect", "Ready"],
   unreliable: ["bad", "warning", "Unreliable"],
   warming_up: ["plain", "clock", "Warming up"],
+  rebuilding: ["info", "clock", "Rebuilding"],
   empty: ["plain", "clock", "No events yet"],
   nothing_counted: ["bad", "warning", "Nothing counted"],
   broken: ["bad", "warning", "Damaged"],
@@ -40,6 +42,14 @@ const LABELS = {
   keep_running: "No verdict yet",
 };
 const PART_OF_WARMING_UP = ["too_few_events", "awaiting_refit"];
+const LATE_REFIT = 10; // seconds
+const WORKER_BEHIND = {
+  code: "worker_behind",
+  message:
+    "A refit is overdue, so this result may lack recent events. They are safe; check that a worker is running.",
+};
+
+export const isWorkerBehind = (activity) => activity?.worker_lag > LATE_REFIT;
 
 /** The tone, icon and word for a headline's `standing`, or that of a row in the list of streams. */
 export const appearance = (standing) => STANDINGS[standing];
@@ -56,8 +66,10 @@ export function summary({ spec, result, activity }) {
   const { standing, text, details, caveat, effect } = result.headline;
   const [colour, shape, word] = appearance(standing);
   const labels = [...(spec.arms ?? []), ...spec.outcomes.map(({ name }) => name), spec.treatment].flat();
-  const isTold = ({ code }) => result.status === "warming_up" && PART_OF_WARMING_UP.includes(code);
+  const isTold = ({ code }) =>
+    code === standing || (result.status === "warming_up" && PART_OF_WARMING_UP.includes(code));
   const remarks = result.problems.filter((problem) => !problem.serious && !isTold(problem));
+  if (isWorkerBehind(activity)) remarks.unshift(WORKER_BEHIND);
   const faults = [
     ...result.problems.filter(({ serious }) => serious).map((problem) => problemItem("bad", problem)),
     ...breaches(spec, result.verdict),
@@ -111,12 +123,12 @@ const bigFigure = (colour, label, size, note) =>
   h(`div.figure.${colour}`, h("span.label", label), h("strong", size), h("span.note", note));
 
 function leadingFigures(spec, result, effect) {
-  if (["unreliable", "warming_up"].includes(result.headline.standing)) return null;
+  if (["unreliable", "rebuilding", "warming_up"].includes(result.headline.standing)) return null;
   return result.verdict ? verdictFigure(spec, result, effect) : adjustmentFigures(spec, result, effect);
 }
 
 function verdictFigure(spec, result, effect) {
-  const label = [named(effectName(spec, effect)), " on ", named(effect.outcome)];
+  const label = [named(effectName(spec, effect)), " on ", named(measured(spec, effect))];
   const colour = tone(spec, result, effect);
   // Harm that only an early result shows must not stand beside the complete windows' harmless figure.
   if (effect.early?.cs && (!effect.cs || (crossesGuardrail(result, effect) && colour !== "bad"))) {

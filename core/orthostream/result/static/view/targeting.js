@@ -1,7 +1,7 @@
 // Who benefits: the effect in each fifth by predicted effect, and what treating only some would earn.
 
 import { badge, h, named, sectionHead } from "./dom.js";
-import { armName } from "./effects.js";
+import { armName, directionText, isFifth, outcomeOf } from "./effects.js";
 import { percent } from "./format.js";
 import { table } from "./intervals.js";
 
@@ -25,13 +25,17 @@ export function targetingSection(state, pages) {
 function rowsOf(spec, result, { outcome, arm, varies, share_treated: share, over_everyone: overEveryone }) {
   const own = result.effects.filter((effect) => effect.outcome === outcome && effect.arm === arm);
   const finding = varies ? badge("info", "effect", "Varies") : badge("plain", "level", "No variation found");
-  const heading = () => [h("span", named(armName(spec, arm)), " on ", named(outcome)), finding];
+  const heading = () => [
+    h("span", named(armName(spec, arm)), " on ", named(outcome)),
+    h("span.note", directionText(outcomeOf(spec, { outcome }))),
+    finding,
+  ];
   const shared = { group: JSON.stringify([outcome, arm]), heading, scale: "all" };
   const treats = share != null && `treats ${percent(share)}`;
   const policy = own.find(({ term }) => term === "policy");
   return [
     ...own
-      .filter(({ term }) => term.startsWith("fifth"))
+      .filter(isFifth)
       .map((effect) => ({ label: effect.term.replace("f", "F"), note: FIFTHS[effect.term], effect })),
     { label: "Policy, against treating nobody", note: treats, effect: policy },
     { label: "Policy, against treating everyone", note: treats, effect: overEveryone },

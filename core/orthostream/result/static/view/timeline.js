@@ -2,7 +2,16 @@
 
 import { createChart } from "./chart.js";
 import { chooser, h, pager, patch, sectionHead } from "./dom.js";
-import { declared, effectKey, effectTitle, isBaseline, isRandomised, splitText, tone } from "./effects.js";
+import {
+  declared,
+  effectKey,
+  effectTitle,
+  isBaseline,
+  isFifth,
+  isRandomised,
+  splitText,
+  tone,
+} from "./effects.js";
 import { confidence, count, moment } from "./format.js";
 import { verticalRange } from "./scales.js";
 
@@ -33,9 +42,7 @@ export function createTimeline(redraw) {
     const { spec, result, history, outcome } = state;
     const everyOutcome = chartsEveryOutcome(result);
     const isCharted = (effect) =>
-      result.targeting.length
-        ? !effect.term.startsWith("fifth")
-        : !(result.averages.length && isBaseline(spec, effect));
+      result.targeting.length ? !isFifth(effect) : !(result.averages.length && isBaseline(spec, effect));
     const effects = result.effects
       .filter((effect) => everyOutcome || effect.outcome === outcome)
       .filter(isCharted);
@@ -127,7 +134,9 @@ function ramp({ spec, history }) {
     const shares = spec.arms.map((arm) => [arm, allocation[arm] ?? 0]);
     return h("li", h("span", splitText(spec, shares)), h("span.note", when));
   };
-  const since = ({ n, time }) => `from ${count(n)} on${time == null ? "" : `, ${moment(time)}`}`;
+  // With a time column, a split applies from its time, which may be still to come.
+  const since = ({ n, time }) =>
+    spec.time && time != null ? `from ${moment(time)}` : `from observation ${count(n)} on`;
   return (
     changes.length > 0 &&
     h(

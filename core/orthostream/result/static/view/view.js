@@ -1,20 +1,23 @@
 // A stream from top to bottom. The live page and the report both show this.
 
 import { h, pager, patch } from "./dom.js";
-import { firstGoal } from "./effects.js";
+import { isDoubtful } from "./effects.js";
 import { createHealth } from "./health.js";
 import { earlySection, EFFECTS_AT_ONCE, effectsSection, segmentsSection } from "./intervals.js";
 import { summary } from "./summary.js";
 import { targetingSection } from "./targeting.js";
 import { chartsEveryOutcome, createTimeline } from "./timeline.js";
 
-function selectedOutcome(spec, chosen) {
-  return (spec.outcomes.find(({ name }) => name === chosen) ?? firstGoal(spec)).name;
+/** Until the user chooses, the outcome that calls for action is shown, or else the first goal. */
+function selectedOutcome({ outcomes }, { headline }, chosen) {
+  const wanted = [chosen, headline.attention && headline.effect?.outcome];
+  const found = wanted.map((one) => outcomes.find(({ name }) => name === one)).find(Boolean);
+  return (found ?? outcomes.find(({ role }) => role === "goal") ?? outcomes[0]).name;
 }
 
 /** The outcome whose history the charts need, or null for all. */
 export const chartedOutcome = (spec, result, chosen) =>
-  chartsEveryOutcome(result) ? null : selectedOutcome(spec, chosen);
+  chartsEveryOutcome(result) ? null : selectedOutcome(spec, result, chosen);
 
 /**
  * `show` takes {spec, result, history, diagnostics, activity}, the last only while live. `onOutcome` is
@@ -42,13 +45,14 @@ export function createView(onOutcome = () => {}) {
   function redraw() {
     if (!data) return;
     const { spec, result, diagnostics } = data;
-    const state = { ...data, outcome: selectedOutcome(spec, chosen), chooseOutcome };
+    const state = { ...data, outcome: selectedOutcome(spec, result, chosen), chooseOutcome };
     const estimated = result.effects.some((effect) => effect.estimate != null);
     const fill = (section, content) => {
       section.hidden = !content;
       patch(section, content);
     };
-    element.classList.toggle("doubtful", result.status === "unreliable");
+    element.classList.toggle("doubtful", isDoubtful(result));
+    element.classList.toggle("outdated", result.headline.standing === "rebuilding");
     patch(top, summary(state));
     timeline.element.hidden = !estimated || !data.history.n.length;
     if (!timeline.element.hidden) timeline.show(state);
