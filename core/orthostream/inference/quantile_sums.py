@@ -27,6 +27,13 @@ def segment_key(column: int, code: float) -> str:
     return f"{column}={code!r}"
 
 
+def _numbered(rows: Array) -> tuple[Array, Array]:
+    """What `np.unique` gives with its inverse, for rows that are in order already."""
+    is_first = np.ones(len(rows), bool)
+    is_first[1:] = rows[1:] != rows[:-1]
+    return rows[is_first], np.cumsum(is_first) - 1
+
+
 @stored("quantile_threshold")
 @dataclass
 class Threshold:
@@ -63,7 +70,7 @@ class Side:
 
     def add(self, rows: Array, values: Array, weights: Array, scores: Array) -> None:
         """`weights` and `scores` are indexed by `rows`, which say whose each value is."""
-        distinct, groups = np.unique(rows, return_inverse=True)
+        distinct, groups = _numbered(rows)
         self.histogram.add(values, groups, weights[rows])
         w, y = weights[distinct], scores[distinct]
         self.sums += [len(w), w.sum(), w @ y, w @ w, w**2 @ y, w**2 @ y**2]
@@ -97,7 +104,7 @@ class QuantileSums:
             for arm in range(layout.arms):
                 own = (listed[:, COLUMN] == column) & (rows[owners, layout.arm] == arm)
                 if own.any():
-                    distinct, groups = np.unique(owners[own], return_inverse=True)
+                    distinct, groups = _numbered(owners[own])
                     threshold = self.thresholds.setdefault(outcome * layout.arms + arm, Threshold())
                     scores = threshold.scores(level, groups, listed[own, VALUE], ordered)
                     outcomes[distinct, column] = np.bincount(groups, scores)

@@ -98,11 +98,12 @@ class WithQuantiles(DeltaMethod):
                 sides = quantiles.sides.get(key, {}).get(block)
                 self._effects[block] = None
                 if sides and all(side.sums[0] for side in sides):
-                    adjusts = key == OVERALL and all(_kept_up(side, level) for side in sides)
+                    distributions = [side.histogram.distribution() for side in sides]
+                    adjusts = key == OVERALL and all(map(partial(_kept_up, level), sides, distributions))
                     covariance = (covariances if adjusts else plain_covariances)[block]
                     ratios = _design_effects(covariance, quantiles.sides[OVERALL][block]) * inflation[block]
                     moves = (means - plain_means)[block] if adjusts else np.zeros(2)
-                    self._effects[block] = _effect(sides, level, moves, ratios)
+                    self._effects[block] = _effect(sides, distributions, level, moves, ratios)
 
     def estimate(self, name: str) -> Estimate:
         estimate = super().estimate(name)
@@ -144,9 +145,9 @@ def _mean_scores(sums: ScoreSums) -> tuple[Array, Array]:
     return shift[:, :2, 0], sums.score_squares()[:, :2, :2] * by_mean[:, None] * by_mean[:, :, None]
 
 
-def _kept_up(side: Side, level: float) -> bool:
+def _kept_up(level: float, side: Side, distribution: Distribution) -> bool:
     """Whether the thresholds lay near the quantile. Under a trend they lag, and say little of adjustment there."""
-    share_below_less_level = side.sums[2] / side.histogram.distribution().weight
+    share_below_less_level = side.sums[2] / distribution.weight
     return bool(abs(share_below_less_level) < _MOST_LAG * min(level, 1 - level))
 
 
@@ -158,9 +159,10 @@ def _design_effects(covariance: Array, sides: list[Side]) -> Array:
     return covariance / np.sqrt(np.outer(variances, variances))
 
 
-def _effect(sides: list[Side], level: float, moves: Array, design_effects: Array) -> QuantileEffect:
+def _effect(
+    sides: list[Side], distributions: list[Distribution], level: float, moves: Array, design_effects: Array
+) -> QuantileEffect:
     """`moves` are what adjustment does to the mean scores. The distribution functions move with them."""
-    distributions = [side.histogram.distribution() for side in sides]
     values_per_row = np.array(
         [own.weight / side.sums[1] for own, side in zip(distributions, sides, strict=True)]
     )

@@ -8,13 +8,60 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from orthostream.numerics.arrays import Array
+from orthostream.numerics.arrays import Array, kernel
 from orthostream.storage import stored
 
 # For a group of weight w with N values, the rth smallest adds w, w²·(2r − 1) and w²·N to its bin. Summed up to any
 # bin these give Σw·S, Σw²·S² and Σw²·S·N, where S is how many of a group's values lie that low.
 LOW, HIGH, WEIGHT, SQUARES, PRODUCTS = range(5)
 _ROUNDING = 1e-12
+
+
+@kernel()
+def _ranks(groups: Array, order: Array, count: int) -> Array:
+    """Each value's rank within its group, from 1, given the `order` that sorts all the values."""
+    ranks, seen = np.empty(len(groups)), np.zeros(count)
+    for at in order:
+        seen[groups[at]] += 1
+        ranks[at] = seen[groups[at]]
+    return ranks
+
+
+@kernel()
+def _pooled(bins: Array, more: Array, order: Array, dropped_bits: int) -> Array:
+    """`bins`, which are in order, and `more` in the given one. Neighbours that share their leading bits become one."""
+    pooled = np.empty((len(bins), bins.shape[1] + len(order)))
+    bits, own, other, end = pooled[LOW].view(np.uint64), 0, 0, 0
+    for _ in range(pooled.shape[1]):
+        if other == len(order) or (own < bins.shape[1] and bins[LOW, own] <= more[LOW, order[other]]):
+            for row in range(PRODUCTS + 1):
+                pooled[row, end] = bins[row, own]
+            own += 1
+        else:
+            for row in range(PRODUCTS + 1):
+                pooled[row, end] = more[row, order[other]]
+            other += 1
+        if end and not (bits[end] ^ bits[end - 1]) >> np.uint64(dropped_bits):
+            pooled[HIGH, end - 1] = max(pooled[HIGH, end - 1], pooled[HIGH, end])
+            for row in range(WEIGHT, PRODUCTS + 1):
+                pooled[row, end - 1] += pooled[row, end]
+        else:
+            end += 1
+    return pooled[:, :end].copy()
+
+
+@kernel()
+def _running_sums(bins: Array) -> Array:
+    """Side by side, which is three times faster than `np.cumsum`. Every answer to a sender reads them."""
+    sums, weight, squares, products = np.empty((3, bins.shape[1])), 0.0, 0.0, 0.0
+    for at in range(bins.shape[1]):
+        weight, squares, products = (
+            weight + bins[WEIGHT, at],
+            squares + bins[SQUARES, at],
+            products + bins[PRODUCTS, at],
+        )
+        sums[0, at], sums[1, at], sums[2, at] = weight, squares, products
+    return sums
 
 
 @stored("histogram")
@@ -29,10 +76,8 @@ class Histogram:
         """Each value's group, numbered from 0, and that group's weight. A group's values all come at once."""
         if not len(values):
             return
-        sizes, ranks = np.bincount(groups), np.ones(len(values))
-        if sizes.max() > 1:
-            order = np.lexsort((values, groups))
-            ranks[order] = np.arange(1, len(values) + 1) - (np.cumsum(sizes) - sizes)[groups[order]]
+        sizes = np.bincount(groups)
+        ranks = _ranks(groups, values.argsort(), len(sizes)) if sizes.max() > 1 else 1
         values, squares = values + 0.0, weights**2  # adding 0 makes −0 the same as 0
         self._take([np.array([values, values, weights, squares * (2 * ranks - 1), squares * sizes[groups]])])
 
@@ -56,19 +101,15 @@ class Histogram:
     def _sort(self) -> None:
         if not self.unsorted:
             return
-        bins = np.hstack([self.bins, *self.unsorted])
-        bins, self.unsorted = bins.take(np.argsort(bins[LOW]), axis=1), []
-        bits = np.ascontiguousarray(bins[LOW]).view(np.uint64)
-        differing = bits[1:] ^ bits[:-1]
-        while np.count_nonzero(differing >> np.uint64(self.dropped_bits)) >= self.most_bins:
-            self.dropped_bits += 1
-        if len(bits):
-            starts = np.r_[0, 1 + np.flatnonzero(differing >> np.uint64(self.dropped_bits))]
-            highs, sums = (
-                np.maximum.reduceat(bins[HIGH], starts),
-                np.add.reduceat(bins[WEIGHT:], starts, axis=1),
-            )
-            self.bins = np.vstack([bins[LOW, starts], highs, sums])
+        more, self.unsorted = np.hstack(self.unsorted), []
+        bins = _pooled(self.bins, more, more[LOW].argsort(), self.dropped_bits)
+        if bins.shape[1] > self.most_bins:
+            bits = bins[LOW].view(np.uint64)
+            differing = bits[1:] ^ bits[:-1]
+            while np.count_nonzero(differing >> np.uint64(self.dropped_bits)) >= self.most_bins:
+                self.dropped_bits += 1
+            bins = _pooled(bins, more, np.zeros(0, np.intp), self.dropped_bits)
+        self.bins = bins
 
 
 class Distribution:
@@ -76,9 +117,10 @@ class Distribution:
 
     def __init__(self, bins: Array) -> None:
         self._bins = bins
-        sums = np.cumsum(bins[WEIGHT:], axis=1)
+        sums = _running_sums(bins)
         self.weight = float(sums[0, -1])
-        self._shares, self._squares, self._products = sums / self.weight ** np.array([[1], [2], [2]])
+        sums /= self.weight ** np.array([[1], [2], [2]])
+        self._shares, self._squares, self._products = sums
 
     def quantile(self, levels: Array | float) -> Array:
         """The least value at which F reaches each level. A bin's values are taken to be evenly spread."""
