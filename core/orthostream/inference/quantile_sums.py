@@ -98,15 +98,15 @@ class QuantileSums:
         if layout.unit is None:
             places, which = np.nonzero(~np.isnan(outcomes[:, columns]))
             listed = np.column_stack([places, columns[which], outcomes[places, columns[which]]])
-        listed = listed[np.argsort(listed[:, ROW], kind="stable")]
+        listed = listed.take(np.argsort(listed[:, ROW], kind="stable"), axis=0)
         owners = listed[:, ROW].astype(np.int64)
+        arms = rows[:, layout.arm].take(owners)
         for (outcome, level), column in zip(layout.spec.quantiles.items(), columns, strict=True):
             for arm in range(layout.arms):
-                own = (listed[:, COLUMN] == column) & (rows[owners, layout.arm] == arm)
-                if own.any():
+                if len(own := np.flatnonzero((listed[:, COLUMN] == column) & (arms == arm))):
                     distinct, groups = _numbered(owners[own])
                     threshold = self.thresholds.setdefault(outcome * layout.arms + arm, Threshold())
-                    scores = threshold.scores(level, groups, listed[own, VALUE], ordered)
+                    scores = threshold.scores(level, groups, listed[:, VALUE].take(own), ordered)
                     outcomes[distinct, column] = np.bincount(groups, scores)
         listed[:, ROW] += self.rows + sum(len(earlier) for earlier, _ in self.waiting)
         self.waiting.append([rows, listed])
@@ -170,4 +170,5 @@ class QuantileSums:
             for block, sides in enumerate(rows.sides, start=outcome * len(rows.sides)):
                 for which, side in enumerate(self._pair(key, block)):
                     own = (listed[:, COLUMN] == column) & (sides[owners] == which) & (weights[owners] > 0)
-                    side.add(owners[own], listed[own, VALUE], weights, rows.y[column])
+                    own = np.flatnonzero(own)  # places select faster than a mask that changes at random
+                    side.add(owners[own], listed[:, VALUE].take(own), weights, rows.y[column])
