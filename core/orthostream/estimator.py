@@ -176,8 +176,8 @@ def fit_stream(
     if fields.get("source") is not None:
         parts = files_of(Path(table).expanduser()) if isinstance(table, str | os.PathLike) else [table]
         spec, batch, latest, upstream = project(parts, fields, sheet)
-        end = latest if until is None else event_time(spec, "until", until)
-        stream = fit_whole(spec, batch, Options(code, end, history, progress))
+        options = Options(code, event_time(spec, "until", until), history, progress, latest)
+        stream = fit_whole(spec, batch, options)
         stream.upstream = upstream
         return stream
     draft = draft_rules(fields)

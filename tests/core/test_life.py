@@ -12,31 +12,10 @@ from orthostream.data.readers import Reader
 from orthostream.estimator import fit_stream
 from orthostream.spec import Spec
 from orthostream.stream import Stream
+from tests.core.lives import AB, DAY, HOUR, START, UNITS, acts, enrolled, log_of
 from tests.core.samples import codes, errors_off
 
-HOUR, DAY, START = 3_600, 86_400, 1.7e9 + 17
-AB = {"treatment": "arm", "control": "A", "allocation": {"A": 0.5, "B": 0.5}}
-UNITS = AB | {"unit": "user", "time": "at"}
 ERRORS = {"name": "errors", "role": "guardrail", "direction": "down", "margin": 0.1}
-
-
-def enrolled(n, days, seed=0, share=0.5, first_day=0):
-    rng = np.random.default_rng(seed)
-    at = START + DAY * (first_day + np.sort(rng.uniform(0, days, n)))
-    arm = np.where(rng.random(n) < share, "B", "A")
-    return pd.DataFrame({"user": seed * 10**6 + np.arange(n), "at": at, "arm": arm, "x": rng.normal(size=n)})
-
-
-def acts(users, name, rate, within, extra=0.0, seed=0):
-    """Each user's events of value 1, at times up to `within` after exposure. Arm B has `extra` more."""
-    rng = np.random.default_rng(seed + 100)
-    who = users.loc[users.index.repeat(rng.poisson(rate + extra * (users["arm"] == "B")))]
-    return who[["user"]].assign(at=who["at"] + rng.uniform(0, within, len(who)), **{name: 1.0})
-
-
-def log_of(*parts, until=np.inf):
-    log = pd.concat(parts).sort_values("at", kind="stable")
-    return log[log["at"] <= until].reset_index(drop=True)
 
 
 def difference(users, events, name, window, until):
@@ -348,6 +327,16 @@ def test_a_close_in_hindsight_is_reported_where_the_rows_are_gone(fields):
         estimator.update(users)
         estimator.close(until)
         assert [p.serious for p in estimator.estimate().problems if p.code == "late_close"] == found
+
+
+@pytest.mark.parametrize(("shift", "status"), [(0, "ready"), (2, "unreliable")])
+def test_a_few_rows_that_cannot_be_taken_back_decide_nothing(shift, status):
+    users, until = enrolled(24_000, 10), START + 9.7 * DAY
+    users["x"] += shift * ((users["at"] > until) & (users["arm"] == "B"))
+    estimator = Estimator(**AB, time="at", outcomes=["x"])
+    estimator.update(users)
+    estimator.close(until)
+    assert (estimator.estimate().status, codes(estimator.estimate())) == (status, {"late_close"})
 
 
 @pytest.mark.parametrize("until", [20231117, "20231117", 20231117000000, "202311170000"])

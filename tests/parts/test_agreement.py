@@ -10,6 +10,7 @@ from orthostream.engine.refits import training
 from orthostream.errors import InputError
 from orthostream.estimator import fit_stream
 from orthostream.tables import moments, parts, sampling, scoring
+from tests.core import lives
 from tests.parts.tables import AB, DAY, assert_same_report, event_log, in_small_parts, users
 
 
@@ -130,6 +131,13 @@ def test_until_cuts_off_every_part(monkeypatch):
     whole, in_parts = both(event_log(8_000), monkeypatch, **spec)
     assert_same_report(whole, in_parts)
     assert in_parts.counts["after_close"] > 0
+
+
+def test_the_parts_together_show_where_the_units_fell_silent(monkeypatch):
+    table = pa.Table.from_pandas(lives.misdated("rows").sample(frac=1, random_state=0), preserve_index=False)
+    whole, in_parts = both(table, monkeypatch, **lives.SPEC)
+    assert_same_report(whole, in_parts)
+    assert 0 < in_parts.effects[0].n <= lives.complete(table.to_pandas(), lives.END)
 
 
 def test_clusters_are_whole_whether_or_not_the_sample_has_met_them(monkeypatch):

@@ -10,7 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 from rudderstack.analytics import Client as RudderClient
 
+import orthostream
 from benchmarks import shop
+from tests.core import lives
 from tests.processes import PATIENT, Server, Worker, eventually, redis_cluster
 from tests.sources import scenario
 from tests.sources.samples import SOURCE, buyers, event, exposure, order, start_test, total_revenue
@@ -77,6 +79,26 @@ def test_a_close_as_of_an_earlier_time_takes_back_what_came_after(server, name):
     result = settled(server, name)
     assert (result["status"], result["n"], result["effects"][0]["n"]) == ("ready", 500, 400)
     assert [arm["means"]["revenue"] for arm in result["arms"]] == pytest.approx([199, 200])
+
+
+def test_a_close_and_an_export_end_where_the_units_fell_silent(server, name):
+    log, arms = lives.misdated("rows"), {"A": "old", "B": "new"}
+    events = [
+        exposure(at, str(user), arm=arms[arm]) if arm in arms else order(at, str(user))
+        for user, at, arm in zip(log["user"], log["at"], log["arm"], strict=True)
+    ]
+    source, _ = start_test(server, name, lookback=0, window="3d")
+    ok(server.http.post(f"{source}/events", json=events))
+    exported = orthostream.fit(
+        events, **shop.stream_spec(0, SOURCE, outcomes=["revenue"], lookback=0, window="3d")
+    )
+    ok(server.http.post(f"/v1/streams/{name}/close"))
+    assert (
+        0
+        < settled(server, name)["effects"][0]["n"]
+        == exported.effects[0].n
+        <= lives.complete(log, lives.END)
+    )
 
 
 def test_a_change_that_an_earlier_split_would_not_fit_is_refused(server, name):

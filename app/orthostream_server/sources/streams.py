@@ -99,10 +99,14 @@ class SourcedStreams:
     async def close(self, name: str, until: float | None) -> Replica:
         """The stream keeps to what its source has acknowledged by now. A rebuild that takes long goes on after."""
         fed = await self._fed(name)
-        until = fed.end if until is None else until
+        is_backdated = until is not None and fed.latest is not None and until < fed.latest
+        replica, current = await self.caught_up(name, 0 if is_backdated else _CATCHING_UP_SECONDS)
+        if until is None and (latest := fed.end) is not None:
+            until = (
+                await replica.use(lambda state: state.stream.observed_until(latest)) if current else latest
+            )
         # Only a rebuild takes back what was counted after `until`.
         backdated = until is not None and fed.latest is not None and until < fed.latest
-        replica, current = await self.caught_up(name, 0 if backdated else _CATCHING_UP_SECONDS)
         end = msgspec.json.encode(until)
         noted: dict[str, Any] = {"closed_at": fed.position}
         noted |= {"stale": True} if backdated or not current else {}

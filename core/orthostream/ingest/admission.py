@@ -39,6 +39,9 @@ class Admission:
     uncounted: Array  # per arm, the units that are in no effect and no longer pending
     until: float | None = None  # the time up to which the log is complete, once that is known
     closed: bool = False
+    fell_silent: bool = (
+        False  # whether `until` is the time at which the units did, before the log's last events
+    )
     periods: int = 0  # with different splits, if a finished table was found to have them
     complete_cases: bool = False  # whether a row that lacks one outcome is left out of all
     labels: dict[float, str] = field(default_factory=lambda: {MISSING_LEVEL: "(missing)"})
@@ -71,7 +74,7 @@ class Admission:
     def skipped(self) -> int:
         return sum(self.skips.values()) + sum(part.skipped for part in self.parts)
 
-    def admit(self, layout: Layout, batch: Batch) -> list[Admitted]:
+    def admit(self, layout: Layout, batch: Batch, now: float | None = None) -> list[Admitted]:
         if self.closed:
             _tally(self.skips, "after_close", len(batch))
             return []
@@ -94,12 +97,12 @@ class Admission:
         if self.ledger is None:
             self.assignment.count(layout, values)
             return [Admitted(self._observations(layout, UnitRows(values, np.zeros(len(values)))))]
-        rollups, exposed = self.ledger.add(layout, values)
+        rollups, exposed = self.ledger.add(layout, values, now)
         self.assignment.count(layout, exposed)
         return [self._rolled_up(layout, rollup) for rollup in rollups]
 
-    def pass_time(self, layout: Layout, time: float) -> list[Admitted]:
-        rollups = self.ledger.pass_time(layout, time) if self.ledger and not self.closed else []
+    def pass_time(self, layout: Layout, time: float, now: float | None) -> list[Admitted]:
+        rollups = self.ledger.pass_time(layout, time, now) if self.ledger and not self.closed else []
         return [self._rolled_up(layout, rollup) for rollup in rollups]
 
     def end_windows(self, layout: Layout, until: float) -> list[Admitted]:
@@ -143,9 +146,16 @@ class Admission:
         return self._at_least_clock(self.timeline.latest())
 
     def end(self) -> float | None:
-        """The default `until`. The clock has judged any jump past the log's end, but follows a trickle blindly."""
+        """By the times alone. The clock has judged any jump past the log's end, but follows a trickle blindly."""
         latest = self.latest()
         return self.timeline.end() if self.ledger and latest == self.timeline.latest() else latest
+
+    def find_until(self, layout: Layout, end: float | None = None) -> None:
+        """Set the default `until`: the log's `end`, or any earlier time at which its units fell silent."""
+        self.until = end = self.end() if end is None else end
+        if self.ledger and end is not None:
+            self.until = self.ledger.end(layout, end)
+            self.fell_silent = self.until < end
 
     def now(self) -> float | None:
         """The stream's time: that of the events which are arriving."""
@@ -157,7 +167,10 @@ class Admission:
     def duration(self) -> float | None:
         """The seconds from the first exposure to the latest event."""
         enrolment, latest = self.timeline.enrolment(), self.latest() if self.until is None else self.until
-        return None if enrolment is None or latest is None else max(latest - enrolment[0], 0)
+        if enrolment is None or latest is None:
+            return None
+        held_at = self.ledger.hold.at if self.ledger and not self.closed else math.inf
+        return max(min(latest, held_at) - enrolment[0], 0)
 
     def change_split(self, layout: Layout, shares: Array, at: float | None) -> tuple[float, int]:
         """Returns the time from which it applies, and how many pending units it has stamped anew."""

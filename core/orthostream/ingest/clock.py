@@ -18,6 +18,10 @@ _MIDDLE = WITNESSES // 2
 # PACE is the longest step that the recent events make ordinary, and SEAT the next witness to replace.
 NOW, TARGET, VOTES, NEEDED, PACE, SEAT = range(6)
 _UNASSESSED = np.inf
+_LIVE_SECONDS = 3_600.0
+# A jump in time must be borne out by half as many events as the windows that it would end. If it is short
+# beside a window it harms little, and needs at most the first number. One of over four days needs the second.
+_VOTES_FOR_SHORT_JUMP, _VOTES_FOR_LONG_JUMP, LONG_JUMP = 500, 200, 4 * 86_400.0
 
 
 @kernel(_nrt=False)
@@ -89,10 +93,18 @@ class Clock:
         nows = np.empty(len(times))
         return nows[: _read(self.witnesses, self.dials, free_steps, keys.copy(), times.copy(), nows)]
 
+    def agrees_with(self, real_time: float | None) -> bool:
+        """Whether the events are arriving as they happen. The median of sparse ones lags further behind."""
+        return real_time is not None and bool(abs(real_time - self.now) < _LIVE_SECONDS + self.dials[PACE])
+
     def move_to(self, time: float) -> None:
         self.dials[[NOW, VOTES]] = time, 0
 
-    def needs(self, events: float) -> None:
+    def needs(self, at_stake: int, window: float, units: int) -> None:
+        """Set how many events must bear out the jump, which would end `at_stake` windows of a stream of `units`."""
+        jump = abs(self.dials[TARGET] - self.now)
+        events = min(at_stake / 2, max(_VOTES_FOR_SHORT_JUMP, at_stake / 2 * jump / window))
+        events = max(events, min(units / 2, _VOTES_FOR_LONG_JUMP) * (jump > LONG_JUMP))
         self.dials[NEEDED] = events
         if self.dials[VOTES] >= events:
             self.dials[[NOW, VOTES]] = self.dials[TARGET], 0

@@ -1,10 +1,11 @@
-"""The arrays that hold a ledger's units: what their columns mean, and how they grow and shrink."""
+"""The arrays that hold a ledger's units: what their columns mean, what they tell, and how they grow and shrink."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from orthostream.ingest.heap import UNIT
+from orthostream.ingest.stages import Stages
 from orthostream.numerics.arrays import Array, with_room
 from orthostream.numerics.keys import KeyIndex
 
@@ -29,6 +30,7 @@ ROWS, HELD, DEADLINES, LISTED = range(4)
 class UnitArrays:
     """A closed unit gives up its entries in `rows` and `tallies`."""
 
+    stages: Stages
     rows: Array  # exposures, with outcomes so far
     tallies: Array
     held: Array
@@ -44,6 +46,31 @@ class UnitArrays:
     def nbytes(self) -> int:
         arrays = (self.marks, self.times, self.row_of, self.rows, self.tallies, self.held, self.deadlines)
         return self.index.nbytes + self.listed.nbytes + sum(array.nbytes for array in arrays)
+
+    def exposed_between(self, start: float, end: float) -> tuple[Array, int]:
+        """Of the units exposed then: the places in `rows` of the pending ones, and how many others there are."""
+        times = self.times[:, START]
+        units = np.flatnonzero((self.marks[:, STATE] >= OPEN) & (start <= times) & (times <= end))
+        pending = (self.marks[units, STATE] == OPEN) & (
+            self.marks[units, STAGE] <= self.stages.of_columns.min()
+        )
+        return self.row_of[units[pending]], int((~pending).sum())
+
+    def completed_since(self, time: float) -> int:
+        """The units that have given a row for a window which ended after `time`."""
+        ends = np.r_[
+            -np.inf, np.maximum.accumulate(np.where(self.stages.is_final, self.stages.ends, -np.inf))
+        ]
+        exposed = self.marks[:, STATE] >= OPEN
+        return int((self.times[exposed, START] + ends[self.marks[exposed, STAGE]] > time).sum())
+
+    def windows_ending(self, time: float) -> int:
+        """The most of one stage that would end if the watermark were to reach `time`."""
+        is_open = self.marks[:, STATE] == OPEN
+        waited, reached = time - self.times[is_open, START], self.marks[is_open, STAGE]
+        return max(
+            int(((reached <= stage) & (waited > end)).sum()) for stage, end in enumerate(self.stages.ends)
+        )
 
     def make_room(self, events: int) -> None:
         size, rows = self.index.size, self.sizes[ROWS] + events

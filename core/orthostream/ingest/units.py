@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -10,8 +11,10 @@ import numpy as np
 from orthostream.data.layout import Layout
 from orthostream.errors import SpecError
 from orthostream.ingest import windows
-from orthostream.ingest.clock import Clock
+from orthostream.ingest.clock import LONG_JUMP, Clock
+from orthostream.ingest.follow_up import FollowUp
 from orthostream.ingest.heap import TIME, UNIT
+from orthostream.ingest.hold import Hold
 from orthostream.ingest.rollup import Rollup, roll_up
 from orthostream.ingest.stages import DEFAULT_LATENESS, Stages, lateness_of, nearest_edge
 from orthostream.ingest.unit_arrays import (
@@ -36,16 +39,13 @@ from orthostream.storage import stored
 DEFAULT_RETENTION = 90 * 86_400.0
 _RUN_EVENTS = 1 << 14  # the most events in one call of the loop, and the fewest between sweeps
 _OWN_BOOKS = attrgetter(*windows.Books._fields[windows.Books._fields.index("lateness") :])
+_UNFOLLOWED = -1.0, np.zeros((1, 4)), np.zeros(1, np.int64)
 _UNDEFINED_WHEN_EMPTY = ("mean", "min", "max")
-# A jump in time must be borne out by half as many events as the windows that it would end. If it is short
-# beside a window it harms little, and needs at most the first number. One of over four days needs the second.
-_VOTES_FOR_SHORT_JUMP, _VOTES_FOR_LONG_JUMP, _LONG_JUMP = 500, 200, 4 * 86_400.0
 
 
 @stored("unit_ledger")
 @dataclass
 class UnitLedger(UnitArrays):
-    stages: Stages
     lateness: float
     retention: float
     columns: Array
@@ -54,6 +54,8 @@ class UnitLedger(UnitArrays):
     lists: Array  # per outcome column, whether its single values are kept until the window ends
     passed: Array  # per stage, the units that have passed it or missed it
     until_sweep: int
+    follow_up: FollowUp | None  # if windows end in time
+    hold: Hold = field(default_factory=Hold)
     clock: Clock = field(default_factory=Clock)
     set_aside: list[Array] = field(default_factory=list)  # a finished table's outcomes, as rows of `held`
     counters: Array = field(default_factory=lambda: np.zeros(len(windows.COUNTERS), np.int64))
@@ -76,7 +78,9 @@ class UnitLedger(UnitArrays):
         outcomes = [outcome for outcome in spec.outcomes for _ in outcome.columns]
         lateness = math.inf if finished else lateness_of(layout)
         stages = Stages.of(layout, lateness)
+        ends = stages.ends[np.isfinite(stages.ends)]
         return cls(
+            follow_up=FollowUp.start(float(ends[-1]), layout.arms) if spec.time and len(ends) else None,
             stages=stages,
             lateness=lateness,
             retention=spec.retention or DEFAULT_RETENTION,
@@ -93,15 +97,15 @@ class UnitLedger(UnitArrays):
             until_sweep=_RUN_EVENTS,
         )
 
-    def add(self, layout: Layout, values: Array) -> tuple[list[Rollup], Array]:
+    def add(self, layout: Layout, values: Array, arrived: float | None = None) -> tuple[list[Rollup], Array]:
         """The rows of the units that pass a stage, in order of time; and the events that opened a unit.
 
-        `values` has the layout's columns and their stamps.
+        `values` has the layout's columns and their stamps. `arrived` is the real time.
         """
         if values.shape[1] != self.rows.shape[1]:
             raise ValueError(f"events must have {self.rows.shape[1]} columns, not {values.shape[1]}")
         treated = layout.is_exposure(values)
-        has_outcome = ~np.isnan(values[:, layout.outcomes]).all(axis=1)
+        has_outcome = ~np.asarray(np.isnan(values[:, layout.outcomes]).all(axis=1))
         self.empty_events += len(values) - int((treated | has_outcome).sum())
         self.events += len(values)
         if math.isinf(self.lateness):
@@ -110,31 +114,41 @@ class UnitLedger(UnitArrays):
         while start < len(values):
             # Sweeps come at fixed counts of events, so what is forgotten does not depend on the batches.
             events, before = values[start : start + min(_RUN_EVENTS, self.until_sweep)], self.clock.now
-            free = max(self.stages.ends[-1] + self.lateness, _LONG_JUMP), max(self.lateness, DEFAULT_LATENESS)
+            free = max(self.stages.ends[-1] + self.lateness, LONG_JUMP), max(self.lateness, DEFAULT_LATENESS)
             nows = self.clock.read(
                 events[:, layout.unit], events[:, layout.time], (float(free[0]), float(free[1]))
             )
             events = events[: len(nows)]
             units = self.index.add(events[:, layout.unit])
-            rollups += self._advance(layout, before, events, units, nows, exposed[start:])
+            rollups += self._watched(
+                layout, before, events, units, nows, has_outcome[start:], exposed[start:], arrived
+            )
             if (target := self.clock.jump) is not None:
-                self.clock.needs(self._votes_for(target))
-                rollups += self._advance(layout, self.clock.now, events[:0], units, nows, exposed)
+                self.clock.needs(
+                    self.windows_ending(target - self.lateness),
+                    self.stages.ends[-1],
+                    self.counters[windows.UNITS],
+                )
+                rollups += self._catch_up(layout, arrived)
             self.until_sweep -= len(events)
             start += len(events)
             if not self.until_sweep:
-                self.sweep(self.clock.now - self.lateness, self.retention, self.stages.ends[-1])
+                self.sweep(
+                    min(self.clock.now - self.lateness, self.hold.at), self.retention, self.stages.ends[-1]
+                )
                 self.until_sweep = max(_RUN_EVENTS, self.index.size // 4)
         return rollups, values[exposed]
 
-    def pass_time(self, layout: Layout, time: float) -> list[Rollup]:
+    def pass_time(self, layout: Layout, time: float, arrived: float | None = None) -> list[Rollup]:
         """Move the clock on to a time that is known from other events than these."""
         if not -math.inf < self.clock.now < time:
             return []
         self.clock.move_to(time)
-        return self._advance(
-            layout, time, self.rows[:0], np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.bool_)
-        )
+        return self._catch_up(layout, arrived)
+
+    def end(self, layout: Layout, latest: float) -> float:
+        """The time up to which a log that reaches `latest` has observed its units."""
+        return min(latest, self.hold.no_earlier(self._break_off(layout, latest)))
 
     def finish(self, layout: Layout, until: float) -> tuple[list[Rollup], Array]:
         """The log is complete up to `until`, and every unit closes.
@@ -150,7 +164,8 @@ class UnitLedger(UnitArrays):
         held = self.held[: self.sizes[HELD]]
         parts = [*self.set_aside, held[np.lexsort((held[:, UNIT], held[:, TIME]))]]
         self._make_room_to_list(sum(map(len, parts)))
-        books = self._books(layout)
+        self.follow_up = self._followed(layout, until)
+        books = self._books(layout, None)
         # A window picks its own events. Only early horizons need them stage by stage.
         turns = [np.zeros(len(part), np.int8) for part in parts]
         for part, turn in zip(parts, turns, strict=True):
@@ -176,6 +191,8 @@ class UnitLedger(UnitArrays):
 
     def merge(self, other: "UnitLedger") -> None:
         """Add the counts of one that had other units, and has finished."""
+        if self.follow_up and other.follow_up:
+            self.follow_up.merge(other.follow_up)
         self.counters += other.counters
         self.passed += other.passed
         self.released += other.released
@@ -183,15 +200,6 @@ class UnitLedger(UnitArrays):
         self.out_of_range += other.out_of_range
         self.events += other.events
         self.empty_events += other.empty_events
-
-    def exposed_between(self, start: float, end: float) -> tuple[Array, int]:
-        """Of the units exposed then: the places in `rows` of the pending ones, and how many others there are."""
-        times = self.times[:, START]
-        units = np.flatnonzero((self.marks[:, STATE] >= OPEN) & (start <= times) & (times <= end))
-        pending = (self.marks[units, STATE] == OPEN) & (
-            self.marks[units, STAGE] <= self.stages.of_columns.min()
-        )
-        return self.row_of[units[pending]], int((~pending).sum())
 
     def take_back(self, until: float) -> tuple[Array, Array]:
         """Count the units that closed after `until` as unfinished. Gives the times and arms of later exposures."""
@@ -202,13 +210,9 @@ class UnitLedger(UnitArrays):
         later = (state >= OPEN) & (starts > until)
         return starts[later], self.marks[later, ARM]
 
-    def completed_since(self, time: float) -> int:
-        """The units that have given a row for a window which ended after `time`."""
-        ends = np.r_[
-            -np.inf, np.maximum.accumulate(np.where(self.stages.is_final, self.stages.ends, -np.inf))
-        ]
-        exposed = self.marks[:, STATE] >= OPEN
-        return int((self.times[exposed, START] + ends[self.marks[exposed, STAGE]] > time).sum())
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + (self.follow_up.nbytes if self.follow_up else 0)
 
     @property
     def pending(self) -> int:
@@ -231,7 +235,7 @@ class UnitLedger(UnitArrays):
             "empty_events": self.empty_events,
         }
 
-    def _books(self, layout: Layout) -> windows.Books:
+    def _books(self, layout: Layout, follow_up: FollowUp | None) -> windows.Books:
         stages, finals = self.stages, self.stages.of_columns
         fixed = (
             stages.ends,
@@ -241,7 +245,52 @@ class UnitLedger(UnitArrays):
             finals,
             int(finals.min()),
         )
-        return windows.Books(*fixed, *_OWN_BOOKS(self))
+        followed = (follow_up.window, follow_up.seen, follow_up.size) if follow_up else _UNFOLLOWED
+        return windows.Books(*fixed, *followed, *_OWN_BOOKS(self))
+
+    def _followed(self, layout: Layout, until: float) -> FollowUp | None:
+        """A copy of the follow-up, with the outcomes up to `until` that have yet to be applied."""
+        if follow_up := deepcopy(self.follow_up):
+            for part in (*self.set_aside, self.held[: self.sizes[HELD]]):
+                follow_up.make_room(len(part))
+                windows.follow_all(self._books(layout, follow_up), part, until)
+        return follow_up
+
+    def _break_off(self, layout: Layout, end: float) -> float | None:
+        follow_up = self._followed(layout, end)
+        return follow_up.break_off(end) if follow_up else None
+
+    def _watched(
+        self,
+        layout: Layout,
+        now: float,
+        events: Array,
+        units: Array,
+        nows: Array,
+        has_outcome: Array,
+        exposed: Array,
+        arrived: float | None,
+    ) -> list[Rollup]:
+        """Apply events, with a stop wherever the hold is to be decided anew."""
+        rollups, start, is_live = list[Rollup](), 0, self.clock.agrees_with(arrived)
+        while True:
+            end = start + self.hold.watch(nows[start:], has_outcome[start:], is_live, self.follow_up)
+            own, limit = slice(start, end), self.hold.at + self.lateness
+            rollups += self._advance(
+                layout, min(now, limit), events[own], units[own], np.minimum(nows[own], limit), exposed[own]
+            )
+            if end == len(nows):
+                return rollups
+            self.hold.set(self._break_off(layout, nows[end]))
+            start, now = end, nows[end - 1] if end else now
+
+    def _catch_up(self, layout: Layout, arrived: float | None) -> list[Rollup]:
+        """End the windows that the clock has passed with no event."""
+        now, no_flags = self.clock.now, np.zeros(1, np.bool_)
+        if not self.hold.watch(np.array([now]), no_flags, self.clock.agrees_with(arrived), self.follow_up):
+            self.hold.set(self._break_off(layout, now))
+        now = min(now, self.hold.at + self.lateness)
+        return self._advance(layout, now, self.rows[:0], np.zeros(0, np.int64), np.zeros(0), no_flags)
 
     def _set_aside(self, layout: Layout, values: Array, exposures: Array, outcomes: Array) -> Array:
         """Apply a finished table's exposures, and keep its outcomes until they are all known."""
@@ -258,9 +307,10 @@ class UnitLedger(UnitArrays):
     ) -> list[Rollup]:
         self.make_room(len(events))
         self._make_room_to_list(self.sizes[HELD] + len(events))
-        found = list(
-            self._passages(self._books(layout), now, np.ascontiguousarray(events), units, nows, exposed)
-        )
+        if self.follow_up:
+            self.follow_up.make_room(self.sizes[HELD] + 3 * len(events))
+        books = self._books(layout, self.follow_up)
+        found = list(self._passages(books, now, np.ascontiguousarray(events), units, nows, exposed))
         if not found:
             return []
         return [self._roll_up(layout, Passages(*map(np.concatenate, zip(*found, strict=True))))]
@@ -305,14 +355,3 @@ class UnitLedger(UnitArrays):
 
     def _make_room_to_list(self, events: int) -> None:
         self.listed = with_room(self.listed, self.sizes[LISTED] + events * np.count_nonzero(self.lists))
-
-    def _votes_for(self, target: float) -> float:
-        """How many events must bear out a jump of the clock to `target`."""
-        is_open, ends = self.marks[:, STATE] == OPEN, self.stages.ends
-        waited, reached = target - self.lateness - self.times[is_open, START], self.marks[is_open, STAGE]
-        half = (
-            max(np.count_nonzero((reached <= stage) & (waited > end)) for stage, end in enumerate(ends)) / 2
-        )
-        jump = abs(target - self.clock.now)
-        votes = min(half, max(_VOTES_FOR_SHORT_JUMP, half * jump / ends[-1]))
-        return max(votes, min(self.counters[windows.UNITS] / 2, _VOTES_FOR_LONG_JUMP) * (jump > _LONG_JUMP))

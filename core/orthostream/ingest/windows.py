@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from orthostream.ingest import follow_up
 from orthostream.ingest.heap import TIME, UNIT, pop, push
 from orthostream.ingest.unit_arrays import (
     ARM,
@@ -60,7 +61,7 @@ JUST_BEFORE_SECONDS, _ROUND_SECONDS = 86_400.0, 1_800.0
 
 
 class Books(NamedTuple):
-    """What the loop reads and changes. From `columns` on they are a ledger's fields of the same names."""
+    """What the loop reads and changes. From `lateness` on they are a ledger's fields of the same names."""
 
     ends: Array
     lead: float
@@ -68,6 +69,9 @@ class Books(NamedTuple):
     nearest_edge: float
     final_stages: Array
     first_final: int
+    followed_for: float  # after exposure; below 0 if nothing is to be written to `seen`
+    seen: Array
+    seen_size: Array
     lateness: float
     columns: Array
     aggregates: Array
@@ -138,10 +142,22 @@ def _note_before(counters: Array, time: float, start: float) -> None:
 
 
 @kernel(_nrt=False, inline="always")
+def _follow(books: Books, unit: int, time: float, count: int) -> None:
+    """Note an outcome for the follow-up or, with no time, the unit's exposure."""
+    start, at = books.times[unit, START], books.seen_size[0]
+    age = 0.0 if np.isnan(time) else time - start
+    if books.marks[unit, STATE] >= OPEN and 0 <= age <= books.followed_for:
+        books.seen[at, follow_up.ARM], books.seen[at, follow_up.COUNT] = books.marks[unit, ARM], count
+        books.seen[at, follow_up.EXPOSED_AT], books.seen[at, follow_up.OUTCOME_AT] = start, time
+        books.seen_size[0] += 1
+
+
+@kernel(_nrt=False, inline="always")
 def _attribute(books: Books, unit: int, time: float, values: Array) -> None:
     """Apply an outcome event to each column whose window holds it."""
     state, start = books.marks[unit, STATE], books.times[unit, START]
     fate = UNEXPOSED if state <= WAITING else OUTSIDE
+    _follow(books, unit, time, 1)
     if state == WAITING:
         books.times[unit, START] = min(start, time)
         books.tallies[books.row_of[unit], EVENTS] += 1
@@ -214,6 +230,7 @@ def _expose(books: Books, event: Array, unit: int, time: float, now: float) -> b
         if stage == len(books.ends):
             counters[LATE_UNITS] += 1
             mark[STATE], times[START], times[LAST] = CLOSED, time, now
+            _follow(books, unit, np.nan, 1)
             return False
 
     if state == WAITING:
@@ -228,7 +245,9 @@ def _expose(books: Books, event: Array, unit: int, time: float, now: float) -> b
             row[column] = event[column]
     for missed in range(mark[STAGE], stage):
         books.passed[missed] += 1
+    _follow(books, unit, np.nan, -1)  # any later exposure that this one replaces
     mark[STATE], mark[ARM], mark[STAGE], times[START] = OPEN, arm, stage, time
+    _follow(books, unit, np.nan, 1)
     if books.lateness < np.inf:
         _await_stage(books, unit)
     return state == WAITING
@@ -333,6 +352,13 @@ def find_stages(books: Books, outcomes: Array, stages: Array) -> None:
 def attribute_all(books: Books, outcomes: Array, chosen: Array) -> None:
     for index in chosen:
         _attribute(books, int(outcomes[index, UNIT]), outcomes[index, TIME], outcomes[index, VALUES:])
+
+
+@kernel(_nrt=False)
+def follow_all(books: Books, outcomes: Array, until: float) -> None:
+    for index in range(len(outcomes)):
+        if outcomes[index, TIME] <= until:
+            _follow(books, int(outcomes[index, UNIT]), outcomes[index, TIME], 1)
 
 
 @kernel(_nrt=False)

@@ -1,11 +1,13 @@
 """Trouble with the events themselves: their gaps, their times and their columns."""
 
+import math
 from collections.abc import Iterator
 
 from orthostream.engine.state import StreamState
 from orthostream.ingest.levels import MAX_LEVELS
 from orthostream.ingest.problems import is_serious, unit_problems
 from orthostream.models.base import Model
+from orthostream.reporting.paths import has_moved_since
 from orthostream.reporting.split_checks import split_problems
 from orthostream.result import Problem
 from orthostream.spec.durations import as_date
@@ -35,7 +37,7 @@ def input_problems(state: StreamState, model: Model) -> list[Problem]:
             found.append(
                 Problem("misdated_events", f"{seen}. Unless they did come first, mend or remove them.")
             )
-    found += _times(state)
+    found += _times(state, model)
     # One cause may show in two ways.
     first = {problem.code: problem for problem in sorted(found, key=lambda problem: problem.serious)}
     return [p for p in found if p.code != "outcomes_before_exposure" or p is first[p.code]]
@@ -71,16 +73,20 @@ def _missingness(state: StreamState, model: Model) -> Iterator[Problem]:
     )
 
 
-def _times(state: StreamState) -> Iterator[Problem]:
+def _times(state: StreamState, model: Model) -> Iterator[Problem]:
     admission = state.admission
     if (rows := admission.notes.get("counted_after_the_end")) and admission.until is not None:
         seen = f"The test was closed as of {as_date(admission.until)}, but about {rows:,} observations from after that"
         mend = "For the result as of that time, give the events to fit with until."
-        yield Problem("late_close", f"{seen} had been counted. {mend}", is_serious(rows, state.counted))
+        has_moved = has_moved_since(state, model, admission.until)
+        seen += " had been counted" + ", and have moved the estimate" * has_moved
+        yield Problem("late_close", f"{seen}. {mend}", has_moved or is_serious(rows, state.counted))
     latest = admission.timeline.end() if admission.closed else admission.latest()
     if admission.ledger is None or latest is None:
         return
-    if (admission.until or latest) <= latest and (events := admission.timeline.events_after(latest)):
+    if admission.fell_silent or (not admission.closed and admission.ledger.hold.at < math.inf):
+        yield _fell_silent(admission.until or admission.ledger.hold.at, admission.closed)
+    elif (admission.until or latest) <= latest and (events := admission.timeline.events_after(latest)):
         seen = f"{events:,} events are dated well after the rest, which end at {as_date(latest)}"
         mend = "If their times are right, give the log's end as until."
         yield Problem("misdated_events", f"{seen}. They are taken for misdated, and end no window. {mend}")
@@ -88,6 +94,15 @@ def _times(state: StreamState) -> Iterator[Problem]:
         seen = f"{units:,} units had a window that had not ended by {as_date(admission.until)}, and are left out of it"
         mend = "Run one window past the last exposure; or if the log is complete to a later time, give that as until."
         yield Problem("unfinished_windows", f"{seen}. {mend}")
+
+
+def _fell_silent(time: float, closed: bool) -> Problem:
+    seen = f"After {as_date(time)}, the units already exposed lack most of the outcomes that earlier ones had"
+    cause = "The later events may be misdated, or the outcomes may have been exported before the exposures"
+    mend = "If the log is complete to a later time, " + (
+        "give that as until." if closed else "close it with that as until."
+    )
+    return Problem("misdated_events", f"{seen}, so no window ends after that. {cause}. {mend}")
 
 
 def _columns(state: StreamState, model: Model) -> Iterator[Problem]:

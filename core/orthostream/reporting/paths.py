@@ -9,6 +9,8 @@ from orthostream.numerics.arrays import Array
 from orthostream.reporting.effects import Snapshot, known, overall
 from orthostream.result import History, Mark, Path
 
+_LEAST_SHARE = 0.02  # so that a move of under about 0.4 standard errors never counts
+
 
 def record(
     state: StreamState, model: Model, now: float | None, lead_up: dict[int, Array] | None = None
@@ -66,6 +68,18 @@ def report(state: StreamState, model: Model) -> History:
         # A run of late or misdated rows must not turn the clock back, or send it far ahead.
         times = np.fmax.accumulate(np.clip(times, enrolment[0], enrolment[0] + (state.duration() or 0)))
     return History([point.n for point in points], known(times), paths, marks)
+
+
+def has_moved_since(state: StreamState, model: Model, time: float) -> bool:
+    """Whether the rows after `time` have moved any estimate by more than so many would by chance."""
+    points = state.history_log.points if state.history_log else []
+    earlier, snapshot = [p for p in points if p.time is not None and p.time <= time], overall(state, model)
+    if not earlier or snapshot is None or earlier[-1].values.shape[1] != len(snapshot.names):
+        return False
+    (value, half_width), share = _values(snapshot), 1 - earlier[-1].n / state.counted
+    return bool(
+        np.any(np.abs(value - earlier[-1].values[0]) > half_width * np.sqrt(max(share, _LEAST_SHARE)))
+    )
 
 
 def _values(snapshot: Snapshot) -> Array:

@@ -160,7 +160,7 @@ class Stream:
             teaches = is_taught(self.layout, batch.values)
             self.teach(Batch(batch.values[teaches]))
             batch = Batch(state.surrogacy.imputed(self.layout, batch.values[~teaches]), batch.labels)
-        self._stepper.enqueue(state.admission.admit(self.layout, batch), now)
+        self._stepper.enqueue(state.admission.admit(self.layout, batch, now), now)
 
     def teach(self, batch: Batch) -> None:
         if self.spec.surrogates:
@@ -195,12 +195,18 @@ class Stream:
             time = now if self.layout.time is None or math.isinf(at) else at
             state.history_log.mark_allocation(self.n + state.pending, time, shares)
 
-    def close(self, now: float | None = None, until: float | None = None) -> None:
-        """End the test for good. The log is complete up to `until`, by default its latest event."""
+    def close(
+        self, now: float | None = None, until: float | None = None, latest: float | None = None
+    ) -> None:
+        """End the test for good. The log is complete up to `until`, by default its latest event.
+
+        `latest` is the time of that event, where the stream has had only some of the log's.
+        """
         admission = self._state.admission
         if not admission.closed:
-            if until is None:
-                until = admission.end() if admission.until is None else admission.until
+            if until is None and admission.until is None:
+                admission.find_until(self.layout, latest)
+            until = admission.until if until is None else until
             if until is not None and until < (admission.latest() or until):
                 if hindsight.holds_its_rows(self._state, self.layout):
                     hindsight.take_back(self._stepper, until, now)
@@ -210,9 +216,14 @@ class Stream:
             self.end_windows(math.inf if until is None else until, now)
             admission.closed = True
 
+    def observed_until(self, latest: float) -> float:
+        """The `until` that `close` would take by default, given `latest`."""
+        ledger = self._state.admission.ledger
+        return ledger.end(self.layout, latest) if ledger else latest
+
     def pass_time(self, time: float, now: float | None = None) -> None:
         """Take the event time as having come, as a source knows from all its events."""
-        self._stepper.enqueue(self._state.admission.pass_time(self.layout, time), now)
+        self._stepper.enqueue(self._state.admission.pass_time(self.layout, time, now), now)
 
     def end_windows(self, until: float, now: float | None = None) -> None:
         """Step the units whose windows had ended by `until`, and drop the other open ones."""

@@ -64,7 +64,14 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
         admitter.surrogacy = Surrogacy(index=stream.state.surrogacy.index)
 
     if grouping.has_groups(layout) or layout.spec.quantiles:
-        table, counts = admitted(events, admitter, notes.timeline.end() if until is None else until)
+        end = notes.timeline.end() if until is None else until
+        table, counts = admitted(events, admitter, end)
+        if until is None:  # only all the parts together can show that the units fell silent before that end
+            counts.admission.find_until(stream.layout, end)
+            if counts.admission.fell_silent:
+                end = counts.admission.until
+                table, counts = admitted(events, admitter, end)
+                counts.admission.until, counts.admission.fell_silent = end, True
         if counts.admission.deduplicator:
             counts.admission.deduplicator.merge(notes.deduplicator)
         _estimate(stream, table, admitter, progress)

@@ -28,6 +28,7 @@ class Options(NamedTuple):
     until: float | None
     history: bool
     progress: OnProgress
+    latest: float | None = None  # of a source's export, which has more events than the table
 
     def stream(self, spec: Spec, periods: Periods | None, history: bool = False) -> Stream:
         count = len(periods or ())
@@ -46,13 +47,17 @@ def with_periods(spec: Spec, batch: Batch, code: Code) -> tuple[Spec, Batch, Per
 
 def fit_whole(spec: Spec, batch: Batch, options: Options) -> Stream:
     spec, batch, periods = with_periods(spec, batch, options.code)
-    stream = finish(options.stream(spec, periods), batch, options.progress)
+    stream = finish(options.stream(spec, periods), batch, options.progress, options.latest)
     if options.history and spec.time:  # without a time, the rows have no order for a history to follow
-        stream.adopt_history(finish(options.stream(spec, periods, history=True), batch))
+        stream.adopt_history(
+            finish(options.stream(spec, periods, history=True), batch, latest=options.latest)
+        )
     return stream
 
 
-def finish(stream: Stream, batch: Batch, progress: OnProgress = unseen) -> Stream:
+def finish(
+    stream: Stream, batch: Batch, progress: OnProgress = unseen, latest: float | None = None
+) -> Stream:
     """Give a stream the whole of a finished table, and settle it."""
     check_table(stream.model, batch)
     if stream.spec.surrogates:  # wherever they stand in the table, taught rows go first
@@ -75,7 +80,7 @@ def finish(stream: Stream, batch: Batch, progress: OnProgress = unseen) -> Strea
     elif stream.spec.unit is None:
         order = table_order(stream.layout, batch.values)  # as `send` has them, so that the folds are the same
     feed(stream, batch, add, order)
-    stream.close()
+    stream.close(latest=latest)
     stream.settle()
     return stream
 

@@ -52,6 +52,7 @@ def _upgrade_state(state: dict[str, Any]) -> None:
         "uncounted": np.zeros(assignment["allocations"].shape[1], np.int64),
         "until": None,
         "closed": False,
+        "fell_silent": False,
         "periods": 0,
         "complete_cases": True,
         "timeline": _timeline(times[np.isfinite(times)] if "time" in state["spec"] else times[:0], admission),
@@ -111,6 +112,8 @@ def _upgrade_ledger(ledger: dict[str, Any]) -> None:
             "stages", {"ends": np.array([window], float), "final": final, "early": ~final, "lead": 0.0}
         ),
         "clock": Record("clock", {"witnesses": witnesses, "dials": dials}),
+        "follow_up": None,
+        "hold": Record("hold", {"dials": np.array([-np.inf, -np.inf, 0, 0, np.inf, -np.inf])}),
         "empty": np.zeros(columns),
         "lists": np.zeros(columns, bool),
         "listed": np.zeros((0, 4)),
