@@ -13,7 +13,7 @@ from benchmarks.in_process import compile_kernels
 from benchmarks.measuring import Measurement, repeatedly
 
 EFFECT = 0.5
-_WARM_UP_ROWS = 300_000  # enough to take the path of a large table
+_WARM_UP_ROWS = 1_000_000  # enough to take the path of a large table
 _DAY, _START = 86_400, 1_735_689_600
 _TEST = {"outcomes": ["revenue"], "treatment": "variant", "control": "A", "allocation": {"A": 0.5, "B": 0.5}}
 _ROLL_UP = """

@@ -104,6 +104,16 @@ def _resident(field: str) -> int:
     return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def processor_time(pid: int | str = "self") -> float:
+    """The seconds that a process and all that it started have used so far, on Linux."""
+    folder = Path("/proc", str(pid))
+    ticks = (
+        (folder / "stat").read_text().rpartition(")")[2].split()[11:15]
+    )  # its own, and its ended children's
+    children = [child for listed in folder.glob("task/*/children") for child in listed.read_text().split()]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") + sum(map(processor_time, children))
+
+
 def in_fresh_process(function: Callable, *arguments):
     """So that no measurement inherits another's threads, caches or heap."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -1,15 +1,13 @@
-"""Every model, optimizer, learner, shape, format and store, at a usual size and at ten times that.
+"""Every optimizer, learner, shape, format and store, at a usual size and at ten times that.
 
-`python -m benchmarks.wide [GROUP or CASE ...]`, about four minutes. It shows what grows faster than its
+`python -m benchmarks.wide [GROUP or CASE ...]`, about three minutes. It shows what grows faster than its
 work, and what stands out from its neighbours. Library cases are streams, fed in batches until settled.
 """
 
 import argparse
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -20,7 +18,6 @@ from benchmarks.measuring import (
     MEDIA_TYPES,
     Measurement,
     Workload,
-    encode,
     in_fresh_process,
     print_heading,
     print_row,
@@ -30,21 +27,6 @@ from benchmarks.measuring import (
 _BATCH_ROWS = 10_000
 _EVENTS_A_STREAM = 200
 Change = Callable[[dict, np.random.Generator], tuple[dict, dict]]  # gives columns and spec fields to add
-
-
-def _binary_outcome(columns: dict, rng: np.random.Generator) -> tuple[dict, dict]:
-    return {"y": (columns["y"] > 1.5).astype(float)}, {}
-
-
-def _instrumented(columns: dict, rng: np.random.Generator) -> tuple[dict, dict]:
-    encouraged = columns["d"]
-    taken = encouraged * (rng.random(len(encouraged)) < 0.7)
-    return {"z": encouraged, "d": taken}, {"instrument": "z"}
-
-
-def _dose(columns: dict, rng: np.random.Generator) -> tuple[dict, dict]:
-    dose = columns["w0"] + rng.standard_normal(len(columns["y"]))
-    return {"d": dose, "y": columns["y"] + dose}, {}
 
 
 def _two_covariates(columns: dict, rng: np.random.Generator) -> tuple[dict, dict]:
@@ -78,32 +60,6 @@ def _units(columns: dict, rng: np.random.Generator) -> tuple[dict, dict]:
     return added, {"unit": "user", "time": "at", "window": 600, "event_id": "id"}
 
 
-def _randomised(columns: dict, rng: np.random.Generator) -> tuple[dict, dict]:
-    """Four rows a user, over 30 days."""
-    row = np.arange(n := len(columns["y"]))
-    added = {"user": row // 4, "at": 1.7e9 + 30 * 86_400 * row / n, "id": row, "weight": 1 + rng.random(n)}
-    return added | {"d": rng.integers(2, size=n)[row // 4], "country": rng.integers(20, size=n)[row // 4]}, {}
-
-
-@dataclass
-class Table:
-    """`fit`, on ten times as many rows as a stream is given."""
-
-    fields: dict
-    change: Change
-    form: str | None = None  # of a file
-
-    def __call__(self, work: Workload, n: int) -> Measurement:
-        spec, table = work.spec | self.fields, work.sample(10 * n)
-        table |= self.change(table, np.random.default_rng(work.seed + 1))[0]
-        with tempfile.TemporaryDirectory() as folder:
-            if self.form:
-                Path(folder, "table").write_bytes(encode({name: table[name] for name in "yd"}, self.form))
-            with stopwatch(10 * n) as measurement:
-                measurement.note(orthostream.fit(Path(folder, "table") if self.form else table, **spec))
-        return measurement
-
-
 @dataclass
 class Library:
     fields: dict = field(default_factory=dict)
@@ -131,35 +87,7 @@ def _streams(work: Workload, n: int) -> Measurement:
     return service.many_streams(work, max(n // _EVENTS_A_STREAM, 1), _EVENTS_A_STREAM)
 
 
-_MODIFIERS = {"modifiers": ["w0", "w1"]}
-_PLAIN = {"allocation": {"0": 0.5, "1": 0.5}, "covariates": []}
-_TESTS: dict[str, tuple[dict, Change]] = {
-    "plain": (_PLAIN, _randomised),
-    "covariates": (_PLAIN | {"covariates": Workload().names}, _randomised),
-    "segments": (_PLAIN | {"segments": ["country"]}, _randomised),
-    "time": (_PLAIN | {"time": "at"}, _randomised),
-    "weights": (_PLAIN | {"weights": "weight"}, _randomised),
-    "quantile": (_PLAIN | {"outcomes": [{"name": "y", "quantile": 0.95}]}, _randomised),
-    "clustered": (_PLAIN | {"cluster": "user"}, _randomised),
-    "raw-events": (_PLAIN | {"unit": "user", "time": "at", "window": "1d", "event_id": "id"}, _randomised),
-}
 GROUPS: dict[str, dict[str, Callable[[Workload, int], Measurement]]] = {
-    "model": {
-        "ate": Library(),
-        "att": Library({"model": "att"}),
-        "cate": Library({"model": "cate", **_MODIFIERS}),
-        "relative_risk": Library({"model": "relative_risk", **_MODIFIERS}, _binary_outcome),
-        "plm": Library({"model": "plm"}),
-        "plm-orthogonalized": Library({"model": "plm", "gradient": "orthogonalized"}),
-        "logistic_plm": Library({"model": "logistic_plm"}, _binary_outcome),
-        "iv": Library({"model": "iv"}, _instrumented),
-        "late": Library({"model": "late"}, _instrumented),
-        "average_derivative": Library({"model": "average_derivative"}, _dose),
-        "uplift": Library({"model": "uplift"}),
-        "ato": Library({"model": "ato"}),
-        "shift": Library({"model": "shift", "by": 0.2}, _dose),
-        "robust_regression": Library({"model": "robust_regression", "covariates": []}, _dose),
-    },
     "optimizer": {name: Library({"optimizer": name}) for name in ("sgd", "averaged", "momentum", "adam")},
     "learner": {name: Library({"learner": name}) for name in ("linear", "trees", "network", "rff")},
     "shape": {
@@ -173,9 +101,6 @@ GROUPS: dict[str, dict[str, Callable[[Workload, int], Measurement]]] = {
         "clusters": Library(change=_clusters),
         "units": Library(change=_units),
     },
-    "test": {name: Library(fields, change) for name, (fields, change) in _TESTS.items()},
-    "table": {name: Table(fields, change) for name, (fields, change) in _TESTS.items()}
-    | {form: Table(*_TESTS["plain"], form) for form in ("parquet", "csv", "ndjson")},
     "format": {form: partial(service.batches, form=form) for form in MEDIA_TYPES},
     "store": {"sqlite": partial(service.batches, form="arrow", store="sqlite"), "many-streams": _streams},
 }
@@ -183,9 +108,9 @@ GROUPS: dict[str, dict[str, Callable[[Workload, int], Measurement]]] = {
 
 def _both_sizes(group: str, case: str, work: Workload, n: int) -> list[Measurement]:
     measure = GROUPS[group][case]
-    if isinstance(measure, Library | Table):
+    if isinstance(measure, Library):
         in_process.compile_kernels()
-        measure(work, 1_000 if isinstance(measure, Library) else 25_000)
+        measure(work, 1_000)
     return [measure(work, size) for size in (n, 10 * n)]
 
 
@@ -213,7 +138,7 @@ def main() -> None:
         times = f"{usual.seconds:.2f} s", f"{large.seconds:.2f} s", f"{large.seconds / usual.seconds:.1f}×"
         print_row(group, case, *times, f"{large.rate:,.0f}", memory)
     print("\nGrowth above 10× is faster than the work. The last two columns are for the larger size.")
-    print("Formats and many-streams go over HTTP to Redis. Tables have ten times the rows.")
+    print("Formats and many-streams go over HTTP to Redis.")
 
 
 if __name__ == "__main__":
