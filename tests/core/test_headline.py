@@ -151,3 +151,9 @@ def test_a_verdict_names_bare_arms_by_their_column_and_keeps_a_small_lifts_digit
         "Ship new = 1.",
         ["Against new = 0, it raises uptime by 0.021%."],
     )
+
+
+def test_a_verdict_on_a_quantile_names_it():
+    outcomes = [{"name": "delay", "quantile": 0.9, "direction": "down"}]
+    headline = fit(rows(1_500, {}, harms={"C": -1}), outcomes=outcomes, **TEST).headline
+    assert headline.details[0].startswith("Against A, it lowers p90 of delay by")

@@ -110,6 +110,7 @@ def test_with_three_arms_the_most_promising_leads_and_so_does_each_average(page,
     averages = r"On average, B raises spend by (1\.9|2\.0).*with age.*On average, C lowers spend by"
     words(model="cate", outcomes=["spend"], modifiers=["age"]).to_contain_text(re.compile(averages))
     expect(page.locator(".charts")).not_to_contain_text("intercept")
+    expect(page.locator(".chart .title").first).to_have_text("B on spend · age, the change for each unit")
 
 
 def test_who_benefits_shows_the_fifths_the_policy_and_what_matters(page, show):

@@ -42,6 +42,7 @@ def test_no_verdict_leads_during_a_rebuild_and_a_damaged_stream_can_be_deleted(p
     page.get_by_role("link", name="changed").click()
     expect(page.locator(".headline")).to_have_text("Counting the source's events again.")
     expect(page.locator(".effects").first).to_contain_text("revenuegoal · higher is better · window 1 h")
+    assert "being rebuilt" in server.http.get("/v1/streams/changed/history?format=csv").text
     expect(page.locator(":is(.summary, .figure, .value).good")).to_have_count(0)
     assert serious_violations(page) == []
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from orthostream.experiment.established import Harm
 from orthostream.result import Breach, Effect, Verdict
-from orthostream.result.wording import arm_name, joined, number, percent
+from orthostream.result.wording import arm_name, joined, number, outcome_name, percent
 from orthostream.spec import Outcome, Spec, absolute
 from orthostream.spec.durations import in_words
 
@@ -67,9 +67,9 @@ class _Standing:
             self.open_goals[outcome.name] = "the arms lack it at different rates"
         elif margin and -margin < low and high < margin:
             shown = outcome.margin if isinstance(outcome.margin, str) else f"{margin:g}"
-            self.flat_goals.append(f"{outcome.name} is within ±{shown} of the control")
+            self.flat_goals.append(f"{outcome_name(outcome)} is within ±{shown} of the control")
         elif low > 0 or high < 0:
-            (self.wins if low > 0 else self.losses).append(_change(effect))
+            (self.wins if low > 0 else self.losses).append(_change(finding))
         elif effect.adjusted_cs is None:
             self.open_goals[outcome.name] = finding.unseen or "it has no interval yet"
         else:
@@ -178,23 +178,24 @@ def _keep_running(reason: str) -> Verdict:
     return Verdict("keep_running", None, "Keep running.", reason)
 
 
-def _change(effect: Effect) -> str:
+def _change(finding: Finding) -> str:
+    effect, name = finding.effect, outcome_name(finding.outcome)
     assert effect.estimate is not None
     size = _size(effect.estimate, effect.control_mean if effect.lift else None)
-    return f"{'raises' if effect.estimate > 0 else 'lowers'} {effect.outcome} by {size}"
+    return f"{'raises' if effect.estimate > 0 else 'lowers'} {name} by {size}"
 
 
 def _harm(finding: Finding, harm: Harm) -> str:
-    effect = finding.effect
+    effect, name = finding.effect, outcome_name(finding.outcome)
     if math.isnan(harm.horizon) and harm.estimate == effect.estimate:
-        return _change(effect)
+        return _change(finding)
     verb = "raise" if harm.estimate > 0 else "lower"
     if math.isnan(harm.horizon):
         size = _size(harm.estimate, harm.control_mean if effect.lift else None)
-        return f"was seen to {verb} {effect.outcome} by {size}"
+        return f"was seen to {verb} {name} by {size}"
     before, after = (number(harm.control_mean + change, abs(harm.estimate)) for change in (0, harm.estimate))
     seen = f"from {before} to {after}"
-    return f"{verb}s {effect.outcome} {seen} within {in_words(harm.horizon)} of exposure (an early result)"
+    return f"{verb}s {name} {seen} within {in_words(harm.horizon)} of exposure (an early result)"
 
 
 def _size(change: float, base: float | None) -> str:

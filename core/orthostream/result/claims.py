@@ -2,7 +2,7 @@
 
 from orthostream.result import Effect, Result
 from orthostream.result.leading import AVERAGE, side
-from orthostream.result.wording import Figures, arm_name, confidence, joined, percent
+from orthostream.result.wording import Figures, arm_name, confidence, joined, outcome_name, percent
 from orthostream.spec import Outcome, Spec
 
 _OTHER_CAUSES_TOLD = 4
@@ -20,12 +20,7 @@ def outcome_of(spec: Spec, effect: Effect) -> Outcome:
 
 
 def measured(spec: Spec, effect: Effect) -> str:
-    quantile = outcome_of(spec, effect).quantile
-    if quantile is None:
-        return effect.outcome
-    return (
-        f"the median of {effect.outcome}" if quantile == 0.5 else f"p{100 * quantile:g} of {effect.outcome}"
-    )
+    return outcome_name(outcome_of(spec, effect))
 
 
 def title(spec: Spec, effect: Effect) -> str:

@@ -17,6 +17,8 @@ def history_csv(history: History, result: Result) -> str:
     titles = ["n", "time", "outcome", "arm", "term", "estimate", "lower", "upper", "scale", *ratios]
     codes = ", ".join(dict.fromkeys(problem.code for problem in result.problems if problem.serious))
     warning = f"Do not act on these numbers: {codes}" if codes else None
+    if result.rebuilding is not None:
+        warning = warning or "The stream is being rebuilt, and these are its old numbers"
     text = io.StringIO()
     text.write(",".join([*titles, "status", "warning"]) + "\r\n")
     # Quoted, or a spreadsheet that splits on semicolons would find a new cell inside a label.

@@ -4,7 +4,7 @@ import math
 import re
 
 from orthostream.result import Effect, Interval
-from orthostream.spec import Spec
+from orthostream.spec import Outcome, Spec
 
 _BARE_LABEL = re.compile(r"-?[\d.]+|true|false|yes|no", re.IGNORECASE)
 _MOST_PLACES = 8
@@ -13,6 +13,13 @@ _MOST_PLACES = 8
 def arm_name(spec: Spec, arm: str | None) -> str:
     """A bare 0, 1, true or false says nothing without its column."""
     return f"{spec.arm_column} = {arm}" if _BARE_LABEL.fullmatch(arm or "") else arm or ""
+
+
+def outcome_name(outcome: Outcome) -> str:
+    """With its quantile, which would otherwise pass for its mean."""
+    if outcome.quantile is None:
+        return outcome.name
+    return f"{'the median' if outcome.quantile == 0.5 else f'p{100 * outcome.quantile:g}'} of {outcome.name}"
 
 
 def joined(parts: list[str]) -> str:

@@ -100,7 +100,6 @@ function row(stream) {
   const { name, model, standing, leading, attention } = stream;
   const known = leading?.estimate != null && stream.status === "ready" && standing !== "rebuilding";
   const colour = known && side(leading) ? (VERDICT_TONES[standing] ?? "info") : "plain";
-  const unread = stream.n == null;
   const figure = (label, text) => h("td.number", { "data-label": label }, text);
   const kind = [model && modelTitle(model), stream.closed && "closed"].filter(Boolean).join(" · ");
   return h(
@@ -111,9 +110,9 @@ function row(stream) {
     h("td.leading", known ? leadingText(stream, colour) : h("span.note", UNKNOWN)),
     h("td.drawn", known && leading.cs && intervalPlot(leading, colour)),
     figure("Observations", count(stream.n)),
-    figure("Rate", unread ? UNKNOWN : rate(stream.event_rate)),
+    figure("Rate", stream.n == null ? UNKNOWN : rate(stream.event_rate)),
     figure("Pending", count(stream.pending)),
-    figure("Last event", unread ? UNKNOWN : ago(stream.last_event_age)),
+    figure("Last event", ago(stream.last_event_age)),
   );
 }
 

@@ -44,6 +44,18 @@ export function effectTitle(spec, effect) {
   return [`${cause} on ${measured(spec, effect)}`, ...term].join(" · ");
 }
 
+/** What a coefficient of a modifier is measured from. */
+export function termNote(spec, result, { term }) {
+  if (!spec.modifiers.length || !declared(spec.model).modifier_terms || term == null) return null;
+  if (term === "average") return "over everyone";
+  if (spec.modifiers.includes(term)) return "the change for each unit";
+  const base = (modifier) => (Object.hasOwn(result.base_levels, modifier) ? result.base_levels[modifier] : 0);
+  if (term === "intercept")
+    return `where ${spec.modifiers.map((one) => `${one} is ${base(one)}`).join(", ")}`;
+  const modifier = Object.keys(result.base_levels).find((one) => term.startsWith(`${one}=`));
+  return modifier && `the change from ${base(modifier)}`;
+}
+
 /** 1 or −1 once the interval that verdicts use lies to one side of no effect, and otherwise 0. */
 export function side(effect) {
   const interval = effect.adjusted_cs ?? effect.cs;

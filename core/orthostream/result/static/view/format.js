@@ -63,7 +63,7 @@ export function duration(seconds) {
 }
 
 export function ago(seconds) {
-  if (seconds == null) return "never";
+  if (seconds == null) return UNKNOWN;
   return seconds < 3 ? "just now" : `${duration(seconds)} ago`;
 }
 

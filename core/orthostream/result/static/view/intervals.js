@@ -15,6 +15,7 @@ import {
   marginOf,
   outcomeOf,
   side,
+  termNote,
   tone,
   writer,
 } from "./effects.js";
@@ -169,18 +170,6 @@ const marks = (result, effect) => [
 ];
 
 const isAverage = ({ term }) => term === "average";
-
-/** What a coefficient of a modifier is measured from. */
-function termNote(spec, result, { term }) {
-  if (!spec.modifiers.length || !declared(spec.model).modifier_terms || term == null) return null;
-  if (term === "average") return "over everyone";
-  if (spec.modifiers.includes(term)) return "for each unit";
-  const base = (modifier) => (Object.hasOwn(result.base_levels, modifier) ? result.base_levels[modifier] : 0);
-  if (term === "intercept")
-    return `where ${spec.modifiers.map((one) => `${one} is ${base(one)}`).join(", ")}`;
-  const modifier = Object.keys(result.base_levels).find((one) => term.startsWith(`${one}=`));
-  return modifier && `rather than ${base(modifier)}`;
-}
 
 export function effectsSection(state, pages) {
   const { spec, result } = state;

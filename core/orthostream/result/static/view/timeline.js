@@ -10,6 +10,7 @@ import {
   isFifth,
   isRandomised,
   splitText,
+  termNote,
   tone,
 } from "./effects.js";
 import { confidence, count, moment } from "./format.js";
@@ -87,7 +88,7 @@ export function createTimeline(redraw) {
       const reference = confounded && peers.length === 1 ? effect.unadjusted : null;
       if (!ranges.has(peers[0])) ranges.set(peers[0], verticalRange(peers.map(pathOf), history.n, reference));
       charts.get(keys[index]).show({
-        title: effectTitle(spec, effect),
+        title: [effectTitle(spec, effect), termNote(spec, result, effect)].filter(Boolean).join(", "),
         model: spec.model,
         tone: tone(spec, result, effect),
         path: pathOf(effect),
