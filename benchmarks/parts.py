@@ -1,18 +1,35 @@
 """A table in parts beside one stream that learns from every row: `python -m benchmarks.parts [DESIGN ...]`.
 
-The parts get the rows sorted by treatment and then by a confounder. Errors and gaps are in standard errors.
+The parts read a Parquet file that is sorted by treatment and then by a confounder. Each design is also run as a
+randomised test. Errors and gaps are in standard errors.
 """
 
 import argparse
+import tempfile
+from contextlib import nullcontext
+from itertools import product
+from pathlib import Path
 
-import numpy as np
+import polars as pl
 
 import orthostream
-from benchmarks.designs import DESIGNS, spec_for
-from benchmarks.measuring import print_heading, print_row
+from benchmarks.designs import DESIGNS
+from benchmarks.measuring import Workload, print_heading, print_row
 from orthostream.data import readers
 from orthostream.stream import Stream
 from orthostream.tables.whole import finish
+from tests.spark.cluster import spark_session
+
+
+def compare(work: Workload, rows: int, path: Path, spark) -> list[str]:
+    table = work.sample(rows)
+    spec, batch = readers.load(table, work.spec)
+    whole = finish(Stream(spec, finished=True, history=False), batch).result().effects[0]
+    pl.DataFrame(table).sort("d", "w0").write_parquet(path)
+    parts = orthostream.fit(spark.read.parquet(str(path)) if spark else path, **work.spec).effects[0]
+    errors = (f"{(found.estimate - work.truth) / found.std_error:+.2f}" for found in (whole, parts))
+    gap = abs(parts.estimate - whole.estimate) / whole.std_error
+    return [*errors, f"{gap:.2f}", f"{parts.std_error / whole.std_error:.2f}"]
 
 
 def main() -> None:
@@ -20,25 +37,20 @@ def main() -> None:
     parser.add_argument("designs", nargs="*", metavar="DESIGN", default=list(DESIGNS))
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--covariates", type=int, default=10)
+    parser.add_argument("--spark", action="store_true", help="on two executors, in place of threads")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     print_heading(
         "design", "one stream's error", "the parts' error", "gap", "the parts' interval over the stream's"
     )
-    for name in options.designs:
-        table, fields = (
-            DESIGNS[name].sample(options.rows, options.covariates, options.seed),
-            spec_for(options.covariates),
-        )
-        spec, batch = readers.load(table, fields)
-        whole = finish(Stream(spec, finished=True, history=False), batch).result().effects[0]
-        order = np.lexsort((table["w0"], table["d"]))
-        parts = orthostream.fit({key: column[order] for key, column in table.items()}, **fields).effects[0]
-        errors = (
-            f"{(found.estimate - DESIGNS[name].effect) / found.std_error:+.2f}" for found in (whole, parts)
-        )
-        gap = abs(parts.estimate - whole.estimate) / whole.std_error
-        print_row(name, *errors, f"{gap:.2f}", f"{parts.std_error / whole.std_error:.2f}")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        spark_session(2) if options.spark else nullcontext() as spark,
+    ):
+        for name, randomised in product(options.designs, (False, True)):
+            work = Workload(name, options.seed, options.covariates, randomised)
+            cells = compare(work, options.rows, Path(folder, "sorted.parquet"), spark)
+            print_row(f"{name}, randomised" if randomised else name, *cells)
 
 
 if __name__ == "__main__":

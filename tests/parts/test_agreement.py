@@ -183,6 +183,28 @@ def test_an_undeclared_ramp_is_found_and_adjusted_for(monkeypatch):
     assert abs(in_parts.effects[0].estimate - whole.effects[0].estimate) < whole.effects[0].std_error / 2
 
 
+@pytest.mark.parametrize("ring", [False, True])
+def test_a_tests_parts_drop_the_network_only_where_it_explains_nothing(ring, monkeypatch):
+    in_small_parts(monkeypatch)
+    rng, n, names = np.random.default_rng(3), 60_000, ["a", "b", "c"]
+    x, arm = rng.normal(size=(3, n)), rng.integers(2, size=n)
+    signal = 3 * np.cos(2 * np.linalg.norm(x, axis=0)) if ring else x.sum(axis=0)
+    table = dict(zip(names, x, strict=True)) | {
+        "arm": np.array(["A", "B"])[arm],
+        "y": signal + rng.normal(size=n),
+    }
+    kept, choose = [], scoring.Scorer.without_idle_networks
+
+    def choosing(self, unseen):
+        kept.append((chosen := choose(self, unseen)) is self)
+        return chosen
+
+    monkeypatch.setattr(scoring.Scorer, "without_idle_networks", choosing)
+    effect = fit(table, **AB, covariates=names).effects[0]
+    assert kept == [ring]
+    assert effect.std_error == pytest.approx(2 / n**0.5, rel=0.1 if ring else 0.01)
+
+
 def confounded(n):
     table = DESIGNS["smooth"].sample(n, 5, seed=5)
     rng = np.random.default_rng(6)

@@ -26,7 +26,7 @@ from orthostream.stream import Stream
 from orthostream.tables import grouping
 from orthostream.tables.admitting import Admitter, Counts, Table, admitted
 from orthostream.tables.inputs import Piece, TableInput
-from orthostream.tables.learning import Learned, TableSample
+from orthostream.tables.learning import Learned, TableSample, only_narrows
 from orthostream.tables.moments import Moments
 from orthostream.tables.scoring import Scored, Scorer
 from orthostream.tables.survey import TableSurvey
@@ -120,6 +120,8 @@ def _estimate(stream: Stream, table: Table, admitter: Admitter, progress: OnProg
         table.unchecked and Moments.start(model, estimation, state.fit.encoder),
         table.unchecked,
     )
+    if state.fit.folds[0] and only_narrows(model) and (unseen := sample.unseen(admitter.start())) is not None:
+        scorer = scorer.without_idle_networks(unseen)
     for _ in range(_MOST_PASSES):
         merged, counts = _score_the_rest(stream, table, scorer, learned)
         merged.mark_refit(model)

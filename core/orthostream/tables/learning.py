@@ -6,21 +6,32 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
+from orthostream.data.layout import Layout
 from orthostream.engine.refits.training import leans_on_nuisances
-from orthostream.engine.reservoir import LONGEST_BLOCK, SHORT_STREAM, next_refit
+from orthostream.engine.reservoir import LONGEST_BLOCK, SHORT_STREAM, joined, next_refit
+from orthostream.engine.state import StreamState
 from orthostream.ingest.admission import Admission
+from orthostream.models.base import Model
+from orthostream.numerics.arrays import Array
 from orthostream.progress import OnProgress
 from orthostream.stream import Stream
 from orthostream.tables.admitting import Table
 from orthostream.tables.inputs import SMALL_TABLE
+from orthostream.tables.parts import gathered
 from orthostream.tables.sampling import Drawn, checksum
 from orthostream.tables.scoring import draw_sample
 
 _FOR_BIAS = 10
-_MOST_FOR_VARIANCE = 500_000
+_MOST_FOR_VARIANCE, _FOR_A_NUMBER = 500_000, 20_000  # rows in all, and of each arm for a numeric covariate
 _CHECKED_SHARE = 0.2
+_COMPARED_ROWS = 12_000
 _NEARLY_ALL = 0.95
 _MOST_BUCKETS = 4_096
+
+
+def only_narrows(model: Model) -> bool:
+    """Whether better nuisances do no more than narrow the interval, as in a randomised test."""
+    return not (leans_on_nuisances(model) or model.spec.declaration.learns_effects)
 
 
 def rows_to_learn(stream: Stream, rows: int) -> int:
@@ -28,18 +39,28 @@ def rows_to_learn(stream: Stream, rows: int) -> int:
     spec = stream.spec
     if rows <= SMALL_TABLE or spec.optimizer.name != "newton":  # a first-order optimizer's path is no sum
         return rows
-    if learns_on := leans_on_nuisances(stream.model) or spec.declaration.learns_effects:
+    if learns_on := not only_narrows(stream.model):
         # The bias is a product of two errors. If each falls as the cube root of the sample, or faster, this keeps
         # it from growing beside the standard error of the whole table.
         wanted = max(_FOR_BIAS * rows**0.75, SMALL_TABLE)
-    elif stream.layout.covariates.stop or any(o.cap and o.cap.percentile for o in spec.outcomes):
-        wanted = _MOST_FOR_VARIANCE
     else:
-        wanted = SHORT_STREAM
+        wanted = min(_rows_for_variance(stream.layout), _MOST_FOR_VARIANCE)
     count = SHORT_STREAM
     while count < wanted:
         count = next_refit(count)
     return rows if learns_on and count + 2 * LONGEST_BLOCK > rows else min(count, rows)
+
+
+def _rows_for_variance(layout: Layout) -> float:
+    """In a randomised test, a smaller sample only widens the interval, by about its coefficients over its rows."""
+    spec, covariates = layout.spec, layout.columns[layout.covariates]
+    if any(outcome.cap and outcome.cap.percentile for outcome in spec.outcomes):
+        return math.inf
+    if not covariates:
+        return 0
+    if not spec.allocation or any(column.kind != "number" for column in covariates):
+        return math.inf
+    return _FOR_A_NUMBER * len(covariates) / min(filter(None, spec.allocation.values()))
 
 
 @dataclass
@@ -60,20 +81,23 @@ class TableSample:
         share = self._wanted / _NEARLY_ALL**2 / rows
         if stream.trainer.measures_bias:
             share += max(_CHECKED_SHARE, 2 * LONGEST_BLOCK / rows)
+        else:
+            share += _COMPARED_ROWS / rows
         share = 1.0 if self._takes_all else min(share, 1.0)
         self._count = min(max(round(share * rows / LONGEST_BLOCK), 1), _MOST_BUCKETS)
         self._per_bucket = math.nextafter(share / self._count, 2)
         work = partial(draw_sample, table.read, stream.spec.seed, share, self._per_bucket)
         self.buckets = table.parts.for_sample(share).deal(work, self._count, "Sampling")
-        self._in_order: Iterator[Drawn] = map(Drawn.in_order, self.buckets.fetch(range(self._count)))
+        in_order = map(Drawn.in_order, self.buckets.fetch(range(self._count)))
+        self._untaught = _up_to_each_refit(in_order, stream.state)
 
     @classmethod
     def of(cls, stream: Stream, table: Table, admission: Admission) -> "TableSample":
         """A larger one is drawn if many rows turn out to be no observations."""
         sample = cls(stream, table)
         if not sample._takes_all:
-            first = next(sample._in_order)
-            sample._in_order, values = chain([first], sample._in_order), first.values[:SHORT_STREAM]
+            first = next(sample._untaught)
+            sample._untaught, values = chain([first], sample._untaught), first.values
             if (usable := len(table.observations(admission, values)) / len(values)) < _NEARLY_ALL:
                 return cls(stream, table, usable)
         return sample
@@ -81,7 +105,7 @@ class TableSample:
     def teach(self, admission: Admission, progress: OnProgress) -> Learned:
         """Give the stream rows until it needs no more."""
         stream, learned = self._stream, Learned()
-        for rows in self._up_to_each_refit():
+        for rows in self._untaught:
             learned.share, learned.checksum = rows.draws[-1], learned.checksum + checksum(rows.values)
             stream.add_observations(self._table.observations(admission, rows.values))
             progress(min(stream.state.reservoir.end, self._wanted), self._wanted, "Learning")
@@ -93,14 +117,21 @@ class TableSample:
         learned.share = 1.0 if self._takes_all else learned.share
         return learned
 
+    def unseen(self, admission: Admission) -> Array | None:
+        """After `teach`, enough observations that the stream has not had to compare two fits by."""
+        some = next(gathered((rows.values for rows in self._untaught), len, _COMPARED_ROWS), [])
+        if sum(map(len, some)) < _COMPARED_ROWS:
+            return None
+        return self._table.observations(admission, joined(some)[:_COMPARED_ROWS])
+
     def buckets_after(self, learned: Learned) -> range:
         """Those that the stream has had nothing of, and the one where it stopped if much of that is left."""
         return range(round(learned.share / self._per_bucket), self._count)
 
-    def _up_to_each_refit(self) -> Iterator[Drawn]:
-        state = self._stream.state
-        for left in self._in_order:
-            while len(left):
-                size = next_refit(state.fitted) - state.reservoir.end
-                yield left[:size]
-                left = left[size:]
+
+def _up_to_each_refit(buckets: Iterator[Drawn], state: StreamState) -> Iterator[Drawn]:
+    for left in buckets:
+        while len(left):
+            size = next_refit(state.fitted) - state.reservoir.end
+            yield left[:size]
+            left = left[size:]

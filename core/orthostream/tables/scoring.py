@@ -1,7 +1,7 @@
 """The work on one part of a table: drawing its share of the sample, scoring its other rows, and checking for bias."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from orthostream.engine.refits.training import Trainer
 from orthostream.engine.reservoir import LONGEST_BLOCK, joined
 from orthostream.inference.accumulators import Estimation
 from orthostream.ingest.admission import Admission
+from orthostream.learners.predictor import Predictor
 from orthostream.models.base import Nuisances
 from orthostream.numerics.arrays import Array
 from orthostream.numerics.keys import KeyIndex
@@ -24,6 +25,7 @@ from orthostream.tables.sampling import Drawn, by_bucket, checksum, split_off
 
 Read = Callable[[Any, Any], Array]
 _DEALT_VALUES = 1 << 21  # at once, so that no bucket is made of very many small items
+_NEGLIGIBLE_LOSS = 0.003  # of the variance, which widens an interval by half as much
 _BATCH_VALUES = 1 << 17  # they stay in the cache from reading to summing
 
 
@@ -69,6 +71,22 @@ class Scorer:
     sampled_clusters: KeyIndex
     moments: Moments | None  # of no rows yet, if the short cut applies
     unchecked: Callable[[Any], list[Array]] | None  # which it reads by
+
+    def without_idle_networks(self, unseen: Array) -> "Scorer":
+        """Networks double the cost of a row, and often explain no more of a test's outcomes than its terms do."""
+        job = self.job(unseen[self._is_placed(unseen)])
+        folds = [
+            {name: own.simplified() if isinstance(own, Predictor) else own for name, own in fold.items()}
+            for fold in self.fit.folds
+        ]
+
+        def unexplained(fit: Fit) -> Array:
+            rows, g = job.scored(fit, self.coordinates)
+            return job.audit(rows, fit.encoder.encode(rows.values), g, self.anchor, len(rows)).unexplained
+
+        simpler = replace(self.fit, folds=folds)
+        as_good = np.all(unexplained(simpler) <= (1 + _NEGLIGIBLE_LOSS) * unexplained(self.fit))
+        return replace(self, fit=simpler) if as_good else self
 
     def start(self) -> Scored:
         model = self.trainer.model
