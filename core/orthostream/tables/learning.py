@@ -119,10 +119,9 @@ class TableSample:
 
     def unseen(self, admission: Admission) -> Array | None:
         """After `teach`, enough observations that the stream has not had to compare two fits by."""
-        some = next(gathered((rows.values for rows in self._untaught), len, _COMPARED_ROWS), [])
-        if sum(map(len, some)) < _COMPARED_ROWS:
-            return None
-        return self._table.observations(admission, joined(some)[:_COMPARED_ROWS])
+        observations = (self._table.observations(admission, rows.values) for rows in self._untaught)
+        some = next(gathered(observations, len, _COMPARED_ROWS), [])
+        return joined(some)[:_COMPARED_ROWS] if sum(map(len, some)) >= _COMPARED_ROWS else None
 
     def buckets_after(self, learned: Learned) -> range:
         """Those that the stream has had nothing of, and the one where it stopped if much of that is left."""
