@@ -17,8 +17,8 @@ ENROLMENTS = ("steady", "stopped", "ramped down", "fading", "growing", "mailings
 FAULTS = ("none", "scattered", "shifted rows", "shifted users", "shifted outcomes", "outcomes cut short")
 
 
-def export(rng: np.random.Generator) -> tuple[dict[str, np.ndarray], float, float, str]:
-    """A clean log, its window, its end and its kind of enrolment."""
+def export(rng: np.random.Generator) -> tuple[dict[str, np.ndarray], float, float, bool]:
+    """A clean log, its window, its end, and whether it all but stops at weekends."""
     window = rng.choice([6 * HOUR, DAY, 3 * DAY, 7 * DAY, 14 * DAY])
     span = max(window * rng.uniform(1.2, 3), rng.uniform(2, 20) * DAY)
     night, weekend, phase = rng.choice([0, 0.5, 0.95]), rng.choice([1, 1, 0.6, 0.1]), rng.uniform(0, 7 * DAY)
@@ -50,7 +50,7 @@ def export(rng: np.random.Generator) -> tuple[dict[str, np.ndarray], float, floa
         "arm": np.r_[arm, np.full(is_kept.sum(), np.nan)],
         "y": np.r_[np.full(len(at), np.nan), np.ones(is_kept.sum())],
     }
-    return rows_of(log, log["at"].argsort()), window, START + span, kind
+    return rows_of(log, log["at"].argsort()), window, START + span, weekend < 0.5
 
 
 def rows_of(log: dict[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -91,9 +91,9 @@ def effects(log: dict, window: float) -> list[Effect]:
 
 
 def measure(seed: int, fault: str) -> list[float]:
-    """The share of complete windows that `fit` left out, and how far unfinished ones moved each of the `effects`."""
+    """Whether weekends are quiet, the share of complete windows that `fit` lost, and each of the `effects`' errors."""
     rng = np.random.default_rng(seed)
-    clean, window, end, _ = export(rng)
+    clean, window, end, is_quiet = export(rng)
     log, end = with_fault(rng, clean, fault, end)
     right = orthostream.fit(log, **SPEC, window=window, until=min(end, clean["at"].max())).effects[0]
     found = effects(log, window)
@@ -101,13 +101,13 @@ def measure(seed: int, fault: str) -> list[float]:
         abs(own.estimate - (right.estimate or 0)) / own.std_error if own.n > right.n and own.std_error else 0
         for own in found
     ]
-    return [(right.n - found[0].n) / max(right.n, 1), *moves]
+    return [is_quiet, (right.n - found[0].n) / max(right.n, 1), *moves]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100, help="of each fault")
-    parser.add_argument("--first-seed", type=int, default=10_000)
+    parser.add_argument("--first-seed", type=int, default=20_000)
     options = parser.parse_args()
     print(
         "| fault | lose over 5% of windows | over 2 standard errors off: `fit` | a sorted stream | once closed |"
@@ -115,6 +115,7 @@ if __name__ == "__main__":
     print("|---|---|---|---|---|")
     for at, fault in enumerate(FAULTS):
         seeds = options.first_seed + at * options.runs + np.arange(options.runs)
-        lost, *moves = np.array([measure(seed, fault) for seed in seeds]).T
+        is_quiet, lost, *moves = np.array([measure(seed, fault) for seed in seeds]).T
         cells = [f"{(own > 2).sum()} (at most {own.max():.1f})" for own in moves]
-        print(f"| {fault} | {(lost > 0.05).sum()} | {' | '.join(cells)} |", flush=True)
+        losses = f"{(lost > 0.05).sum()} ({is_quiet @ (lost > 0.05):g} with quiet weekends)"
+        print(f"| {' | '.join([fault, losses, *cells])} |", flush=True)

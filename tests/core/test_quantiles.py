@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks.quantiles import SPEC, page_loads, true_effect
 from orthostream import Estimator, InputError, fit
+from orthostream.inference.quantiles import QuantileEffect
 from orthostream.numerics.histogram import Histogram
 from tests.core.samples import part
 
@@ -121,6 +122,30 @@ def test_a_quantile_inside_a_tie_is_known_and_one_at_its_edge_is_not_called():
     edge = fit({"arm": arm, "ms": 1.0 * (rng.random(4_000) < np.where(arm == "B", 0.053, 0.047))}, **ROWS)
     assert edge.effects[0].cs[0] <= 0 <= edge.effects[0].cs[1]
     assert edge.effects[0].p_value > 0.5
+
+
+@pytest.mark.parametrize(
+    ("values", "lowest", "highest"),
+    [
+        (lambda share, side: np.ceil(share * 100), 0.93, 0.97),
+        (lambda share, side: np.ceil(share * 4 + (-0.99, 0.99)[side]), 0.93, 1),
+        (lambda share, side: share + 5 * (share > 0.5 + (1e-3, -1e-3)[side]), 0.93, 1),
+    ],
+    ids=["fine ties", "at opposite edges of coarse ties", "on opposite sides of a gap"],
+)
+def test_intervals_cover_the_effect_on_a_median(values, lowest, highest):
+    rng, covered = np.random.default_rng(0), []
+    truth = values(0.5, 1) - values(0.5, 0)
+    for _ in range(1_500):
+        histograms = Histogram(1_000), Histogram(1_000)
+        for side, histogram in enumerate(histograms):
+            histogram.add(values(rng.random(400), side), np.arange(400), np.ones(400))
+        effect = QuantileEffect(
+            [own.distribution() for own in histograms], np.full(2, 0.5), np.eye(2) / 1_600
+        )
+        low, high = effect.interval("effect", 1.96)
+        covered.append(low <= truth <= high)
+    assert lowest <= np.mean(covered) <= highest
 
 
 def test_batches_and_a_restart_change_neither_the_result_nor_the_history(tmp_path):

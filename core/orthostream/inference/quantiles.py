@@ -2,6 +2,7 @@
 
 At the true quantiles, the control's and the arm's empirical distribution functions are jointly normal about the
 level. An interval is the range of the effect over an ellipse of such levels, which stays right where values are tied.
+Where they are finely spaced, it is read from smoothed quantiles at a few points of the ellipse.
 """
 
 import math
@@ -24,6 +25,10 @@ from orthostream.optim.sums import ScoreSums
 
 _ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 _CIRCLE = np.array([np.cos(_ANGLES), np.sin(_ANGLES)])
+_FINE_TIE, _FINE_GAP = 0.9, 1.2  # standard errors; values that are coarser are not smoothed
+_FOR_EDGES = (
+    1.05  # where both quantiles lie at the edge of a tie, the ellipse alone covers 93.8% in place of 95%
+)
 _MOST_LAG = 0.25  # of the share of values beyond the quantile
 _FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "control": lambda control, arm: control,
@@ -47,6 +52,7 @@ class QuantileEffect:
         correlation = np.clip(self.covariance[0, 1] / (self._errors.prod() or 1), -1, 1)
         second = correlation * _CIRCLE[0] + np.sqrt(1 - correlation**2) * _CIRCLE[1]
         self._ellipse = self._errors[:, None] * [_CIRCLE[0], second]
+        self._extremes: dict[str, tuple[Array, Array]] = {}
         self._resolution = max(map(Distribution.resolution, self.distributions, self.levels))
 
     def is_bounded(self, multiplier: float) -> bool:
@@ -58,7 +64,20 @@ class QuantileEffect:
 
     def interval(self, name: str, multiplier: float) -> tuple[float, float]:
         """It is never narrower than the histograms can resolve."""
-        values = _FUNCTIONS[name](*self._quantiles(self.levels[:, None] + multiplier * self._ellipse))
+        if name not in self._extremes:
+            self._extremes[name] = self._find_extremes(name)
+        points, weights = self._extremes[name]
+        reach = multiplier * self._errors
+        grains = np.array(list(map(Distribution.grain, self.distributions, self.levels, reach))).T
+        tie, gap = (grains * weights / np.maximum(self._errors, 1e-12)).max(
+            axis=1
+        )  # in the function's standard errors
+        if tie <= _FINE_TIE and gap <= _FINE_GAP:
+            # Smoothing a tie moves the function by up to that much, which a wider ellipse allows for.
+            values = self._smooth(name, multiplier * (1 + tie**2 / 5) * points)
+        else:
+            moves = _FOR_EDGES * multiplier * self._ellipse
+            values = _FUNCTIONS[name](*self._quantiles(self.levels[:, None] + moves))
         centre, least = (
             self.value(name),
             self._resolution / (abs(self.value("control")) or 1 if name == "lift" else 1),
@@ -66,6 +85,23 @@ class QuantileEffect:
         return float(np.minimum(values.min(), centre - least)), float(
             np.maximum(values.max(), centre + least)
         )
+
+    def _find_extremes(self, name: str) -> tuple[Array, Array]:
+        """The points of the ellipse at which a function has its ends, and each side's weight in its error.
+
+        A sample's quantiles are jagged, so their range over every point would be too wide. The ends are where the
+        function's slopes put them or, if one side's values have a gap, where that side goes farthest.
+        """
+        steps = np.diag(2 * self._errors)
+        slopes = self._smooth(name, steps) - self._smooth(name, -steps)
+        scaled = self._ellipse / np.maximum(self._errors, 1e-12)[:, None]
+        points = self._ellipse[:, np.r_[(slopes @ scaled).argmax(), scaled.argmax(axis=1)]]
+        size = math.hypot(*slopes)
+        return np.hstack([points, -points]), np.abs(slopes) / size if size > 0 else np.full(2, np.inf)
+
+    def _smooth(self, name: str, moves: Array) -> Array:
+        levels = self.levels[:, None] + moves
+        return _FUNCTIONS[name](*map(Distribution.smooth_quantile, self.distributions, levels))
 
     def _quantiles(self, levels: Array) -> list[Array]:
         return [own.quantile(level) for own, level in zip(self.distributions, levels, strict=True)]

@@ -27,6 +27,7 @@ _FALLEN, _FALLEN_ALONE = (
 )  # of the outcomes' pace, when the exposures' falls too, and when it does not
 _SILENT = 1 / 4  # of the usual outcomes. Against all of them, this is the likelier under about a half.
 _SILENT_NEWCOMERS = 1 / 200  # they may be another kind of user, so theirs must be under about a fifth
+_SOUND = 3 / 4
 _CONVINCING, _AS_LIKELY = 7.0, 3.0  # log likelihood ratios
 
 
@@ -150,17 +151,18 @@ class _Log:
         age, left, totals = cuts - self._periods[0], self._end - cuts, self._totals[-1]
         enrolled = self._by_arm(EXPOSURES, cuts).sum(axis=0)
         still_enrols = (totals[:, EXPOSURES].sum() - enrolled) / left > _FALLEN * enrolled / age
-        day_before, before, day_after = (self._by_arm(OUTCOMES, cuts + way * self._day) for way in (-1, 0, 1))
-        pace = (before - day_before) / np.minimum(self._day, age)
-        pace *= np.where(still_enrols, _FALLEN_ALONE, _FALLEN)
-        after = totals[:, OUTCOMES].sum() - before.sum(axis=0)
-        has_fallen = after <= np.minimum(pace.sum(axis=0) * left, _MINORITY * totals[:, OUTCOMES].sum())
-        # An arm that breaks must not pass for the end of the log, and any other shows that it is not.
-        most, days = (np.vstack([own, own.sum(axis=0)]) for own in (pace, day_after - before))
-        most, busiest = (
-            most * np.minimum(self._day, left),
-            np.maximum.accumulate(days[:, ::-1], axis=1)[:, ::-1],
+        week_before, day_before, before, day_after = (
+            self._by_arm(OUTCOMES, cuts + shift) for shift in (-self._week, -self._day, 0, self._day)
         )
+        fallen = np.where(still_enrols, _FALLEN_ALONE, _FALLEN)
+        paces = fallen * (before - day_before) / np.minimum(self._day, age)
+        pace, after = paces.sum(axis=0), totals[:, OUTCOMES].sum() - before.sum(axis=0)
+        has_fallen = after <= np.minimum(pace * left, _MINORITY * totals[:, OUTCOMES].sum())
+        # An arm that breaks must not pass for the end of the log, and any other shows that it is not.
+        # But one that acts at once has no pace of the day before, if enrolment had stopped.
+        paces = np.maximum(paces, fallen * (before - week_before) / np.minimum(self._week, age) / 2)
+        most, days = np.vstack([paces, pace]) * np.minimum(self._day, left), day_after - before
+        busiest = np.maximum.accumulate(np.vstack([days, days.sum(axis=0)])[:, ::-1], axis=1)[:, ::-1]
         return np.asarray(cuts[has_fallen & (busiest <= most + 3 * np.sqrt(most + 1)).all(axis=0)])
 
     def evidence(self, cuts: Array, as_seasonal: bool) -> Array:
@@ -204,16 +206,22 @@ class _Log:
         )
 
     def _season(self, arm: int, kind: int, cuts: Array, ages: Array, rates: Array) -> Array:
-        """The share of their expected outcomes that the hours after each cut had a day or a week before, up to 1."""
-        most_come_within = rates @ ages**2 / (rates @ ages + 1e-9) if kind == DELAYED else self._day
-        length, shares = np.minimum(self._end - cuts, most_come_within), np.ones(len(cuts))
-        for cycle in (self._day, self._week):
-            starts = cuts - cycle * np.ceil(length / cycle)
-            edges = np.array([starts, starts + length])
+        """The share of their expected outcomes that the hours after each cut have on other days and weeks, up to 1."""
+
+        def share(starts: Array, ends: Array, doubt: int = 1) -> Array:
+            edges = np.minimum([starts, ends], self._end)
             seen = np.diff(self._before(arm, kind, edges), axis=0)[0]
             expected = np.diff(self._exposed(arm, edges[..., None] - ages) @ rates, axis=0)[0]
-            shares = np.minimum(shares, (seen + np.sqrt(seen) + 1) / (expected + 1))
-        return shares
+            return np.asarray((seen + doubt * (np.sqrt(seen) + 1)) / (expected + 1))
+
+        most_come_within = rates @ ages**2 / (rates @ ages + 1e-9) if kind == DELAYED else self._day
+        length = np.minimum(self._end - cuts, most_come_within)
+        starts = [cuts - cycle * np.ceil(length / cycle) for cycle in (self._day, self._week)]
+        shares = [share(start, start + length) for start in starts]
+        # A first weekend shows itself by the second, if the log is sound in between.
+        is_sound = share(cuts + self._week / 2, cuts + self._week, doubt=0) > _SOUND
+        shares.append(np.where(is_sound, share(cuts + self._week, cuts + self._week + length), 1))
+        return np.asarray(np.min(shares, axis=0).clip(max=1))
 
     def _dispersion(self, arm: int, kind: int, ages: Array, rates: Array) -> float:
         """How much more than by Poisson's law neighbouring cohorts differ, as when some units have many outcomes."""

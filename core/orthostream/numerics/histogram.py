@@ -128,6 +128,23 @@ class Distribution:
         low, high, weight = self._bins[: WEIGHT + 1, place]
         return high - (high - low) * np.clip((self._shares[place] - levels) * self.weight / weight, 0, 1)
 
+    def smooth_quantile(self, levels: Array) -> Array:
+        """As if each value's share were spread evenly down to the value before."""
+        return np.asarray(np.interp(levels, self._shares, self._bins[HIGH]))
+
+    def grain(self, level: float, reach: float) -> tuple[float, float]:
+        """Within `reach` of the level: the share that a typical value holds, and the widest gap between values.
+
+        The gap is given as the share that so wide a stretch holds on average there.
+        """
+        first, last = self._place(level + reach * np.array([-1, 1]))
+        shares, values = (
+            self._bins[WEIGHT, first : last + 1] / self.weight,
+            self._bins[HIGH, max(first - 1, 0) : last + 1],
+        )
+        gap = np.diff(values).max() / (values[-1] - values[0]) if len(values) > 1 else 1
+        return float(shares @ shares / shares.sum()), float(gap * shares.sum())
+
     def resolution(self, level: float) -> float:
         """How far a quantile may be from the exact sample's. It is never quite 0."""
         low, high = self._bins[[LOW, HIGH], self._place(level)]
