@@ -132,8 +132,9 @@ def _run(job: Job) -> Measurement:
     return in_fresh_process(*job)
 
 
-def _error(measurement: Measurement, truth: float) -> str:
-    if measurement.estimate is None or measurement.std_error is None:
+def _error(line: Line, measurement: Measurement, truth: float) -> str:
+    repeats_the_line_above = line.cost in (_memory, _p99_and_mean)
+    if measurement.estimate is None or measurement.std_error is None or repeats_the_line_above:
         return "-"
     return f"{measurement.estimate - (measurement.truth or truth):+.4f} ± {measurement.std_error:.4f}"
 
@@ -160,15 +161,17 @@ def main() -> None:
 
     work = Workload(options.design, options.seed)
     in_fresh_process(in_process.compile_kernels)
-    print_heading("work", "Orthostream", "error ± s.e.", "beside", "theirs", "error ± s.e.", "ratio")
+    print_heading(
+        "work", "Orthostream", "our error ± s.e.", "beside", "theirs", "their error ± s.e.", "ratio"
+    )
     for line in table(work, options.scale, options.seconds):
         if options.rows and line.row not in options.rows:
             continue
         ours, beside = _run(line.ours), ["-"] * 3
         if line.theirs:
             theirs = _run(line.theirs)
-            beside = [line.cost(theirs)[1], _error(theirs, work.truth), _ratio(line, ours, theirs)]
-        print_row(line.work, line.cost(ours)[1], _error(ours, work.truth), line.peer, *beside)
+            beside = [line.cost(theirs)[1], _error(line, theirs, work.truth), _ratio(line, ours, theirs)]
+        print_row(line.work, line.cost(ours)[1], _error(line, ours, work.truth), line.peer, *beside)
     print("\nA ratio above 1 favours Orthostream. Errors are against the true effect.")
 
 
