@@ -22,7 +22,7 @@ def in_small_parts(monkeypatch):
     monkeypatch.setattr(learning, "_FOR_BIAS", 1)
     monkeypatch.setattr(learning, "_MOST_FOR_VARIANCE", 30_000)
     monkeypatch.setattr(learning, "LONGEST_BLOCK", 15_000)
-    for name in ("_SMALL_BYTES", "_CSV_BYTES", "_JSON_BYTES", "_HEAD_BYTES"):
+    for name in ("_SMALL_BYTES", "_CSV_BYTES", "_JSON_BYTES", "LONGEST_ROW"):
         monkeypatch.setattr(blocks, name, 30_000)
 
 

@@ -20,7 +20,7 @@ WHOLE = [0, 7, -3, None, 2**63 - 1, *RNG.integers(0, 10 ** RNG.integers(1, 18, 2
 def test_many_identifiers_hash_as_each_does_alone(values):
     column = pa.array(values * 10)[3:]
     expected = np.array([cells.identifier(value) for value in values] * 10)[3:]
-    np.testing.assert_array_equal(convert(Field.of_kind("identifier"), column, {}), expected)
+    np.testing.assert_array_equal(convert(Field("identifier"), column, {}), expected)
 
 
 @pytest.mark.parametrize("count", [2, 200, 300])

@@ -16,7 +16,7 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from orthostream.data.layout import Layout
-from orthostream.data.readers import Reader, json_text
+from orthostream.data.readers import Reader
 from orthostream.data.readers.formats import CSV, JSON, NDJSON
 from orthostream.errors import InputError, LimitError
 from orthostream.spec import Spec
@@ -65,7 +65,7 @@ def tables(draw):
     )
 
 
-@patch.object(EVERY_KIND._packer, "_few", 12)  # so that the longer lists and JSON go through Arrow
+@patch.object(EVERY_KIND._packer, "few", 12)  # so that the longer lists and JSON go through Arrow
 @settings(max_examples=150, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(tables())
 def test_every_route_gives_the_same_bits(rows):
@@ -268,8 +268,7 @@ def test_no_rows_make_an_empty_batch():
 
 @pytest.mark.parametrize(("write", "media_type"), [(as_json, JSON), (as_ndjson, NDJSON)])
 @pytest.mark.parametrize("extra", [0, "}, {", "} {", [{}, {}], [{"y": 0}, {"y": 1}], math.nan])
-def test_json_is_cut_only_between_events(monkeypatch, write, media_type, extra):
-    monkeypatch.setattr(json_text, "_BLOCK_BYTES", 50)
+def test_json_that_is_cut_short_is_refused_with_its_row(write, media_type, extra):
     rows = [{"y": row, "extra": extra, "d": 1} for row in range(40)]
     assert decode(reader(), write(rows), media_type, LIMIT).values[:, 0].tolist() == list(range(40))
     with pytest.raises(InputError, match="row 40: the JSON is malformed or cut short"):

@@ -42,9 +42,7 @@ def event_time(spec: Spec, name: str, value: object) -> float | None:
     if spec.time is None:
         raise SpecError(f"{name} is an event time, and this spec has no time column; leave it out")
     try:
-        seconds = cells.time(value)
-        if cells.may_be_compact_date(value, seconds) and len(digits := cells.label(value)) != 10:
-            seconds = cells.time(f"{digits[:8]}T{digits[8:] or '00'}")  # ten digits are a usual epoch number
+        seconds = cells.lone_time(value)
     except cells.BadCell as error:
         raise SpecError(f"{name}: {error}") from None
     if math.isnan(seconds):

@@ -34,9 +34,7 @@ def to_array(name: str, column: Any) -> Array:
         column = getattr(column, "array", column).rename_categories(dtype.categories.astype(str))
     if dtype is not None and str(dtype).lower() != "object":
         with suppress(*NOT_CONVERTIBLE):
-            if hasattr(column, "to_arrow"):
-                return column.to_arrow()
-            return pa.array(column, from_pandas=not isinstance(dtype, np.dtype))
+            return pa.chunked_array(column) if hasattr(column, "__arrow_c_stream__") else pa.array(column)
     return from_cells(name, list(column))
 
 
@@ -53,7 +51,7 @@ def from_cells(name: str, values: Sequence[Any], first_row: int = 1) -> Array:
     texts: list[str | None] = []
     try:
         for value in values:
-            texts.append(cells.as_text(value))
+            texts.append(cells.as_text(value) or None)
     except cells.BadCell as bad:
         raise bad.at(first_row + len(texts), name) from None
     return pa.array(texts, pa.large_string())
@@ -77,7 +75,7 @@ def plain(array: Array) -> Array:
     array = _in_one_piece(array)
     kind = array.type
     if kind == pa.uuid():
-        return pa.array(map(cells.as_text, array.to_pylist()), pa.string())
+        return pa.array([value and str(value) for value in array.to_pylist()], pa.string())
     if isinstance(kind, pa.BaseExtensionType):
         return plain(array.storage)
     if pa.types.is_run_end_encoded(kind):

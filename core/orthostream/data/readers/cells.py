@@ -1,4 +1,4 @@
-"""What a value means in each kind of column."""
+"""What a value means in each kind of column. A value of any type means what its text does."""
 
 import math
 import re
@@ -34,7 +34,7 @@ SPACED_ZONE = r" (?:([+-][0-9]{2}(?::?[0-9]{2})?|Z)|UTC)$"  # as Snowflake and B
 ISO_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
 # 20250301, and the same with hours, minutes or seconds.
 _COMPACT_DAY = r"(19[7-9]\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
-COMPACT_DATE = re.compile(rf"^{_COMPACT_DAY}(([01]\d|2[0-3])([0-5]\d){{0,2}})?$", re.ASCII)
+COMPACT_DATE = re.compile(rf"{_COMPACT_DAY}(([01]\d|2[0-3])([0-5]\d){{0,2}})?", re.ASCII)
 ANSWERS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
 
 _NUMBER = re.compile(NUMBER_PATTERN)
@@ -44,8 +44,6 @@ _WORDS |= {sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _INTEGER, _DOUBLE = struct.Struct("<Q"), struct.Struct("<d")
-_FLOATS, _MOMENTS, _SPANS = (float, np.floating), (date, np.datetime64), (timedelta, np.timedelta64)
-_REALS = (*_FLOATS, int, np.integer, np.bool_, Decimal)
 # An identifier's bytes. A telling one is in no number, and in none of the words that mean something else.
 _DIGIT, _POINT, _TELLING, _UNPRINTABLE = 1, 2, 4, 8
 BYTE_CLASSES = np.full(256, _UNPRINTABLE, np.uint8)
@@ -72,73 +70,88 @@ def shown(value: object) -> str:
     return text.removesuffix(".0")
 
 
-def number(value: Any) -> float:
-    if type(value) is float:
-        return value if value == value else math.nan
+def as_text(value: Any) -> str:
+    """Empty for a null."""
     if isinstance(value, str):
-        text = value.strip()
-        parsed = float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text.lower())
-        if parsed is not None:
-            return parsed
-    elif is_null(value):
-        return math.nan
-    elif isinstance(value, _SPANS):
-        return float(seconds(value))
-    elif isinstance(value, _REALS):
-        try:
-            return float(value)
-        except OverflowError:
-            return math.inf
-    raise BadCell(f"{shown(value)} is not a number; write a number, or leave it empty if it is missing")
+        if not value.isascii() and re.search("[\ud800-\udfff]", value):
+            raise BadCell(f"{shown(value)} is not valid Unicode; send it as UTF-8")
+        return value
+    if is_null(value):
+        return ""
+    if isinstance(value, timedelta | np.timedelta64):
+        return repr(float(seconds(value)))
+    if isinstance(value, float | np.floating):
+        # The exponent shows that a large float has lost digits, which rules it out as an identifier.
+        return label_text(float(value) + 0.0) if abs(float(value)) < EXACT_INTEGERS else f"{value:.16e}"
+    if isinstance(value, int | np.integer | np.bool_ | Decimal | UUID):
+        return "inf" if isinstance(value, int) and abs(value) > 1e308 else label_text(value)
+    if isinstance(value, date | np.datetime64):
+        with suppress(OverflowError):
+            return moment_text(_EPOCH + timedelta(seconds=float(seconds(value))))
+        raise BadCell(f"{shown(value)} is out of range; use a date in the years 1 to 9999")
+    raise BadCell(f"{shown(value)} is not a number, text or a time; give one plain value")
+
+
+def number(value: Any) -> float:
+    if isinstance(value, float):
+        return value if value == value else math.nan
+    text = as_text(value).strip()
+    if (parsed := float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text.lower())) is None:
+        raise BadCell(f"{shown(value)} is not a number; write a number, or leave it empty if it is missing")
+    return parsed
 
 
 def covariate(value: Any) -> float:
     """A number, or a date as seconds since 1970."""
-    if type(value) is float:
+    if isinstance(value, float):
         return number(value)
-    if isinstance(value, _MOMENTS) or (isinstance(value, str) and ISO_DATE.match(value.strip())):
+    if ISO_DATE.match(text := as_text(value).strip()):
         return time(value)
-    # Here yes and no are left to be categories, since the next answer may be "maybe".
-    if not (isinstance(value, str) and value.strip().lower() in ANSWERS):
+    if text.lower() not in ANSWERS:  # yes and no are left to be categories, since the next may be "maybe"
         with suppress(BadCell):
-            return number(value)
+            return number(text)
     raise BadCell(f"{shown(value)} is not a number; correct it, or list the column in categorical")
 
 
 def time(value: Any) -> float:
     """Seconds since 1970. A time without a zone is in UTC."""
-    if type(value) in (float, int) and 0 < (unit := epoch_unit(value)) <= 10**6:
-        return float(epoch_seconds(value, unit))
     try:
-        if isinstance(value, str):
-            value = _parse_time(value.strip())
-        if type(value) is not datetime and is_null(value):
+        parsed = value if type(value) in (float, int, datetime) else _parse_time(as_text(value).strip())
+        if isinstance(parsed, datetime):
+            return seconds(parsed)
+        if parsed != parsed:
             return math.nan
-        if isinstance(value, _MOMENTS):
-            return float(seconds(value))
-        if isinstance(value, _REALS) and not isinstance(value, bool | np.bool_ | np.timedelta64):
-            count = int(value) if isinstance(value, int | np.integer) else float(value)
-            if unit := epoch_unit(count):
-                return epoch_seconds(int(count) if unit > 10**6 else count, unit)
-    except (ValueError, OverflowError):
+        if unit := epoch_unit(parsed):
+            return epoch_seconds(int(parsed) if unit > 10**6 else parsed, unit)
+    except ValueError:
         pass
-    raise BadCell(
-        f"{shown(value)} is not a time; write ISO 8601, as in 2025-03-01T09:30:00Z, or seconds since 1970"
-    )
+    mend = "write ISO 8601, as in 2025-03-01T09:30:00Z, or seconds since 1970"
+    raise BadCell(f"{shown(value)} is not a time; {mend}")
 
 
-def _parse_time(text: str) -> datetime | float | None:
+def _parse_time(text: str) -> datetime | float:
     if _NUMBER.fullmatch(text):
         return int(text) if text.lstrip("+-").isdigit() else float(text)
     if text.lower() in NO_NUMBER:
-        return None
+        return math.nan
     text = text.upper()
     return datetime.fromisoformat(re.sub(SPACED_ZONE, r"\1", text) if " " in text else text)
 
 
-def may_be_compact_date(value: Any, read: float) -> bool:
-    """Whether a time that was `read` so looks like 20250301. Only its column can settle that."""
-    return (read > 1.97e9 or 1.97e7 < read < 2.1e7) and bool(COMPACT_DATE.fullmatch(label(value)))
+def may_be_compact(times: Any) -> Any:
+    """Whether a time, or each of an array, may have been written as 20250301 and read as an epoch number."""
+    return (times > 1.97e9) | ((times > 1.97e7) & (times < 2.1e7))
+
+
+def from_compact(text: str) -> str:
+    """20250301 as ISO 8601, and any other text as it is."""
+    return f"{text[:8]}T{text[8:] or '00'}" if COMPACT_DATE.fullmatch(text) else text
+
+
+def lone_time(value: Any) -> float:
+    """A time that has no column to show its style. Ten digits are a usual epoch number."""
+    text = label_text(as_text(value))
+    return time(from_compact(text) if len(text) != 10 and COMPACT_DATE.fullmatch(text) else value)
 
 
 def seconds(value: Any) -> Any:
@@ -165,58 +178,14 @@ def epoch_seconds(counts: Any, unit: int) -> Any:
 
 def label(value: Any) -> str:
     """A label's text as it is shown; empty for a null."""
-    if isinstance(value, str):
-        text = value
-    elif is_null(value):
-        return ""
-    elif isinstance(value, _REALS) and not isinstance(value, np.timedelta64):
-        if math.isinf(number(value)):
-            raise BadCell(f"{shown(value)} is not a label; correct it, or leave it empty if it is missing")
-        inexact = isinstance(value, _FLOATS)
-        text = str((int(value) if value == int(value) else float(value)) if inexact else value)
-    elif isinstance(value, _MOMENTS):
-        text = _date_label(value)
-    elif isinstance(value, UUID):
-        text = str(value)
-    else:
-        raise BadCell(f"{shown(value)} is not a label; write text or a number")
+    text = as_text(value)
+    if not isinstance(value, str) and text.endswith(("inf", "Infinity")):
+        raise BadCell(f"{shown(value)} is not a label; correct it, or leave it empty if it is missing")
+    if isinstance(value, float | np.floating) and "e+" in text:
+        text = str(int(value))
     if len(text) > MAX_LABEL_LENGTH:
         raise BadCell(f"{shown(text)} is over {MAX_LABEL_LENGTH} characters long; shorten it", LimitError)
-    return label_text(_encodable(text))
-
-
-def as_text(value: Any) -> str | None:
-    """Text that every kind of column reads as it would read the value."""
-    if isinstance(value, str):
-        return _encodable(value)
-    if is_null(value):
-        return None
-    if isinstance(value, _SPANS):
-        return repr(number(value))
-    if _is_inexact(value):
-        return f"{value:.16e}"
-    if isinstance(value, int) and math.isinf(number(value)):
-        return "inf"
-    if isinstance(value, (*_REALS, *_MOMENTS, UUID)):
-        return label(value)
-    raise BadCell(f"{shown(value)} is not a number, text or a time; give one plain value")
-
-
-def _is_inexact(value: Any) -> bool:
-    return isinstance(value, _FLOATS) and abs(float(value)) >= EXACT_INTEGERS
-
-
-def _encodable(text: str) -> str:
-    if not text.isascii() and re.search("[\ud800-\udfff]", text):
-        raise BadCell(f"{shown(text)} is not valid Unicode; send it as UTF-8")
-    return text
-
-
-def _date_label(moment: date | np.datetime64) -> str:
-    try:
-        return moment_text(_EPOCH + timedelta(seconds=time(moment)))
-    except OverflowError:
-        raise BadCell(f"{shown(moment)} is out of range; use a date in the years 1 to 9999") from None
+    return label_text(text)
 
 
 def hash_bits(digest: Any) -> Any:
@@ -233,7 +202,7 @@ def identifier(value: Any) -> float:
     if type(value) is int and 0 <= value < 1 << 64:
         return text_hash(str(value))
     text = label(value)
-    if _ROUNDED.fullmatch(text) or _is_inexact(value):
+    if _ROUNDED.fullmatch(text if isinstance(value, str) else as_text(value)):
         raise BadCell(f"{shown(value)} has lost digits as a float; pass identifiers as integers or text")
     return math.nan if text in NO_IDENTIFIER else text_hash(text)
 
@@ -244,19 +213,12 @@ def is_own_label(classes: Any) -> Any:
 
 
 @lru_cache(maxsize=1 << 17, typed=True)
-def _hashed_label(value: Any) -> tuple[float, str, float]:
+def hashed_label(value: Any) -> tuple[float, str, float]:
+    """The value as a level, its text, and the value as a category."""
     text = label(value)
     key = label_key(text)
     as_level = math.nan if key in NO_VALUE else text_hash(key)
     return as_level, text, math.nan if key in NO_NUMBER else as_level
-
-
-def hashed_label(value: Any) -> tuple[float, str, float]:
-    """The value as a level, its text, and the value as a category."""
-    try:
-        return _hashed_label(value)
-    except TypeError:  # unhashable, so `label` refuses it
-        return _hashed_label.__wrapped__(value)
 
 
 def category(value: Any) -> float:
@@ -284,7 +246,7 @@ class Arms:
     def position(self, value: Any) -> float:
         try:
             return self._usual[value]
-        except (KeyError, TypeError):
+        except KeyError:
             key = label_key(label(value))
         if key in self._by_key:
             return self._by_key[key]

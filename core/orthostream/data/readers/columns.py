@@ -1,8 +1,9 @@
 """Arrow columns to floats. Arrow parses the usual spellings, and `cells` says what every value means."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from math import inf, nan
 from typing import Any
 
@@ -24,13 +25,11 @@ from orthostream.data.readers.arrays import (
     text_buffers,
     to_numpy,
 )
-from orthostream.data.readers.local_dates import from_compact
 from orthostream.data.readers.rules import Field, Rules
 
 Floats = NDArray[Any]
 
-_SLICE_VALUES = 1 << 22  # bounds the temporary copies
-_BLOCK_VALUES = 1 << 16  # a block of the matrix stays in the cache while its columns are written
+_BLOCK_VALUES, _FEWEST_ROWS = 1 << 18, 1 << 12  # a block stays in the cache while its columns are written
 _MANY_IDENTIFIERS = 128  # fewer are not worth loading numba for
 _DOUBLE = pa.float64()
 _TIMESTAMPS = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
@@ -41,19 +40,18 @@ def read_columns(rules: Rules, columns: Mapping[str, Array], rows: int, typed: M
     fields = [field for field in rules.fields if field.name in columns]
     shape = (rows, rules.width)
     batch = Batch(np.empty(shape) if len(fields) == rules.width else np.full(shape, nan))
-    block_rows = max(256, _BLOCK_VALUES // rules.width)
-    slice_rows = block_rows * (_SLICE_VALUES // _BLOCK_VALUES)
-    for start in range(0, rows, slice_rows):
-        own = columns if rows <= slice_rows else {n: c.slice(start, slice_rows) for n, c in columns.items()}
-        parts = [convert(field, own[field.name], batch.labels) for field in fields]
-        for offset in range(0, min(slice_rows, rows - start), block_rows):
-            block = batch.values[start + offset : start + offset + block_rows]
-            for field, part in zip(fields, parts, strict=True):
-                block[:, field.position] = part[offset : offset + block_rows]
-            if fault := rules.first_fault(block, start + offset + 1):
-                field, row = fault[0], start + offset + fault[1]
-                both = (python_values(plain(each[field.name].slice(row, 1)))[0] for each in (columns, typed))
-                raise field.refusal(*both).at(row + 1, field.name)
+    size = max(_FEWEST_ROWS, _BLOCK_VALUES // rules.width)
+    for start in range(0, rows, size):
+        block = batch.values[start : start + size]
+        for field in fields:
+            column = columns[field.name].slice(start, size) if rows > size else columns[field.name]
+            block[:, field.position] = convert(field, column, batch.labels)
+        if fault := rules.first_fault(block):
+            row, name = start + fault[0], fault[1].name
+            both = (
+                python_values(plain(each.get(name, pa.nulls(rows))[row:][:1]))[0] for each in (columns, typed)
+            )
+            raise fault[1].refusal(*both).at(row + 1, name)
     return batch
 
 
@@ -96,37 +94,34 @@ def read_leniently(kind: str, column: Array) -> Floats:
 
     A value is read alike whichever others come with it. So of local styles, only 20250301 is taken.
     """
-    field = Field.of_kind(kind)
-
-    def read(value: Any) -> float:
-        try:
-            return field.read(value)
-        except cells.BadCell:
-            return inf
-
-    if kind == "time" and not pa.types.is_temporal(column.type):
-        column = from_compact(plain(column).cast(pa.large_string()), ten_digits=False)
-    values = convert(replace(field, read=read), column, {}).astype(float, copy=False)
+    field = Field(kind)
+    field.read = partial(_or_infinite, cells.lone_time if kind == "time" else field.read)
+    values = np.array(convert(field, column, {}), float)
+    if kind == "time" and (doubtful := cells.may_be_compact(values)).any():
+        values[doubtful] = _by_distinct(field, plain(column).filter(doubtful), {})
     return np.where(field.excludes(values), inf, values)
+
+
+def _or_infinite(read: Callable[[Any], float], value: Any) -> float:
+    try:
+        return read(value)
+    except cells.BadCell:
+        return inf
 
 
 def _by_distinct(field: Field, array: Array, labels: dict[float, str]) -> Floats:
     values, codes = distinct(array)
-    is_coded = pa.types.is_dictionary(array.type)
-    known = convert(field, values, labels) if is_coded else _read_each(field, python_values(values), labels)
-    return np.append(known, nan).take(to_numpy(codes.fill_null(len(known)) if codes.null_count else codes))
-
-
-def _read_each(field: Field, values: list[Any], labels: dict[float, str]) -> Floats:
-    known: list[float] = []
-    try:
-        for value in values:
-            known.append(field.read(value))
-            if field.kind == "level":
-                cells.note_level(labels, known[-1], value)
-    except cells.BadCell:
-        known += [inf] * (len(values) - len(known))
-    return np.array(known)
+    known = np.full(len(values) + 1, inf)
+    if pa.types.is_dictionary(array.type):
+        known[:-1] = convert(field, values, labels)
+    else:
+        with suppress(cells.BadCell):
+            for code, value in enumerate(python_values(values)):
+                known[code] = read = field.read(value)
+                if field.kind == "level":
+                    cells.note_level(labels, read, value)
+    known[-1] = nan
+    return known.take(to_numpy(codes.fill_null(-1) if codes.null_count else codes))
 
 
 def _identifier_texts(array: Array) -> Array | None:

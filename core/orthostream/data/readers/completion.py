@@ -32,8 +32,8 @@ def draft_rules(fields: Mapping[str, Any]) -> Rules:
 
 def complete(fields: Mapping[str, Any], draft: Rules, frame: Frame) -> Spec:
     # Outcomes alone, which a stream of units takes, cannot say what its arms are.
-    needed = {*draft.needed(frame.columns, frame.header), *(set(draft.names) - set(draft.outcomes))}
-    require_columns([name for name in draft.names if name in needed], frame.columns, frame.header)
+    spared = set(draft.outcomes).intersection(draft.spared(frame.columns, frame.header))
+    require_columns([name for name in draft.names if name not in spared], frame.columns, frame.header)
     completed, spec, columns = dict(fields), draft.spec, standardised(frame, draft)
     undecided = [field.name for field in draft.fields if field.kind == "covariate"]
     completed["categorical"] = spec.categorical + [n for n in undecided if _holds_words(columns[n])]

@@ -18,7 +18,7 @@ from orthostream.errors import InputError, LimitError
 
 _DELIMITERS = ",;\t|"
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
-_BLOCK_BYTES = 1 << 22  # also the longest row
+LONGEST_ROW = 1 << 22  # bytes, which is also the size of Arrow's blocks
 _HEAD_BYTES = 1 << 21
 _HEADER_LINES = 8  # a quoted name may hold line breaks
 _COMMON_NULLS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None"]
@@ -94,7 +94,7 @@ def _parse(data: Any, header: Header, types: dict[int, Any], quoted: bool, *, th
         pa.BufferReader(data if len(data) else b"\n"),
         pyarrow.csv.ReadOptions(
             column_names=[str(position) for position in range(len(header.names))],
-            block_size=_BLOCK_BYTES,
+            block_size=LONGEST_ROW,
             use_threads=threads,  # with them, an error does not know its row
         ),
         pyarrow.csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=quoted),
@@ -111,7 +111,7 @@ def _read_rows(data: memoryview, header: Header, types: dict[int, Any], quoted: 
     """One pass for what programs write. Anything else is read again without its blank rows, as text."""
     blank_rows = re.compile(rb'\n(?:(?:[ \t\r%s]|"")*+\n)++' % header.delimiter.encode())
     with suppress(pa.ArrowInvalid):
-        table = _parse(data, header, types, quoted, threads=len(data) > 4 * _BLOCK_BYTES)
+        table = _parse(data, header, types, quoted, threads=len(data) > 4 * LONGEST_ROW)
         filled = any(column.type == pa.float64() and not column.null_count for column in table.columns)
         if filled or not blank_rows.search(b"\n" + data + b"\n"):
             return table
@@ -121,7 +121,7 @@ def _read_rows(data: memoryview, header: Header, types: dict[int, Any], quoted: 
     except pa.ArrowInvalid as error:
         reason = str(error)
     if reason.startswith("straddling object"):
-        raise LimitError(f"a row is over {_BLOCK_BYTES:,} bytes; remove unused columns, or close its quotes")
+        raise LimitError(f"a row is over {LONGEST_ROW:,} bytes; remove unused columns, or close its quotes")
     if misfit := re.search(r"Row #(\d+): Expected \d+ columns, got (\d+): (.*)", reason):
         seen = f"{shown(misfit[3])} has {misfit[2]} cells and the header has {len(header.names)}"
         mend = f"complete or remove the row, and quote any cell that contains {header.delimiter!r}"

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from orthostream.data.layout import Batch, Layout
 from orthostream.data.readers import formats
 from orthostream.data.readers.completion import complete, draft_rules
-from orthostream.data.readers.frames import Frame, from_event_table, from_table, is_events
+from orthostream.data.readers.events import from_dicts, is_events
+from orthostream.data.readers.frames import Frame, from_table
 from orthostream.data.readers.local_dates import refuse_day_numbers
 from orthostream.data.readers.names import require_columns
 from orthostream.data.readers.reader import Reader
@@ -87,5 +88,5 @@ def open_frame(source: Any, rules: Rules | None, sheet: str | None = None) -> Fr
         body = formats.unpack(source)
         return formats.parse(body, formats.format_of(body, default), rules, sheet)
     if is_events(source):
-        return from_event_table(list(source), rules)
+        return from_dicts(list(source), rules)
     return from_table(source, rules.names if rules else None)

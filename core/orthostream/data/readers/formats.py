@@ -31,7 +31,7 @@ WORKBOOK = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 MEDIA_TYPES = (JSON, NDJSON, CSV, ARROW, PARQUET, WORKBOOK)
 ARROW_FILE_MAGIC = b"ARROW1"
 
-LAYERS = 3  # of packing, as in UTF-16 text that is compressed and then zipped
+_LAYERS = 3  # of packing, as in UTF-16 text that is compressed and then zipped
 _PACKING = re.compile(
     rb"(?P<zip>PK\x03\x04)|(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd)|(?P<bz2>BZh[1-9]1AY)"
     rb"|(?P<UTF16>\xff\xfe|\xfe\xff)"
@@ -77,24 +77,26 @@ def refusing_damage(name: str) -> Iterator[None]:
 
 def unpack(body: bytes, most: int = -1) -> bytes:
     """What a zip archive or a compressed file holds, or its first `most` bytes. UTF-16 text becomes UTF-8."""
-    for _ in range(LAYERS):
+    for _ in range(_LAYERS):  # one at a time, so that each is bounded and an archive within can be searched
         if len(body) == most or not (packing := _PACKING.match(body)):
             break
         with refusing_damage(str(packing.lastgroup)):
-            body = peeled(io.BufferedReader(io.BytesIO(body))).read(most)
+            body = unpacked(io.BufferedReader(io.BytesIO(body)), 1).read(most)
     return body
 
 
-def peeled(file: Any) -> Any:
-    """An open file without its outermost packing, if it has any."""
-    packing = _PACKING.match(file.peek(8))
-    if not packing:
-        return file
-    if packing.lastgroup == "zip":
-        return _only_table(file)
-    if packing.lastgroup == "UTF16":
-        return io.BufferedReader(pa.transcoding_input_stream(pa.input_stream(file), "utf-16", "utf-8"))
-    return io.BufferedReader(pa.input_stream(file, packing.lastgroup))
+def unpacked(file: Any, layers: int = _LAYERS) -> IO[bytes]:
+    """The same for an open file, as it is read."""
+    for _ in range(layers):
+        if not (packing := _PACKING.match(file.peek(8))):
+            break
+        if packing.lastgroup == "zip":
+            file = _only_table(file)
+        elif packing.lastgroup == "UTF16":
+            file = io.BufferedReader(pa.transcoding_input_stream(pa.input_stream(file), "utf-16", "utf-8"))
+        else:
+            file = io.BufferedReader(pa.input_stream(file, packing.lastgroup))
+    return file
 
 
 def _only_table(file: IO[bytes]) -> IO[bytes]:

@@ -1,14 +1,12 @@
 """Dates as spreadsheets and exports write them: 31/01/2025 14:05, 1/31/2025 2:05 PM, 31 Jan 2025, 20250131."""
 
 import re
-from collections.abc import Callable
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from orthostream.data.layout import Batch, Layout
-from orthostream.data.readers.arrays import Array, distinct, is_text, matches, sample, to_numpy
-from orthostream.data.readers.cells import COMPACT_DATE, NUMBER_PATTERN, shown
+from orthostream.data.readers.arrays import Array, distinct, is_text, matches, sample
+from orthostream.data.readers.cells import COMPACT_DATE, NUMBER_PATTERN, from_compact, shown
 from orthostream.errors import InputError
 from orthostream.spec.labels import label_text
 
@@ -19,12 +17,15 @@ _CLOCK = (
     r"\s?(?P<zone>z|[+-][0-9:]{2,5})?)?"
 )
 _YEAR, _DAY = "(?P<year>[0-9]{4})", "(?P<day>[0-9]{1,2})"
-_EITHER_ORDER = f"{_DAY}[-/.](?P<month>[0-9]{{1,2}})[-/.](?P<year>(?:[0-9]{{2}}){{1,2}})"
-_STYLES = (
-    _EITHER_ORDER,
+_DATES = (
+    f"{_DAY}[-/.](?P<month>[0-9]{{1,2}})[-/.](?P<year>(?:[0-9]{{2}}){{1,2}})",  # or the month first
     f"{_YEAR}[/.](?P<month>[0-9]{{1,2}})[/.]{_DAY}",
     rf"{_DAY}[- ](?P<month>{_MONTH})\.?[- ]{_YEAR}",
     rf"(?P<month>{_MONTH})\.? {_DAY},? {_YEAR}",
+)
+_EITHER_ORDER, *_ = _STYLES = [re.compile(date + _CLOCK, re.IGNORECASE) for date in _DATES]
+_NO_ORDER = (
+    ": the file's dates do not show whether the day or the month comes first; write them as 2025-01-31"
 )
 _PAST_TWELVE = "(?:1[3-9]|[23][0-9])"
 _SHOWS_DAY_FIRST = rf"^\s*(?:{_PAST_TWELVE}[-/][0-9]+[-/]|[0-9]{{1,2}}\.[0-9]+\.)[0-9]{{2}}"
@@ -35,85 +36,61 @@ _FIRST_DAY, _LAST_DAY = 36_526, 55_153  # the years 2000 to 2050, as a spreadshe
 
 def standardise_dates(columns: dict[str, Array], time: str | None) -> dict[str, Array]:
     """Rewrite as ISO 8601 the cells that are dates in a local style. `time` names the spec's time column."""
-    rewritten, styles = {}, {}
-    for name, column in columns.items():
-        if not (is_text(column.type) or (name == time and not pa.types.is_temporal(column.type))):
-            continue
-        texts = _texts(sample(column, _SAMPLE_ROWS))
-        if name == time and _are_compact(texts):
-            rewritten[name] = _all_from_compact(name, column)
-        elif style := next((style for style in _STYLES if _fits(style, texts, name == time)), None):
-            styles[name] = style
+    styles = {name: style for name, column in columns.items() if (style := _style_of(column, name == time))}
     coded = {name: distinct(columns[name]) for name in styles}
-    swappable = [name for name, style in styles.items() if style == _EITHER_ORDER]
-    day_first = any(matches(coded[name][0], _SHOWS_DAY_FIRST).any() for name in swappable)
-    month_first = any(matches(coded[name][0], _SHOWS_MONTH_FIRST).any() for name in swappable)
+    swappable = [coded[name][0] for name, style in styles.items() if style is _EITHER_ORDER]
+    day_first = any(matches(values, _SHOWS_DAY_FIRST).any() for values in swappable)
+    month_first = any(matches(values, _SHOWS_MONTH_FIRST).any() for values in swappable)
+    rewritten = {}
     for name, (values, codes) in coded.items():
-        texts = _texts(values.to_pylist())
-        dates = list(map(_matcher(styles[name]), texts))
-        if name in swappable and (day_first == month_first or (day_first and _may_start_with_year(dates))):
-            _refuse_doubt(name, dates, codes)
-        swap = month_first and name in swappable
-        iso = [_iso(date, swap) if date else text for date, text in zip(dates, texts, strict=True)]
+        texts, style = _texts(values.to_pylist()), styles[name]
+        dates = list(map(style.fullmatch, texts))
+        if style is COMPACT_DATE:
+            iso = list(map(from_compact, texts))
+            doubts = [text for text in iso if re.fullmatch(NUMBER_PATTERN, text)]
+            complaint = " is not a date such as 20250131, as the column's other values are; correct it"
+        else:
+            swap, doubts = month_first and style is _EITHER_ORDER, []
+            iso = [_iso(date, swap) if date else text for date, text in zip(dates, texts, strict=True)]
+            if style is _EITHER_ORDER and (
+                day_first == month_first or (day_first and _may_start_with_year(dates))
+            ):
+                doubts = [date[0] for date in dates if date and int(date["day"]) != int(date["month"])]
+            complaint = _NO_ORDER
+        if doubts:
+            row = codes.index(texts.index(doubts[0])).as_py() + 1
+            raise InputError(shown(doubts[0]) + complaint, row=row, column=name)
         rewritten[name] = pa.array(iso, pa.large_string()).take(codes)
     return rewritten
+
+
+def _style_of(column: Array, is_time: bool) -> re.Pattern[str] | None:
+    if not (is_text(column.type) or (is_time and not pa.types.is_temporal(column.type))):
+        return None
+    texts = _texts(sample(column, _SAMPLE_ROWS))
+    # Few epoch numbers look like dates. Ten digits are a usual epoch number, so one or two are not enough.
+    compact = list(filter(COMPACT_DATE.fullmatch, texts)) if is_time else []
+    if 2 * len(compact) > sum(text[:1].isdigit() for text in texts) and (
+        len(compact) > 3 or len(compact[0]) != 10
+    ):
+        return COMPACT_DATE
+    for style in _STYLES:
+        # In a covariate, 1.2.10 and 12-04-56 are more likely a version and a code.
+        if any(
+            is_time or len(d["year"]) == 4 or "/" in d[0] for d in filter(None, map(style.fullmatch, texts))
+        ):
+            return style
+    return None
 
 
 def _texts(values: list[object]) -> list[str]:
     return ["" if value is None else label_text(value) for value in values]
 
 
-def _are_compact(texts: list[str]) -> bool:
-    """Few epoch numbers look like dates. Ten digits are a usual epoch number, so one or two are not enough."""
-    dates = [text for text in texts if COMPACT_DATE.fullmatch(text)]
-    numbers = [text for text in texts if text[:1].isdigit()]
-    return 2 * len(dates) > len(numbers) and (len(dates) > 3 or len(dates[0]) != 10)
-
-
-def from_compact(texts: Array, *, ten_digits: bool) -> Array:
-    """Those such as 20250131 as ISO 8601. With `ten_digits`, a day and an hour are not an epoch number."""
-    if not pc.any(pc.ascii_is_decimal(texts)).as_py():
-        return texts
-    is_date = matches(texts, COMPACT_DATE.pattern) & (ten_digits | (to_numpy(pc.binary_length(texts)) != 10))
-    if not is_date.any():
-        return texts
-    padded, parts = pc.ascii_rpad(texts, 14, "0"), "^(....)(..)(..)(..)(..)(..)"
-    return pc.if_else(is_date, pc.replace_substring_regex(padded, parts, r"\1-\2-\3T\4:\5:\6"), texts)
-
-
-def _all_from_compact(name: str, column: Array) -> Array:
-    values, codes = distinct(column)
-    iso = from_compact(pa.array(_texts(values.to_pylist()), pa.large_string()), ten_digits=True).take(codes)
-    if (numbers := matches(iso, f"^{NUMBER_PATTERN}$")).any():
-        row, mend = int(numbers.argmax()), "as the column's other values are; correct it"
-        raise InputError(
-            f"{shown(iso[row].as_py())} is not a date such as 20250131, {mend}", row=row + 1, column=name
-        )
-    return iso
-
-
-def _fits(style: str, texts: list[str], is_time: bool) -> bool:
-    """In a covariate, 1.2.10 and 12-04-56 are more likely a version and a code."""
-    dates = filter(None, map(_matcher(style), texts))
-    return any(is_time or len(date["year"]) == 4 or "/" in date[0] for date in dates)
-
-
-def _matcher(style: str) -> Callable[[str], re.Match[str] | None]:
-    return re.compile(style + _CLOCK, re.IGNORECASE).fullmatch
-
-
 def _may_start_with_year(dates: list[re.Match[str] | None]) -> bool:
     """25/03/14 may be a day in 2025, unless the first number varies more than the last."""
     short = [date for date in dates if date and len(date["year"]) == 2]
     return bool(short) and len({date["day"] for date in short}) <= len({date["year"] for date in short})
-
-
-def _refuse_doubt(name: str, dates: list[re.Match[str] | None], codes: Array) -> None:
-    for code, date in enumerate(dates):
-        if date and int(date["day"]) != int(date["month"]):
-            message = "the file's dates do not show whether the day or the month comes first"
-            row = codes.index(code).as_py() + 1
-            raise InputError(f"{shown(date[0])}: {message}; write them as 2025-01-31", row=row, column=name)
 
 
 def _iso(date: re.Match[str], swap: bool) -> str:

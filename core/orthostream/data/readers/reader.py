@@ -1,20 +1,25 @@
 """Any supported input as a batch for one layout. Validation depends on the spec alone."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain
 from typing import Any
+
+import numpy as np
+from msgspec.structs import astuple
 
 from orthostream.data.layout import Batch, Layout, pack_rows
 from orthostream.data.readers.arrays import Array, is_column
 from orthostream.data.readers.columns import read_columns
-from orthostream.data.readers.frames import Frame, from_events, from_records, from_table, is_events
-from orthostream.data.readers.json_text import UNDECODED, EventDecoder, parse_events
+from orthostream.data.readers.events import ToRecord, check_events, from_events, is_events
+from orthostream.data.readers.frames import Frame, from_table
+from orthostream.data.readers.json_text import UNDECODED, event_decoder, parse_events, typed_events
 from orthostream.data.readers.local_dates import standardise_dates
 from orthostream.data.readers.local_numbers import standardise_numbers
 from orthostream.data.readers.rules import Rules
 from orthostream.data.readers.single import Labels, Packer
+
+_SMALL_BYTES = 2_048
 
 
 class Reader:
@@ -34,10 +39,8 @@ class Reader:
                 rows = [rows]
         if not is_events(rows):
             return self.read_frame(from_table(rows, self.rules.names))
-        events, labels = list(rows), Labels()
-        if packed := set(map(type, events)) == {dict} and self._packer.pack_each(events, labels):
-            return Batch.from_bytes([pack_rows(packed, labels)], self.layout.width)
-        return self.read_frame(from_events(events, self.rules, {name: name for name in self.rules.names}))
+        check_events(events := list(rows))
+        return self._read_events(events, self._packer.record, self.pack_row)
 
     def read_frame(self, frame: Frame) -> Batch:
         self.rules.require(frame.columns, frame.header)
@@ -45,27 +48,34 @@ class Reader:
 
     def read_json(self, body: bytes) -> Batch:
         """Streamed events: an object, an array of objects, or lines of them."""
-        labels, parts, rules = Labels(), list[bytes](), self.rules
         with suppress(*UNDECODED):
-            for records in (blocks := self._json.blocks(body)):
-                if not (packed := self._packer.pack_records(records, labels)):
-                    blocks = self._json.blocks(body) if parts else chain([records], blocks)
-                    return self.read_frame(from_records(blocks, rules.names, rules))
-                parts.append(pack_rows(packed, labels))
-            if parts:
-                return Batch.from_bytes(parts, self.layout.width)
+            events, record = typed_events(body, self._decoder)
+            if events:
+                return self._read_events(
+                    events, record, lambda e, labels: self._packer.pack(record(e), labels)
+                )
         return self.read(parse_events(body))
 
     def pack_json(self, body: bytes) -> bytes | None:
-        """`read_json(body).to_bytes()` at less cost, if the body is one ordinary event."""
-        labels: Labels = {}
-        record = self._json.single(body)
-        packed = record and self._packer.pack_record(record, labels)
-        return pack_rows(packed, labels) if packed else None
+        """`read_json(body).to_bytes()` at less cost, if the body is one small, flat and ordinary event."""
+        if len(body) > _SMALL_BYTES or body.rfind(b"{") or body.find(b"[") >= 0:
+            return None
+        try:
+            packed = self._packer.pack(astuple(self._decoder.decode(body)), labels := Labels())
+        except UNDECODED:
+            return None
+        return packed and pack_rows(packed, labels)
+
+    def _read_events(self, events: list[Any], record: ToRecord, pack: Callable[..., Any]) -> Batch:
+        if len(events) <= self._packer.few:
+            labels = Labels()
+            if all(packed := [pack(event, labels) for event in events]):
+                return Batch(np.frombuffer(bytearray().join(packed)).reshape(-1, self.layout.width), labels)
+        return self.read_frame(from_events(events, record, self.rules.names, self.rules))
 
     @cached_property
-    def _json(self) -> EventDecoder:
-        return EventDecoder(self.rules)
+    def _decoder(self) -> Any:
+        return event_decoder(self.rules)
 
 
 def standardised(frame: Frame, rules: Rules) -> dict[str, Array]:

@@ -1,8 +1,9 @@
 """How each of a layout's columns is read, and what makes an event valid."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,150 +34,122 @@ _READERS: dict[str, Callable[[Any], float]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Field:
     """One column of the matrix. Its kind is the layout's, or `covariate`: a number that may be a date."""
 
-    position: int
-    name: str
     kind: str
-    read: Callable[[Any], float]
-    low: float
-    high: float
-    complaint: str
-    is_label: bool
-    is_number: bool
+    position: int = 0
+    name: str = ""
+    arms: Sequence[str] = ()
+    role: str | None = None  # set if its value may not be missing
+    given: int | None = None  # that applies only to events which have a value at this position
 
-    @classmethod
-    def of_kind(cls, kind: str, position: int = 0, name: str = "", arms: Sequence[str] = ()) -> "Field":
-        read = cells.Arms(arms).position if kind == "arm" else _READERS.get(kind, cells.number)
-        is_label = kind in ("arm", "category", "level", "identifier")
-        is_number = not is_label and kind != "time"
-        return cls(position, name, kind, read, *_RANGES.get(kind, _ANY_NUMBER), is_label, is_number)
+    def __post_init__(self) -> None:
+        kind = self.kind
+        self.read = cells.Arms(self.arms).position if kind == "arm" else _READERS.get(kind, cells.number)
+        self.is_label = kind in ("arm", "category", "level", "identifier")
+        self.is_number = not self.is_label and kind != "time"
+        self._low, self._high, self._complaint = _RANGES.get(kind, _ANY_NUMBER)
 
     def excludes(self, values: Any) -> Any:
-        return (values < self.low) | (values > self.high)
+        return (values < self._low) | (values > self._high)
+
+    def is_faulty(self, values: Any) -> Any:
+        """Given one event's values, or a column for each field."""
+        value, given = values[self.position], 0 if self.given is None else values[self.given]
+        return (
+            self.excludes(value) | ((value != value) & (given == given))
+            if self.role
+            else self.excludes(value)
+        )
 
     def refusal(self, cell: Any, typed: Any) -> BadCell:
-        """Why a cell, which was `typed` before any local style was rewritten, is not a valid value."""
+        """Why a faulty cell, which was `typed` before any local style was rewritten, is refused."""
         try:
-            self.read(cell)
+            cells.as_text(cell)  # which refuses a list or an object
+            is_missing = math.isnan(self.read(cell))
         except BadCell as bad:
             return BadCell(bad.message.replace(cells.shown(cell), cells.shown(typed), 1), bad.error)
-        return BadCell(f"{cells.shown(typed)} {self.complaint}")
-
-
-@dataclass(frozen=True)
-class Required:
-    """A field that may not be missing: in any event, or in those that have a value at position `given`."""
-
-    field: Field
-    role: str
-    given: int | None = None
-
-    def is_unmet(self, values: Any) -> Any:
-        """For one event's values, or for each event if they are columns."""
-        value, given = values[self.field.position], 0 if self.given is None else values[self.given]
-        return (value != value) & (given == given)
-
-    def refusal(self) -> BadCell:
-        events = "every event" if self.given is None else "every event with a treatment"
-        return BadCell(f"the {self.role} is missing; give one in {events}")
+        if is_missing:
+            events = "every event" if self.given is None else "every event with a treatment"
+            return BadCell(f"the {self.role} is missing; give one in {events}")
+        return BadCell(f"{cells.shown(typed)} {self._complaint}")
 
 
 class Rules:
     def __init__(self, layout: Layout, *, only_modifiers: bool = False) -> None:
         self.spec = spec = layout.spec
         self.width = layout.width
+        roles = dict.fromkeys(layout.modifiers, ("modifier", None)) if only_modifiers else _roles(layout)
         self.fields = []
-        for at, column in enumerate(layout.columns):
+        for at in layout.effect_inputs if only_modifiers else range(layout.width):
+            column = layout.columns[at]
             kind = "covariate" if column.kind == "number" and at < layout.covariates.stop else column.kind
-            self.fields.append(Field.of_kind(kind, at, column.name, spec.arms or ()))
-        self.outcomes = [field.name for field in self.fields[layout.outcomes]]
-        self.required = self._required(layout)
-        # A table of later events needs only these columns and one of the outcomes.
-        self._follow_up = [name for name in (spec.unit, spec.time, spec.event_id) if name and spec.unit]
-        # An event needs at least one key of each group, even if its value is null.
-        self.key_groups = [self.outcomes, *([name] for name in [*spec.treatments, spec.instrument] if name)]
-        if spec.surrogates:  # an event has a treatment, and a taught row an outcome
-            self.key_groups = [[*spec.treatments, *self.outcomes], *([name] for name in spec.surrogates)]
-        if spec.unit:
-            self.key_groups = []
-        if only_modifiers:
-            self.required = [Required(self.fields[position], "modifier") for position in layout.modifiers]
-            self.fields = [self.fields[position] for position in layout.effect_inputs]
-            self.key_groups = [] if self.required else [[field.name] for field in self.fields]
-            self._follow_up = []
-        self._keyed = {name for group in self.key_groups for name in group}
+            self.fields.append(Field(kind, at, column.name, spec.arms or (), *roles.get(at, (None, None))))
         self.names = list(dict.fromkeys(field.name for field in self.fields))
         others = {field.name for field in self.fields if not field.is_number}
         self.number_names = [name for name in self.names if name not in others]
         undated = {field.name for field in self.fields if field.kind not in ("time", "covariate")}
         self.date_names = [name for name in self.names if name not in undated]
         self.bounded = [field for field in self.fields if field.kind in _RANGES]
-
-    def absent(self, name: str) -> float | None:
-        """What stands for the value of a key that an event lacks."""
-        return ABSENT if name in self._keyed else None
+        self.required = [field for field in self.fields if field.role]
+        self.outcomes = [column.name for column in layout.columns[layout.outcomes]]
+        # An event needs at least one key of each group, even if its value is null.
+        self.key_groups = [self.outcomes, *([name] for name in [*spec.treatments, spec.instrument] if name)]
+        if only_modifiers:
+            self.key_groups = [] if roles else [[name] for name in self.names]
+        elif spec.unit:
+            self.key_groups = []
+        elif spec.surrogates:  # an event has a treatment, and a taught row an outcome
+            self.key_groups = [[*spec.treatments, *self.outcomes], *([name] for name in spec.surrogates)]
+        self.absent = dict.fromkeys(self.names) | dict.fromkeys(chain(*self.key_groups), ABSENT)
 
     def require(self, present: Collection[str], header: Sequence[str]) -> None:
         """Refuse a table that lacks a column which it must have."""
         if any(name not in present for name in self.names):
-            require_columns(self.needed(present, header), present, header)
+            spared = self.spared(present, header)
+            require_columns([name for name in self.names if name not in spared], present, header)
 
-    def needed(self, present: Collection[str], header: Sequence[str]) -> list[str]:
+    def spared(self, present: Collection[str], header: Sequence[str]) -> Collection[str | None]:
         """With a unit, a table may hold only outcomes, or only exposures; with surrogates, only taught rows."""
-        spec, has_outcome = self.spec, any(name in present for name in self.outcomes)
-        others = set(present) - set(self._follow_up)
-        spared: Collection[str | None] = ()
+        spec, outcomes = self.spec, set(self.outcomes)
+        keys = {spec.unit, spec.time, spec.event_id}
+        others = set(present) - keys
+        if spec.surrogates and others & outcomes and spec.treatments[0] not in present:
+            return {*spec.treatments, spec.propensity, spec.weights, spec.cluster, *keys}
         if spec.surrogates:
-            of_events = (
-                *spec.treatments,
-                spec.propensity,
-                spec.weights,
-                spec.cluster,
-                spec.event_id,
-                spec.time,
-            )
-            spared = of_events if has_outcome and spec.treatments[0] not in present else self.outcomes
-        elif self._follow_up and others and others <= set(self.outcomes):
-            return self._follow_up
-        elif self._follow_up and others and not has_outcome:
-            spared = (
-                () if any(lookalike(name, present, header, 0.8) for name in self.outcomes) else self.outcomes
-            )
-        return [name for name in self.names if name not in spared]
+            return outcomes
+        if not (spec.unit and others and outcomes <= set(self.names)):
+            return ()
+        if others <= outcomes:
+            return set(self.names) - keys
+        is_misspelt = any(lookalike(name, present, header, 0.8) for name in outcomes)
+        return () if others & outcomes or is_misspelt else outcomes
 
-    def _required(self, layout: Layout) -> list[Required]:
-        treated, by_unit = layout.assigned, layout.unit is not None
-        roles = [
-            (layout.unit, "unit", None),
-            (layout.time if by_unit else None, "time", None),
-            (layout.event_id, "event id", treated if self.spec.surrogates else None),
-            (layout.cluster, "cluster", treated if by_unit or self.spec.surrogates else None),
-            (layout.propensity, "propensity", treated),
-            (layout.weight, "weight", treated),
-        ]
-        return [Required(self.fields[at], role, given) for at, role, given in roles if at is not None]
-
-    def first_fault(self, values: NDArray[np.float64], first_row: int) -> tuple[Field, int] | None:
-        """The first value of a block that is out of range, by its field and index.
-
-        Failing that, refuses a row that lacks a required value. Gives all the block's NaNs the same bits.
-        """
-        plain = values.min() >= -MAX_NUMBER and values.max() <= MAX_NUMBER
-        suspects = self.bounded if plain or not (np.abs(values) > MAX_NUMBER).any() else self.fields
-        outside = [(field, field.excludes(values[:, field.position])) for field in suspects]
-        if faults := [(field, int(rows.argmax())) for field, rows in outside if rows.any()]:
-            return min(faults, key=lambda fault: fault[1])
-        if not plain:
+    def first_fault(self, values: NDArray[np.float64]) -> tuple[int, Field] | None:
+        """The first value that is out of range or may not be missing. Gives all the NaNs the same bits."""
+        suspects = self.bounded
+        if not (values.min() >= -MAX_NUMBER and values.max() <= MAX_NUMBER):
             np.copyto(values, math.nan, where=np.isnan(values))
-            for rule in self.required:
-                if (unmet := rule.is_unmet(values.T)).any():
-                    raise rule.refusal().at(first_row + int(unmet.argmax()), rule.field.name)
-        return None
+            suspects = self.fields if (np.abs(values) > MAX_NUMBER).any() else suspects + self.required
+        faults = [(int(rows.argmax()), f) for f in suspects if (rows := f.is_faulty(values.T)).any()]
+        return min(faults, key=lambda fault: (fault[0], bool(fault[1].role)), default=None)
 
 
-def lacks_key(values: Sequence[Any], slots: list[int]) -> bool:
+def _roles(layout: Layout) -> Mapping[int | None, tuple[str, int | None]]:
+    """The `role` and `given` of each position that may not be missing."""
+    treated, by_unit, surrogates = layout.assigned, layout.unit is not None, layout.spec.surrogates
+    return {
+        layout.unit: ("unit", None),
+        layout.time if by_unit else None: ("time", None),
+        layout.event_id: ("event id", treated if surrogates else None),
+        layout.cluster: ("cluster", treated if by_unit or surrogates else None),
+        layout.propensity: ("propensity", treated),
+        layout.weight: ("weight", treated),
+    }
+
+
+def lacks_key(record: Record, slots: list[int]) -> bool:
     """Given where an event has its values for one of the `key_groups`."""
-    return all(values[slot] is ABSENT for slot in slots)
+    return all(record[slot] is ABSENT for slot in slots)
