@@ -9,7 +9,8 @@ from orthostream import fit
 from orthostream.engine.refits import training
 from orthostream.errors import InputError
 from orthostream.estimator import fit_stream
-from orthostream.tables import moments, parts, sampling, scoring
+from orthostream.numerics.draws import drawn
+from orthostream.tables import moments, parts, scoring
 from tests.core import lives
 from tests.parts.tables import AB, DAY, assert_same_report, event_log, in_small_parts, users
 
@@ -85,7 +86,7 @@ def test_the_short_cut_takes_a_nuisance_that_the_user_gives(monkeypatch):
 def test_the_short_cut_refuses_a_bad_value_in_its_row(column, bad, monkeypatch):
     in_small_parts(monkeypatch)
     table = users(60_000).to_pandas()
-    places = sampling.drawn(0, len(table), seed=0, share=0.9)[0]
+    places = drawn(0, len(table), seed=0, share=0.9)[0]
     row = np.setdiff1d(np.arange(40_000, 41_000), places)[0]  # one that no sample has read first
     table.loc[row, column] = bad
     with pytest.raises(InputError) as refusal:

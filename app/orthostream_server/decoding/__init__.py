@@ -3,13 +3,14 @@
 import subprocess
 import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from orthostream.data.layout import Batch, Layout
-from orthostream.data.ordering import is_sorted, table_order
+from orthostream.data.ordering import is_always_shuffled, is_sorted, table_order
 from orthostream.data.readers import Reader, formats
 from orthostream.data.readers.completion import complete, draft_rules
 from orthostream.data.readers.frames import Frame
@@ -50,11 +51,13 @@ def decode(reader: Reader, body: bytes, media_type: str, limit: int) -> Batch:
 
 
 def _in_order(layout: Layout, batch: Batch) -> Batch:
-    """A file that was posted as events is taken as any other file is, if it is visibly sorted."""
+    """A file that was posted as events is taken as any other file is, if its order is likely to matter."""
     if len(batch) < (_SMALLEST_LOG if layout.time is not None else _SMALLEST_TABLE):
         return batch
     sample = batch.values[:: len(batch) // _SAMPLED_ROWS]
-    if layout.time is None:
+    if is_always_shuffled(layout, len(batch)):
+        is_arbitrary = True
+    elif layout.time is None:
         is_arbitrary = is_sorted(sample)
     else:
         times = sample[:, layout.time]
@@ -109,12 +112,17 @@ def _parse(body: bytes, format_: str, rules: Rules | None, budget: Budget, sheet
     elif format_ in _JSON:
         json_sizes.check_structure(body, budget)
     elif len(body) > 2 * budget.rows:
-        budget.check_rows(max(body.count(b"\n"), body.count(b"\r")) - MAX_TITLE_ROWS)
+        budget.check_rows(max(map(partial(_count, body), b"\n\r")) - MAX_TITLE_ROWS)
     frame = formats.parse(body, format_, rules, sheet)
     budget.check_rows(frame.rows)
     if format_ == formats.ARROW:
         budget.check_size(sum(arrow_sizes.viewed_bytes(p) for c in frame.columns.values() for p in c.chunks))
     return frame
+
+
+def _count(body: bytes, byte: int) -> int:
+    """Several times faster than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(body, np.uint8) == byte)) if byte in body else 0
 
 
 def _check_workbook(body: bytes, budget: Budget) -> None:

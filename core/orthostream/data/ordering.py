@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from orthostream.data.layout import Layout
 from orthostream.data.misdating import Traffic
 
+SMALL_TABLE = 200_000  # rows, which `fit` gives to one stream whole
 _ALWAYS_SHUFFLED = 20_000  # in a longer table, even an order too subtle to detect would matter
 _SAMPLED_ROWS, _BLOCKS = 4_096, 8
 _UNEVEN = 50  # a chi-square of 7 degrees of freedom passes this once in 70 million
@@ -17,18 +18,37 @@ _FEW_TIES = 16
 
 
 def table_order(layout: Layout, values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """By `time` if there is one, and otherwise at random unless the rows already seem to be so.
-
-    A long observational table is shuffled even so, as its nuisances must not lag behind a drift.
-    """
-    spec, is_long = layout.spec, len(values) > _ALWAYS_SHUFFLED
-    if layout.time is not None and spec.unit and len(values):
+    """By `time` if there is one, and otherwise at random unless the rows already seem to be so."""
+    if is_always_shuffled(layout, len(values)):
+        return random_order(layout, values)
+    if layout.time is not None and layout.spec.unit and len(values):
         return _with_misdated_spread(layout, values, time_order(layout, values))
-    if layout.time is not None and (spec.randomised or not is_long):
+    if layout.time is not None:
         return time_order(layout, values)
-    if is_long or is_sorted(values):
-        return np.random.default_rng(spec.seed).permutation(len(values))
+    if len(values) > _ALWAYS_SHUFFLED or is_sorted(values):
+        return random_order(layout, values)
     return np.arange(len(values))
+
+
+def is_always_shuffled(layout: Layout, rows: int) -> bool:
+    """A long observational table is, as its nuisances must not lag behind a drift."""
+    return rows > _ALWAYS_SHUFFLED and not (layout.spec.randomised or layout.spec.unit)
+
+
+def random_order(layout: Layout, values: NDArray[np.float64]) -> NDArray[np.intp]:
+    """The one in which `fit` learns from a table. In any other, each row would be scored by other nuisances."""
+    seed, column = layout.spec.seed, drawing_column(layout)
+    if len(values) <= SMALL_TABLE:
+        return np.random.default_rng(seed).permutation(len(values))
+    from orthostream.numerics.draws import drawn, draws_of  # which load numba
+
+    draws = drawn(0, len(values), seed, 1)[1] if column is None else draws_of(values[:, column], seed)
+    return draws.argsort(kind="stable")
+
+
+def drawing_column(layout: Layout) -> int | None:
+    """Rows that each have an id of their own draw by it, since dropping repeats changes their numbers."""
+    return None if layout.spec.unit or layout.spec.surrogates else layout.event_id
 
 
 def time_order(layout: Layout, values: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -62,8 +82,7 @@ def is_sorted(values: NDArray[np.float64]) -> bool:
         return False
     sample = values[np.linspace(0, len(values) - 1, size * _BLOCKS).astype(int)]
     middle = np.sort(sample, axis=0)[len(sample) // 2]
-    for side in (sample > middle, sample < middle, np.isnan(sample)):
-        shares = side.reshape(_BLOCKS, size, -1).mean(axis=1)
-        if (len(sample) * shares.var(axis=0) > _UNEVEN * side.var(axis=0)).any():
-            return True
-    return False
+    sides = np.hstack([sample > middle, sample < middle, np.isnan(sample)])
+    shares = sides.reshape(_BLOCKS, size, -1).sum(axis=1) / size
+    share = shares.sum(axis=0) / _BLOCKS
+    return bool((size * ((shares - share) ** 2).sum(axis=0) > _UNEVEN * share * (1 - share)).any())

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from orthostream.data.layout import Batch
+from orthostream.data.ordering import drawing_column
 from orthostream.engine.early import EarlyResults
 from orthostream.engine.refits.surrogacy import Surrogacy, is_taught
 from orthostream.engine.reservoir import joined
@@ -19,9 +20,10 @@ from orthostream.ingest.admission import Admission, Admitted
 from orthostream.models.averages import AverageEffect
 from orthostream.models.base import Model
 from orthostream.numerics.arrays import Array
+from orthostream.numerics.draws import drawn, draws_of
 from orthostream.tables.grouping import EventParts, Notes
 from orthostream.tables.parts import FOR_DRIVER, Parts, copied
-from orthostream.tables.sampling import PART_ROWS, drawn
+from orthostream.tables.sampling import PART_ROWS
 
 _MOST_PARTS = 1 << 30
 
@@ -55,6 +57,7 @@ class Observed:
 
     first: int  # the number of the first
     values: Array
+    id_column: int | None  # if they draw by it, rather than by their numbers
 
     def __len__(self) -> int:
         return len(self.values)
@@ -64,7 +67,10 @@ class Observed:
         return self.values.nbytes
 
     def drawn(self, seed: int, share: float) -> tuple[Array, Array]:
-        return drawn(self.first, len(self), seed, share)
+        if self.id_column is None:
+            return drawn(self.first, len(self), seed, share)
+        draws = draws_of(self.values[:, self.id_column], seed)
+        return np.flatnonzero(draws <= share), draws[draws <= share]
 
     def read(self, rows: slice | Array) -> Array:
         return self.values[rows].copy() if isinstance(rows, slice) else self.values.take(rows, axis=0)
@@ -148,7 +154,8 @@ def _admit(
                 counts.quantiles.catch_up(layout, done + len(complete), allocations)
             counts.quantiles.waiting.clear()
         if len(complete):
-            yield part, Observed(part * PART_ROWS + done, np.ascontiguousarray(complete.values))
+            values = np.ascontiguousarray(complete.values)
+            yield part, Observed(part * PART_ROWS + done, values, drawing_column(layout))
             done += len(complete)
     # Merging leaves the units and clusters themselves behind.
     counts.admission.merge(

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from orthostream.data.ordering import SMALL_TABLE
 from orthostream.data.readers import blocks
 from orthostream.data.readers.arrays import is_text
 from orthostream.data.readers.files import open_frame
@@ -22,11 +23,10 @@ from orthostream.data.readers.names import find_columns
 from orthostream.data.readers.rules import Rules
 from orthostream.errors import InputError
 from orthostream.numerics.arrays import Array
+from orthostream.numerics.draws import drawn
 from orthostream.progress import OnProgress
 from orthostream.tables.parts import Parts, Spool, ThreadedParts, gathered, in_threads
-from orthostream.tables.sampling import drawn
 
-SMALL_TABLE = 200_000  # rows, which one stream takes whole
 _PIECE_VALUES = 1 << 21
 _FEWEST_PARTS, _MOST_STRETCHES = 8, 8  # enough parts to keep the threads busy, each of which costs a merge
 _SUFFIXES = TABLE_SUFFIXES | {".pq", ".feather", ".ipc", ".zip", ".zst", ".bz2"}

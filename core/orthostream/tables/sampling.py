@@ -1,43 +1,13 @@
-"""A random order for a table's rows that any part can work out for itself, from the rows' numbers."""
+"""A sample of a table's rows, held with the random numbers that they drew."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from orthostream.numerics.arrays import Array, kernel
+from orthostream.numerics.arrays import Array
 
 PART_ROWS = 1 << 40  # where parts' sizes are not known, the rows of part k are numbered from k times this
-_TILE = 64  # rows that draw side by side; with a small share, most tiles have none to keep
-
-
-@kernel()
-def _draw(first: int, count: int, seed: int, share: float) -> tuple[Array, Array]:
-    """The mixing is SplitMix64's (Steele, Lea and Flood, 2014)."""
-    places, draws, found = np.empty(count, np.intp), np.empty(count), 0
-    tile = np.empty(_TILE)
-    for start in range(0, count, _TILE):
-        chosen = 0
-        for at in range(len(tile)):
-            bits = (np.uint64(first + start + at) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
-            bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-            tile[at] = np.int64(bits >> np.uint64(11)) * 2.0**-53
-            chosen += tile[at] <= share
-        for at in range(min(_TILE, count - start) if chosen else 0):
-            places[found], draws[found] = start + at, tile[at]
-            found += tile[at] <= share
-    return places[:found].copy(), draws[:found].copy()
-
-
-def drawn(first: int, count: int, seed: int, share: float) -> tuple[Array, Array]:
-    """Each row draws a number from 0 to 1. Returns the places of those up to `share`, and their draws."""
-    return _draw(first, count, scrambled(seed), float(share))
-
-
-def scrambled(seed: int) -> int:
-    """Far from any seed that a user would choose, whose draws may be what assigned the arms."""
-    return (seed + 1) * 0x2545F4914F6CDD1D % 2**63
 
 
 @dataclass

@@ -18,12 +18,13 @@ from orthostream.data.readers.frames import Frame
 from orthostream.data.readers.names import find_columns, require_columns
 from orthostream.data.readers.rules import Rules
 from orthostream.errors import InputError
+from orthostream.numerics.draws import scrambled
 from orthostream.stream import Stream
 from orthostream.tables.fitting import UnsteadyTable, fit_in_parts
 from orthostream.tables.grouping import has_groups
 from orthostream.tables.inputs import Piece, needed_columns, piece_rows
 from orthostream.tables.parts import FOR_DRIVER, Buckets, Dealing, Outcome, Parts, Work, gathered
-from orthostream.tables.sampling import PART_ROWS, scrambled
+from orthostream.tables.sampling import PART_ROWS
 from orthostream.tables.whole import Options
 
 Unpack = Callable[[Iterator[Any]], Iterable[tuple[int, Iterator[Any]]]]  # a partition's batches to its parts

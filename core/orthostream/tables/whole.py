@@ -4,10 +4,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from orthostream.data.layout import Batch, Layout
-from orthostream.data.ordering import table_order, time_order
+from orthostream.data.ordering import random_order, table_order, time_order
 from orthostream.engine.refits.surrogacy import is_taught
 from orthostream.engine.reservoir import SHORT_STREAM
 from orthostream.errors import InputError
@@ -76,7 +74,7 @@ def finish(
         order = (time_order if stream.spec.time else table_order)(stream.layout, batch.values)
     elif stream.spec.unit is None and len(batch) > SHORT_STREAM:
         # A long stream learns from earlier rows for later ones, which needs them alike. Files are often sorted.
-        order = np.random.default_rng(stream.spec.seed).permutation(len(batch))
+        order = random_order(stream.layout, batch.values)
     elif stream.spec.unit is None:
         order = table_order(stream.layout, batch.values)  # as `send` has them, so that the folds are the same
     feed(stream, batch, add, order)
