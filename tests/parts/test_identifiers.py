@@ -1,5 +1,6 @@
 """Long columns of identifiers and labels go through compiled loops, which must agree with the plain rules."""
 
+import numba  # noqa: F401, without which the compiled loops are passed over
 import numpy as np
 import pyarrow as pa
 import pytest

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from orthostream.data.readers import cells
-from orthostream.data.readers.arrays import NOT_CONVERTIBLE, Array, distinct, sample, to_numpy
+from orthostream.data.readers.arrays import NOT_CONVERTIBLE, Array, distinct, sample
 from orthostream.data.readers.frames import Frame
 from orthostream.spec import MAX_ARMS
 from orthostream.spec.labels import label_key, natural_order
@@ -72,7 +72,7 @@ def _coded(column: Array) -> tuple[Array, Array] | None:
         values, codes = distinct(column)
     except NOT_CONVERTIBLE:
         return None
-    codes = to_numpy(codes.fill_null(-1))
+    codes = np.asarray(codes.fill_null(-1))
     blank = values.index("").as_py() if values.type in (pa.string(), pa.large_string()) else -1
     return values, np.where(codes == blank, -1, codes)
 

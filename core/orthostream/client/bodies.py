@@ -60,10 +60,12 @@ def _holds_columns(rows: Mapping[Any, Any]) -> bool:
 
 
 def _arrow_column(name: str, column: Any) -> Any:
-    from orthostream.data.readers.arrays import to_array
+    from orthostream.data.readers.arrays import is_text, plain, to_array
 
     try:
-        return to_array(name, column)
+        array = to_array(name, column)
+        # A slice of views would carry the text of the whole column.
+        return plain(array) if is_text(array.type) else array
     except InputError:  # which matters only if the spec names the column
         return to_array(name, [None if is_null(value) else [str(value)] for value in column])
 

@@ -1,6 +1,7 @@
 """Exposure events as rows of one stream's layout."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class ExposureReader:
             if at not in filled and column.name not in query.before
         }
         self._readers: dict[str, Callable[[str], float]] = {
-            "arm": cells.Arms(query.spec.arms or []).position,
+            "arm": partial(cells.arm, tuple(query.spec.arms or ())),
             "category": cells.category,
             "level": self._level,
         }

@@ -1,5 +1,6 @@
 """Any column as an Arrow array, and any Arrow array in one of the few types that the rules read."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,7 +18,7 @@ NOT_CONVERTIBLE = (pa.ArrowException, TypeError, ValueError, OverflowError)
 # Arrow joins other mixtures by changing a value's meaning, as when it takes 5 beside a date for a time.
 # A float beside text, objects or lists is the NaN that pandas leaves in a gap.
 _SAFE_MIXTURES = ({int, float, np.float64}, {str, float}, {dict, float}, {list, float})
-_LONG_COLUMN = 16_384  # a shorter one is not worth loading numba for
+_LONG_COLUMN = 16_384
 _GUARD_ROWS = 16
 _TEXT_IDS = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
 
@@ -79,9 +80,8 @@ def plain(array: Array) -> Array:
     if isinstance(kind, pa.BaseExtensionType):
         return plain(array.storage)
     if pa.types.is_run_end_encoded(kind):
-        runs = pa.RunEndEncodedArray.from_arrays(array.run_ends, np.arange(len(array.values)))
-        places = pc.run_end_decode(runs.slice(array.offset, len(array)))
-        coded = pa.DictionaryArray.from_arrays(places, array.values)
+        rows = np.arange(array.offset, array.offset + len(array))
+        coded = pa.DictionaryArray.from_arrays(np.searchsorted(array.run_ends, rows, "right"), array.values)
         return coded.dictionary_decode() if pa.types.is_primitive(kind.value_type) else coded
     if pa.types.is_string_view(kind) or pa.types.is_decimal(kind):
         return array.cast(pa.large_string())
@@ -112,7 +112,9 @@ def _views(texts: Array) -> NDArray[np.uint64]:
 def distinct(array: Array) -> tuple[Array, Array]:
     """The values that occur, in order of first appearance, and each row's place among them or a null."""
     array = _in_one_piece(array)
-    if len(array) >= _LONG_COLUMN and not array.null_count and (few := _few_distinct(array)):
+    # The short cut is never worth the time that loading numba takes.
+    is_long = len(array) >= _LONG_COLUMN and not array.null_count
+    if is_long and "numba" in sys.modules and (few := _few_distinct(array)):
         return few
     array = plain(array)
     if pa.types.is_dictionary(array.type):
@@ -130,7 +132,7 @@ def _few_distinct(array: Array) -> tuple[Array, Array] | None:
         keys = view_keys(_views(array)) if pa.types.is_string_view(array.type) else np.zeros(0)
         keys = keys if len(keys) else short_keys(*text_buffers(array))
     elif pa.types.is_integer(array.type):
-        keys = to_numpy(array).astype(np.uint64)
+        keys = np.asarray(array).astype(np.uint64)
     else:
         return None
     codes = np.empty(len(array), np.int32)
@@ -150,22 +152,17 @@ def is_text(kind: Any) -> bool:
     return kind.id in _TEXT_IDS
 
 
-def to_numpy(array: Array) -> NDArray[Any]:
-    """Nulls become NaN or NaT."""
-    return array.to_numpy(zero_copy_only=False)
-
-
 def python_values(array: Array) -> list[Any]:
     # NumPy's times, unlike Python's, have room for any value that Arrow holds.
-    timed = (
-        pa.types.is_timestamp(array.type) or pa.types.is_date(array.type) or pa.types.is_duration(array.type)
+    is_timed = any(
+        test(array.type) for test in (pa.types.is_timestamp, pa.types.is_date, pa.types.is_duration)
     )
-    return list(to_numpy(array)) if timed else array.to_pylist()
+    return list(np.asarray(array)) if is_timed else array.to_pylist()
 
 
 def matches(texts: Array, pattern: str) -> NDArray[np.bool_]:
     """Which texts the pattern is found in; no null is."""
-    return to_numpy(pc.match_substring_regex(texts, pattern).fill_null(False))
+    return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))
 
 
 def cast_or_none(texts: Array, kind: Any) -> Array | None:

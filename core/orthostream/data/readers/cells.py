@@ -5,7 +5,6 @@ import re
 import reprlib
 import struct
 from bisect import bisect
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -215,8 +214,7 @@ def is_own_label(classes: Any) -> Any:
 @lru_cache(maxsize=1 << 17, typed=True)
 def hashed_label(value: Any) -> tuple[float, str, float]:
     """The value as a level, its text, and the value as a category."""
-    text = label(value)
-    key = label_key(text)
+    key = label_key(text := label(value))
     as_level = math.nan if key in NO_VALUE else text_hash(key)
     return as_level, text, math.nan if key in NO_NUMBER else as_level
 
@@ -231,26 +229,15 @@ def note_level(labels: dict[float, str], code: float, value: Any) -> None:
         labels[code] = hashed_label(value)[1]
 
 
-class Arms:
-    """Gives a label's position among the arms."""
-
-    def __init__(self, arms: Sequence[str]) -> None:
-        self._arms = arms
-        self._by_key = {label_key(arm): float(position) for position, arm in enumerate(arms)}
-        self._usual: dict[object, float] = {arm: self._by_key[label_key(arm)] for arm in arms}
-        if self._by_key.keys() == {"0", "1"}:
-            self._by_key |= {word: self._by_key[f"{number:.0f}"] for word, number in ANSWERS.items()}
-        self._usual |= {int(k): at for k, at in self._by_key.items() if re.fullmatch("0|[1-9][0-9]*", k)}
-        self._usual[None] = math.nan
-
-    def position(self, value: Any) -> float:
-        try:
-            return self._usual[value]
-        except KeyError:
-            key = label_key(label(value))
-        if key in self._by_key:
-            return self._by_key[key]
-        if key in NO_NUMBER:
-            return math.nan
-        mend = "set control and arms in the spec" if {*ANSWERS} < {*self._by_key} else "correct the label"
-        raise BadCell(f"unknown arm {shown(value)}; the arms are {', '.join(map(repr, self._arms))}: {mend}")
+@lru_cache(maxsize=1 << 12, typed=True)
+def arm(arms: tuple[str, ...], value: Any) -> float:
+    """A label's position among the arms."""
+    keys, key = list(map(label_key, arms)), label_key(label(value))
+    if (is_binary := set(keys) == {"0", "1"}) and key in ANSWERS:
+        key = str(int(ANSWERS[key]))
+    if key in keys:
+        return float(keys.index(key))
+    if key in NO_NUMBER:
+        return math.nan
+    mend = "set control and arms in the spec" if is_binary else "correct the label"
+    raise BadCell(f"unknown arm {shown(value)}; the arms are {', '.join(map(repr, arms))}: {mend}")

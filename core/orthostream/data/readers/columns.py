@@ -23,7 +23,6 @@ from orthostream.data.readers.arrays import (
     plain,
     python_values,
     text_buffers,
-    to_numpy,
 )
 from orthostream.data.readers.rules import Field, Rules
 
@@ -61,7 +60,7 @@ def convert(field: Field, column: Array, labels: dict[float, str]) -> Floats:
     The first value that cannot be read is infinite, and so may be any after it.
     """
     if field.is_number and column.type == _DOUBLE:
-        return to_numpy(column)
+        return np.asarray(column)
     if field.is_label and field.kind != "identifier" and is_text(column.type):
         return _by_distinct(field, column, labels)
     array = plain(column)
@@ -69,7 +68,7 @@ def convert(field: Field, column: Array, labels: dict[float, str]) -> Floats:
     if array.null_count == len(array):
         return np.full(len(array), nan)
     if pa.types.is_nested(kind.value_type if pa.types.is_dictionary(kind) else kind):
-        return np.where(to_numpy(array.is_valid()), inf, nan)
+        return np.where(np.asarray(array.is_valid()), inf, nan)
     if not field.is_label and (values := _cast(field, array)) is not None:
         return values
     if field.kind == "identifier" and (texts := _identifier_texts(array)):
@@ -78,10 +77,10 @@ def convert(field: Field, column: Array, labels: dict[float, str]) -> Floats:
         found, classes = digests(*text_buffers(texts), cells.BYTE_CLASSES)
         values, usual = cells.hash_bits(found).view(np.float64), cells.is_own_label(classes)
         if array.null_count:
-            usual &= to_numpy(array.is_valid())
+            usual &= np.asarray(array.is_valid())
     elif field.is_number and is_text(kind):
         values, usual = np.empty(len(array)), matches(array, f"^ *{cells.NUMBER_PATTERN} *$")
-        values[usual] = to_numpy(pc.ascii_trim_whitespace(array.filter(usual)).cast(_DOUBLE))
+        values[usual] = np.asarray(pc.ascii_trim_whitespace(array.filter(usual)).cast(_DOUBLE))
     else:
         return _by_distinct(field, array, labels)
     if not usual.all():
@@ -121,7 +120,7 @@ def _by_distinct(field: Field, array: Array, labels: dict[float, str]) -> Floats
                 if field.kind == "level":
                     cells.note_level(labels, read, value)
     known[-1] = nan
-    return known.take(to_numpy(codes.fill_null(-1) if codes.null_count else codes))
+    return known.take(np.asarray(codes.fill_null(-1) if codes.null_count else codes))
 
 
 def _identifier_texts(array: Array) -> Array | None:
@@ -139,12 +138,12 @@ def _cast(field: Field, array: Array) -> Floats | None:
         parsed = (dated and _parse_times(array)) or _parse_numbers(array, whole=field.kind == "time")
         return _cast(field, parsed) if parsed else None
     if pa.types.is_floating(kind) or pa.types.is_integer(kind):
-        return to_numpy(array) if field.is_number else _epoch_seconds(array)
+        return np.asarray(array) if field.is_number else _epoch_seconds(array)
     if pa.types.is_boolean(kind) and field.is_number:
-        return to_numpy(array.cast(pa.uint8()))
+        return np.asarray(array.cast(pa.uint8()))
     is_time = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
     is_taken = dated if is_time else field.is_number and pa.types.is_duration(kind)
-    return cells.seconds(to_numpy(array)) if is_taken else None
+    return cells.seconds(np.asarray(array)) if is_taken else None
 
 
 def _parse_times(texts: Array) -> Array | None:
@@ -166,7 +165,7 @@ def _parse_numbers(texts: Array, whole: bool) -> Array | None:
 
 def _epoch_seconds(array: Array) -> Floats | None:
     """For the usual column, whose numbers share one unit."""
-    counts = to_numpy(array if pa.types.is_integer(array.type) else array.cast(_DOUBLE))
+    counts = np.asarray(array if pa.types.is_integer(array.type) else array.cast(_DOUBLE))
     sizes = np.abs(counts, dtype=np.float64)
     unit, largest = (cells.epoch_unit(end.reduce(sizes)) for end in (np.fmin, np.fmax))
     is_exact = unit <= 10**6 or counts.dtype != float

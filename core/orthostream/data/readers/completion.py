@@ -73,13 +73,11 @@ def _labels_of(name: str, column: Array) -> dict[str, str]:
     for code, value in enumerate(python_values(values[: 100 * MAX_ARMS])):
         try:
             text = cells.label(value)
+            if text.casefold() in _TOTALS and codes.index(code).as_py() == len(column) - 1:
+                raise BadCell("this looks like a row of totals; remove it, or give arms")
         except BadCell as bad:
             raise bad.at(codes.index(code).as_py() + 1, name) from None
         labels.setdefault(label_key(text), text)
-        if text.casefold() in _TOTALS and codes.index(code).as_py() == len(column) - 1:
-            raise InputError(
-                "this looks like a row of totals; remove it, or give arms", row=len(column), column=name
-            )
     return labels
 
 

@@ -1,19 +1,18 @@
 """CSV as people save it: any common delimiter, a title above the header, blank rows."""
 
-import codecs
 import csv
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
 
-from orthostream.data.readers.cells import shown
+from orthostream.data.readers.cells import NO_IDENTIFIER, shown
 from orthostream.data.readers.frames import Frame
-from orthostream.data.readers.names import MAX_TITLE_ROWS, Wanted, find_columns, header_score
+from orthostream.data.readers.names import MAX_TITLE_ROWS, Header, Wanted, find_columns, likeliest_header
 from orthostream.errors import InputError, LimitError
 
 _DELIMITERS = ",;\t|"
@@ -21,13 +20,6 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 LONGEST_ROW = 1 << 22  # bytes, which is also the size of Arrow's blocks
 _HEAD_BYTES = 1 << 21
 _HEADER_LINES = 8  # a quoted name may hold line breaks
-_COMMON_NULLS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None"]
-
-
-class Header(NamedTuple):
-    names: list[str]
-    delimiter: str
-    end: int  # where the data starts, in bytes
 
 
 def read_delimited(body: bytes, wanted: Wanted, numbers: Collection[str]) -> Frame:
@@ -38,54 +30,40 @@ def read_delimited(body: bytes, wanted: Wanted, numbers: Collection[str]) -> Fra
         return Frame({}, 0, header.names)
     data = memoryview(body)[header.end :]
     quoted = body.find(b'"', header.end) >= 0
-    unpaired = quoted and body.count(b'"', header.end) % 2
-    if unpaired:  # before parsing, which would blame the number of cells
-        _check_quotes(data, header)
     types = {at: pa.float64() if name in numbers else pa.string() for name, at in found.items()}
-    table = _read_rows(data, header, types, quoted)
-    if quoted and not unpaired and table.num_rows < _count_lines(body, header.end):
+    if quoted and body.count(b'"', header.end) % 2:  # before parsing, which would blame the number of cells
         _check_quotes(data, header)
+    table = _read_rows(data, header, types, quoted)
+    if quoted:  # if each line is a row, no quote has swallowed any
+        breaks = max(body.count(ending, header.end, -1) if ending in body else 0 for ending in b"\r\n")
+        if table.num_rows != breaks + (not body.endswith(b"\r\n")):
+            _check_quotes(data, header)
     columns = {name: table.column(str(at)) for name, at in found.items()}
     return Frame(columns, table.num_rows, header.names, header.delimiter)
 
 
 def find_header(body: bytes, wanted: Wanted) -> Header:
     """The first line, split by any delimiter, that has the most of the wanted names."""
-    start = len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0
-    best, best_score = None, (0, -1)
-    for line in islice(_LINE.finditer(body, start, _HEAD_BYTES), MAX_TITLE_ROWS + 1):
-        if line.end() == _HEAD_BYTES:
-            break
-        for delimiter in _DELIMITERS:
-            if delimiter.encode() not in line[0] and (delimiter != "," or not line[0].strip()):
-                continue
-            header = _split_header(body, line.start(), delimiter)
-            score = header_score(wanted, header.names)
-            if wanted and score[0] == len(wanted):
-                return header
-            if score > best_score:
-                best, best_score = header, score
-    if best is None and len(body) >= _HEAD_BYTES:
-        raise LimitError(f"no header ends within {_HEAD_BYTES:,} bytes; remove unused columns")
-    if best is None:
-        raise InputError("there is no header; start the CSV with a line of column names")
-    if not best_score[0] and b"\0" in body[:_HEAD_BYTES]:
+    if best := likeliest_header(_possible_headers(body), wanted):
+        if find_columns(wanted, best.names) or b"\0" not in body[:_HEAD_BYTES]:
+            return best
         raise InputError("this is not UTF-8 text; save the file as CSV in UTF-8")
-    return best
+    if len(body) >= _HEAD_BYTES:
+        raise LimitError(f"no header ends within {_HEAD_BYTES:,} bytes; remove unused columns")
+    raise InputError("there is no header; start the CSV with a line of column names")
 
 
-def _split_header(body: bytes, start: int, delimiter: str) -> Header:
-    names, end = list[str](), start
-
-    def lines() -> Iterator[str]:
-        nonlocal end
-        for line in islice(_LINE.finditer(body, start, _HEAD_BYTES), _HEADER_LINES):
-            end = line.end()
-            yield line[0].decode(errors="replace")
-
-    with suppress(csv.Error):
-        names = next(csv.reader(lines(), delimiter=delimiter, skipinitialspace=True), [])
-    return Header(names, delimiter, end)
+def _possible_headers(body: bytes) -> Iterator[Header]:
+    for line in islice(_LINE.finditer(body, 0, _HEAD_BYTES), MAX_TITLE_ROWS + 1):
+        lines = list(
+            islice(_LINE.finditer(body, line.start(), _HEAD_BYTES), _HEADER_LINES if b'"' in line[0] else 1)
+        )
+        texts = [each[0].decode("utf-8-sig", "replace") for each in lines]
+        for delimiter in _DELIMITERS:
+            if line.end() < _HEAD_BYTES and texts[0].strip() and (delimiter == "," or delimiter in texts[0]):
+                rows = csv.reader(texts, delimiter=delimiter, skipinitialspace=True)
+                with suppress(csv.Error):
+                    yield Header(next(rows), lines[rows.line_num - 1].end(), delimiter)
 
 
 def _parse(data: Any, header: Header, types: dict[int, Any], quoted: bool, *, threads: bool) -> Any:
@@ -101,7 +79,7 @@ def _parse(data: Any, header: Header, types: dict[int, Any], quoted: bool, *, th
         pyarrow.csv.ConvertOptions(
             column_types=names,
             include_columns=list(names),
-            null_values=_COMMON_NULLS,
+            null_values=list(NO_IDENTIFIER),  # which are missing in any column
             decimal_point="," if header.delimiter == ";" else ".",
         ),
     )
@@ -127,13 +105,6 @@ def _read_rows(data: memoryview, header: Header, types: dict[int, Any], quoted: 
         mend = f"complete or remove the row, and quote any cell that contains {header.delimiter!r}"
         raise InputError(f"{seen}; {mend}", row=int(misfit[1]))
     raise InputError(f"the CSV cannot be read ({reason[:200]}); save it as UTF-8")
-
-
-def _count_lines(body: bytes, start: int) -> int:
-    breaks = body.count(b"\n", start)
-    if body.find(b"\r", start) >= 0:
-        breaks += body.count(b"\r", start) - body.count(b"\r\n", start)
-    return breaks + (not body.endswith((b"\n", b"\r")))
 
 
 def _check_quotes(data: memoryview, header: Header) -> None:

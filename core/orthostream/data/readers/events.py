@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from itertools import chain, repeat
-from operator import is_, itemgetter
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -78,22 +77,16 @@ def from_events(events: Sequence[Any], record: ToRecord, names: Sequence[str], r
 
 
 def _require_key(records: Sequence[Record], group: list[str], slots: list[int], first_row: int) -> None:
-    if any(map(is_, map(itemgetter(slots[0]), records), repeat(ABSENT))):
-        for row, record in enumerate(records, first_row):
-            if lacks_key(record, slots):
-                message = "the event has no such key; add it, with null if its value is missing"
-                raise InputError(message, row=row, column=group[0])
+    for row, record in enumerate(records, first_row):
+        if record[slots[0]] is ABSENT and lacks_key(record, slots):
+            message = "the event has no such key; add it, with null if its value is missing"
+            raise InputError(message, row=row, column=group[0])
 
 
 def _to_structs(records: Sequence[Record], names: Sequence[str], first_row: int) -> Array:
     # One call does it, if the type of each column's first value holds for the rest.
     firsts = [next((r[slot] for r in records if r[slot] is not None), 0) for slot in range(len(names))]
     with suppress(KeyError, *NOT_CONVERTIBLE):
-        return pa.array(records, _struct(tuple(map(type, firsts))))
+        return pa.array(records, pa.struct(zip(names, [_USUAL_TYPES[type(v)] for v in firsts], strict=True)))
     columns = [from_cells(name, [each[at] for each in records], first_row) for at, name in enumerate(names)]
-    return pa.StructArray.from_arrays(columns, list(map(str, range(len(names)))))
-
-
-@lru_cache(256)
-def _struct(types: tuple[type, ...]) -> Any:
-    return pa.struct([(str(slot), _USUAL_TYPES[kind]) for slot, kind in enumerate(types)])
+    return pa.StructArray.from_arrays(columns, names)

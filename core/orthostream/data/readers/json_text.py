@@ -1,5 +1,6 @@
 """JSON arrays and JSON Lines, through msgspec. The standard library takes what msgspec refuses, such as NaN."""
 
+import codecs
 import io
 import json
 import re
@@ -66,7 +67,7 @@ def parse_events(body: bytes) -> list[Any]:
 
 def each_event(stream: IO[bytes], longest: int) -> Iterator[Any]:
     """Those of up to `longest` characters. If the JSON is at fault, the last is an error for its row."""
-    source, decode = io.TextIOWrapper(stream, "utf-8-sig"), json.JSONDecoder().raw_decode
+    source, decode = codecs.getreader("utf-8-sig")(stream), json.JSONDecoder().raw_decode
     try:
         text = (more := source.read(2 * longest)).lstrip()
         if not text:

@@ -14,6 +14,10 @@ _SPACE = "[ \u00a0\u202f\u2009'’]"
 _OTHER_MARK = {".": ",", ",": "."}
 # The mark to assume when no number settles it. It is not assumed against a 1.234 or 1,234 that shows `doubt`.
 _USUAL_MARK_AND_DOUBT = {",": (".", None), ";": (",", ".")}
+_IN_DOUBT = (
+    "could have decimals or a thousands separator, and no other number settles it; "
+    "save the file with commas between cells, decimal points and no thousands separators"
+)
 _SAMPLE_ROWS = 100
 
 
@@ -50,8 +54,9 @@ def standardise_numbers(columns: dict[str, Array], delimiter: str | None) -> dic
     rewritten = {}
     for name, fit in fits.items():
         point = own[name] or (min(shown) if len(shown) == 1 else None)
-        if point is None and doubt:
-            _refuse_doubt(name, columns[name], fit[doubt] & matches(columns[name], re.escape(doubt)))
+        if not point and doubt and (rows := fit[doubt] & matches(columns[name], re.escape(doubt))).any():
+            row = int(rows.argmax())
+            raise InputError(f"{columns[name][row].as_py()!r} {_IN_DOUBT}", row=row + 1, column=name)
         rewritten[name] = _rewrite(columns[name], point or usual, fit[point or usual])
     return rewritten
 
@@ -71,26 +76,9 @@ def _shown_mark(name: str, column: Any, fit: dict[str, Any]) -> str | None:
     return common if only[common].any() else None
 
 
-def _refuse_doubt(name: str, column: Any, doubtful: Any) -> None:
-    if doubtful.any():
-        index = int(doubtful.argmax())
-        raise InputError(
-            f"{column[index].as_py()!r} could have decimals or a thousands separator, and no other number "
-            "settles it; save the file with commas between cells, decimal points and no thousands separators",
-            row=index + 1,
-            column=name,
-        )
-
-
-def _rewrite(column: Any, point: str, is_number: Any) -> Any:
-    rewritten = column
-    edits = {
-        rf"[{_OTHER_MARK[point]})\s]|{_CURRENCY}|{_SPACE}": "",
-        ",": ".",
-        r"[−(]": "-",
-        "%": "e-2",
-    }
-    for pattern, replacement in edits.items():
+def _rewrite(column: Array, point: str, is_number: Any) -> Array:
+    rewritten, dropped = column, rf"[{_OTHER_MARK[point]})\s]|{_CURRENCY}|{_SPACE}"
+    for pattern, replacement in {dropped: "", ",": ".", "[−(]": "-", "%": "e-2"}.items():
         if matches(rewritten, pattern).any():
             rewritten = pc.replace_substring_regex(rewritten, pattern, replacement)
     return rewritten if is_number.all() else pc.if_else(is_number, rewritten, column)

@@ -3,6 +3,8 @@
 import difflib
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from operator import itemgetter
+from typing import NamedTuple
 
 from orthostream.data.readers.cells import shown
 from orthostream.errors import InputError, LimitError
@@ -18,12 +20,26 @@ def name_key(name: str) -> str:
     return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
-def header_score(wanted: Wanted, names: Sequence[str]) -> tuple[int, int]:
-    """Of the rows at the top of a file, the header is the first with the highest score."""
-    _check_width(names)
-    keys = set(map(name_key, names)) - {""}
-    matched = len(keys & set(map(name_key, wanted or ())))
-    return matched, 0 if wanted and matched == len(wanted) else len(keys)
+class Header(NamedTuple):
+    names: list[str]
+    end: int  # where the data starts: a CSV's byte, or a sheet's row
+    delimiter: str = ""
+
+    def score(self, wanted: Wanted) -> tuple[int, int]:
+        """How many of the wanted names it has, and how many in all."""
+        _check_width(self.names)
+        keys = set(map(name_key, self.names)) - {""}
+        return len(keys if wanted is None else keys & set(map(name_key, wanted))), len(keys)
+
+
+def likeliest_header(rows: Iterable[Header], wanted: Wanted) -> Header | None:
+    """Of the rows at the top of a file, the first with all the wanted names, or else with the highest score."""
+    scored = []
+    for row in rows:
+        scored.append((score := row.score(wanted), row))
+        if wanted and score[0] == len(wanted):
+            break
+    return max(scored, key=itemgetter(0))[1] if scored else None
 
 
 def _check_width(header: Sequence[str]) -> None:

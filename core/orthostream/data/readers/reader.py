@@ -1,6 +1,6 @@
 """Any supported input as a batch for one layout. Validation depends on the spec alone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -40,7 +40,7 @@ class Reader:
         if not is_events(rows):
             return self.read_frame(from_table(rows, self.rules.names))
         check_events(events := list(rows))
-        return self._read_events(events, self._packer.record, self.pack_row)
+        return self._read_events(events, self._packer.record, is_json=False)
 
     def read_frame(self, frame: Frame) -> Batch:
         self.rules.require(frame.columns, frame.header)
@@ -51,9 +51,7 @@ class Reader:
         with suppress(*UNDECODED):
             events, record = typed_events(body, self._decoder)
             if events:
-                return self._read_events(
-                    events, record, lambda e, labels: self._packer.pack(record(e), labels)
-                )
+                return self._read_events(events, record, is_json=True)
         return self.read(parse_events(body))
 
     def pack_json(self, body: bytes) -> bytes | None:
@@ -61,15 +59,15 @@ class Reader:
         if len(body) > _SMALL_BYTES or body.rfind(b"{") or body.find(b"[") >= 0:
             return None
         try:
-            packed = self._packer.pack(astuple(self._decoder.decode(body)), labels := Labels())
+            packed = self._packer.pack(astuple(self._decoder.decode(body)), labels := Labels(), True)
         except UNDECODED:
             return None
         return packed and pack_rows(packed, labels)
 
-    def _read_events(self, events: list[Any], record: ToRecord, pack: Callable[..., Any]) -> Batch:
+    def _read_events(self, events: list[Any], record: ToRecord, is_json: bool) -> Batch:
         if len(events) <= self._packer.few:
             labels = Labels()
-            if all(packed := [pack(event, labels) for event in events]):
+            if all(packed := [self._packer.pack(record(event), labels, is_json) for event in events]):
                 return Batch(np.frombuffer(bytearray().join(packed)).reshape(-1, self.layout.width), labels)
         return self.read_frame(from_events(events, record, self.rules.names, self.rules))
 

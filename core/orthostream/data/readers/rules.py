@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -47,7 +48,9 @@ class Field:
 
     def __post_init__(self) -> None:
         kind = self.kind
-        self.read = cells.Arms(self.arms).position if kind == "arm" else _READERS.get(kind, cells.number)
+        self.read = (
+            partial(cells.arm, tuple(self.arms)) if kind == "arm" else _READERS.get(kind, cells.number)
+        )
         self.is_label = kind in ("arm", "category", "level", "identifier")
         self.is_number = not self.is_label and kind != "time"
         self._low, self._high, self._complaint = _RANGES.get(kind, _ANY_NUMBER)
@@ -131,8 +134,9 @@ class Rules:
         """The first value that is out of range or may not be missing. Gives all the NaNs the same bits."""
         suspects = self.bounded
         if not (values.min() >= -MAX_NUMBER and values.max() <= MAX_NUMBER):
-            np.copyto(values, math.nan, where=np.isnan(values))
-            suspects = self.fields if (np.abs(values) > MAX_NUMBER).any() else suspects + self.required
+            np.putmask(values, np.isnan(values), math.nan)
+            is_wild = max(-np.fmin.reduce(values, None), np.fmax.reduce(values, None)) > MAX_NUMBER
+            suspects = self.fields if is_wild else suspects + self.required
         faults = [(int(rows.argmax()), f) for f in suspects if (rows := f.is_faulty(values.T)).any()]
         return min(faults, key=lambda fault: (fault[0], bool(fault[1].role)), default=None)
 

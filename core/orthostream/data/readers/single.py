@@ -38,17 +38,16 @@ class Packer:
         self.few = _FEW_LABELS // (len(self._coded) + 1) if len(fields) == rules.width else 0
 
     def pack_row(self, row: Any, labels: Labels) -> bytes | None:
-        record = self.record(row)
-        return self.pack(record, labels, _NUMPY_TIMES.isdisjoint(map(type, record)))
+        return self.pack(self.record(row), labels, False)
 
-    def pack(self, record: Record, labels: Labels, is_plain: bool = True) -> bytes | None:
+    def pack(self, record: Record, labels: Labels, is_json: bool) -> bytes | None:
         raw = self._cells(record)
         values = list(raw)
         try:
             for position, read in self._coded:
                 values[position] = read(raw[position])
             try:
-                packed = self._pack(*values) if is_plain else b""
+                packed = self._pack(*values) if is_json or _NUMPY_TIMES.isdisjoint(map(type, raw)) else b""
             except _NOT_PLAIN:
                 packed = b""
             if not packed or packed[7::8].translate(None, _ORDINARY):
