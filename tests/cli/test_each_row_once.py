@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import orthostream
 from orthostream import Client
 from orthostream.client import Unavailable
-from orthostream.tables.inputs import SMALL_TABLE
+from orthostream.data.ordering import SMALL_TABLE
 from orthostream_server.cli import remote, upload
 
 ROWS = 400

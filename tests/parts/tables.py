@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from orthostream.data import ordering
 from orthostream.data.readers import blocks
 from orthostream.tables import grouping, inputs, learning, parts
 
@@ -14,7 +15,8 @@ AB = {"outcomes": ["y"], "treatment": "arm", "control": "A", "allocation": {"A":
 
 
 def in_small_parts(monkeypatch):
-    monkeypatch.setattr(inputs, "SMALL_TABLE", 1_000)
+    for module in (inputs, ordering):
+        monkeypatch.setattr(module, "SMALL_TABLE", 1_000)
     monkeypatch.setattr(inputs, "_PIECE_VALUES", 50_000)
     monkeypatch.setattr(grouping, "_BUCKET_VALUES", 100_000)
     monkeypatch.setattr(parts, "_KEPT_BYTES", 500_000)

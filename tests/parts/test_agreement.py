@@ -5,7 +5,10 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.designs import DESIGNS, spec_for
-from orthostream import fit
+from orthostream import Estimator, fit
+from orthostream.data.layout import Layout
+from orthostream.data.ordering import table_order
+from orthostream.data.readers import load
 from orthostream.engine.refits import training
 from orthostream.errors import InputError
 from orthostream.estimator import fit_stream
@@ -279,3 +282,15 @@ def test_the_sample_grows_where_most_rows_are_no_observations(monkeypatch):
     table["y"][np.random.default_rng(8).random(150_000) < 0.7] = np.nan
     stream = fit_stream(table, spec_for(2, learner="linear"))
     assert stream.state.fitted == 30_000 < stream.n == np.isfinite(table["y"]).sum()
+
+
+@pytest.mark.parametrize("more", [{}, {"event_id": "id"}], ids=str)
+def test_a_long_observational_file_enters_a_stream_in_the_order_that_fit_learns_in(more, monkeypatch):
+    in_small_parts(monkeypatch)
+    table = pa.table(DESIGNS["smooth"].sample(21_000, 5, 0) | {"id": np.arange(21_000)}).sort_by("d")
+    fields = spec_for(5) | {"learner": "linear"} | more
+    spec, batch = load(table, fields)
+    estimator = Estimator(**fields)
+    estimator.update(table.take(table_order(Layout(spec), batch.values)))
+    in_parts, streamed = fit(table, **fields).effects[0], estimator.estimate().effects[0]
+    assert streamed.estimate == pytest.approx(in_parts.estimate, abs=1e-3 * in_parts.std_error)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 import tempfile
 import zipfile
 
@@ -41,6 +42,7 @@ def zipped(path):
 
 def nested_json(path):
     events = [{"items": [{"items": 1}, {"items": 2}]} | row for row in FRAME.to_dicts()]
+    events[12_345]["items"] = math.nan
     path.write_text(json.dumps(events, indent=1))
 
 
@@ -135,6 +137,12 @@ def test_faults_of_a_files_form_are_named_with_their_row(tmp_path):
         fit(tmp_path / "users.csv", **SPEC)
     with pytest.raises(InputError, match=r"column 'countri'.*did you mean 'country'"):
         fit(tmp_path / "users.csv", **SPEC | {"segments": ["countri"]})
+
+
+def test_a_large_json_array_that_is_cut_short_is_refused_with_its_row(tmp_path):
+    (tmp_path / "users.json").write_text(FRAME[:12_000].write_json()[:-9])
+    with pytest.raises(InputError, match=r"^row 12000: the JSON is malformed or cut short"):
+        fit(tmp_path / "users.json", **SPEC)
 
 
 def test_an_arm_of_one_row_is_found():

@@ -16,7 +16,7 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from orthostream.data.layout import Layout
-from orthostream.data.readers import Reader
+from orthostream.data.readers import Reader, json_text
 from orthostream.data.readers.formats import CSV, JSON, NDJSON
 from orthostream.errors import InputError, LimitError
 from orthostream.spec import Spec
@@ -268,11 +268,21 @@ def test_no_rows_make_an_empty_batch():
 
 @pytest.mark.parametrize(("write", "media_type"), [(as_json, JSON), (as_ndjson, NDJSON)])
 @pytest.mark.parametrize("extra", [0, "}, {", "} {", [{}, {}], [{"y": 0}, {"y": 1}], math.nan])
-def test_json_that_is_cut_short_is_refused_with_its_row(write, media_type, extra):
+@pytest.mark.parametrize("at_once", [50, LIMIT])
+def test_json_that_is_cut_short_is_refused_with_its_row(monkeypatch, write, media_type, extra, at_once):
+    monkeypatch.setattr(json_text, "_AT_ONCE_BYTES", at_once)
     rows = [{"y": row, "extra": extra, "d": 1} for row in range(40)]
     assert decode(reader(), write(rows), media_type, LIMIT).values[:, 0].tolist() == list(range(40))
     with pytest.raises(InputError, match="row 40: the JSON is malformed or cut short"):
         decode(reader(), write(rows)[:-4], media_type, LIMIT)
+
+
+@pytest.mark.parametrize(
+    "form", ["[%s,]", "[%s", "[%s] x", "[%s %s]", "%s,%s", "%s,", "%s]", "[%s][%s]", " "]
+)
+def test_json_with_a_stray_or_missing_mark_is_refused(form):
+    with pytest.raises(InputError, match="JSON"):
+        decode(reader(), form.replace("%s", '{"y": 1, "d": 0}').encode(), JSON, LIMIT)
 
 
 @pytest.mark.parametrize("name", ["größe", 'a "b"', "a\\b"])

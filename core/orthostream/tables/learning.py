@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain
 
 from orthostream.data.layout import Layout
+from orthostream.data.ordering import SMALL_TABLE
 from orthostream.engine.refits.training import leans_on_nuisances
 from orthostream.engine.reservoir import LONGEST_BLOCK, SHORT_STREAM, joined, next_refit
 from orthostream.engine.state import StreamState
@@ -16,7 +17,6 @@ from orthostream.numerics.arrays import Array
 from orthostream.progress import OnProgress
 from orthostream.stream import Stream
 from orthostream.tables.admitting import Table
-from orthostream.tables.inputs import SMALL_TABLE
 from orthostream.tables.parts import gathered
 from orthostream.tables.sampling import Drawn, checksum
 from orthostream.tables.scoring import draw_sample

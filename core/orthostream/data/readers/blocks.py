@@ -80,7 +80,7 @@ def _blocks(head: bytes, stream: IO[bytes], format_: str, rules: Rules, sheet: s
         yield partial(formats.parse, stream.read(), format_, rules, sheet)
 
 
-def _whole_rows(stream: IO[bytes]) -> bytes:
+def _whole_rows(stream: IO[bytes]) -> bytearray:
     """Lines up to one that ends outside quotes. After a stray quote there may be none, so the search is bounded."""
     rows = bytearray(stream.read(_CSV_BYTES) + stream.readline())
     quotes, limit = rows.count(b'"'), len(rows) + LONGEST_ROW

@@ -65,10 +65,10 @@ class Reader:
         return packed and pack_rows(packed, labels)
 
     def _read_events(self, events: list[Any], record: ToRecord, is_json: bool) -> Batch:
-        if len(events) <= self._packer.few:
-            labels = Labels()
-            if all(packed := [self._packer.pack(record(event), labels, is_json) for event in events]):
-                return Batch(np.frombuffer(bytearray().join(packed)).reshape(-1, self.layout.width), labels)
+        few, labels = events if len(events) <= self._packer.few else [], Labels()
+        packed: list[Any] = [self._packer.pack(record(event), labels, is_json) for event in few]
+        if packed and all(packed):
+            return Batch(np.frombuffer(bytearray().join(packed)).reshape(-1, self.layout.width), labels)
         return self.read_frame(from_events(events, record, self.rules.names, self.rules))
 
     @cached_property
