@@ -1,5 +1,6 @@
 """A log ends where its units fall silent, whatever rows are dated after that."""
 
+import numpy as np
 import pytest
 
 import orthostream
@@ -7,7 +8,7 @@ from orthostream import Estimator
 from orthostream.data.readers import Reader
 from orthostream.spec import Spec
 from orthostream.stream import Stream
-from tests.core.lives import DAY, END, HOUR, SPEC, START, complete, enrolled, export, misdated
+from tests.core.lives import DAY, END, HOUR, SPEC, START, acts, complete, enrolled, export, log_of, misdated
 from tests.core.samples import codes, errors_off
 
 
@@ -49,6 +50,60 @@ def test_a_log_whose_units_are_still_heard_from_loses_none(kind):
         complete(log, log["at"].max()),
         False,
     )
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_goal_that_was_exported_before_the_other_outcomes_ends_the_log(live):
+    views = acts(enrolled(5_333, 8), "views", 6, 3 * DAY, seed=2)
+    log = log_of(misdated("outcomes cut short"), views, until=END + 2 * DAY).fillna({"y": 0})
+    spec = SPEC | {"outcomes": ["y", {"name": "views", "role": "secondary"}]}
+    if live:
+        estimator = Estimator(**spec)
+        estimator.update(log)
+    result = estimator.estimate() if live else orthostream.fit(log, **spec)
+    assert complete(log, END - 6 * HOUR) <= result.effects[0].n <= complete(log, END + live * 4 * HOUR)
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_rows_that_came_out_of_turn_close_no_window_of_a_mailing(live):
+    log = export(enrolled(3_000, 0.01), START + 2 * DAY)
+    draw = np.random.default_rng(0).random(len(log))
+    log["at"] += (log["y"] == 1) * (draw < 0.1) * draw * 50 * DAY
+    spec = SPEC | {"min_duration": "3d"}
+    if live:
+        estimator = Estimator(**spec)
+        estimator.update(log)
+        assert "of at least 3 days" in estimator.estimate().verdict.reason
+        estimator.close()
+    result = estimator.estimate() if live else orthostream.fit(log, **spec)
+    assert (result.effects[0].n, "misdated_events" in codes(result)) == (0, True)
+
+
+@pytest.mark.parametrize("order", [["user", "at"], ["y", "user"]])
+def test_a_table_in_another_order_has_no_rows_out_of_turn(order):
+    log = export(enrolled(2_000, 5), np.inf)
+    assert orthostream.fit(log.sort_values(order), **SPEC).effects[0].n == complete(log, log["at"].max())
+
+
+@pytest.mark.parametrize(("days", "last_complete"), [(4.3, 0), (5, 1)])
+def test_a_last_date_that_had_only_begun_closes_no_window(days, last_complete):
+    log = export(enrolled(20_000, days), START + days * DAY)
+    log["at"] = START + (log["at"] - START) // DAY * DAY
+    assert orthostream.fit(log, **SPEC).effects[0].n == complete(log, START + (3 + last_complete) * DAY)
+
+
+@pytest.mark.parametrize(("late_arms", "status"), [("A", "unreliable"), ("AB", "ready")])
+def test_a_few_late_outcomes_are_serious_if_they_are_one_arms(late_arms, status):
+    users = enrolled(4_000, 6)
+    events = acts(users, "y", 2, HOUR)
+    is_late = events["user"].isin(users[users["arm"].isin(list(late_arms))]["user"]) & (
+        events["user"] < 3_000
+    )
+    is_late &= np.random.default_rng(0).random(len(events)) < 0.1 / len(late_arms)
+    estimator = Estimator(**SPEC | {"window": "1d"})
+    estimator.update(log_of(users, events[~is_late]))
+    estimator.update(events[is_late])
+    assert (estimator.estimate().status, codes(estimator.estimate())) == (status, {"late_outcomes"})
 
 
 def test_a_hold_ends_when_the_outcomes_come_and_they_count():

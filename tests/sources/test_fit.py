@@ -147,6 +147,6 @@ def test_a_quantile_is_of_the_values_of_the_events_in_each_window():
     source = {"metrics": {"slow": {"event": "Page Loaded", "value": "properties.ms", "quantile": 0.9}}}
     spec = shop.stream_spec(0, source, outcomes=["slow"], window=100)
     (effect,) = orthostream.fit(events, **spec).effects
-    exact = np.quantile(values["new"], 0.9) - np.quantile(values["old"], 0.9)
-    assert effect.estimate == pytest.approx(exact, abs=0.5 * effect.std_error)
+    new, old = (np.quantile(values[arm], 0.9, method="inverted_cdf") for arm in ("new", "old"))
+    assert effect.estimate == pytest.approx(new - old)
     assert effect.ci[0] > 0

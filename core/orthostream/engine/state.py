@@ -159,5 +159,5 @@ class StreamState:
     def duration(self) -> float | None:
         """Seconds from the first exposure to the latest event: by their own times where they have them."""
         if "time" in self.spec:
-            return self.admission.duration()
+            return self.admission.duration(self.ordered)
         return float(np.ptp(self.arrivals)) if self.arrivals else None

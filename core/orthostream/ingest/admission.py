@@ -150,11 +150,14 @@ class Admission:
         latest = self.latest()
         return self.timeline.end() if self.ledger and latest == self.timeline.latest() else latest
 
-    def find_until(self, layout: Layout, end: float | None = None) -> None:
-        """Set the default `until`: the log's `end`, or any earlier time at which its units fell silent."""
+    def find_until(self, layout: Layout, end: float | None = None, as_read: Timeline | None = None) -> None:
+        """Set the default `until`: the log's `end`, or any earlier time at which its units fell silent.
+
+        `as_read` is of the rows in their own order, if they were admitted in another.
+        """
         self.until = end = self.end() if end is None else end
         if self.ledger and end is not None:
-            self.until = self.ledger.end(layout, end)
+            self.until = self.ledger.end(layout, end, self._outrun_at(as_read or self.timeline))
             self.fell_silent = self.until < end
 
     def now(self) -> float | None:
@@ -164,13 +167,25 @@ class Admission:
     def _at_least_clock(self, time: float | None) -> float | None:
         return max(time, self.ledger.clock.now) if time is not None and self.ledger else time
 
-    def duration(self) -> float | None:
+    def _outrun_at(self, timeline: Timeline) -> float:
+        """The time that the events reached in their order, if a minority is dated far past it."""
+        ledger = self.ledger
+        if ledger and math.isfinite(ledger.lateness):
+            return timeline.outrun_at(ledger.hold.reached, ledger.clock.votes)
+        return timeline.outrun_at(timeline.last_in_order())
+
+    def duration(self, ordered: bool) -> float | None:
         """The seconds from the first exposure to the latest event."""
-        enrolment, latest = self.timeline.enrolment(), self.latest() if self.until is None else self.until
+        enrolment, latest = self.timeline.enrolment(), self.latest()
         if enrolment is None or latest is None:
             return None
-        held_at = self.ledger.hold.at if self.ledger and not self.closed else math.inf
-        return max(min(latest, held_at) - enrolment[0], 0)
+        if self.until not in (None, latest):
+            latest = self.until or 0
+        elif ordered:
+            latest = min(
+                latest, self._outrun_at(self.timeline), self.ledger.hold.at if self.ledger else math.inf
+            )
+        return max(latest - enrolment[0], 0)
 
     def change_split(self, layout: Layout, shares: Array, at: float | None) -> tuple[float, int]:
         """Returns the time from which it applies, and how many pending units it has stamped anew."""

@@ -83,6 +83,11 @@ class Clock:
         return float(self.dials[NOW])
 
     @property
+    def votes(self) -> float:
+        """The events that have borne out a jump which is yet to be made."""
+        return float(self.dials[VOTES])
+
+    @property
     def jump(self) -> float | None:
         """Where a jump leads, when all the witnesses have seen it and its holder is to say what it `needs`."""
         unassessed = self.dials[VOTES] >= WITNESSES and self.dials[NEEDED] == _UNASSESSED

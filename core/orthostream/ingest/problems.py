@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
+from orthostream.numerics.arrays import Array
 from orthostream.result import Problem
 from orthostream.spec import Spec
 
@@ -20,6 +23,21 @@ def _past_share(code: str, part: int, whole: int, message: str) -> list[Problem]
     if part <= NOTICEABLE_SHARE * whole:
         return []
     return [Problem(code, f"{part:,} of {whole:,} {message}", is_serious(part, whole))]
+
+
+def unevenly_late(spec: Spec, lost: Array, outcomes: Array) -> Iterator[Problem]:
+    """Given each arm's outcomes and those that came too late. A small share of one arm's biases a large test."""
+    shares = outcomes / max(outcomes.sum(), 1)
+    surplus, spread = lost - shares * lost.sum(), shares * (1 - shares)
+    # Beyond chance, and over a standard error of the arm's outcomes.
+    uneven = surplus**2 > spread * max(25 * lost.sum(), outcomes.sum())
+    if spec.arms and uneven.any() and lost.sum() >= _SERIOUS_COUNT:
+        arm = int((surplus / np.maximum(outcomes, 1)).argmax())
+        own = lost[arm] / max(outcomes[arm], 1)
+        seen = f"{own:.1%} of the outcomes of arm {spec.arms[arm]!r} came too late to count"
+        rest = (lost.sum() - lost[arm]) / max(outcomes.sum() - outcomes[arm], 1)
+        mend = "Send the events to a new stream in time order, or with a longer lateness."
+        yield Problem("late_outcomes", f"{seen}, against {rest:.1%} of the rest. {mend}", True)
 
 
 def _unmatched(spec: Spec, counts: Mapping[str, int]) -> Iterator[Problem]:

@@ -12,7 +12,7 @@ from orthostream.storage import stored
 # how many exposures and other events it has.
 PERIOD, FIRST, LAST, FIRST_EXPOSURE, LAST_EXPOSURE, EXPOSURES, OTHERS = range(7)
 _MOST_PERIODS = 8_192  # beyond this they double in length
-_RECENT = 31
+_RECENT, _DAY = 31, 86_400.0
 
 
 @kernel(_nrt=False)
@@ -56,6 +56,7 @@ class Timeline:
     size: int = 0
     width: float = HOUR
     recent: Array = field(default_factory=lambda: np.zeros(0))  # the times of the last events to arrive
+    steps_back: int = 0  # the events that came after one dated over an hour later
 
     def add(self, times: Array, exposed: Array) -> None:
         times, done = times.copy(), 0
@@ -66,6 +67,9 @@ class Timeline:
                 self.table = with_room(self.table, self.size + 16)
             elif done < len(times):
                 self._coarsen()
+        self.steps_back += int(np.count_nonzero(times[:-1] - times[1:] > HOUR))
+        if len(times) and len(self.recent):
+            self.steps_back += int(self.recent[-1] - times[0] > HOUR)
         if np.isnan(last := times[-_RECENT:]).any():
             last = times[~np.isnan(times)][-_RECENT:]
         self.recent = np.concatenate([self.recent, last])[-_RECENT:]
@@ -77,7 +81,7 @@ class Timeline:
             tables[-1][:, PERIOD] //= width / timeline.width
         if other.size:
             self._combine(np.concatenate(tables), width)
-            self.recent = other.recent
+            self.recent, self.steps_back = other.recent, self.steps_back + other.steps_back
         while self.size > _MOST_PERIODS:
             self._coarsen()
 
@@ -92,6 +96,33 @@ class Timeline:
         """The time of the events that are arriving."""
         latest = self.latest()
         return latest if latest is None or not len(self.recent) else min(latest, middle_of(self.recent))
+
+    def last_in_order(self) -> float:
+        """Where the events end, if they are in order of time but for later ones among them. Otherwise −∞."""
+        if len(self.recent) < _RECENT:
+            return -np.inf
+        low, middle, high = np.quantile(self.recent, [1 / 4, 1 / 3, 1 / 2], method="lower").tolist()
+        table = self.table[: self.size]
+        nearby = table[(table[:, FIRST] > low) & (table[:, LAST] < high), EXPOSURES:].sum()
+        is_in_order = nearby <= _RECENT and self.events_after(middle) < 2 * self.steps_back
+        return middle if is_in_order else -np.inf
+
+    def outrun_at(self, reached: float, arrived_last: float = 0) -> float:
+        """The time that the events in order have `reached`, if a thin minority runs over a day past it. Otherwise ∞.
+
+        That minority is more than could have been the last to arrive.
+        """
+        table, latest = self.table[: self.size], self.table[max(self.size - 1, 0), LAST]
+        if not latest - _DAY > reached > -np.inf:
+            return np.inf
+        after, totals = (
+            table[table[:, FIRST] > reached, EXPOSURES:].sum(axis=0),
+            table[:, EXPOSURES:].sum(axis=0),
+        )
+        first = self._traffic().earliest()
+        is_thin = 2 * after.sum() * (reached - first) < (totals - after).sum() * (latest - reached)
+        is_minority = after.sum() > _RECENT + arrived_last and (3 * after <= totals).all()
+        return reached if is_thin and is_minority else np.inf
 
     def enrolment(self) -> tuple[float, float] | None:
         """The times of the first and the latest exposure."""

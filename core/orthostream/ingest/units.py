@@ -39,7 +39,8 @@ from orthostream.storage import stored
 DEFAULT_RETENTION = 90 * 86_400.0
 _RUN_EVENTS = 1 << 14  # the most events in one call of the loop, and the fewest between sweeps
 _OWN_BOOKS = attrgetter(*windows.Books._fields[windows.Books._fields.index("lateness") :])
-_UNFOLLOWED = -1.0, np.zeros((1, 4)), np.zeros(1, np.int64)
+_FOLLOWED = attrgetter("window", "series", "lost", "seen", "size")
+_UNFOLLOWED = -1.0, np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((1, 4)), np.zeros(1, np.int64)
 _UNDEFINED_WHEN_EMPTY = ("mean", "min", "max")
 
 
@@ -80,7 +81,7 @@ class UnitLedger(UnitArrays):
         stages = Stages.of(layout, lateness)
         ends = stages.ends[np.isfinite(stages.ends)]
         return cls(
-            follow_up=FollowUp.start(float(ends[-1]), layout.arms) if spec.time and len(ends) else None,
+            follow_up=FollowUp.start(layout, float(ends[-1])) if spec.time and len(ends) else None,
             stages=stages,
             lateness=lateness,
             retention=spec.retention or DEFAULT_RETENTION,
@@ -111,6 +112,7 @@ class UnitLedger(UnitArrays):
         if math.isinf(self.lateness):
             return [], self._set_aside(layout, values, np.flatnonzero(treated), np.flatnonzero(has_outcome))
         rollups, exposed, start = list[Rollup](), np.zeros(len(values), np.bool_), 0
+        flags = np.column_stack([np.abs(values[:, layout.outcomes]) > 0, treated])
         while start < len(values):
             # Sweeps come at fixed counts of events, so what is forgotten does not depend on the batches.
             events, before = values[start : start + min(_RUN_EVENTS, self.until_sweep)], self.clock.now
@@ -121,7 +123,7 @@ class UnitLedger(UnitArrays):
             events = events[: len(nows)]
             units = self.index.add(events[:, layout.unit])
             rollups += self._watched(
-                layout, before, events, units, nows, has_outcome[start:], exposed[start:], arrived
+                layout, before, events, units, nows, flags[start:], exposed[start:], arrived
             )
             if (target := self.clock.jump) is not None:
                 self.clock.needs(
@@ -146,9 +148,10 @@ class UnitLedger(UnitArrays):
         self.clock.move_to(time)
         return self._catch_up(layout, arrived)
 
-    def end(self, layout: Layout, latest: float) -> float:
-        """The time up to which a log that reaches `latest` has observed its units."""
-        return min(latest, self.hold.no_earlier(self._break_off(layout, latest)))
+    def end(self, layout: Layout, latest: float, outrun_at: float = math.inf) -> float:
+        """The time up to which a log that reaches `latest` has observed its units. The present has truly come."""
+        follow_up = self._followed(layout, latest)
+        return min(latest, max(follow_up.end(latest, outrun_at), self.hold.present)) if follow_up else latest
 
     def finish(self, layout: Layout, until: float) -> tuple[list[Rollup], Array]:
         """The log is complete up to `until`, and every unit closes.
@@ -245,7 +248,7 @@ class UnitLedger(UnitArrays):
             finals,
             int(finals.min()),
         )
-        followed = (follow_up.window, follow_up.seen, follow_up.size) if follow_up else _UNFOLLOWED
+        followed = _FOLLOWED(follow_up) if follow_up else _UNFOLLOWED
         return windows.Books(*fixed, *followed, *_OWN_BOOKS(self))
 
     def _followed(self, layout: Layout, until: float) -> FollowUp | None:
@@ -256,9 +259,9 @@ class UnitLedger(UnitArrays):
                 windows.follow_all(self._books(layout, follow_up), part, until)
         return follow_up
 
-    def _break_off(self, layout: Layout, end: float) -> float | None:
+    def _break_off(self, layout: Layout, end: float) -> float:
         follow_up = self._followed(layout, end)
-        return follow_up.break_off(end) if follow_up else None
+        return max(follow_up.break_off(end), self.hold.present) if follow_up else math.inf
 
     def _watched(
         self,
@@ -267,30 +270,30 @@ class UnitLedger(UnitArrays):
         events: Array,
         units: Array,
         nows: Array,
-        has_outcome: Array,
+        flags: Array,
         exposed: Array,
         arrived: float | None,
     ) -> list[Rollup]:
         """Apply events, with a stop wherever the hold is to be decided anew."""
         rollups, start, is_live = list[Rollup](), 0, self.clock.agrees_with(arrived)
         while True:
-            end = start + self.hold.watch(nows[start:], has_outcome[start:], is_live, self.follow_up)
+            end = start + self.hold.watch(nows[start:], flags[start:], is_live, self.follow_up)
             own, limit = slice(start, end), self.hold.at + self.lateness
             rollups += self._advance(
                 layout, min(now, limit), events[own], units[own], np.minimum(nows[own], limit), exposed[own]
             )
             if end == len(nows):
                 return rollups
-            self.hold.set(self._break_off(layout, nows[end]))
+            self.hold.at = self._break_off(layout, nows[end])
             start, now = end, nows[end - 1] if end else now
 
     def _catch_up(self, layout: Layout, arrived: float | None) -> list[Rollup]:
         """End the windows that the clock has passed with no event."""
-        now, no_flags = self.clock.now, np.zeros(1, np.bool_)
+        now, no_flags = self.clock.now, np.zeros((1, len(self.aggregates) + 1), np.bool_)
         if not self.hold.watch(np.array([now]), no_flags, self.clock.agrees_with(arrived), self.follow_up):
-            self.hold.set(self._break_off(layout, now))
+            self.hold.at = self._break_off(layout, now)
         now = min(now, self.hold.at + self.lateness)
-        return self._advance(layout, now, self.rows[:0], np.zeros(0, np.int64), np.zeros(0), no_flags)
+        return self._advance(layout, now, self.rows[:0], np.zeros(0, np.int64), np.zeros(0), no_flags[0])
 
     def _set_aside(self, layout: Layout, values: Array, exposures: Array, outcomes: Array) -> Array:
         """Apply a finished table's exposures, and keep its outcomes until they are all known."""

@@ -70,6 +70,8 @@ class Books(NamedTuple):
     final_stages: Array
     first_final: int
     followed_for: float  # after exposure; below 0 if nothing is to be written to `seen`
+    series: Array
+    lost: Array
     seen: Array
     seen_size: Array
     lateness: float
@@ -142,14 +144,22 @@ def _note_before(counters: Array, time: float, start: float) -> None:
 
 
 @kernel(_nrt=False, inline="always")
-def _follow(books: Books, unit: int, time: float, count: int) -> None:
-    """Note an outcome for the follow-up or, with no time, the unit's exposure."""
+def _follow(books: Books, unit: int, time: float, which: int) -> None:
+    """Write a row of `seen`, for the follow-up."""
     start, at = books.times[unit, START], books.seen_size[0]
     age = 0.0 if np.isnan(time) else time - start
-    if books.marks[unit, STATE] >= OPEN and 0 <= age <= books.followed_for:
-        books.seen[at, follow_up.ARM], books.seen[at, follow_up.COUNT] = books.marks[unit, ARM], count
+    if which and books.marks[unit, STATE] >= OPEN and 0 <= age <= books.followed_for:
+        books.seen[at, follow_up.ARM], books.seen[at, follow_up.WHICH] = books.marks[unit, ARM], which
         books.seen[at, follow_up.EXPOSED_AT], books.seen[at, follow_up.OUTCOME_AT] = start, time
         books.seen_size[0] += 1
+
+
+@kernel(_nrt=False, inline="always")
+def _series_of(books: Books, values: Array) -> int:
+    bits = 0
+    for column in range(len(books.series)):
+        bits |= (abs(values[column]) > 0) << books.series[column]
+    return bits
 
 
 @kernel(_nrt=False, inline="always")
@@ -157,7 +167,7 @@ def _attribute(books: Books, unit: int, time: float, values: Array) -> None:
     """Apply an outcome event to each column whose window holds it."""
     state, start = books.marks[unit, STATE], books.times[unit, START]
     fate = UNEXPOSED if state <= WAITING else OUTSIDE
-    _follow(books, unit, time, 1)
+    _follow(books, unit, time, _series_of(books, values))
     if state == WAITING:
         books.times[unit, START] = min(start, time)
         books.tallies[books.row_of[unit], EVENTS] += 1
@@ -177,6 +187,8 @@ def _attribute(books: Books, unit: int, time: float, values: Array) -> None:
             fate = fate if fate == LATE_OUTCOMES else COUNTED
         _aggregate(books, unit, column, values[column])
     books.counters[fate] += 1
+    if fate == LATE_OUTCOMES and len(books.lost):
+        books.lost[books.marks[unit, ARM]] += 1
 
 
 @kernel(_nrt=False)
@@ -358,7 +370,8 @@ def attribute_all(books: Books, outcomes: Array, chosen: Array) -> None:
 def follow_all(books: Books, outcomes: Array, until: float) -> None:
     for index in range(len(outcomes)):
         if outcomes[index, TIME] <= until:
-            _follow(books, int(outcomes[index, UNIT]), outcomes[index, TIME], 1)
+            which = _series_of(books, outcomes[index, VALUES:])
+            _follow(books, int(outcomes[index, UNIT]), outcomes[index, TIME], which)
 
 
 @kernel(_nrt=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from orthostream.engine.state import StreamState
 from orthostream.ingest.levels import MAX_LEVELS
-from orthostream.ingest.problems import is_serious, unit_problems
+from orthostream.ingest.problems import is_serious, unevenly_late, unit_problems
 from orthostream.models.base import Model
 from orthostream.reporting.paths import has_moved_since
 from orthostream.reporting.split_checks import split_problems
@@ -27,6 +27,8 @@ def input_problems(state: StreamState, model: Model) -> list[Problem]:
         misdated = min(admission.timeline.exposures_before_enrolment(), counts["late_exposures"])
         counts["late_exposures"] -= misdated
         found += unit_problems(model.spec, counts, ledger.lateness, ledger.out_of_range, ledger.events)
+        if counts["late_outcomes"] and (follow_up := ledger.follow_up):
+            found += unevenly_late(model.spec, follow_up.lost, follow_up.outcomes_by_arm())
         if misdated:
             message = (
                 f"{misdated:,} exposures are dated long before the rest, and are left out. Check their clock."
@@ -40,7 +42,9 @@ def input_problems(state: StreamState, model: Model) -> list[Problem]:
     found += _times(state, model)
     # One cause may show in two ways.
     first = {problem.code: problem for problem in sorted(found, key=lambda problem: problem.serious)}
-    return [p for p in found if p.code != "outcomes_before_exposure" or p is first[p.code]]
+    return [
+        p for p in found if p.code not in ("outcomes_before_exposure", "late_outcomes") or p is first[p.code]
+    ]
 
 
 def absent_outcomes(state: StreamState, model: Model) -> list[str]:
@@ -97,8 +101,8 @@ def _times(state: StreamState, model: Model) -> Iterator[Problem]:
 
 
 def _fell_silent(time: float, closed: bool) -> Problem:
-    seen = f"After {as_date(time)}, the units already exposed lack most of the outcomes that earlier ones had"
-    cause = "The later events may be misdated, or the outcomes may have been exported before the exposures"
+    seen = f"After {as_date(time)}, the units lack outcomes that they should have had"
+    cause = "The later events may be misdated, or some outcomes may have been exported before the rest"
     mend = "If the log is complete to a later time, " + (
         "give that as until." if closed else "close it with that as until."
     )

@@ -26,6 +26,9 @@ from orthostream.tables.parts import FOR_DRIVER, Parts, copied
 from orthostream.tables.sampling import PART_ROWS
 
 _MOST_PARTS = 1 << 30
+_FOLLOWED_PARTS = (
+    8  # each is a random sample of the units, and these have events enough to show where the log ends
+)
 
 
 @dataclass
@@ -138,6 +141,8 @@ def _admit(
     model, layout, notes, counts = admitter.model, admitter.model.layout, Notes(), copied(blank)
     admission = replace(admitter.start(), deduplicator=None)  # `read` has dropped the repeats
     allocations = admission.assignment.allocations
+    if admission.ledger and part >= _FOLLOWED_PARTS:
+        admission.ledger.follow_up = None
 
     def all_admitted() -> Iterator[Admitted]:
         for values in read(items, notes):

@@ -67,7 +67,7 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
         end = notes.timeline.end() if until is None else until
         table, counts = admitted(events, admitter, end)
         if until is None:  # only all the parts together can show that the units fell silent before that end
-            counts.admission.find_until(stream.layout, end)
+            counts.admission.find_until(stream.layout, end, notes.timeline)
             if counts.admission.fell_silent:
                 end = counts.admission.until
                 table, counts = admitted(events, admitter, end)

@@ -113,7 +113,9 @@ def _upgrade_ledger(ledger: dict[str, Any]) -> None:
         ),
         "clock": Record("clock", {"witnesses": witnesses, "dials": dials}),
         "follow_up": None,
-        "hold": Record("hold", {"dials": np.array([-np.inf, -np.inf, 0, 0, np.inf, -np.inf])}),
+        "hold": Record(
+            "hold", {"at": math.inf, "present": -math.inf, "reached": -math.inf, "spells": np.zeros((0, 4))}
+        ),
         "empty": np.zeros(columns),
         "lists": np.zeros(columns, bool),
         "listed": np.zeros((0, 4)),
@@ -133,7 +135,14 @@ def _timeline(times: Array, admission: dict[str, Any]) -> Record:
         first, last = times.min(), times.max()
         table[0] = math.floor(last / 3_600), first, last, first, last, max(admission["observations"], 1), 0
     return Record(
-        "timeline", {"table": table, "size": min(len(times), 1), "width": 3_600.0, "recent": np.zeros(0)}
+        "timeline",
+        {
+            "table": table,
+            "size": min(len(times), 1),
+            "width": 3_600.0,
+            "recent": np.zeros(0),
+            "steps_back": 0,
+        },
     )
 
 
