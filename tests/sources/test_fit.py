@@ -148,5 +148,5 @@ def test_a_quantile_is_of_the_values_of_the_events_in_each_window():
     spec = shop.stream_spec(0, source, outcomes=["slow"], window=100)
     (effect,) = orthostream.fit(events, **spec).effects
     new, old = (np.quantile(values[arm], 0.9, method="inverted_cdf") for arm in ("new", "old"))
-    assert effect.estimate == pytest.approx(new - old)
+    assert effect.unadjusted == pytest.approx(new - old)
     assert effect.ci[0] > 0
