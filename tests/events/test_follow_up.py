@@ -79,6 +79,17 @@ def test_rows_that_came_out_of_turn_close_no_window_of_a_mailing(live):
     assert (result.effects[0].n, "misdated_events" in codes(result)) == (0, True)
 
 
+def test_rows_that_came_out_of_turn_after_a_long_silence_cost_no_window():
+    log, estimator = export(), Estimator(**SPEC)
+    end = log["at"].max()
+    log["at"] += (log.index % 50 == 1) * 365 * DAY
+    estimator.update(log)
+    estimator.close()
+    assert (
+        estimator.estimate().effects[0].n == orthostream.fit(log, **SPEC).effects[0].n == complete(log, end)
+    )
+
+
 @pytest.mark.parametrize("order", [["user", "at"], ["y", "user"]])
 def test_a_table_in_another_order_has_no_rows_out_of_turn(order):
     log = export(enrolled(2_000, 5), np.inf)

@@ -26,9 +26,8 @@ from orthostream.optim.sums import ScoreSums
 _ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 _CIRCLE = np.array([np.cos(_ANGLES), np.sin(_ANGLES)])
 _FINE_TIE, _FINE_GAP = 0.9, 1.2  # standard errors; values that are coarser are not smoothed
-_FOR_EDGES = (
-    1.05  # where both quantiles lie at the edge of a tie, the ellipse alone covers 93.8% in place of 95%
-)
+# Where both quantiles lie at the edge of a tie, the ellipse alone covers 93.8% in place of 95%.
+_FOR_EDGES = 1.05
 _MOST_LAG = 0.25  # of the share of values beyond the quantile
 _FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "control": lambda control, arm: control,
@@ -69,9 +68,8 @@ class QuantileEffect:
         points, weights = self._extremes[name]
         reach = multiplier * self._errors
         grains = np.array(list(map(Distribution.grain, self.distributions, self.levels, reach))).T
-        tie, gap = (grains * weights / np.maximum(self._errors, 1e-12)).max(
-            axis=1
-        )  # in the function's standard errors
+        # In the function's standard errors.
+        tie, gap = (grains * weights / np.maximum(self._errors, 1e-12)).max(axis=1)
         if tie <= _FINE_TIE and gap <= _FINE_GAP:
             # Smoothing a tie moves the function by up to that much, which a wider ellipse allows for.
             values = self._smooth(name, multiplier * (1 + tie**2 / 5) * points)

@@ -39,9 +39,7 @@ class Admission:
     uncounted: Array  # per arm, the units that are in no effect and no longer pending
     until: float | None = None  # the time up to which the log is complete, once that is known
     closed: bool = False
-    fell_silent: bool = (
-        False  # whether `until` is the time at which the units did, before the log's last events
-    )
+    fell_silent: bool = False  # whether the units did so, at `until`
     periods: int = 0  # with different splits, if a finished table was found to have them
     complete_cases: bool = False  # whether a row that lacks one outcome is left out of all
     labels: dict[float, str] = field(default_factory=lambda: {MISSING_LEVEL: "(missing)"})
@@ -182,9 +180,8 @@ class Admission:
         if self.until not in (None, latest):
             latest = self.until or 0
         elif ordered:
-            latest = min(
-                latest, self._outrun_at(self.timeline), self.ledger.hold.at if self.ledger else math.inf
-            )
+            held_at = self.ledger.hold.at if self.ledger else math.inf
+            latest = min(latest, held_at, self._outrun_at(self.timeline))
         return max(latest - enrolment[0], 0)
 
     def change_split(self, layout: Layout, shares: Array, at: float | None) -> tuple[float, int]:

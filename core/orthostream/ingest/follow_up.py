@@ -47,7 +47,7 @@ def _tally(periods: Array, counts: Array, ages: Array, width: float, seen: Array
         if np.isnan(time):
             counts[row, 0, arm, EXPOSURES] += int(seen[index, WHICH])
             continue
-        age = 0 if time - start < width else int(own - first)
+        age = 0 if time - start < width else min(int(own - first), ages.shape[2] - 1)
         for series in range(len(ages)):
             if int(seen[index, WHICH]) >> series & 1:
                 ages[series, arm, age] += 1

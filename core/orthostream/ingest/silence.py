@@ -93,10 +93,9 @@ class Silence:
 
     def _by_group(self, cuts: Array, as_seasonal: bool, silent: float) -> Array:
         ratios = np.zeros((2, len(self._ages), len(cuts)))
-        for arm in (
-            np.flatnonzero(self._ages.any(axis=1)).tolist() if len(cuts) and len(self._periods) else []
-        ):
-            ratios[:, arm] = self._ratios(arm, cuts, as_seasonal, silent)
+        if len(cuts) and len(self._periods):
+            for arm in np.flatnonzero(self._ages.any(axis=1)).tolist():
+                ratios[:, arm] = self._ratios(arm, cuts, as_seasonal, silent)
         return ratios
 
     def _ratios(self, arm: int, cuts: Array, as_seasonal: bool, silent: float) -> Array:

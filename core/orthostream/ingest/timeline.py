@@ -112,17 +112,18 @@ class Timeline:
 
         That minority is more than could have been the last to arrive.
         """
-        table, latest = self.table[: self.size], self.table[max(self.size - 1, 0), LAST]
-        if not latest - _DAY > reached > -np.inf:
+        table = self.table[: self.size]
+        if not (self.size and table[-1, LAST] - _DAY > reached > -np.inf):
             return np.inf
-        after, totals = (
-            table[table[:, FIRST] > reached, EXPOSURES:].sum(axis=0),
-            table[:, EXPOSURES:].sum(axis=0),
+        traffic = self._traffic()
+        first, latest = traffic.earliest(), traffic.latest()
+        table = table[table[:, LAST] <= latest]
+        totals, after = (
+            rows[:, EXPOSURES:].sum(axis=0) for rows in (table, table[table[:, FIRST] > reached])
         )
-        first = self._traffic().earliest()
         is_thin = 2 * after.sum() * (reached - first) < (totals - after).sum() * (latest - reached)
         is_minority = after.sum() > _RECENT + arrived_last and (3 * after <= totals).all()
-        return reached if is_thin and is_minority else np.inf
+        return reached if is_thin and is_minority and latest - _DAY > reached else np.inf
 
     def enrolment(self) -> tuple[float, float] | None:
         """The times of the first and the latest exposure."""

@@ -167,7 +167,8 @@ def _attribute(books: Books, unit: int, time: float, values: Array) -> None:
     """Apply an outcome event to each column whose window holds it."""
     state, start = books.marks[unit, STATE], books.times[unit, START]
     fate = UNEXPOSED if state <= WAITING else OUTSIDE
-    _follow(books, unit, time, _series_of(books, values))
+    series = _series_of(books, values)
+    _follow(books, unit, time, series)
     if state == WAITING:
         books.times[unit, START] = min(start, time)
         books.tallies[books.row_of[unit], EVENTS] += 1
@@ -187,7 +188,7 @@ def _attribute(books: Books, unit: int, time: float, values: Array) -> None:
             fate = fate if fate == LATE_OUTCOMES else COUNTED
         _aggregate(books, unit, column, values[column])
     books.counters[fate] += 1
-    if fate == LATE_OUTCOMES and len(books.lost):
+    if fate == LATE_OUTCOMES and series:
         books.lost[books.marks[unit, ARM]] += 1
 
 
