@@ -268,9 +268,9 @@ def test_no_rows_make_an_empty_batch():
 
 @pytest.mark.parametrize(("write", "media_type"), [(as_json, JSON), (as_ndjson, NDJSON)])
 @pytest.mark.parametrize("extra", [0, "}, {", "} {", [{}, {}], [{"y": 0}, {"y": 1}], math.nan])
-@pytest.mark.parametrize("at_once", [50, LIMIT])
-def test_json_that_is_cut_short_is_refused_with_its_row(monkeypatch, write, media_type, extra, at_once):
-    monkeypatch.setattr(json_text, "_AT_ONCE_BYTES", at_once)
+@pytest.mark.parametrize("block_bytes", [50, LIMIT])
+def test_json_that_is_cut_short_is_refused_with_its_row(monkeypatch, write, media_type, extra, block_bytes):
+    monkeypatch.setattr(json_text, "_BLOCK_BYTES", block_bytes)
     rows = [{"y": row, "extra": extra, "d": 1} for row in range(40)]
     assert decode(reader(), write(rows), media_type, LIMIT).values[:, 0].tolist() == list(range(40))
     with pytest.raises(InputError, match="row 40: the JSON is malformed or cut short"):

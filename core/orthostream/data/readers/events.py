@@ -1,7 +1,9 @@
 """Events, which are dicts or decoded JSON, as a `Frame`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -14,8 +16,6 @@ from orthostream.data.readers.frames import Frame
 from orthostream.data.readers.names import find_columns
 from orthostream.data.readers.rules import ABSENT, Record, Rules, lacks_key
 from orthostream.errors import InputError
-
-ToRecord = Callable[[Any], Record]
 
 _BLOCK_ROWS = 512  # the objects of a block stay in the cache while they are converted
 _USUAL_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.float64(), float: pa.float64()}
@@ -33,7 +33,7 @@ def check_events(events: Sequence[Any]) -> None:
             raise InputError(f"{shown(event)} is not an event; give an object of names and values", row=row)
 
 
-def recorder(keys: Sequence[Any], absent: Sequence[Any]) -> ToRecord:
+def recorder(keys: Sequence[Any], absent: Sequence[Any]) -> Callable[[Any], Record]:
     """A function that gives a dict's values under `keys`, or for each that it lacks, the one in `absent`."""
     values_of = itemgetter(*keys) if len(keys) > 1 else lambda event: tuple(event[key] for key in keys)
 
@@ -58,35 +58,46 @@ def from_dicts(events: Sequence[Any], rules: Rules | None, *, whole: bool = True
     record = recorder(
         [keys.get(name, name) for name in names], [rules and rules.absent[name] for name in names]
     )
-    return Frame(from_events(events, record, names, rules).columns, len(events), header)
+    return replace(from_records(in_blocks(events, record), names, rules), header=header)
 
 
-def from_events(events: Sequence[Any], record: ToRecord, names: Sequence[str], rules: Rules | None) -> Frame:
-    """`record` gives an event's values for `names`. With `rules`, it must have the keys that they ask for."""
-    parts = []
-    for start in range(0, len(events), _BLOCK_ROWS):
-        records = list(map(record, events[start : start + _BLOCK_ROWS]))
+def in_blocks(events: Sequence[Any], record: Callable[[Any], Record]) -> Iterator[list[Record]]:
+    return (list(map(record, events[at : at + _BLOCK_ROWS])) for at in range(0, len(events), _BLOCK_ROWS))
+
+
+def from_records(blocks: Iterable[Sequence[Record]], names: Sequence[str], rules: Rules | None) -> Frame:
+    """With `rules`, an event must have the keys that they ask for."""
+    parts, rows = [], 0
+    for records in blocks:
         for group in rules.key_groups if rules else ():
-            _require_key(records, group, [names.index(name) for name in group if name in names], start + 1)
-        parts.append(_to_structs(records, names, start + 1))
-    if len({part.type for part in parts}) == 1:
+            _require_key(records, group, [names.index(name) for name in group if name in names], rows + 1)
+        parts.append(_to_structs(records, names, rows + 1))
+        rows += len(records)
+    if parts and all(part.type == parts[0].type for part in parts):
         columns = pa.concat_arrays(parts).flatten()
     else:
         columns = [joined(name, [part.field(at) for part in parts]) for at, name in enumerate(names)]
-    return Frame(dict(zip(names, columns, strict=True)), len(events), names)
+    return Frame(dict(zip(names, columns, strict=True)), rows, names)
 
 
 def _require_key(records: Sequence[Record], group: list[str], slots: list[int], first_row: int) -> None:
+    slot = slots[0]
     for row, record in enumerate(records, first_row):
-        if record[slots[0]] is ABSENT and lacks_key(record, slots):
+        if record[slot] is ABSENT and lacks_key(record, slots):
             message = "the event has no such key; add it, with null if its value is missing"
             raise InputError(message, row=row, column=group[0])
 
 
 def _to_structs(records: Sequence[Record], names: Sequence[str], first_row: int) -> Array:
-    # One call does it, if the type of each column's first value holds for the rest.
-    firsts = [next((r[slot] for r in records if r[slot] is not None), 0) for slot in range(len(names))]
-    with suppress(KeyError, *NOT_CONVERTIBLE):
-        return pa.array(records, pa.struct(zip(names, [_USUAL_TYPES[type(v)] for v in firsts], strict=True)))
+    firsts = list(records[0])
+    for slot in (slot for slot, first in enumerate(firsts) if first is None):
+        firsts[slot] = next((record[slot] for record in records if record[slot] is not None), 0)
+    with suppress(KeyError, *NOT_CONVERTIBLE):  # one call does it, if each column keeps to its first type
+        return pa.array(records, _struct(tuple(names), tuple(map(type, firsts))))
     columns = [from_cells(name, [each[at] for each in records], first_row) for at, name in enumerate(names)]
     return pa.StructArray.from_arrays(columns, names)
+
+
+@lru_cache(256)
+def _struct(names: tuple[str, ...], types: tuple[type, ...]) -> Any:
+    return pa.struct(zip(names, map(_USUAL_TYPES.__getitem__, types), strict=True))

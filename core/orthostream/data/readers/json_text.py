@@ -13,14 +13,14 @@ from msgspec.structs import astuple
 
 from orthostream.data.readers.arrays import is_blank
 from orthostream.data.readers.cells import shown
-from orthostream.data.readers.events import ToRecord, from_dicts, from_events
+from orthostream.data.readers.events import from_dicts, from_records
 from orthostream.data.readers.frames import Frame
-from orthostream.data.readers.rules import Rules
+from orthostream.data.readers.rules import Record, Rules
 from orthostream.errors import InputError, LimitError
 
 UNDECODED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_AT_ONCE_BYTES = 8 << 20  # more would fill memory with objects, and keep other threads waiting
-_ARRAY = re.compile(rb"\s*\[")
+_BLOCK_BYTES = 1 << 18  # whose objects stay in the cache, and keep no other thread waiting for long
+_ARRAY = re.compile(rb'\s*\[\s*(\{\s*"[^"]{0,200}")?')  # and how its first event starts
 _BETWEEN = re.compile(r"[ \t\r\n]*(,?)[ \t\r\n]*")
 
 
@@ -34,24 +34,33 @@ def event_decoder(rules: Rules) -> Any:
         return msgspec.json.Decoder(msgspec.UnsetType)
 
 
-def typed_events(body: bytes, decoder: Any) -> tuple[list[Any], ToRecord]:
-    """The events, and what makes a record of each. Either may raise one of `UNDECODED`."""
-    if len(body) <= _AT_ONCE_BYTES:
-        return _decoded(body, decoder.type), astuple
-    return _decoded(body, msgspec.Raw), lambda event: astuple(decoder.decode(event))
+def record_blocks(body: bytes, decoder: Any) -> Iterator[list[Record]]:
+    """Raises one of `UNDECODED` unless every event is ordinary, and each block ends with one.
+
+    A block ends at a line break, or in an array, at a comma before the key that the first event starts with.
+    """
+    array, start = _ARRAY.match(body), 0
+    between = re.compile(rb",(?=\s*%s)" % re.escape(array[1] or b"{") if array else rb"\n(?=\{)")
+    while start < len(body):
+        cut = between.search(body, start + _BLOCK_BYTES)
+        block = memoryview(body)[start : cut.start() if cut else None]
+        bracketed = b"".join((b"[" if start else b"", block, b"]" if cut else b"")) if array else block
+        if events := _decoded(bracketed, decoder.type):
+            yield list(map(astuple, events))
+        start += len(block) + 1
 
 
 def read_json_file(body: bytes, rules: Rules | None, *, whole: bool = True) -> Frame:
     """If the keys prove to be the rules' own names, the file's other keys never become objects."""
     if rules:
         with suppress(InputError, *UNDECODED):
-            frame = from_events(*typed_events(body, event_decoder(rules)), rules.names, rules)
+            frame = from_records(record_blocks(body, event_decoder(rules)), rules.names, rules)
             if not any(map(is_blank, frame.columns.values())):
                 return frame
     return from_dicts(parse_events(body), rules, whole=whole)
 
 
-def _decoded(body: bytes, kind: Any) -> list[Any]:
+def _decoded(body: bytes | memoryview, kind: Any) -> list[Any]:
     """The elements of an array, or the values that follow one another."""
     if _ARRAY.match(body):
         return msgspec.json.decode(body, type=list[kind])

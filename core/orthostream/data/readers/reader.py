@@ -1,8 +1,9 @@
 """Any supported input as a batch for one layout. Validation depends on the spec alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,12 @@ from msgspec.structs import astuple
 from orthostream.data.layout import Batch, Layout, pack_rows
 from orthostream.data.readers.arrays import Array, is_column
 from orthostream.data.readers.columns import read_columns
-from orthostream.data.readers.events import ToRecord, check_events, from_events, is_events
+from orthostream.data.readers.events import check_events, from_records, in_blocks, is_events
 from orthostream.data.readers.frames import Frame, from_table
-from orthostream.data.readers.json_text import UNDECODED, event_decoder, parse_events, typed_events
+from orthostream.data.readers.json_text import UNDECODED, event_decoder, parse_events, record_blocks
 from orthostream.data.readers.local_dates import standardise_dates
 from orthostream.data.readers.local_numbers import standardise_numbers
-from orthostream.data.readers.rules import Rules
+from orthostream.data.readers.rules import Record, Rules
 from orthostream.data.readers.single import Labels, Packer
 
 _SMALL_BYTES = 2_048
@@ -40,7 +41,7 @@ class Reader:
         if not is_events(rows):
             return self.read_frame(from_table(rows, self.rules.names))
         check_events(events := list(rows))
-        return self._read_events(events, self._packer.record, is_json=False)
+        return self._read_records(in_blocks(events, self._packer.record), is_json=False)
 
     def read_frame(self, frame: Frame) -> Batch:
         self.rules.require(frame.columns, frame.header)
@@ -49,9 +50,8 @@ class Reader:
     def read_json(self, body: bytes) -> Batch:
         """Streamed events: an object, an array of objects, or lines of them."""
         with suppress(*UNDECODED):
-            events, record = typed_events(body, self._decoder)
-            if events:
-                return self._read_events(events, record, is_json=True)
+            if len(batch := self._read_records(record_blocks(body, self._decoder), is_json=True)):
+                return batch
         return self.read(parse_events(body))
 
     def pack_json(self, body: bytes) -> bytes | None:
@@ -64,12 +64,13 @@ class Reader:
             return None
         return packed and pack_rows(packed, labels)
 
-    def _read_events(self, events: list[Any], record: ToRecord, is_json: bool) -> Batch:
-        few, labels = events if len(events) <= self._packer.few else [], Labels()
-        packed: list[Any] = [self._packer.pack(record(event), labels, is_json) for event in few]
+    def _read_records(self, blocks: Iterator[list[Record]], is_json: bool) -> Batch:
+        first, labels = list(islice(blocks, 2)), Labels()
+        few = first[0] if len(first) == 1 and len(first[0]) <= self._packer.few else []
+        packed: list[Any] = [self._packer.pack(record, labels, is_json) for record in few]
         if packed and all(packed):
             return Batch(np.frombuffer(bytearray().join(packed)).reshape(-1, self.layout.width), labels)
-        return self.read_frame(from_events(events, record, self.rules.names, self.rules))
+        return self.read_frame(from_records(chain(first, blocks), self.rules.names, self.rules))
 
     @cached_property
     def _decoder(self) -> Any:
