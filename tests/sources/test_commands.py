@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 from click.testing import CliRunner
 from confluent_kafka import Producer
 
@@ -53,6 +54,30 @@ def test_a_file_is_known_whether_it_was_sent_or_posted(server, name, tmp_path):
     assert "Sent 0 events" in run(server, "send", path, "--source", name).output
     ok(server.http.delete(f"{source}/batches/{posted(120)['batch']}"), 202)
     assert posted(150)["accepted"] == 100
+    assert total_revenue(closed(server, name)) == sum(range(150))
+
+
+def test_events_without_ids_are_refused_in_another_format_or_order(server, name, tmp_path):
+    source, _ = start_test(server, name, lookback=0)
+    path = tmp_path / "events.csv"
+
+    def posted(events, status):
+        return ok(server.http.post(f"{source}/files", content=json.dumps(events)), status)
+
+    def sent(events):
+        table = pd.json_normalize(events)
+        table.assign(timestamp=pd.to_datetime(table["timestamp"], unit="s")).to_csv(path, index=False)
+        return run(server, "send", path, "--source", name).output
+
+    assert posted([], 200)["accepted"] == 0
+    first = posted(buyers(0, 100), 200)
+    assert "has had these events" in sent(sorted(buyers(0, 100), key=lambda event: event["event"]))
+    assert "has had the first 200 of" in sent(buyers(0, 120))
+    assert "has had the last 200 of" in posted(buyers(0, 120)[::-1], 422)["message"]
+    ok(server.http.delete(f"{source}/batches/{first['batch']}"), 202)
+    assert "Sent 240 events" in sent(buyers(0, 120))
+    assert "has had these events" in posted(buyers(0, 120), 422)["message"]
+    assert posted(buyers(120, 150), 200)["accepted"] == 60
     assert total_revenue(closed(server, name)) == sum(range(150))
 
 

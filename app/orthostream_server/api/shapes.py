@@ -128,6 +128,7 @@ class SourceList(Struct):
 
 class SourcePositions(Struct):
     positions: dict[str, Position]
+    fields: dict[str, Any]  # the part of the spec that a sender needs to recognise a file's events
 
 
 class Predictions(Struct):

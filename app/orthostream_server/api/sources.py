@@ -152,8 +152,8 @@ async def post_source_file(
     async with Body(service.bodies, headers, request.receive, limit) as body:
         async with service.sources.decodes:
             text, rows = await asyncio.to_thread(read_events, body, format_ if stated else CSV, limit, sheet)
-            positions = (await service.sources.fresh(name)).state.positions
-            post, lacking = await asyncio.to_thread(post_of_file, text, positions)
+            log = await service.sources.fresh(name)
+            post, lacking = await asyncio.to_thread(post_of_file, text, log.state.positions, log.source)
         if post.events.count:
             await service.sources.add(name, post)
     service.metrics.events.inc(post.events.count)
@@ -178,7 +178,9 @@ def _spans(text: str) -> list[Span]:
 @router.get("/{name}/positions", **documented({200: json_of(SourcePositions)}))
 async def get_source_positions(name: SourceName, service: Serving) -> Response:
     """How far the source has got in each Kafka partition and file."""
-    return Json(SourcePositions(dict((await service.sources.fresh(name)).state.positions)))
+    log = await service.sources.fresh(name)
+    fields = log.source.model_dump(mode="json", exclude={"metrics", "retention"})
+    return Json(SourcePositions(dict(log.state.positions), fields))
 
 
 @router.delete("/{name}/units/{id:path}", **documented({202: _INFO}))

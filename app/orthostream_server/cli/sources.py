@@ -21,11 +21,13 @@ def send_to_source(
     from xxhash import xxh3_128
 
     from orthostream.sources.export import read_lines
+    from orthostream.spec.source import Source
     from orthostream_server.sources.sends import unsent
 
     with progress_bar("Checking"):
         text = read_lines(file, sheet)
-    (stretches, key, edited), sent = unsent(client.source_positions(source), text), 0
+        spec = Source.parse(client.source_fields(source))
+        (stretches, key, edited, mark), sent = unsent(client.source_positions(source), text, spec), 0
     if edited:
         say("This file starts like an earlier one but differs from it. Only event ids will tell repeats.")
     with progress_bar("Sending") as progress:
@@ -34,7 +36,8 @@ def send_to_source(
             while at < last:
                 end = text.find(b"\n", at + _BODY_BYTES, last) + 1 or last
                 so_far.update(text[at:end])
-                sent += client.send_span(source, text[at:end], [(part, at, end, so_far.digest())], key)
+                note = so_far.digest() + mark * (end == len(text))
+                sent += client.send_span(source, text[at:end], [(part, at, end, note)], key)
                 progress(at := end, len(text))
     undo = f" To take them back: DELETE /v1/sources/{source}/batches/{key}" if sent else ""
     say(f"Sent {sent:,} events to {source}.{undo}")

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 from orthostream.data.readers import formats
 from orthostream.errors import InputError, LimitError
 from orthostream.sources import lines
+from orthostream.spec.source import Source
 from orthostream_server import decoding
 from orthostream_server.decoding.budget import Budget
 from orthostream_server.errors import Conflict, NoSuchSource, Overloaded
@@ -61,11 +62,14 @@ def read_events(body: bytes, media_type: str, limit: int, sheet: str | None = No
     return text, count
 
 
-def post_of_file(text: bytes, positions: Positions) -> tuple[Post, Unsent]:
+def post_of_file(text: bytes, positions: Positions, source: Source) -> tuple[Post, Unsent]:
     """The lines of a whole file that a source at these positions lacks."""
     text += b"\n" if text else b""
-    lacking = unsent({name: (at.at, at.note) for name, at in positions.items()}, text)
-    spans = [Span(name, start, end, xxh3_128_digest(text[:end])) for name, start, end in lacking.stretches]
+    lacking = unsent({name: (at.at, at.note) for name, at in positions.items()}, text, source)
+    spans = [
+        Span(name, start, end, xxh3_128_digest(text[:end]) + lacking.mark * (end == len(text)))
+        for name, start, end in lacking.stretches
+    ]
     new = b"".join(text[span.start : span.end] for span in spans)
     return Post(posted(batch_of(lacking.key.encode()), new[:-1], new.count(b"\n"), spans), None), lacking
 

@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
+from orthostream.spec.source import Source
+from orthostream_server.sources.copies import MARK, EventHashes
 from orthostream_server.streams.positions import Position, Positions, Span
 
 _FILE_PREFIX = "file:"
+_DIGEST_BYTES = 16
 _KEPT_SENDS = 1_000  # of one file
 
 
@@ -52,19 +55,35 @@ class Unsent(NamedTuple):
     stretches: list[tuple[str, int, int]]
     key: str  # of the batch that brings them
     edited: bool  # it starts like an earlier file but differs from it, and so is sent whole
+    mark: bytes  # of its events, which goes after the digest in the note at the file's end
 
 
-def unsent(positions: Mapping[str, tuple[int, bytes]], text: bytes) -> Unsent:
+def unsent(positions: Mapping[str, tuple[int, bytes]], text: bytes, source: Source) -> Unsent:
     """A source remembers a file, as JSON Lines, by its first event and a digest of as much as it has had."""
     input_, edited = _FILE_PREFIX + xxh3_128_hexdigest(text[: text.find(b"\n")]), False
     start, digest = positions.get(input_, (0, b""))
-    if start and digest != xxh3_128_digest(text[:start]):
+    if start and digest[:_DIGEST_BYTES] != xxh3_128_digest(text[:start]):
         input_ = _FILE_PREFIX + xxh3_128_hexdigest(text)
         start, edited = positions.get(input_, (0, b""))[0], input_ not in positions
+    hashes = EventHashes(source, text)
+    if not start:
+        hashes.refuse_repeats(_marks(positions))
     taken_back = list(_gaps(positions, input_))
     # What fills gaps has a key of its own, so that it can be taken back without the rest.
     key = f"file-{xxh3_128_hexdigest(text, seed=sum(end for *_, end in taken_back))[:16]}"
-    return Unsent([*taken_back, *[(input_, start, len(text))] * (start < len(text))], key, edited)
+    return Unsent(
+        [*taken_back, *[(input_, start, len(text))] * (start < len(text))], key, edited, hashes.mark
+    )
+
+
+def _marks(positions: Mapping[str, tuple[int, bytes]]) -> Iterator[bytes]:
+    """Of the files that have been sent to their end, and of which nothing has been taken back."""
+    notes = {input_: note for input_, (_, note) in positions.items() if input_.startswith(_FILE_PREFIX)}
+    gapped = {input_.partition("/")[0] for input_ in notes if "/" in input_}
+    incomplete = {file for file in gapped if any(_gaps(positions, file))}
+    for input_, note in notes.items():
+        if input_.partition("/")[0] not in incomplete and len(note) == _DIGEST_BYTES + MARK.size:
+            yield note[_DIGEST_BYTES:]
 
 
 def _gaps(positions: Mapping[str, tuple[int, bytes]], file: str) -> Iterator[tuple[str, int, int]]:

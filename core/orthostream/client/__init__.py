@@ -188,6 +188,10 @@ class Client:
         """Take back the events that were sent with this key."""
         self._request("DELETE", _source_path(source, "batches", _segment(quote(key))))
 
+    def source_fields(self, name: str) -> dict[str, Any]:
+        """Where a source finds an event's user, time, name and id. An ingest key may ask."""
+        return self._request("GET", _source_path(name, "positions")).json()["fields"]
+
     def source_positions(self, name: str) -> dict[str, tuple[int, bytes]]:
         """How far the source has got in each Kafka partition and file, with the note that it keeps there."""
         answer = self._request("GET", _source_path(name, "positions")).json()
