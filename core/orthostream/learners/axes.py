@@ -1,11 +1,11 @@
 """Ways of putting rows into groups: by a covariate's levels, its quantile bins or its calendar, alone or crossed."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from orthostream.learners import calendar
 from orthostream.numerics.arrays import Array, kernel
 from orthostream.numerics.keys import KeyIndex
 from orthostream.numerics.scaling import centre_and_scale
@@ -15,29 +15,9 @@ _SAMPLED_ROWS = 4096  # enough to place the bins and to tell what a column holds
 _FEW_VALUES = 12
 _TILE, _COLUMNS_AT_ONCE = 512, 8
 _WIDEST_SLOPE = 8.0  # standard deviations
-_HOUR, _DAY = 3600, 86_400
-_EPOCH_SECONDS = 1e8, 4.2e9  # the years 1973 to 2103
 _CYCLES = 7, 12, 24  # in a count of days, months or hours
-
-
-def _since_start_of(unit: str, seconds: Array) -> Array:
-    days = (seconds // _DAY).astype("M8[D]")
-    return (days - days.astype(f"M8[{unit}]")).astype(np.int64)
-
-
-# Each takes whole seconds since 1970, which began on a Thursday.
-_CALENDAR: dict[str, Callable[[Array], Array]] = {
-    "weekday": lambda seconds: (seconds // _DAY + 3) % 7,
-    "hour": lambda seconds: seconds // _HOUR % 24,
-    "month": lambda seconds: seconds.astype("M8[s]").astype("M8[M]").astype(np.int64) % 12,
-    "day of the month": lambda seconds: _since_start_of("M", seconds),
-    "week of the year": lambda seconds: _since_start_of("Y", seconds) // 7,
-    "day of the year": lambda seconds: _since_start_of("Y", seconds),
-    "quarter hour": lambda seconds: seconds // (_HOUR // 4) % 96,
-    "day": lambda seconds: seconds // _DAY,
-}
 _CROSSED_CALENDAR = "weekday", "hour", "month"
-_ROWS_PER_CROSSED_DAY = 20  # with fewer, a search of days by levels finds mostly noise
+_ROWS_PER_CROSSED_PERIOD = 20  # with fewer, a search of periods by levels finds mostly noise
 
 
 class Axis(NamedTuple):
@@ -94,10 +74,10 @@ def labels_on(axis: Axis, values: Array, edges: Array) -> Array:
         return bins_of(values, edges)
     if axis.view in ("category", "value"):
         return np.where(np.isnan(values), np.nan, values + 0.0).view(np.int64)
-    known = np.abs(values) < 1e14
-    whole = np.floor(np.where(known, values, 0)).astype(np.int64)
-    labels = whole % axis.size if axis.view == "cycle" else _CALENDAR[axis.view](whole // axis.size)
-    return np.where(known, labels, -1)
+    if axis.view == "cycle":
+        known = np.abs(values) < 1e14
+        return np.where(known, np.floor(np.where(known, values, 0)).astype(np.int64) % axis.size, -1)
+    return calendar.part_of(values, axis.view, axis.size)
 
 
 def hashed(labels: list[Array]) -> Array:
@@ -196,14 +176,14 @@ class Catalogue:
             for axis in self.axes
             if axis.view in ("bins", *_CROSSED_CALENDAR)
             or axis.source not in binned
-            or self._has_full_days(axis)
+            or self._has_full_periods(axis)
         ]
 
-    def _has_full_days(self, axis: Axis) -> bool:
-        if axis.view != "day":
+    def _has_full_periods(self, axis: Axis) -> bool:
+        if axis.view not in calendar.PERIODS:
             return False
-        days = int(self.codes[self._places[axis]].max()) + 1
-        return len(self._values) >= _ROWS_PER_CROSSED_DAY * days
+        periods = int(self.codes[self._places[axis]].max()) + 1
+        return len(self._values) >= _ROWS_PER_CROSSED_PERIOD * periods
 
     def _labels(self, axis: Axis) -> Array:
         return labels_on(axis, np.ascontiguousarray(self._values[:, axis.source]), self.edges(axis))
@@ -214,20 +194,8 @@ class Catalogue:
         if self.categorical[source] or distinct <= _FEW_VALUES:
             return [Axis(source, "category" if self.categorical[source] else "value")]
         axes = [Axis(source, "bins", MOST_BINS)]
-        low, high = ordered[[len(ordered) // 50, -1 - len(ordered) // 50]]
-        # A date reaches the learners as a number, and is known by its size: seconds or milliseconds since 1970.
-        for units in (1, 1000):
-            recurs = (high - low) / units > 2 * _DAY  # in a shorter span, no part of a calendar does
-            if recurs and _EPOCH_SECONDS[0] < low / units and high / units < _EPOCH_SECONDS[1]:
-                has_clock = (
-                    np.ptp(ordered[len(ordered) // 50 : -1 - len(ordered) // 50] / units % _DAY) > _HOUR
-                )
-                parts = [part for part in _CALENDAR if has_clock or "hour" not in part]
-                if (
-                    high - low
-                ) / units < 400 * _DAY:  # within one year these only restate the day, and cannot recur
-                    parts = [part for part in parts if part != "day of the year"]
-                return axes + [Axis(source, part, units) for part in parts]
+        if parts := calendar.parts_of(ordered):
+            return axes + [Axis(source, *part) for part in parts]
         if distinct < 0.8 * len(ordered):  # repeated numbers may be the codes of shops or plans
             axes.append(Axis(source, "value"))
         if distinct > 2 * max(_CYCLES) and np.all(ordered == np.floor(ordered)):

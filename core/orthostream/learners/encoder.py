@@ -1,17 +1,21 @@
 """Covariates as features of about unit scale, whatever their units, origins, gaps and outliers."""
 
+from copy import copy
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from statistics import NormalDist
 
 import numpy as np
 
+from orthostream.learners import calendar
 from orthostream.learners.axes import Catalogue
+from orthostream.learners.passes import forward
 from orthostream.learners.sample import columns_of
 from orthostream.numerics.arrays import Array, kernel
 from orthostream.numerics.scaling import centre_and_scale, tail_limits
 from orthostream.storage import stored
 
-_SCALED, _GAP, _LEVEL = 0, 1, 2
+_SCALED, _GAP, _LEVEL, _INDEX = range(4)
 _OWN_FEATURE_LEVELS = 32  # a column's further levels get an additive effect each (levels.py)
 _LEVEL_FEATURES = 64, 320  # the least and the most that all categories may share; between, one to five rows
 _CORRELATED_ROWS = 4_000
@@ -20,6 +24,9 @@ _TWINNED_ROWS, _FEWEST_TWINNED, _MOST_TWINS = 256, 20, 16
 # Standardised values are rounded to this many steps a unit. Other units or origins then give the very same
 # numbers, where a difference in the last bits would send training down another path.
 GRID = 2.0**14
+_MOST_DATES, _DATED_ROWS = 4, 4096
+_PART_LENGTHS = {"weekday": 7, "quarter hour": 96, "day of the month": 31, "day of the year": 365}
+_WIDEST_INDEX = 5.0
 _TILE = 128  # rows, which stay in cache while each feature reads them
 _RANKS = np.array([0.002, 0.01, 0.03, 0.07, 0.15, 0.25, 0.37, 0.5, 0.63, 0.75, 0.85, 0.93, 0.97, 0.99, 0.998])
 _NORMAL_SCORES = np.array([NormalDist().inv_cdf(rank) for rank in _RANKS])
@@ -106,6 +113,15 @@ class Features:
         kinds = self.encoder.recipes[:, 1]
         return np.r_[np.zeros(len(self.matrix) - len(kinds), bool), kinds == _LEVEL]
 
+    @property
+    def clusters(self) -> Array | None:
+        """Each row's, where a search must not let a cluster's rows vouch for each other."""
+        clusters = self.catalogue.clusters if self.catalogue else None
+        return None if clusters is None else clusters[self.places]
+
+    def encoded_by(self, encoder: "Encoder") -> "Features":
+        return replace(encoder.encode(self.values, self.places), catalogue=self.catalogue)
+
     def column(self, source: int) -> Array:
         return self.values[self.places, source]
 
@@ -132,9 +148,12 @@ class Encoder:
     recipes: Array = field(default_factory=lambda: np.zeros((0, 6)))
     ranked: dict[int, Array] = field(default_factory=dict)  # feature → quantiles, for skewed columns
     crowded: list[int] = field(default_factory=list)
-    subtracted: dict[int, int] = field(
-        default_factory=dict
-    )  # feature → the column that is taken from its source
+    # Feature → the column that is taken from its source.
+    subtracted: dict[int, int] = field(default_factory=dict)
+    # Feature → the part of its source's date that it is, and the date's units.
+    dated: dict[int, tuple[str, int]] = field(default_factory=dict)
+    # Feature → products of earlier features, and an intercept and their weights (pursuit.py).
+    indexes: dict[int, list[Array]] = field(default_factory=dict)
 
     @property
     def sources(self) -> Array:
@@ -145,20 +164,36 @@ class Encoder:
         places = np.arange(len(values)) if places is None else places
         matrix = np.empty((len(self.recipes), len(places)), np.float32)
         _encode(values, places, self.recipes, matrix)
-        for index in self.ranked.keys() | self.subtracted.keys():
+        for index in self.ranked.keys() | self.subtracted.keys() | self.dated.keys():
             source, _, centre, gain, low, high = self.recipes[index]
             column = values[:, int(source)].take(places)
             if index in self.subtracted:
                 column -= values[:, self.subtracted[index]].take(places)
+            if index in self.dated:
+                column = np.where(np.isnan(column), np.nan, calendar.part_of(column, *self.dated[index]))
             if index in self.ranked:
                 matrix[index] = _ranked(column, *self.ranked[index])
             else:
                 matrix[index] = on_grid(np.nan_to_num(np.clip((column - centre) * gain, low, high)))
+        for at, (products, weights) in self.indexes.items():
+            matrix[at] = on_grid(
+                np.clip(forward(weights[None], matrix, products)[0], -_WIDEST_INDEX, _WIDEST_INDEX)
+            )
         return Features(matrix, self, values, places)
+
+    def with_index(self, products: Array, weights: Array, matrix: Array) -> "Encoder":
+        """With one more feature: a weighted sum of products of the others, standardised on the rows of `matrix`."""
+        index = forward(np.r_[0, weights][None], matrix, products)[0]
+        standardised = (np.r_[-index.mean(), weights] / index.std()).astype(np.float32)
+        source = self.recipes[int(products[0, 0, 0]), 0]
+        recipes = np.vstack([self.recipes, [source, _INDEX, 0, 0, 0, 0]])
+        return replace(
+            self, recipes=recipes, indexes=self.indexes | {len(self.recipes): [products, standardised]}
+        )
 
     def extended(self, values: Array, categorical: list[bool]) -> "Encoder":
         """With features for whatever `values` show that has none yet. Covariates are the first columns."""
-        grown = Encoder(self.recipes, dict(self.ranked), list(self.crowded), dict(self.subtracted))
+        grown = Encoder(**{name: copy(value) for name, value in vars(self).items()})
         recipes = self.recipes.tolist()
         known = {(int(source), kind) for source, kind, *_ in recipes}
         shared = int(np.clip(len(values) // 5, *_LEVEL_FEATURES))
@@ -175,10 +210,19 @@ class Encoder:
                 grown._add_levels(recipes, source, ordered, own_levels)
             elif len(ordered):
                 grown._add_number(recipes, source, ordered)
-        added = dict.fromkeys(
-            int(source) for source, kind, *_ in recipes[len(self.recipes) :] if kind == _SCALED
-        )
-        for source, other in _near_twins(values, list(added)):
+        numbers = [(at, int(row[0]), row[2]) for at, row in enumerate(recipes) if row[1] == _SCALED]
+        dates = {source: calendar.units_of(centre, centre) for at, source, centre in numbers[::-1]}
+        dates = {source: units for source, units in sorted(dates.items()) if units}
+        added = list(dict.fromkeys(source for at, source, _ in numbers if at >= len(self.recipes)))
+        for source in dates:
+            grown._add_calendar(recipes, source, values[:, source])
+        # The time between two dates is a tenure, an age or a delay.
+        spans = [
+            (b, a)
+            for a, b in combinations(list(dates)[:_MOST_DATES], 2)
+            if dates[a] == dates[b] and b in added
+        ]
+        for source, other in dict.fromkeys(_near_twins(values, added) + spans):
             first, ordered = len(recipes), np.sort(values[:, source] - values[:, other])
             grown._add_number(recipes, source, ordered[: np.searchsorted(ordered, np.nan)])
             grown.subtracted |= dict.fromkeys(range(first, len(recipes)), other)
@@ -197,6 +241,17 @@ class Encoder:
         if len(distinct) > 4 and max(below, above) > 2.3 * min(below, above):
             self.ranked[len(recipes)] = np.array([distinct, _NORMAL_SCORES[first]])
             recipes.append(recipes[-1])
+
+    def _add_calendar(self, recipes: list[list[float]], source: int, dates: Array) -> None:
+        """The parts that recur, as numbers, so that a rule can be about weekends or the end of a month."""
+        known = [part for at, (part, _) in self.dated.items() if recipes[at][0] == source]
+        some = np.sort(dates[:: -(-len(dates) // _DATED_ROWS)])
+        for part, units in calendar.parts_of(some[: np.searchsorted(some, np.nan)]):
+            if part in _PART_LENGTHS and part not in known:
+                self.dated[len(recipes)] = part, units
+                recipes.append(
+                    [source, _SCALED, (_PART_LENGTHS[part] - 1) / 2, 3.5 / _PART_LENGTHS[part], -5, 5]
+                )
 
     def _add_levels(self, recipes: list[list[float]], source: int, ordered: Array, most: int) -> None:
         known = [code for column, kind, code, *_ in recipes if (column, kind) == (source, _LEVEL)]

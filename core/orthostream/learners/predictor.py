@@ -127,8 +127,7 @@ def learn(
     offset = np.zeros(targets.shape, np.float32)
     sample = Sample(features.matrix, y, weight.astype(np.float32), offset, group, task.groups, task.logistic)
     sample.thorough = features.catalogue is not None
-    if features.catalogue and features.catalogue.clusters is not None:
-        sample.clusters = features.catalogue.clusters[features.places]
+    sample.clusters = features.clusters
     searches = features.catalogue is not None and learner is LEARNERS["auto"]
     if previous is None and searches:
         regressor, fits = fit_with_groupings(sample, features, learner, rng)

@@ -43,6 +43,12 @@ class Sample:
     clusters: Array | None = None  # hashes, where a cluster's rows must not vouch for each other
     thorough: bool = False  # errors would bias an estimate, and not merely add to its variance
 
+    @classmethod
+    def plain(cls, x: Array, y: Array, weight: Array, clusters: Array | None = None) -> "Sample":
+        """For least squares, with one group and no offset."""
+        y, group = y.astype(np.float32), np.zeros(len(weight), np.int64)
+        return cls(x, y, weight.astype(np.float32), 0 * y, group, 1, False, clusters=clusters)
+
     def __len__(self) -> int:
         return len(self.weight)
 

@@ -38,3 +38,10 @@ def centre_and_scale(ordered: Array) -> tuple[float, float]:
     if usual[0] == usual[-1]:
         return float(usual[0]), 0.0
     return float(usual.mean()), max(float(usual.std()), (high - low) / 100)
+
+
+def standardised(series: Array) -> Array:
+    """Each row at mean 0 and variance 1, or all 0 if it is constant, in single precision."""
+    centred = series - series.mean(axis=1, keepdims=True)
+    centred /= np.sqrt(np.einsum("sn,sn->s", centred, centred) / centred.shape[1])[:, None] + 1e-30
+    return centred.astype(np.float32, copy=False)

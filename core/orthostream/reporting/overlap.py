@@ -7,6 +7,7 @@ import numpy as np
 
 from orthostream.inference.allowance import LoneGroup
 from orthostream.learners.axes import Axis, labels_on
+from orthostream.learners.calendar import PERIODS
 from orthostream.models.arms import ArmModel
 from orthostream.models.averages import EffectOnTreated
 from orthostream.models.overlap import OverlapEffect
@@ -70,8 +71,9 @@ def _condition(snapshot: Snapshot, axis: Axis, low: float, high: float) -> str:
         return f"{name} is {label!r}" if label else f"{name} has one particular level"
     if axis.view in ("bins", "value"):
         return f"{name} is {low:.10g}" if low == high else f"{name} is from {low:.10g} to {high:.10g}"
-    if axis.view == "day":
-        return f"{name} is {datetime.fromtimestamp(low / axis.size, UTC):%Y-%m-%d}"
+    if axis.view in PERIODS:
+        first, last = (f"{datetime.fromtimestamp(end / axis.size, UTC):%Y-%m-%d}" for end in (low, high))
+        return f"{name} is {first}" if first == last else f"{name} is from {first} to {last}"
     place = int(labels_on(axis, np.array([low]), np.zeros(0))[0])
     if axis.view == "cycle":
         return f"{name} is {place} more than a multiple of {axis.size}"

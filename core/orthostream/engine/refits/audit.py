@@ -13,6 +13,7 @@ from orthostream.models.arms import UNBOUNDED, ArmModel
 from orthostream.models.averages import EffectOnTreated
 from orthostream.models.base import Findings, Model, Nuisances
 from orthostream.numerics.arrays import Array
+from orthostream.numerics.scaling import standardised
 from orthostream.storage import stored
 from orthostream.storage.format_2_bias import Format2Bias
 
@@ -75,10 +76,11 @@ def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Arr
         contrasts = np.array([w[1:] - w[0] for w in normalised])
     elif isinstance(treatment := tasks.get(model.treatment_nuisance or ""), Regress):
         left = residuals(treatment, g[model.treatment_nuisance or ""])
-        contrasts = np.array([_standardised(treatment.targets), _standardised(left)])
+        contrasts = np.array([standardised(treatment.targets * 1.0), standardised(left)], float)
         means["treatment correlation"] = contrasts[1] @ contrasts[1].T / len(rows)
     if contrasts is not None:
-        means["balance"] = contrasts.astype(np.float32) @ _standardised(features.matrix).T / len(rows)
+        means["balance"] = contrasts.astype(np.float32) @ standardised(features.matrix).T / len(rows)
+        means["balance"][..., list(features.encoder.indexes)] = 0  # an index is no one covariate's
     losses = {
         name: held_out_losses(task, g[name])
         for name, task in tasks.items()
@@ -99,8 +101,3 @@ def _overlap(model: ArmModel, rows: Rows, g: Nuisances, weights: Array) -> dict[
         "histogram": np.array([np.bincount(row, minlength=HISTOGRAM_BINS) for row in bins]) / len(rows),
         "weights": np.array([weights.mean(axis=1), (weights**2).mean(axis=1)]),
     }
-
-
-def _standardised(columns: Array) -> Array:
-    centred = columns - columns.mean(axis=1, keepdims=True)
-    return centred / (centred.std(axis=1, keepdims=True) + 1e-30)

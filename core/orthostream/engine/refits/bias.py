@@ -8,12 +8,13 @@ come in two stages: what the learners used, and what a search of the residuals f
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from orthostream.data.observations import Rows
-from orthostream.engine.refits.dictionary import knots, sparse_groupings
+from orthostream.engine.refits.dictionary import finds, sparse_groupings
 from orthostream.engine.refits.overlap import lone_groups
 from orthostream.engine.refits.projection import Projection
 from orthostream.engine.refits.stages import Residuals, SideFits, StagedRegression
@@ -55,7 +56,7 @@ def measure_bias(
     # Cross-fitted predictions differ by fold in a way that gives away each row's own noise. One fold's do not.
     fitted = g if len(folds) == 1 else trainer.predict(folds[0], rows, features)
     nudged, added, every = [dict(g) for _ in range(_STAGES)], dict[bytes, Array](), []
-    faint_terms = 0.0
+    faint_terms, contested = 0.0, dict(g)
 
     def predicted(change: Callable[[Predictor], Predictor]) -> Nuisances:
         changed = [
@@ -86,7 +87,10 @@ def measure_bias(
             )
         targets = np.concatenate([tasks[name].targets for name in outcomes])
         weight = np.ones(len(rows)) if (given := tasks[assignment].weight) is None else given
-        errors = np.zeros((_STAGES, *targets.shape))
+        disagreement = (
+            _disagreement(folds, (outcomes[0], assignment), features, left) if cross_fitted else None
+        )
+        errors, pulls = np.zeros((_STAGES, *targets.shape)), np.zeros(targets.shape)
         slopes = np.zeros((_STAGES, len(targets), len(left.assigned)))
         for missing, some, own in _by_rows_known(targets):
             stages = StagedRegression(left.take(some, own), start.take(some, own), weight[own])
@@ -97,10 +101,14 @@ def measure_bias(
                 slopes[at, some] = stage.slopes
                 for target, error in zip(some, stage.errors, strict=True):
                     errors[at, target, own] = error
+            if disagreement is not None:
+                for target, pull in zip(some, stages.contested(disagreement[own]), strict=True):
+                    pulls[target, own] = pull
             added[missing] = np.maximum(added.get(missing, 0), [stage.variance for stage in stages.taken])
             every.append(stages)
         for at, nuisances in enumerate(nudged):
             nuisances |= _nudged(tasks, g, assignment, outcomes, errors[at], slopes[at])
+        contested |= _nudged(tasks, g, assignment, outcomes, pulls, 0 * slopes[0])
     if not every:
         return None, []
     used = list(dict.fromkeys(grouping for stages in every for grouping in stages.known + stages.found))
@@ -108,8 +116,11 @@ def measure_bias(
         name for key, outcomes in pairs.items() for name in (key, *outcomes) if not tasks[name].logistic
     }:
         simpler[name] = g[name] + _within_exact_cells(simpler[name] - g[name], features, used, fold_of)
-    changes = np.nan_to_num(_responses(model, rows, g, [*nudged, simpler], theta), posinf=0, neginf=0)
+    changes = np.nan_to_num(
+        _responses(model, rows, g, [*nudged, simpler, contested], theta), posinf=0, neginf=0
+    )
     changes[:_STAGES] = np.diff(changes[:_STAGES], axis=0, prepend=0) / _NUDGE
+    changes[-1] /= _NUDGE
     sources = {axis.source for stages in every for grouping in stages.found for axis in grouping.axes}
     variances = _added_variances(added, rows, len(theta)) * len(rows)
     bias = Bias(len(rows), changes, variances, faint_terms, sorted(sources))
@@ -136,6 +147,23 @@ def _shared(left: Residuals, simpler: Residuals) -> float:
     return float(np.abs(outcomes @ assigned.T).max()) / outcomes.shape[1]
 
 
+def _disagreement(
+    folds: list[Predictors], names: tuple[str, str], features: Features, left: Residuals
+) -> Array | None:
+    """Per row, the product of how far the folds' regressors differ on each side, beside that side's noise."""
+    product = np.ones(len(features))
+    for name, side in zip(names, left, strict=True):
+        predictors = [p for fold in folds if isinstance(p := fold[name], Predictor)]
+        if len(predictors) < 2 or predictors[0].width > len(features.matrix):
+            return None
+        # Levels are left out. Their errors are known, and the regression removes them.
+        fits = np.array(
+            [replace(p, levels=[]).predict(features).reshape(-1, len(features))[0] for p in predictors]
+        )
+        product *= (fits - fits.mean(axis=1, keepdims=True)).std(axis=0, ddof=1) / (side[0].std() + 1e-150)
+    return product
+
+
 def _faint_terms(predictors: list[Predictor], rows: int) -> float:
     """How many terms' worth of bias these rows hold, if the two sides missed as many terms as they found.
 
@@ -144,7 +172,7 @@ def _faint_terms(predictors: list[Predictor], rows: int) -> float:
     """
     if not predictors:
         return 0.0
-    found = math.prod(map(knots, predictors)) ** (1 / len(predictors))
+    found = math.prod(map(finds, predictors)) ** (1 / len(predictors))
     return math.sqrt(found) * rows / max(rows, predictors[0].seen)
 
 

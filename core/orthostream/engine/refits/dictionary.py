@@ -14,6 +14,7 @@ from orthostream.learners.screening import MIXES
 from orthostream.learners.search import find_terms
 from orthostream.learners.terms import LINE, RISE, Term, as_array, as_products, as_terms, evaluate
 from orthostream.numerics.arrays import Array
+from orthostream.numerics.scaling import standardised
 
 _KNOTS = 0.05, 0.2, 0.4, 0.6, 0.8, 0.95  # quantiles of a fitted nuisance
 _FEWEST_IN_A_CELL = 12
@@ -47,11 +48,6 @@ def columns(features: Features, predictors: list[Predictor], fitted: Array, draw
     return stacked
 
 
-def standardised(series: Array) -> Array:
-    centred = series - series.mean(axis=1, keepdims=True)
-    return (centred / (centred.std(axis=1, keepdims=True) + 1e-30)).astype(np.float32)
-
-
 def known_terms(predictors: list[Predictor]) -> list[Term]:
     found = [as_terms(p.regressor.terms) for p in predictors if isinstance(p.regressor, Blend)]
     return list(dict.fromkeys(term for terms in found for term in terms))
@@ -61,24 +57,18 @@ def searched_terms(
     features: Features, predictors: list[Predictor], sides: Array, weight: Array, draws: int
 ) -> Array:
     """Further terms that the sum of the two sides' residuals follows, or their difference, or either one."""
-    assert features.catalogue
     y = MIXES[::-1] @ standardised(sides)  # the first round takes the first three, so the sum goes early
-    sample = _plain_sample(features.matrix, y, weight)
+    sample = Sample.plain(features.matrix, y, weight, features.clusters)
     sample.thorough = True
-    if features.catalogue.clusters is not None:
-        sample.clusters = features.catalogue.clusters[features.places]
     most = min(_MOST_SEARCHED_TERMS, draws // 30)
     found, _ = find_terms(sample, known_terms(predictors), most, rounds=6, strictness=_STRICTNESS)
     return evaluate(as_array(found), features.matrix)
 
 
-def _plain_sample(x: Array, y: Array, weight: Array) -> Sample:
-    return Sample(x, y, weight.astype(np.float32), 0 * y, np.zeros(len(weight), np.int64), 1, False)
-
-
-def knots(predictor: Predictor) -> int:
-    """How many of its terms have a step or a kink."""
-    return sum(any(factor.shape != LINE for factor in term) for term in known_terms([predictor]))
+def finds(predictor: Predictor) -> int:
+    """How many groupings it has, and terms with a step or a kink."""
+    knotted = [term for term in known_terms([predictor]) if any(factor.shape != LINE for factor in term)]
+    return len(knotted) + len(predictor.levels)
 
 
 def known_groupings(features: Features, predictors: list[Predictor]) -> list[Grouping]:
@@ -159,7 +149,7 @@ class Bends:
             return surface.astype(float)
         y = surface + residual / predictor.scale[0]
         y = on_grid((y - y.mean()) / (y.std() + 1e-30)).astype(np.float32)[None]
-        sample = _plain_sample(x[leaders], y, weight)
+        sample = Sample.plain(x[leaders], y, weight)
         network = Network.start(sample, np.zeros((1, 1, 1 + len(leaders))), np.ones(len(leaders)), rng)
         network.train(sample, passes=min(-(-_REFINING_ROWS // len(sample)), _MOST_PASSES))
         return network.fit_of(sample)[0].astype(float)

@@ -1,5 +1,6 @@
 """A long stream's refit: the rows since the last one have been scored, and the models now train on them."""
 
+import math
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from orthostream.engine.anchoring import FEWEST_TO_SOLVE, has_strayed, reanchor
 from orthostream.engine.refits.audit import Audit
 from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
 from orthostream.engine.refits.effect_models import teach_on
+from orthostream.engine.refits.indexes import can_gain_indexes, with_indexes
 from orthostream.engine.refits.refit import FEWEST_TO_LEARN, Fit, Job, Plateau, Refit, steady_arithmetic
 from orthostream.engine.refits.sensitivity import sensitivity
 from orthostream.engine.refits.training import Fold, cluster_folds, in_parallel, leans_on_nuisances
@@ -24,6 +26,7 @@ from orthostream.optim.sums import ScoreSums
 
 _ENOUGH_FOR_SENSITIVITY = 150_000
 _AUDITED_ROWS, _COMPARED_ROWS = 4_000, 12_000
+_PURSUIT_GROWTH = 3  # the factor by which a stream grows between searches for indexes
 _EARLIEST_PLATEAU = 60_000
 _WORTH_TRAINING = 0.003  # the share of a loss that a refit must remove
 # Training resumes when the stream has grown by the first factor, or a loss has by the second.
@@ -110,14 +113,19 @@ def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later:
     features.catalogue = job.catalogue(rows)
     if features.catalogue:
         features.catalogue.suggested = fit.audit.groupings
+    has_grown = int(math.log(fit.rows, _PURSUIT_GROWTH)) < int(math.log(job.end, _PURSUIT_GROWTH))
+    if has_grown and can_gain_indexes(trainer, features):
+        later.encoder = with_indexes(trainer, fit.folds[0], teaching, features, theta)
+        if later.encoder is not features.encoder:
+            features = features.encoded_by(later.encoder)
 
     fold_of, folds = cluster_folds(teaching), []
     for index, predictors in enumerate(fit.folds):
         if len(fit.folds) == 1:
-            folds.append(Fold(teaching, features, None, theta, predictors))
+            folds.append(Fold(teaching, features, None, theta, predictors, index))
         else:
             others = np.flatnonzero(fold_of != index)
-            folds.append(Fold(teaching.take(others), features, others, theta, predictors))
+            folds.append(Fold(teaching.take(others), features, others, theta, predictors, index))
     work = trainer.continuing([fold for fold in folds if len(fold.rows) >= FEWEST_TO_LEARN], job.end)
     if len(scored) >= FEWEST_TO_LEARN:
         seen = features

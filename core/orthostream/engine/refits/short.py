@@ -10,6 +10,7 @@ from orthostream.engine.anchoring import FEWEST_TO_SOLVE
 from orthostream.engine.history import next_point_after
 from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
 from orthostream.engine.refits.effect_models import judge_in_stages
+from orthostream.engine.refits.indexes import can_gain_indexes, with_indexes
 from orthostream.engine.refits.refit import FEWEST_TAUGHT, FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
 from orthostream.engine.refits.sensitivity import sensitivity
 from orthostream.engine.refits.training import (
@@ -66,13 +67,28 @@ def learn_in_folds(job: Job, labels: dict[float, str], starter: bool = False) ->
     draws = _draws(spec.seed, len(rows))
     order = np.argsort(draws[:, 0])
     count, fold_of = _folds(model, rows, is_taught, draws[:, 1] if learns else None)
-    shuffled, folds = features.take(order), []
-    for fold in range(count):
-        others = np.flatnonzero(fold_of[order] != fold)
-        others = others if len(others) else np.arange(min(len(rows), FEWEST_TO_LEARN))
-        own = rows.take(order[others])
-        folds.append(Fold(own, shuffled, others, model.start(own), {}))
-    trainer.fit(folds, trainer.learner if learns else LEARNERS["linear"])
+
+    def unfitted(features: Features) -> list[Fold]:
+        shuffled, folds = features.take(order), []
+        for fold in range(count):
+            others = np.flatnonzero(fold_of[order] != fold)
+            others = others if len(others) else np.arange(min(len(rows), FEWEST_TO_LEARN))
+            own = rows.take(order[others])
+            folds.append(Fold(own, shuffled, others, model.start(own), {}, fold))
+        return folds
+
+    folds = waiting = unfitted(features)
+    lessons = order[is_taught[order]] if is_taught.any() else order
+    if can_gain_indexes(trainer, taught := features.take(lessons)):
+        # The first fold goes ahead. If it shows that features are lacking, it starts again with the others.
+        first, *waiting = folds
+        trainer.fit([first], trainer.learner)
+        encoder = with_indexes(trainer, first.predictors, rows.take(lessons), taught, first.theta)
+        if encoder is not features.encoder:
+            features = features.encoded_by(encoder)
+            folds = waiting = unfitted(features)
+    if waiting:
+        trainer.fit(waiting, trainer.learner if learns else LEARNERS["linear"])
     predictors, pilot = [fold.predictors for fold in folds], folds[0].theta
     untaught = len(teachable) < FEWEST_TAUGHT and not trainer.given
     fit = Fit(

@@ -12,11 +12,14 @@ from orthostream.learners.grouped import salience
 from orthostream.learners.predictor import Predictor
 from orthostream.learners.screening import Screen, cell_sums, mixed, normal_score
 from orthostream.numerics.arrays import Array
+from orthostream.numerics.scaling import standardised
 
 # More than a learner can afford: here a false find costs a little width, and a miss is a bias.
 _FALSE_FINDS = 1.0
 _ROWS_PER_FINER_CELL = 20
 _AMPLE = 1000  # with fewer rows or assigned clusters, a false find costs more, and the search is warier
+_CONTESTED_SHARE = 1 / 3
+_ERROR_PER_DISAGREEMENT = 4.0  # the folds share most of their rows, and so most of their errors
 _MOST_INFLATION = 1e4
 
 
@@ -56,7 +59,7 @@ class StagedRegression:
         self._effects = self._slopes(assigned, outcomes)
         self._outcomes = outcomes - self._effects @ assigned
         self._start = np.concatenate([start.outcomes - self._effects @ start.assigned, start.assigned])
-        self._last_assigned = assigned
+        self._last_assigned, self._unexplained = assigned, self._outcomes
         self.taken: list[Stage] = []
         self.known: list[Grouping] = []  # to the learners
         self.found: list[Grouping] = []  # by the search
@@ -66,11 +69,11 @@ class StagedRegression:
         assert catalogue
         predictors, fits = learned.predictors, learned.fits
         scale = self._start.std(axis=1, keepdims=True) + 1e-150
-        clusters = None if catalogue.clusters is None else numbered(catalogue.clusters[places].view(np.int64))
+        clusters = None if features.clusters is None else numbered(features.clusters.view(np.int64))
         # Where whole clusters are assigned, each regressor uses up a cluster rather than a row.
         whole = clusters is not None and self._between(clusters)[1] > 0.9
         draws = int(clusters.max()) + 1 if clusters is not None and whole else len(places)
-        projection = Projection(
+        projection = self._projection = Projection(
             self._start / scale, dictionary.columns(features, predictors, fits, draws), self._weight
         )
 
@@ -86,7 +89,7 @@ class StagedRegression:
             return np.array([mixed(side, rng) for side in np.split(projection.left, [len(self._outcomes)])])
 
         if len(learned.own_folds):
-            projection.add_columns(dictionary.standardised(learned.own_folds))
+            projection.add_columns(standardised(learned.own_folds))
         self.known = dictionary.known_groupings(features, predictors)
         add(self.known)
         if clusters is not None and self._needs_cluster_means(clusters):
@@ -116,6 +119,28 @@ class StagedRegression:
             if learned.approximate:
                 projection.add(bends.fine_cells(surface, draws))
         self._record(projection.settle() * scale)
+
+    def contested(self, disagreement: Array) -> Array:
+        """Outcomes × rows: errors that would pull the slopes as far as the rows on which the folds disagree most do.
+
+        Whatever the learners could only blur, they blur differently, so their errors are on those rows. A pull
+        counts if it is beyond chance. An effect may truly differ there, so it counts only as far as errors could.
+        """
+        assigned = self._last_assigned
+        is_high = disagreement > np.quantile(disagreement, 1 - _CONTESTED_SHARE)
+        contrast = (is_high - np.average(is_high, weights=self._weight)).astype(np.float32)[None]
+        self._projection.remove_columns_from(contrast)  # an effect may vary with any of them
+        contrast *= is_high.mean() / (np.mean(contrast**2 * self._weight) + 1e-6)
+        sizes = assigned**2 @ self._weight + 1e-300
+        influence = assigned * self._weight * contrast / sizes[:, None]
+        pulls, noise = self._unexplained @ influence.T, self._unexplained**2 @ influence.T**2
+        limits = (
+            _ERROR_PER_DISAGREEMENT
+            * (disagreement @ self._weight)
+            * np.outer(self._outcomes.std(axis=1), self._assigned.std(axis=1))
+            / sizes
+        )
+        return np.sign(pulls) * np.minimum(np.sqrt(np.maximum(pulls**2 - 4 * noise, 0)), limits) @ assigned
 
     def _between(self, clusters: Array) -> Array:
         """The share of the first outcome's variance, and of the first assignment's, that lies between clusters."""
@@ -149,7 +174,7 @@ class StagedRegression:
         slopes = self._slopes(assigned, unexplained)
         errors = self._outcomes - unexplained - slopes @ (self._assigned - assigned)
         self.taken.append(Stage(errors, slopes + self._effects, self._added_variance(assigned)))
-        self._last_assigned = assigned
+        self._last_assigned, self._unexplained = assigned, unexplained - slopes @ assigned
 
     def _added_variance(self, assigned: Array) -> float:
         """The rise in the variance inflation factor, scaled by the noise of the rows on which the stage has acted."""

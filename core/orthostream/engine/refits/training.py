@@ -42,6 +42,7 @@ class Fold:
     places: Array | None  # of its rows among those, unless it has them all
     theta: Array
     predictors: Predictors
+    number: int  # among the folds, which seeds its learners
 
     @property
     def features(self) -> Features:
@@ -71,6 +72,10 @@ class Trainer:
         model = self.model
         learns = model.layout.covariates.stop > 0 and not self.given
         return learns and not model.spec.randomised and model.spec.gradient != "plain"
+
+    @property
+    def searches(self) -> bool:
+        return self.learner is LEARNERS["auto"] and not self.given
 
     def predict(self, predictors: Predictors, rows: Rows, features: Features) -> Nuisances:
         g = self.model.predict(predictors, rows, features)
@@ -118,19 +123,15 @@ class Trainer:
             scores = partial(model.summed_scores, fold.rows, g, pilot=True)
             fold.theta = solve(scores, fold.theta, model.linear, model.bound, _PILOT_TOLERANCE).theta
 
-        in_parallel(
-            [job for at, f in enumerate(folds) for job in self._jobs(f, learner, {}, (0, at))], threads
-        )
+        in_parallel([job for fold in folds for job in self._jobs(fold, learner, {}, 0)], threads)
         if solves and not model.builds_up:
             in_parallel([partial(move_theta, fold) for fold in folds], threads)
 
     def continuing(self, folds: list[Fold], end: int) -> list[Work]:
         """The work of training each fold's models on."""
-        return [
-            job for at, f in enumerate(folds) for job in self._jobs(f, self.learner, f.predictors, (end, at))
-        ]
+        return [job for fold in folds for job in self._jobs(fold, self.learner, fold.predictors, end)]
 
-    def _jobs(self, fold: Fold, learner: Learner, earlier: Predictors, seed: tuple[int, int]) -> list[Work]:
+    def _jobs(self, fold: Fold, learner: Learner, earlier: Predictors, end: int) -> list[Work]:
         """Each job puts one nuisance into `fold.predictors`."""
         depends = fold.predictors and self.model.rounds > 1
         g = self.predict(fold.predictors, fold.rows, fold.features) if depends else None
@@ -149,7 +150,7 @@ class Trainer:
         def job(place: int, name: str) -> None:
             previous = earlier.get(name)
             assert previous is None or isinstance(previous, Predictor)
-            rng = np.random.default_rng([self.model.spec.seed, *seed, place])
+            rng = np.random.default_rng([self.model.spec.seed, end, fold.number, place])
             task, slopes, features = regressions[name], previous.slopes if previous else None, fold.features
             if cause := followers.get(name):
                 explained = fold.predictors[cause].predict(features)

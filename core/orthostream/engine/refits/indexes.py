@@ -1,0 +1,76 @@
+"""Giving every learner, as features, the indexes that some learner's residuals follow."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from orthostream.data.observations import Rows
+from orthostream.engine.refits.pilot import less_effect
+from orthostream.engine.refits.training import Predictors, Trainer
+from orthostream.learners.blend import Blend
+from orthostream.learners.encoder import Encoder, Features
+from orthostream.learners.predictor import Predictor, Regress, residuals
+from orthostream.learners.pursuit import Index, Offer, find_index
+from orthostream.learners.sample import Sample
+from orthostream.learners.terms import Term, as_array, as_products, as_terms
+from orthostream.numerics.arrays import Array
+
+_FEWEST_ROWS = 300
+_MOST_TARGETS, _MOST_PER_TARGET, _MOST_INDEXES = 3, 3, 12
+_LEAST_CURVATURE = 0.02  # or a few unlikely rows would have huge working residuals
+
+
+def can_gain_indexes(trainer: Trainer, features: Features) -> bool:
+    """Only where errors would bias the estimate, and the learner searches for terms."""
+    if not (trainer.searches and features.catalogue) or len(features.encoder.indexes) >= _MOST_INDEXES:
+        return False
+    return len(features) >= _FEWEST_ROWS and _offer(features).usable.sum() > 1
+
+
+def with_indexes(
+    trainer: Trainer, predictors: Predictors, rows: Rows, features: Features, theta: Array
+) -> Encoder:
+    """The features' encoder, or a copy with more indexes. `rows` are shuffled."""
+    found: list[Index] = []
+    for sample, terms, coefficients in _unexplained(trainer, predictors, rows, features, theta):
+        for _ in range(_MOST_PER_TARGET):
+            if (index := find_index(sample, terms, coefficients, _offer(features), found)) is None:
+                break
+            found.append(index)
+    encoder = features.encoder
+    for index in found:
+        encoder = encoder.with_index(as_products(as_array(index.terms)), index.weights, features.matrix)
+    return encoder
+
+
+def _offer(features: Features) -> Offer:
+    """Not the levels of a larger category. An index of those would imitate cells, which groupings fit exactly."""
+    levels, sources = features.of_categories, features.encoder.sources
+    usable = ~levels | (np.bincount(sources, levels)[sources] <= 2)
+    return Offer(usable, {ranks - 1: ranks for ranks in features.encoder.ranked})
+
+
+def _unexplained(
+    trainer: Trainer, predictors: Predictors, rows: Rows, features: Features, theta: Array
+) -> Iterator[tuple[Sample, list[Term], Array]]:
+    """For each nuisance's first targets: what its terms and levels leave, those terms, and their coefficients."""
+    model = trainer.model
+    g = trainer.predict(predictors, rows, features) if model.rounds > 1 else None
+    tasks = {n: task for n, task in model.weighted_tasks(rows, g, theta).items() if isinstance(task, Regress)}
+    for name, task in tasks.items():
+        predictor = predictors.get(name)
+        if task.inputs is not None or not isinstance(predictor, Predictor):
+            continue
+        blend = predictor.regressor
+        assert isinstance(blend, Blend)
+        if predictor.slopes is not None and task.follows:
+            task = less_effect(task, tasks[task.follows], predictor.slopes)
+        predicted, terms = predictor.simplified().predict(features), as_terms(blend.terms)
+        left = residuals(task, predicted) / predictor.scale
+        weights = ~np.isnan(task.targets) * (1.0 if task.weight is None else task.weight)
+        if task.logistic:
+            curvature = np.maximum(predicted * (1 - predicted), _LEAST_CURVATURE)
+            left, weights = left / curvature, weights * curvature
+        for target in np.flatnonzero((left * weights).any(axis=1))[:_MOST_TARGETS]:
+            sample = Sample.plain(features.matrix, left[target, None], weights[target], features.clusters)
+            yield sample, terms, blend.ridge[:, target, 1 : 1 + len(terms)].mean(axis=0)

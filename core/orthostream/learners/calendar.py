@@ -1,0 +1,62 @@
+"""The parts of a date. A date reaches the learners as a number, and is known by its size."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from orthostream.numerics.arrays import Array
+
+_HOUR, _DAY = 3600, 86_400
+_EPOCH_SECONDS = 1e8, 4.2e9  # the years 1973 to 2103
+
+
+def _months(seconds: Array) -> Array:
+    return seconds.astype("M8[s]").astype("M8[M]").astype(np.int64)
+
+
+def _since_start_of(unit: str, seconds: Array) -> Array:
+    days = (seconds // _DAY).astype("M8[D]")
+    return (days - days.astype(f"M8[{unit}]")).astype(np.int64)
+
+
+# Each takes whole seconds since 1970, which began on a Thursday.
+_PARTS: dict[str, Callable[[Array], Array]] = {
+    "weekday": lambda seconds: (seconds // _DAY + 3) % 7,
+    "hour": lambda seconds: seconds // _HOUR % 24,
+    "month": lambda seconds: _months(seconds) % 12,
+    "day of the month": lambda seconds: _since_start_of("M", seconds),
+    "week of the year": lambda seconds: _since_start_of("Y", seconds) // 7,
+    "day of the year": lambda seconds: _since_start_of("Y", seconds),
+    "quarter hour": lambda seconds: seconds // (_HOUR // 4) % 96,
+    "day": lambda seconds: seconds // _DAY,
+    "week": lambda seconds: (seconds // _DAY + 3) // 7,
+    "year and month": _months,
+}
+PERIODS = "day", "week", "year and month"  # these never recur
+_NEED_YEARS = "day of the year", "year and month"  # within one year they only restate another part
+
+
+def units_of(low: float, high: float) -> int | None:
+    """A date's units in a second, if values from `low` to `high` can be seconds or milliseconds since 1970."""
+    first, last = _EPOCH_SECONDS
+    return next((units for units in (1, 1000) if first < low / units and high / units < last), None)
+
+
+def parts_of(ordered: Array) -> list[tuple[str, int]]:
+    """The parts that vary among a column's sorted values, each with its units. Only a date has any."""
+    usual = ordered[len(ordered) // 50 : len(ordered) - len(ordered) // 50]
+    units = units_of(usual[0], usual[-1]) if len(usual) else None
+    if units is None or (days := (usual[-1] - usual[0]) / units / _DAY) <= 2:
+        return []
+    has_clock = np.ptp(usual / units % _DAY) > _HOUR
+    return [
+        (part, units)
+        for part in _PARTS
+        if (has_clock or "hour" not in part) and (days >= 400 or part not in _NEED_YEARS)
+    ]
+
+
+def part_of(dates: Array, part: str, units: int) -> Array:
+    """As whole numbers, with −1 for a missing date."""
+    known = np.abs(dates) < 1e14
+    return np.where(known, _PARTS[part](np.floor(np.where(known, dates, 0)).astype(np.int64) // units), -1)
