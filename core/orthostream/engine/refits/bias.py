@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from orthostream.data.observations import Rows
-from orthostream.engine.refits.dictionary import finds, sparse_groupings
+from orthostream.engine.refits import dictionary
 from orthostream.engine.refits.overlap import lone_groups
 from orthostream.engine.refits.projection import Projection
 from orthostream.engine.refits.stages import Residuals, SideFits, StagedRegression
@@ -81,7 +81,7 @@ def measure_bias(
         approximate = _shared(left, _residuals(tasks, simpler, assignment, outcomes)) > seen**-0.5
         # In a small cell, a row's cross-fitted level is mostly the other rows' noise. The regression starts without
         # it, and fits the cell itself. A larger cell's level stays, as some folds may have learned it as terms.
-        if cross_fitted and (cells := sparse_groupings(features, predictors)):
+        if cross_fitted and (cells := dictionary.sparse_groupings(features, predictors)):
             start = _residuals(
                 tasks, predicted(partial(Predictor.without, groupings=cells)), assignment, outcomes
             )
@@ -102,7 +102,8 @@ def measure_bias(
                 for target, error in zip(some, stage.errors, strict=True):
                     errors[at, target, own] = error
             if disagreement is not None:
-                for target, pull in zip(some, stages.contested(disagreement[own]), strict=True):
+                modifiers = dictionary.leading_columns(features.take(own), fits[:, own])
+                for target, pull in zip(some, stages.contested(disagreement[own], modifiers), strict=True):
                     pulls[target, own] = pull
             added[missing] = np.maximum(added.get(missing, 0), [stage.variance for stage in stages.taken])
             every.append(stages)
@@ -172,7 +173,7 @@ def _faint_terms(predictors: list[Predictor], rows: int) -> float:
     """
     if not predictors:
         return 0.0
-    found = math.prod(map(finds, predictors)) ** (1 / len(predictors))
+    found = math.prod(map(dictionary.finds, predictors)) ** (1 / len(predictors))
     return math.sqrt(found) * rows / max(rows, predictors[0].seen)
 
 

@@ -40,12 +40,20 @@ def columns(features: Features, predictors: list[Predictor], fitted: Array, draw
     splines = np.concatenate([fits, *(np.maximum(fits - knot[:, None], 0) for knot in knots)])
     if len(x) > _MOST_FEATURES * len(features):
         # Least squares could then fit anything, and a fitted nuisance all but repeats its own targets.
-        leaders = np.argsort(-features.correlations(fitted), kind="stable")[: len(features) // 20]
-        x, splines = x[np.sort(leaders)], splines[:0]
+        x, splines = _leading(features, fitted, len(features) // 20), splines[:0]
     stacked = np.empty((len(x) + len(terms) + len(splines), x.shape[1]), np.float32)
     stacked[: len(x)], stacked[len(x) + len(terms) :] = x, splines
     multiply_ramps(as_products(terms), features.matrix, 0, stacked[len(x) : len(x) + len(terms)])
     return stacked
+
+
+def leading_columns(features: Features, fitted: Array) -> Array:
+    """The `fitted` nuisances, and the features that follow them most closely."""
+    return np.vstack([standardised(fitted), _leading(features, fitted, min(len(features) // 20, 32))])
+
+
+def _leading(features: Features, fitted: Array, most: int) -> Array:
+    return features.matrix[np.sort(np.argsort(-features.correlations(fitted), kind="stable")[:most])]
 
 
 def known_terms(predictors: list[Predictor]) -> list[Term]:

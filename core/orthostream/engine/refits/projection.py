@@ -38,14 +38,11 @@ class Projection:
         """They are overwritten with what the earlier ones leave of them."""
         columns -= (columns @ self._weight / len(self._weight))[:, None]
         sizes = np.einsum("cn,cn->c", columns, columns)
-        self.remove_columns_from(columns)
+        for earlier, inverse in self._blocks:
+            columns -= ((columns * self._weight) @ earlier.T @ inverse).astype(np.float32) @ earlier
         rooted = columns if np.ptp(self._weight) == 0 else columns * np.sqrt(self._weight)
         gram = (rooted @ rooted.T).astype(float)
         self._blocks.append((columns, np.linalg.inv(gram + np.diag(1e-5 * sizes + 1e-6))))
-
-    def remove_columns_from(self, centred: Array) -> None:
-        for columns, inverse in self._blocks:
-            centred -= ((centred * self._weight) @ columns.T @ inverse).astype(np.float32) @ columns
 
     def add(self, cells: Array, slope: Array | None = None) -> None:
         x = np.ones(len(cells), np.float32) if slope is None else slope

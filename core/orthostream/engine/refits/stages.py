@@ -73,7 +73,7 @@ class StagedRegression:
         # Where whole clusters are assigned, each regressor uses up a cluster rather than a row.
         whole = clusters is not None and self._between(clusters)[1] > 0.9
         draws = int(clusters.max()) + 1 if clusters is not None and whole else len(places)
-        projection = self._projection = Projection(
+        projection = Projection(
             self._start / scale, dictionary.columns(features, predictors, fits, draws), self._weight
         )
 
@@ -120,26 +120,21 @@ class StagedRegression:
                 projection.add(bends.fine_cells(surface, draws))
         self._record(projection.settle() * scale)
 
-    def contested(self, disagreement: Array) -> Array:
+    def contested(self, disagreement: Array, modifiers: Array) -> Array:
         """Outcomes × rows: errors that would pull the slopes as far as the rows on which the folds disagree most do.
 
-        Whatever the learners could only blur, they blur differently, so their errors are on those rows. A pull
-        counts if it is beyond chance. An effect may truly differ there, so it counts only as far as errors could.
+        What the learners can only blur, they blur differently, so their errors are on those rows. An effect may
+        truly differ there. So a pull counts only beyond chance and the `modifiers`, and as far as errors could go.
         """
-        assigned = self._last_assigned
+        assigned, weight = self._last_assigned, self._weight
         is_high = disagreement > np.quantile(disagreement, 1 - _CONTESTED_SHARE)
-        contrast = (is_high - np.average(is_high, weights=self._weight)).astype(np.float32)[None]
-        self._projection.remove_columns_from(contrast)  # an effect may vary with any of them
-        contrast *= is_high.mean() / (np.mean(contrast**2 * self._weight) + 1e-6)
-        sizes = assigned**2 @ self._weight + 1e-300
-        influence = assigned * self._weight * contrast / sizes[:, None]
+        contrast = Projection(is_high[None] * 1.0, modifiers, weight).settle()
+        sizes = assigned**2 @ weight + 1e-300
+        influence = assigned * weight * contrast / sizes[:, None]
+        influence *= is_high.mean() / (np.mean(contrast**2 * weight) + 1e-6)
         pulls, noise = self._unexplained @ influence.T, self._unexplained**2 @ influence.T**2
-        limits = (
-            _ERROR_PER_DISAGREEMENT
-            * (disagreement @ self._weight)
-            * np.outer(self._outcomes.std(axis=1), self._assigned.std(axis=1))
-            / sizes
-        )
+        units = np.outer(self._outcomes.std(axis=1), self._assigned.std(axis=1))
+        limits = _ERROR_PER_DISAGREEMENT * (disagreement @ weight) * units / sizes
         return np.sign(pulls) * np.minimum(np.sqrt(np.maximum(pulls**2 - 4 * noise, 0)), limits) @ assigned
 
     def _between(self, clusters: Array) -> Array:
