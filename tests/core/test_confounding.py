@@ -35,6 +35,11 @@ def effects(codes):
     return np.random.default_rng(1).normal(size=int(codes.max()) + 1)[codes.astype(int)]
 
 
+def months(seconds):
+    counts = seconds.astype("M8[s]").astype("M8[M]").astype(int)
+    return counts - counts.min()
+
+
 def confounded_by(columns, confounder, model, effect=1):
     rng, n = np.random.default_rng(2), len(confounder)
     confounder = (confounder - confounder.mean()) / confounder.std()
@@ -51,6 +56,8 @@ CONFOUNDERS = {
     "numbered levels": lambda t: effects(t["code"]),
     "skewed line": lambda t: t["size"],
     "time taken": lambda t: np.log(t["done"] - t["at"]),
+    "a slope at weekends": lambda t: ((t["at"] // DAY + 3) % 7 > 4) * t["age"],
+    "each country's months": lambda t: effects(t["country"] * 20 + months(t["at"])),
 }
 
 

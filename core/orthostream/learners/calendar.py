@@ -36,17 +36,18 @@ PERIODS = "day", "week", "year and month"  # these never recur
 _NEED_YEARS = "day of the year", "year and month"  # within one year they only restate another part
 
 
-def units_of(low: float, high: float) -> int | None:
-    """A date's units in a second, if values from `low` to `high` can be seconds or milliseconds since 1970."""
+def units_of(value: float) -> int | None:
+    """A date's units in a second, if the value can be seconds or milliseconds since 1970."""
     first, last = _EPOCH_SECONDS
-    return next((units for units in (1, 1000) if first < low / units and high / units < last), None)
+    return next((units for units in (1, 1000) if first < value / units < last), None)
 
 
 def parts_of(ordered: Array) -> list[tuple[str, int]]:
     """The parts that vary among a column's sorted values, each with its units. Only a date has any."""
     usual = ordered[len(ordered) // 50 : len(ordered) - len(ordered) // 50]
-    units = units_of(usual[0], usual[-1]) if len(usual) else None
-    if units is None or (days := (usual[-1] - usual[0]) / units / _DAY) <= 2:
+    if not len(usual) or (units := units_of(usual[0])) is None or units_of(usual[-1]) != units:
+        return []
+    if (days := (usual[-1] - usual[0]) / units / _DAY) <= 2:  # in a shorter span, no part recurs
         return []
     has_clock = np.ptp(usual / units % _DAY) > _HOUR
     return [

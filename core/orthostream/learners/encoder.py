@@ -191,7 +191,7 @@ class Encoder:
             self, recipes=recipes, indexes=self.indexes | {len(self.recipes): [products, standardised]}
         )
 
-    def extended(self, values: Array, categorical: list[bool]) -> "Encoder":
+    def extended(self, values: Array, categorical: list[bool], calendars: bool = False) -> "Encoder":
         """With features for whatever `values` show that has none yet. Covariates are the first columns."""
         grown = Encoder(**{name: copy(value) for name, value in vars(self).items()})
         recipes = self.recipes.tolist()
@@ -210,24 +210,35 @@ class Encoder:
                 grown._add_levels(recipes, source, ordered, own_levels)
             elif len(ordered):
                 grown._add_number(recipes, source, ordered)
-        numbers = [(at, int(row[0]), row[2]) for at, row in enumerate(recipes) if row[1] == _SCALED]
-        dates = {source: calendar.units_of(centre, centre) for at, source, centre in numbers[::-1]}
-        dates = {source: units for source, units in sorted(dates.items()) if units}
-        added = list(dict.fromkeys(source for at, source, _ in numbers if at >= len(self.recipes)))
-        for source in dates:
-            grown._add_calendar(recipes, source, values[:, source])
-        # The time between two dates is a tenure, an age or a delay.
-        spans = [
-            (b, a)
-            for a, b in combinations(list(dates)[:_MOST_DATES], 2)
-            if dates[a] == dates[b] and b in added
-        ]
-        for source, other in dict.fromkeys(_near_twins(values, added) + spans):
-            first, ordered = len(recipes), np.sort(values[:, source] - values[:, other])
-            grown._add_number(recipes, source, ordered[: np.searchsorted(ordered, np.nan)])
-            grown.subtracted |= dict.fromkeys(range(first, len(recipes)), other)
+        added = dict.fromkeys(int(row[0]) for row in recipes[len(self.recipes) :] if row[1] == _SCALED)
+        for source, other in _near_twins(values, list(added)):
+            grown._add_difference(recipes, source, other, values)
+        if calendars:
+            grown._add_dates(recipes, values)
         grown.recipes = np.array(recipes, float).reshape(-1, 6)
         return grown
+
+    def _add_difference(self, recipes: list[list[float]], source: int, other: int, values: Array) -> None:
+        first, ordered = len(recipes), np.sort(values[:, source] - values[:, other])
+        if len(ordered := ordered[: np.searchsorted(ordered, np.nan)]):
+            self._add_number(recipes, source, ordered)
+            self.subtracted |= dict.fromkeys(range(first, len(recipes)), other)
+
+    def _add_dates(self, recipes: list[list[float]], values: Array) -> None:
+        """The parts of a date that recur, for rules about weekends or paydays, and the time between two dates."""
+        centres = {int(row[0]): row[2] for row in recipes[::-1] if row[1] == _SCALED}  # each source's first
+        dates = {source: units for source in sorted(centres) if (units := calendar.units_of(centres[source]))}
+        known = {(recipes[at][0], part) for at, (part, _) in self.dated.items()}
+        for source in dates:
+            some = np.sort(values[:: -(-len(values) // _DATED_ROWS), source])
+            for part, units in calendar.parts_of(some[: np.searchsorted(some, np.nan)]):
+                if (length := _PART_LENGTHS.get(part)) and (source, part) not in known:
+                    self.dated[len(recipes)] = part, units
+                    recipes.append([source, _SCALED, (length - 1) / 2, 12**0.5 / length, -5, 5])
+        spans = {(recipes[at][0], other) for at, other in self.subtracted.items()}
+        for other, source in combinations(list(dates)[:_MOST_DATES], 2):
+            if dates[source] == dates[other] and (source, other) not in spans:
+                self._add_difference(recipes, source, other, values)
 
     def _add_number(self, recipes: list[list[float]], source: int, ordered: Array) -> None:
         centre, scale = centre_and_scale(ordered)
@@ -241,17 +252,6 @@ class Encoder:
         if len(distinct) > 4 and max(below, above) > 2.3 * min(below, above):
             self.ranked[len(recipes)] = np.array([distinct, _NORMAL_SCORES[first]])
             recipes.append(recipes[-1])
-
-    def _add_calendar(self, recipes: list[list[float]], source: int, dates: Array) -> None:
-        """The parts that recur, as numbers, so that a rule can be about weekends or the end of a month."""
-        known = [part for at, (part, _) in self.dated.items() if recipes[at][0] == source]
-        some = np.sort(dates[:: -(-len(dates) // _DATED_ROWS)])
-        for part, units in calendar.parts_of(some[: np.searchsorted(some, np.nan)]):
-            if part in _PART_LENGTHS and part not in known:
-                self.dated[len(recipes)] = part, units
-                recipes.append(
-                    [source, _SCALED, (_PART_LENGTHS[part] - 1) / 2, 3.5 / _PART_LENGTHS[part], -5, 5]
-                )
 
     def _add_levels(self, recipes: list[list[float]], source: int, ordered: Array, most: int) -> None:
         known = [code for column, kind, code, *_ in recipes if (column, kind) == (source, _LEVEL)]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from orthostream.learners.elimination import eliminate
 from orthostream.numerics.arrays import Array
 
 _QUANTILES = np.array([0.01, 0.06, 0.16, 0.3, 0.43, 0.57, 0.7, 0.84, 0.94, 0.99])
@@ -12,7 +13,7 @@ _KNOT_PRICE = 1.5
 _MOST_MOVES = 20
 
 
-class Link(NamedTuple):
+class BrokenLine(NamedTuple):
     weights: Array  # of the coordinates
     knots: Array
     rises: Array  # from each knot to the next
@@ -41,26 +42,26 @@ class LinkFitter:
         rooted = series * self._root
         return rooted - (self._basis @ rooted) @ self._basis
 
-    def ramps(self, link: Link) -> Array:
+    def ramps(self, link: BrokenLine) -> Array:
         """For each piece of the link, how far along it each row is, from 0 to 1."""
         knots = link.knots.astype(np.float32)[:, None]
         ramps = link.weights.astype(np.float32) @ self._coordinates - knots[:-1]
         ramps /= np.diff(knots, axis=0)
         return np.clip(ramps, 0, 1, out=ramps)
 
-    def along(self, weights: Array) -> Link:
+    def along(self, weights: Array) -> BrokenLine:
         """With knots at the index's quantiles."""
         index = np.sort(weights.astype(np.float32) @ self._coordinates[:, :2000])
         scale = index.std() + 1e-9
         knots = np.unique(np.round(index[(_QUANTILES * len(index)).astype(int)] / scale, 2))
         return self.fitted(weights / scale, knots)
 
-    def fitted(self, weights: Array, knots: Array) -> Link:
-        link = Link(weights, knots, np.zeros(0), 0.0)
+    def fitted(self, weights: Array, knots: Array) -> BrokenLine:
+        link = BrokenLine(weights, knots, np.zeros(0), 0.0)
         rises, _, gain = self._solve(self.ramps(link))
         return link._replace(rises=rises, gain=gain)
 
-    def turned(self, link: Link, hurdle: float) -> Array:
+    def turned(self, link: BrokenLine, hurdle: float) -> Array:
         """The weights after a Gauss-Newton step, without those whose χ² is under the `hurdle`."""
         ramps = self.ramps(link)
         slope = (link.rises / np.diff(link.knots)).astype(np.float32) @ ((ramps > 0) & (ramps < 1))
@@ -68,20 +69,14 @@ class LinkFitter:
         free = np.flatnonzero(used | self._mates[used].all(axis=0))
         free = free[free != np.abs(link.weights).argmax()]  # that one fixes the index's scale
         step, inverse, _ = self._solve(np.vstack([ramps, self._coordinates[free] * slope]))
-        wanted, inverse = link.weights[free] + step[len(ramps) :], inverse[len(ramps) :, len(ramps) :]
-        alive = np.ones(len(free), bool)
-        while alive.any():
-            evidence = np.where(alive, wanted**2 / np.diag(inverse), np.inf)
-            if evidence[weakest := evidence.argmin()] > hurdle:
-                break
-            column = inverse[:, weakest] / inverse[weakest, weakest]
-            wanted, inverse = wanted - column * wanted[weakest], inverse - np.outer(column, inverse[weakest])
-            alive[weakest] = False
+        wanted = (link.weights[free] + step[len(ramps) :])[:, None].copy()
+        inverse = inverse[len(ramps) :, len(ramps) :].copy()
+        eliminate(wanted, inverse, np.ones_like(wanted), np.full(len(free), hurdle), len(free))
         weights = link.weights.copy()
-        weights[free] = np.where(alive, wanted, 0)
+        weights[free] = wanted[:, 0]
         return weights
 
-    def polished(self, link: Link, price: float) -> Link:
+    def polished(self, link: BrokenLine, price: float) -> BrokenLine:
         """Turn the index while that pays, then sharpen the link where it is steepest, and so on."""
         for _ in range(_MOST_MOVES):
             moves = self._moves(link, price)
@@ -91,14 +86,14 @@ class LinkFitter:
             link = better
         return link
 
-    def _moves(self, link: Link, price: float) -> Iterator[Link]:
+    def _moves(self, link: BrokenLine, price: float) -> Iterator[BrokenLine]:
         if not len(link.rises):
             return
         weights = self.turned(link, 0.7 * price)
         for pace in (1.5, 0.7):  # beside a jump, a step tends to fall short
             yield self.fitted((link.weights + pace * (weights - link.weights)) * (weights != 0), link.knots)
         steepest = np.argmax(link.rises**2 / np.sqrt(np.diff(link.knots)))
-        thirds = np.linspace(*link.knots[steepest : steepest + 2], 4)[1:3]
+        thirds = np.linspace(link.knots[steepest], link.knots[steepest + 1], 4)[1:3]
         if thirds[1] - thirds[0] > 1e-4:
             yield self.fitted(link.weights, np.sort(np.r_[link.knots, thirds]))
 

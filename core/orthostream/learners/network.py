@@ -1,6 +1,5 @@
 """A small ReLU network with a linear skip and a head per group and target. It trains on through the stream."""
 
-from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -76,18 +75,21 @@ class Network:
 
     def trained(self, training: Sample, held_out: Sample) -> "Network":
         """The best that this network becomes before held-out rows stop improving."""
-        network, best = deepcopy(self), self
+        network, best = self._copy(), self
         passes = -(-_BATCHES_PER_LOOK * BATCH // len(training))
         lowest, stalled = np.inf, 0
         for _ in range(_MOST_LOOKS):
             loss = float(np.log(held_out.loss(network.fit_of(held_out)) + 1e-12).mean())
             stalled = 0 if loss < lowest - 1e-3 else stalled + 1
             if loss < lowest:
-                lowest, best = loss, deepcopy(network)
+                lowest, best = loss, network._copy()
             if stalled == _PATIENCE:
                 break
             network.train(training, passes)
         return best
+
+    def _copy(self) -> "Network":
+        return replace(self, layers=[layer.copy() for layer in self.layers])
 
     def grown(self, width: int, at: int = 0, more: int = 0) -> "Network":
         """A copy that takes `width` inputs, and then `more` new ones after the first `at`."""

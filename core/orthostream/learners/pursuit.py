@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orthostream.learners.links import Link, LinkFitter
+from orthostream.learners.links import BrokenLine, LinkFitter
 from orthostream.learners.sample import Sample, columns_of
 from orthostream.learners.search import strongest_pairs
 from orthostream.learners.terms import LINE, Factor, Term, as_array, evaluate
@@ -21,6 +21,7 @@ _MOST_LINES, _MOST_STEPS, _MOST_PRODUCTS, _MOST_PAIRS = 24, 12, 3, 6
 _ROUGH_ROWS, _ROUGH_TURNS, _ROUGH_PRICE = 6_000, 3, 4.0
 _FOLLOWED = 4  # of the starting directions
 _PROMISING = 25.0  # the χ² at which a direction is worth polishing
+_LEAST_BIAS = 0.3  # in standard errors, that an index must be able to cause. A χ² of k can cause k/√n
 _WIDEST_RESIDUAL = 5.0  # standard deviations
 
 
@@ -160,16 +161,21 @@ def find_index(
         link = max([link, *again], key=lambda link: link.worth(price))
 
     used, ramps = np.flatnonzero(link.weights), exact.ramps(link)
+    # Noise is measured where the link acts, and in full, or a few wild rows would earn an index of their own.
+    fit, left = (
+        exact.beyond_given(each) for each in (link.rises.astype(np.float32) @ ramps, sample.y[0] / noise)
+    )
+    evidence = (fit @ left) ** 2 / (fit**2 @ (left - fit) ** 2 + 1e-30)
     if sample.clusters is not None:
-        fit = exact.beyond_given(link.rises.astype(np.float32) @ ramps)
-        link = link._replace(gain=link.gain / sample.design_effects(fit[None], residual[None])[0])
+        evidence /= sample.design_effects(fit[None], residual[None])[0]
+    worth = link._replace(gain=min(link.gain, evidence)).worth(price)
     chosen = [coordinates.terms[at] for at in used]
-    if link.worth(price) < price / 2 or len({factor.feature for term in chosen for factor in term}) < 2:
+    if worth < _LEAST_BIAS * len(sample) ** 0.5 or len({f.feature for term in chosen for f in term}) < 2:
         return None
     return Index(chosen, link.weights[used] / coordinates.scales[used], ramps)
 
 
-def _followed(starts: list[Array], rough: LinkFitter, exact: LinkFitter) -> list[Link]:
+def _followed(starts: list[Array], rough: LinkFitter, exact: LinkFitter) -> list[BrokenLine]:
     """The best starts by either fitter, before and after a few turns by the rough one."""
     links = [rough.along(start) for start in starts]
     checked = [exact.fitted(link.weights, link.knots) for link in links]

@@ -53,9 +53,9 @@ def _best_ranges(regions: Array, bins: Array, residual: Array, weight: Array) ->
 
 
 class RuleProposer:
-    def __init__(self, x: Array) -> None:
+    def __init__(self, x: Array, ordered: Array) -> None:
+        """`ordered` is a sorted sample of each feature."""
         self._x = x
-        ordered = np.sort(x[:, :2048], axis=1)
         self._edges = ordered.take(np.arange(1, _BINS) * ordered.shape[1] // _BINS, axis=1)
         self._lowest = ordered[:, 0]
         self._two_valued = ((ordered == ordered[:, :1]) | (ordered == ordered[:, -1:])).all(axis=1)

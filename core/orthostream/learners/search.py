@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from orthostream.learners.design import Design
+from orthostream.learners.elimination import eliminate
 from orthostream.learners.ridge import stabilised
 from orthostream.learners.rules import RuleProposer
 from orthostream.learners.sample import Sample
@@ -60,9 +61,8 @@ def _histograms(bins: Array, pairs: Array, residual: Array) -> Array:
 class _Proposer:
     """Scores every factor, and every product of factors of the likeliest features, on binned features."""
 
-    def __init__(self, x: Array, thorough: bool) -> None:
+    def __init__(self, x: Array, ordered: Array, thorough: bool) -> None:
         self.x, self.thorough = x, thorough
-        ordered = np.sort(x[:, :2048], axis=1)
         self.edges = ordered.take(np.arange(1, _BINS) * ordered.shape[1] // _BINS, axis=1)
         self.bins = np.zeros(x.shape, np.uint8)
         counts, sums = np.zeros((2, len(x), _BINS))
@@ -152,13 +152,14 @@ def find_terms(
 
     At a `strictness` of 1, a term needs so much evidence that chance hardly ever supplies it.
     """
-    proposer = _Proposer(sample.x, sample.thorough)
+    ordered = np.sort(sample.x[:, :2048], axis=1)
+    proposer = _Proposer(sample.x, ordered, sample.thorough)
     targets = len(sample.y)
     terms: list[Term] = []
     fit = _select(sample, known, [], 0, sample.offset)[2]
     draws = sample.effective_size(fit)
     most = min(most, int(draws // _DRAWS_PER_TERM))
-    rules = RuleProposer(sample.x) if sample.thorough and draws >= _FEWEST_FOR_RULES else None
+    rules = RuleProposer(sample.x, ordered) if sample.thorough and draws >= _FEWEST_FOR_RULES else None
     for turn in range(rounds):
         slope, curvature = sample.working(fit)
         candidates = list(terms)
@@ -215,21 +216,10 @@ def _select(
     if sample.clusters is not None:
         noise[fixed:] *= sample.design_effects(evaluate(as_array(candidates), sample.x), slope)[:, None]
     chance_level = 2 * np.log(len(sample.x) * len(sample.y))
-    hurdle = strictness * np.array([0.0] * fixed + [chance_level + _complexity(term) for term in candidates])
-    alive = np.arange(fixed, len(gram))
-    while len(alive):
-        evidence = (coefficients[alive] ** 2 / noise[alive]).max(axis=1) / np.diag(inverse)[alive]
-        margin = evidence - hurdle[alive]
-        if margin.min() > 0 and len(alive) <= most:
-            alive = alive[np.argsort(-margin, kind="stable")]
-            break
-        weakest = alive[margin.argmin()]
-        column = inverse[:, weakest] / inverse[weakest, weakest]
-        coefficients -= np.outer(column, coefficients[weakest])
-        inverse -= np.outer(column, inverse[weakest])
-        alive = alive[alive != weakest]
-    kept = [candidates[index - fixed] for index in alive]
-    coefficients[np.setdiff1d(np.arange(fixed, len(gram)), alive, assume_unique=True)] = 0
+    hurdles = np.array([-np.inf] * fixed + [strictness * (chance_level + _complexity(t)) for t in candidates])
+    margins = eliminate(coefficients, inverse, noise, hurdles, most)[fixed:]
+    strongest = np.argsort(-margins, kind="stable")[: np.count_nonzero(margins > 0)]
+    kept, alive = [candidates[at] for at in strongest], fixed + strongest
     return kept, coefficients[alive].T.astype(np.float32), sample.offset + design.fit(coefficients.T)
 
 

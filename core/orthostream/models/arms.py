@@ -61,6 +61,10 @@ class ArmModel(Model):
             return rows.in_arm / rows.probability
         return rows.in_arm / np.maximum(self.propensities(g), g["floor"])
 
+    def balancing_weights(self, rows: Rows, g: Nuisances) -> Array:
+        """Those under which each arm should resemble the population that the effect is about."""
+        return self.weights(rows, g)
+
     def pseudo_outcomes(self, rows: Rows, g: Nuisances) -> Array:
         """φₖ = mₖ + 1[d = k]·(y − mₖ)/eₖ, as targets × arms × rows."""
         means = g["outcome"].swapaxes(0, 1)

@@ -63,6 +63,12 @@ class EffectOnTreated(AverageEffect):
 
     headline = False
 
+    def balancing_weights(self, rows: Rows, g: Nuisances) -> Array:
+        weights = self.weights(rows, g)
+        if "propensity" not in g:
+            return weights
+        return np.vstack([weights[:1] * (1 - self.propensities(g)[0]), rows.in_arm[1:]])
+
     def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
         if not g:
             return self.unadjusted_score(rows, theta)

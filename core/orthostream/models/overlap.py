@@ -26,6 +26,12 @@ class OverlapEffect(ArmModel):
     def score(self, rows: Rows, g: Nuisances, theta: Array) -> Score:
         return r_score(self, rows, g, theta)
 
+    def balancing_weights(self, rows: Rows, g: Nuisances) -> Array:
+        if "propensity" not in g:
+            return self.weights(rows, g)
+        inverses = 1 / np.maximum(self.propensities(g), 1e-6)
+        return rows.in_arm * inverses / inverses.sum(axis=0)
+
     def findings(self, rows: Rows, g: Nuisances) -> Findings:
         """Per arm, the variation in who had it rather than the control: what the covariates leave, and all of it."""
         if "propensity" not in g:

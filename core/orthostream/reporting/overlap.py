@@ -70,7 +70,8 @@ def _condition(snapshot: Snapshot, axis: Axis, low: float, high: float) -> str:
         label = snapshot.state.admission.labels.get(low)
         return f"{name} is {label!r}" if label else f"{name} has one particular level"
     if axis.view in ("bins", "value"):
-        return f"{name} is {low:.10g}" if low == high else f"{name} is from {low:.10g} to {high:.10g}"
+        first, last = (f"{end:.10g}" if end % 1 == 0 or low == high else f"{end:.6g}" for end in (low, high))
+        return f"{name} is {first}" if low == high else f"{name} is from {first} to {last}"
     if axis.view in PERIODS:
         first, last = (f"{datetime.fromtimestamp(end / axis.size, UTC):%Y-%m-%d}" for end in (low, high))
         return f"{name} is {first}" if first == last else f"{name} is from {first} to {last}"

@@ -7,6 +7,8 @@ from orthostream.numerics.arrays import Array
 from orthostream.reporting.effects import Snapshot
 from orthostream.result import Confounder
 
+_MOST_INFLATION = 10
+
 
 def sensitivities(snapshot: Snapshot) -> tuple[Array, list[list[Confounder]]]:
     """Per effect, the robustness value and the bounds. engine/refits/sensitivity.py has the formula."""
@@ -18,6 +20,8 @@ def sensitivities(snapshot: Snapshot) -> tuple[Array, list[list[Confounder]]]:
         products = padded(means["weighted noise"], (len(pull), pull.shape[-1], pull.shape[-1]))
         scale = snapshot.n * np.sqrt(np.abs((pull @ products * pull).sum(axis=-1))).ravel()
     scale = scale + 0 * effect.error + (np.nan if model.spec.randomised else 0)
+    # If the covariates leave almost no comparison, the formula would make a wild estimate look robust.
+    scale = np.where(effect.error > _MOST_INFLATION * effect.sampling, np.nan, scale)
     with np.errstate(all="ignore"):
         strength = (effect.value / scale) ** 2
     robustness = (np.sqrt(strength**2 + 4 * strength) - strength) / 2

@@ -94,7 +94,7 @@ class Moments:
         layout, outcomes = model.layout, model.spec.outcomes
         means, covariates = sampled.extremes.spread[:, 0], layout.covariates.stop
         centres = np.zeros(covariates)
-        own = np.delete(encoder.recipes, [*encoder.subtracted, *encoder.dated], axis=0)
+        own = np.delete(encoder.recipes, list(encoder.subtracted), axis=0)
         centres[own[:, 0].astype(int)] = own[:, 2]
         origin = np.r_[centres, np.tile(means, 1 + layout.arms * bool(covariates))]
         applies = (

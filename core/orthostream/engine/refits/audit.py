@@ -10,7 +10,6 @@ from orthostream.learners.axes import Axis, Grouping
 from orthostream.learners.encoder import Features
 from orthostream.learners.predictor import Regress, held_out_losses, residuals
 from orthostream.models.arms import UNBOUNDED, ArmModel
-from orthostream.models.averages import EffectOnTreated
 from orthostream.models.base import Findings, Model, Nuisances
 from orthostream.numerics.arrays import Array
 from orthostream.numerics.scaling import standardised
@@ -67,17 +66,17 @@ def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Arr
     means: dict[str, Array] = {}
     tasks, contrasts = model.weighted_tasks(rows, g, theta), None
     if isinstance(model, ArmModel) and g:
-        weights = model.weights(rows, g)
         if "propensity" in g:
-            means |= _overlap(model, rows, g, weights)
-            if isinstance(model, EffectOnTreated):
-                weights = np.vstack([weights[:1] * (1 - model.propensities(g)[0]), rows.in_arm[1:]])
+            means |= _overlap(model, rows, g, model.weights(rows, g))
+        weights = model.balancing_weights(rows, g)
         normalised = [w / np.maximum(w.mean(axis=1, keepdims=True), 1e-12) for w in (rows.in_arm, weights)]
         contrasts = np.array([w[1:] - w[0] for w in normalised])
     elif isinstance(treatment := tasks.get(model.treatment_nuisance or ""), Regress):
         left = residuals(treatment, g[model.treatment_nuisance or ""])
         contrasts = np.array([standardised(treatment.targets * 1.0), standardised(left)], float)
         means["treatment correlation"] = contrasts[1] @ contrasts[1].T / len(rows)
+        if treatment.weight is not None:  # the regression balances the covariates under its own weights
+            contrasts[1] = standardised(left * treatment.weight)
     if contrasts is not None:
         means["balance"] = contrasts.astype(np.float32) @ standardised(features.matrix).T / len(rows)
         means["balance"][..., list(features.encoder.indexes)] = 0  # an index is no one covariate's

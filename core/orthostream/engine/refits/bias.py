@@ -8,13 +8,13 @@ come in two stages: what the learners used, and what a search of the residuals f
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from orthostream.data.observations import Rows
-from orthostream.engine.refits import dictionary
+from orthostream.engine.refits.dictionary import finds, sparse_groupings
 from orthostream.engine.refits.overlap import lone_groups
 from orthostream.engine.refits.projection import Projection
 from orthostream.engine.refits.stages import Residuals, SideFits, StagedRegression
@@ -46,88 +46,132 @@ def measure_bias(
 
     If they are `cross_fitted`, the other folds have learned from them.
     """
-    model = trainer.model
-    tasks = {
-        name: task for name, task in model.weighted_tasks(rows, g, theta).items() if isinstance(task, Regress)
-    }
-    pairs = {
-        name: outcomes for name, outcomes in model.bias_pairs.items() if {name, *outcomes} <= tasks.keys()
-    }
-    # Cross-fitted predictions differ by fold in a way that gives away each row's own noise. One fold's do not.
-    fitted = g if len(folds) == 1 else trainer.predict(folds[0], rows, features)
-    nudged, added, every = [dict(g) for _ in range(_STAGES)], dict[bytes, Array](), []
-    faint_terms, contested = 0.0, dict(g)
+    model, check = trainer.model, _Check(trainer, folds, fold_of, rows, features, g, theta, cross_fitted)
+    for assignment, outcomes in model.bias_pairs.items():
+        if {assignment, *outcomes} <= check.tasks.keys():
+            check.regress(assignment, outcomes)
+    if not check.regressions:
+        return None, []
+    used = list(dict.fromkeys(each for stages in check.regressions for each in stages.known + stages.found))
+    sources = {axis.source for stages in check.regressions for each in stages.found for axis in each.axes}
+    variances = _added_variances(check.added, rows, len(theta)) * len(rows)
+    bias = Bias(len(rows), check.changes(used), variances, check.faint_terms, sorted(sources))
+    if isinstance(model, ArmModel):
+        bias.lone_groups = lone_groups(rows, features, used)
+    return bias, used
 
-    def predicted(change: Callable[[Predictor], Predictor]) -> Nuisances:
+
+@dataclass
+class _Check:
+    """The regressions for each pair of sides, and the nuisances as each of their findings would nudge them."""
+
+    trainer: Trainer
+    folds: list[Predictors]
+    fold_of: Array
+    rows: Rows
+    features: Features
+    g: Nuisances
+    theta: Array
+    cross_fitted: bool
+
+    def __post_init__(self) -> None:
+        tasks = self.trainer.model.weighted_tasks(self.rows, self.g, self.theta)
+        self.tasks = {name: task for name, task in tasks.items() if isinstance(task, Regress)}
+        self.regressions: list[StagedRegression] = []
+        self.added: dict[bytes, Array] = {}  # variance, by the rows that a regression lacks
+        self.faint_terms = 0.0
+        self._regressed: set[str] = set()
+        self._simpler = self._predicted(Predictor.simplified)
+        self._nudged = [
+            dict(self.g) for _ in range(_STAGES + self.cross_fitted)
+        ]  # the last, by contested rows
+
+    def regress(self, assignment: str, outcomes: tuple[str, ...]) -> None:
+        tasks, features = self.tasks, self.features
+        left = start = _residuals(tasks, self.g, assignment, outcomes)
+        learned = self._side_fits(assignment, outcomes, left)
+        self._regressed |= {assignment, *outcomes}
+        self.faint_terms = max(self.faint_terms, _faint_terms(learned.predictors, len(features)))
+        # In a small cell, a row's cross-fitted level is mostly the other rows' noise. The regression starts without
+        # it, and fits the cell itself. A larger cell's level stays, as some folds may have learned it as terms.
+        if self.cross_fitted and (cells := sparse_groupings(features, learned.predictors)):
+            without = self._predicted(partial(Predictor.without, groupings=cells))
+            start = _residuals(tasks, without, assignment, outcomes)
+        targets = np.concatenate([tasks[name].targets for name in outcomes])
+        weight = np.ones(len(features)) if (given := tasks[assignment].weight) is None else given
+        errors = np.zeros((len(self._nudged), *targets.shape))
+        slopes = np.zeros((len(self._nudged), len(targets), len(left.assigned)))
+        for missing, some, own in _by_rows_known(targets):
+            stages = StagedRegression(left.take(some, own), start.take(some, own), weight[own])
+            stages.take(features.take(own), learned.take(some, own), self.trainer.model.spec.seed)
+            for at, stage in enumerate(stages.taken):
+                slopes[at, some] = stage.slopes
+                for target, error in zip(some, stage.errors, strict=True):
+                    errors[at, target, own] = error
+            variances = [stage.variance for stage in stages.taken[:_STAGES]]
+            self.added[missing] = np.maximum(self.added.get(missing, 0), variances)
+            self.regressions.append(stages)
+        for at, nuisances in enumerate(self._nudged):
+            nuisances |= _nudged(tasks, self.g, assignment, outcomes, errors[at], slopes[at])
+
+    def changes(self, groupings: list[Grouping]) -> Array:
+        """As in `Bias`. The regressions have used these groupings."""
+        g, simpler = self.g, dict(self._simpler)
+        for name in self._regressed:
+            if not self.tasks[name].logistic:
+                change = simpler[name] - g[name]
+                simpler[name] = g[name] + _within_exact_cells(change, self.features, groupings, self.fold_of)
+        responses = _responses(self.trainer.model, self.rows, g, [simpler, *self._nudged], self.theta)
+        spread, first, both, *contested = np.nan_to_num(responses, posinf=0, neginf=0)
+        return np.array([first / _NUDGE, (both - first) / _NUDGE, spread, sum(contested, 0 * first) / _NUDGE])
+
+    def _predicted(self, change: Callable[[Predictor], Predictor]) -> Nuisances:
+        folds, g = self.folds, self.g
         changed = [
             {name: change(p) if isinstance(p, Predictor) else p for name, p in f.items()} for f in folds
         ]
         # What cannot be changed stays as it scored the rows, as uplift's effect model must.
         kept = {name: g[name] for name, p in folds[0].items() if name in g and not isinstance(p, Predictor)}
-        return g | trainer.predict_by_fold(changed, fold_of, rows, features) | kept
+        return g | self.trainer.predict_by_fold(changed, self.fold_of, self.rows, self.features) | kept
 
-    simpler = predicted(Predictor.simplified)
-    for assignment, outcomes in pairs.items():
-        plain = [name for name in (*outcomes, assignment) if tasks[name].inputs is None]
-        predictors = [p for name in plain if isinstance(p := folds[0][name], Predictor)]
+    @cached_property
+    def _first_fold(self) -> Nuisances:
+        """Cross-fitted predictions differ by fold in a way that gives away each row's own noise. One fold's do not."""
+        return (
+            self.g if len(self.folds) == 1 else self.trainer.predict(self.folds[0], self.rows, self.features)
+        )
+
+    def _side_fits(self, assignment: str, outcomes: tuple[str, ...], left: Residuals) -> SideFits:
+        count = len(self.rows)
+        plain = [name for name in (*outcomes, assignment) if self.tasks[name].inputs is None]
+        predictors = [p for name in plain if isinstance(p := self.folds[0][name], Predictor)]
         fits, own_folds = (
-            np.array([each[name].reshape(-1, len(rows))[0] for name in plain]) for each in (fitted, g)
+            np.array([each[name].reshape(-1, count)[0] for name in plain])
+            for each in (self._first_fold, self.g)
         )
         # Under drift each fold is wrong in a way of its own, which only its own predictions span.
-        own_folds = own_folds[:0] if cross_fitted or len(folds) == 1 else own_folds
-        faint_terms = max(faint_terms, _faint_terms(predictors, len(rows)))
-        left = start = _residuals(tasks, g, assignment, outcomes)
-        seen = max([len(rows), *(p.seen for p in predictors)])
-        approximate = _shared(left, _residuals(tasks, simpler, assignment, outcomes)) > seen**-0.5
-        # In a small cell, a row's cross-fitted level is mostly the other rows' noise. The regression starts without
-        # it, and fits the cell itself. A larger cell's level stays, as some folds may have learned it as terms.
-        if cross_fitted and (cells := dictionary.sparse_groupings(features, predictors)):
-            start = _residuals(
-                tasks, predicted(partial(Predictor.without, groupings=cells)), assignment, outcomes
+        own_folds = own_folds[:0] if self.cross_fitted or len(self.folds) == 1 else own_folds
+        seen = max([count, *(p.seen for p in predictors)])
+        approximate = _shared(left, _residuals(self.tasks, self._simpler, assignment, outcomes)) > seen**-0.5
+        disagreement = self._disagreement((outcomes[0], assignment), left) if self.cross_fitted else None
+        return SideFits(predictors, fits, own_folds, plain[0] == outcomes[0], approximate, disagreement)
+
+    def _disagreement(self, names: tuple[str, str], left: Residuals) -> Array:
+        """Per row, the product of how far the folds differ on each side, beside that side's noise."""
+        count = len(self.rows)
+        product = np.ones(count)
+        for name, side in zip(names, left, strict=True):
+            predictors = [p for fold in self.folds if isinstance(p := fold[name], Predictor)]
+            if len(predictors) < 2 or self.tasks[name].inputs is not None:
+                return np.zeros(count)
+            # Levels are left out, since the regression removes their errors.
+            fits = np.array(
+                [replace(p, levels=[]).predict(self.features).reshape(-1, count)[0] for p in predictors]
             )
-        targets = np.concatenate([tasks[name].targets for name in outcomes])
-        weight = np.ones(len(rows)) if (given := tasks[assignment].weight) is None else given
-        disagreement = (
-            _disagreement(folds, (outcomes[0], assignment), features, left) if cross_fitted else None
-        )
-        errors, pulls = np.zeros((_STAGES, *targets.shape)), np.zeros(targets.shape)
-        slopes = np.zeros((_STAGES, len(targets), len(left.assigned)))
-        for missing, some, own in _by_rows_known(targets):
-            stages = StagedRegression(left.take(some, own), start.take(some, own), weight[own])
-            leads = some[0] == 0 and plain[0] == outcomes[0]
-            learned = SideFits(predictors, fits[:, own], own_folds[:, own], leads, approximate, cross_fitted)
-            stages.take(features.take(own), learned, model.spec.seed)
-            for at, stage in enumerate(stages.taken):
-                slopes[at, some] = stage.slopes
-                for target, error in zip(some, stage.errors, strict=True):
-                    errors[at, target, own] = error
-            if disagreement is not None:
-                modifiers = dictionary.leading_columns(features.take(own), fits[:, own])
-                for target, pull in zip(some, stages.contested(disagreement[own], modifiers), strict=True):
-                    pulls[target, own] = pull
-            added[missing] = np.maximum(added.get(missing, 0), [stage.variance for stage in stages.taken])
-            every.append(stages)
-        for at, nuisances in enumerate(nudged):
-            nuisances |= _nudged(tasks, g, assignment, outcomes, errors[at], slopes[at])
-        contested |= _nudged(tasks, g, assignment, outcomes, pulls, 0 * slopes[0])
-    if not every:
-        return None, []
-    used = list(dict.fromkeys(grouping for stages in every for grouping in stages.known + stages.found))
-    for name in {
-        name for key, outcomes in pairs.items() for name in (key, *outcomes) if not tasks[name].logistic
-    }:
-        simpler[name] = g[name] + _within_exact_cells(simpler[name] - g[name], features, used, fold_of)
-    changes = np.nan_to_num(
-        _responses(model, rows, g, [*nudged, simpler, contested], theta), posinf=0, neginf=0
-    )
-    changes[:_STAGES] = np.diff(changes[:_STAGES], axis=0, prepend=0) / _NUDGE
-    changes[-1] /= _NUDGE
-    sources = {axis.source for stages in every for grouping in stages.found for axis in grouping.axes}
-    variances = _added_variances(added, rows, len(theta)) * len(rows)
-    bias = Bias(len(rows), changes, variances, faint_terms, sorted(sources))
-    if isinstance(model, ArmModel):
-        bias.lone_groups = lone_groups(rows, features, used)
-    return bias, used
+            product *= (fits - fits.mean(axis=1, keepdims=True)).std(axis=0, ddof=1) / (
+                side[0].std() + 1e-150
+            )
+        return product
 
 
 def _residuals(
@@ -148,23 +192,6 @@ def _shared(left: Residuals, simpler: Residuals) -> float:
     return float(np.abs(outcomes @ assigned.T).max()) / outcomes.shape[1]
 
 
-def _disagreement(
-    folds: list[Predictors], names: tuple[str, str], features: Features, left: Residuals
-) -> Array | None:
-    """Per row, the product of how far the folds' regressors differ on each side, beside that side's noise."""
-    product = np.ones(len(features))
-    for name, side in zip(names, left, strict=True):
-        predictors = [p for fold in folds if isinstance(p := fold[name], Predictor)]
-        if len(predictors) < 2 or predictors[0].width > len(features.matrix):
-            return None
-        # Levels are left out. Their errors are known, and the regression removes them.
-        fits = np.array(
-            [replace(p, levels=[]).predict(features).reshape(-1, len(features))[0] for p in predictors]
-        )
-        product *= (fits - fits.mean(axis=1, keepdims=True)).std(axis=0, ddof=1) / (side[0].std() + 1e-150)
-    return product
-
-
 def _faint_terms(predictors: list[Predictor], rows: int) -> float:
     """How many terms' worth of bias these rows hold, if the two sides missed as many terms as they found.
 
@@ -173,7 +200,7 @@ def _faint_terms(predictors: list[Predictor], rows: int) -> float:
     """
     if not predictors:
         return 0.0
-    found = math.prod(map(dictionary.finds, predictors)) ** (1 / len(predictors))
+    found = math.prod(map(finds, predictors)) ** (1 / len(predictors))
     return math.sqrt(found) * rows / max(rows, predictors[0].seen)
 
 

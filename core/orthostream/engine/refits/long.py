@@ -16,7 +16,7 @@ from orthostream.engine.refits.effect_models import teach_on
 from orthostream.engine.refits.indexes import can_gain_indexes, with_indexes
 from orthostream.engine.refits.refit import FEWEST_TO_LEARN, Fit, Job, Plateau, Refit, steady_arithmetic
 from orthostream.engine.refits.sensitivity import sensitivity
-from orthostream.engine.refits.training import Fold, cluster_folds, in_parallel, leans_on_nuisances
+from orthostream.engine.refits.training import Fold, Work, cluster_folds, in_parallel, leans_on_nuisances
 from orthostream.engine.reservoir import joined
 from orthostream.inference.accumulators import Estimation
 from orthostream.learners.encoder import Features
@@ -27,6 +27,7 @@ from orthostream.optim.sums import ScoreSums
 _ENOUGH_FOR_SENSITIVITY = 150_000
 _AUDITED_ROWS, _COMPARED_ROWS = 4_000, 12_000
 _PURSUIT_GROWTH = 3  # the factor by which a stream grows between searches for indexes
+_PURSUED_ROWS = 25_000
 _EARLIEST_PLATEAU = 60_000
 _WORTH_TRAINING = 0.003  # the share of a loss that a refit must remove
 # Training resumes when the stream has grown by the first factor, or a loss has by the second.
@@ -99,7 +100,7 @@ def _train_while_it_helps(job: Job, fit: Fit, coordinates: Coordinates, theta: A
 
 
 def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later: Fit) -> None:
-    trainer, model = job.trainer, job.trainer.model
+    model = job.trainer.model
     rows = Rows(model.layout, joined(job.parts), coordinates, fit.caps.limits, job.allocations)
     taught = scored = np.random.default_rng([model.spec.seed, job.end]).permutation(len(rows))
     teachable = rows.values
@@ -113,29 +114,32 @@ def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later:
     features.catalogue = job.catalogue(rows)
     if features.catalogue:
         features.catalogue.suggested = fit.audit.groupings
-    has_grown = int(math.log(fit.rows, _PURSUIT_GROWTH)) < int(math.log(job.end, _PURSUIT_GROWTH))
-    if has_grown and can_gain_indexes(trainer, features):
-        later.encoder = with_indexes(trainer, fit.folds[0], teaching, features, theta)
-        if later.encoder is not features.encoder:
-            features = features.encoded_by(later.encoder)
-
-    fold_of, folds = cluster_folds(teaching), []
-    for index, predictors in enumerate(fit.folds):
-        if len(fit.folds) == 1:
-            folds.append(Fold(teaching, features, None, theta, predictors, index))
-        else:
-            others = np.flatnonzero(fold_of != index)
-            folds.append(Fold(teaching.take(others), features, others, theta, predictors, index))
-    work = trainer.continuing([fold for fold in folds if len(fold.rows) >= FEWEST_TO_LEARN], job.end)
+    work: list[Work] = [partial(_teach, job, fit, teaching, features, theta, later)]
     if len(scored) >= FEWEST_TO_LEARN:
         seen = features
         if scored is not taught:
             seen = later.encoder.encode(rows.values, scored)
             seen.catalogue = features.catalogue
-        work.insert(0, partial(_audit, job, fit, rows.take(scored), seen, theta, later))
+        work.append(partial(_audit, job, fit, rows.take(scored), seen, theta, later))
     in_parallel(work)
-    later.folds = [fold.predictors for fold in folds]
     teach_on(job, fit, later.folds, rows.take(scored))
+
+
+def _teach(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, later: Fit) -> None:
+    trainer, some = job.trainer, slice(_PURSUED_ROWS)
+    has_grown = int(math.log(fit.rows, _PURSUIT_GROWTH)) < int(math.log(job.end, _PURSUIT_GROWTH))
+    if has_grown and can_gain_indexes(trainer, features):
+        later.encoder = with_indexes(trainer, fit.folds[0], rows.take(some), features.take(some), theta)
+        if later.encoder is not features.encoder:
+            features = features.encoded_by(later.encoder)
+    fold_of, folds = cluster_folds(rows), []
+    for index, predictors in enumerate(fit.folds):
+        others = None if len(fit.folds) == 1 else np.flatnonzero(fold_of != index)
+        folds.append(
+            Fold(rows if others is None else rows.take(others), features, others, theta, predictors, index)
+        )
+    in_parallel(trainer.continuing([fold for fold in folds if len(fold.rows) >= FEWEST_TO_LEARN], job.end))
+    later.folds = [fold.predictors for fold in folds]
 
 
 def _audit(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, later: Fit) -> None:

@@ -18,6 +18,7 @@ from orthostream.experiment.caps import Caps
 from orthostream.inference.accumulators import Estimation
 from orthostream.learners.axes import Catalogue
 from orthostream.learners.encoder import Encoder, Features
+from orthostream.learners.predictor import LEARNERS
 from orthostream.models.base import Nuisances
 from orthostream.numerics.arrays import Array
 from orthostream.optim.sums import ScoreSums
@@ -90,7 +91,9 @@ class Job:
         return found
 
     def extended(self, encoder: Encoder, values: Array) -> Encoder:
-        return encoder.extended(values, self._categorical)
+        # A straight line through the weekdays means nothing, and a randomised test has no bias to fear.
+        bends = self.trainer.learner is not LEARNERS["linear"] and not self.trainer.model.spec.randomised
+        return encoder.extended(values, self._categorical, calendars=bends)
 
     def catalogue(self, rows: Rows) -> Catalogue | None:
         """What a search for confounding needs. A randomised test has none to look for."""

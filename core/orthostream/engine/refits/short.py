@@ -91,9 +91,7 @@ def learn_in_folds(job: Job, labels: dict[float, str], starter: bool = False) ->
         trainer.fit(waiting, trainer.learner if learns else LEARNERS["linear"])
     predictors, pilot = [fold.predictors for fold in folds], folds[0].theta
     untaught = len(teachable) < FEWEST_TAUGHT and not trainer.given
-    fit = Fit(
-        job.end, starter, encoder, predictors if count == CLUSTER_FOLDS else predictors[:1], caps, untaught
-    )
+    fit = Fit(job.end, starter, encoder, predictors if _by_cluster(rows) else predictors[:1], caps, untaught)
     g = trainer.predict_by_fold(predictors, fold_of, rows, features)
     return HeldOut(fit, predictors, pilot, rows, features, g)
 
@@ -147,9 +145,13 @@ def _folds(model: Model, rows: Rows, is_taught: Array, draws: Array | None) -> t
     """How many models to fit, and for each row the one that must not learn from it."""
     if is_taught.any() or not model.tasks(rows.take(slice(1)), None, model.start(rows)):
         return 1, is_taught.astype(int)
-    if model.layout.fold_key is not None and not adjusts_for_clusters(rows):
+    if _by_cluster(rows):
         return CLUSTER_FOLDS, cluster_folds(rows)
     return (2, np.arange(len(rows)) % 2) if draws is None else (_FOLDS, (draws * _FOLDS).astype(int))
+
+
+def _by_cluster(rows: Rows) -> bool:
+    return rows.layout.fold_key is not None and not adjusts_for_clusters(rows)
 
 
 def _start(

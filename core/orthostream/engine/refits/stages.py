@@ -18,7 +18,7 @@ from orthostream.numerics.scaling import standardised
 _FALSE_FINDS = 1.0
 _ROWS_PER_FINER_CELL = 20
 _AMPLE = 1000  # with fewer rows or assigned clusters, a false find costs more, and the search is warier
-_CONTESTED_SHARE = 1 / 3
+_CONTESTED_SHARE, _CLEAR_PULL = 1 / 3, 2.5  # the latter in multiples of its noise
 _ERROR_PER_DISAGREEMENT = 4.0  # the folds share most of their rows, and so most of their errors
 _MOST_INFLATION = 1e4
 
@@ -41,7 +41,15 @@ class SideFits(NamedTuple):
     own_folds: Array  # the same by each row's own fold, where that can be a regressor
     leads: bool  # the first predictor is of the regression's first outcome
     approximate: bool  # networks and bins, which can only approximate a function, matter to the estimate
-    cross_fitted: bool  # the predictors have learned from most of these rows
+    disagreement: Array | None  # per row, between the folds, if those have learned from most of these rows
+
+    def take(self, outcomes: list[int], rows: slice | Array) -> "SideFits":
+        return self._replace(
+            fits=self.fits[:, rows],
+            own_folds=self.own_folds[:, rows],
+            leads=self.leads and outcomes[0] == 0,
+            disagreement=None if self.disagreement is None else self.disagreement[rows],
+        )
 
 
 class Stage(NamedTuple):
@@ -97,7 +105,7 @@ class StagedRegression:
         self._record(projection.settle() * scale)
 
         # A long stream's learners will have more rows to search than the check has now.
-        if learned.cross_fitted and len(features.matrix) and draws >= _AMPLE / 3:
+        if learned.disagreement is not None and len(features.matrix) and draws >= _AMPLE / 3:
             projection.add_columns(
                 dictionary.searched_terms(features, predictors, both_sides(), self._weight, draws)
             )
@@ -119,9 +127,12 @@ class StagedRegression:
             if learned.approximate:
                 projection.add(bends.fine_cells(surface, draws))
         self._record(projection.settle() * scale)
+        if learned.disagreement is not None:
+            errors = self._contested(learned.disagreement, dictionary.leading_columns(features, fits))
+            self.taken.append(Stage(errors, 0 * self._effects, 0.0))
 
-    def contested(self, disagreement: Array, modifiers: Array) -> Array:
-        """Outcomes × rows: errors that would pull the slopes as far as the rows on which the folds disagree most do.
+    def _contested(self, disagreement: Array, modifiers: Array) -> Array:
+        """Errors that would pull the slopes as far as the rows on which the folds disagree most do.
 
         What the learners can only blur, they blur differently, so their errors are on those rows. An effect may
         truly differ there. So a pull counts only beyond chance and the `modifiers`, and as far as errors could go.
@@ -135,7 +146,11 @@ class StagedRegression:
         pulls, noise = self._unexplained @ influence.T, self._unexplained**2 @ influence.T**2
         units = np.outer(self._outcomes.std(axis=1), self._assigned.std(axis=1))
         limits = _ERROR_PER_DISAGREEMENT * (disagreement @ weight) * units / sizes
-        return np.sign(pulls) * np.minimum(np.sqrt(np.maximum(pulls**2 - 4 * noise, 0)), limits) @ assigned
+        return (
+            np.sign(pulls)
+            * np.minimum(np.sqrt(np.maximum(pulls**2 - _CLEAR_PULL**2 * noise, 0)), limits)
+            @ assigned
+        )
 
     def _between(self, clusters: Array) -> Array:
         """The share of the first outcome's variance, and of the first assignment's, that lies between clusters."""

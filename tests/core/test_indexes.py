@@ -1,0 +1,122 @@
+"""Confounding along a weighted sum of covariates, and what is allowed for when a boundary can only be blurred."""
+
+import numpy as np
+import pytest
+
+import orthostream
+from orthostream import Estimator
+from orthostream.learners.elimination import eliminate
+from orthostream.learners.pursuit import Offer, find_index
+from orthostream.learners.sample import Sample
+from tests.core.samples import errors_off
+from tests.core.test_confounding import DAY, SPEC, confounded_by
+
+N = 4000
+CONFOUNDERS = {
+    "a score past a bar": lambda x: x[0] - 0.7 * x[1] + 0.5 * x[2] + 0.8 * x[3] > 0.3,
+    "amounts past a bar": lambda x: np.exp(x[5:]).sum(axis=0) > 4,
+    "close to each other": lambda x: np.abs(x[0] - x[1]) < 0.6,
+    "a product of three": lambda x: np.tanh(x[0] * x[1] * x[2]),
+}
+
+
+def table_of(confounder, n=N, seed=0):
+    x = np.random.default_rng(seed).normal(size=(8, n))
+    columns = {f"x{at}": np.exp(column) if at >= 5 else column for at, column in enumerate(x)}
+    spec = SPEC | {"covariates": list(columns), "model": "plm"}
+    return confounded_by(columns, 1.0 * confounder(x), "plm"), spec
+
+
+def off_the_ideal(result, table, confounder, seed=0):
+    """In the standard errors of least squares that is given the confounder."""
+    n = len(table["y"])
+    design = np.c_[table["d"], confounder(np.random.default_rng(seed).normal(size=(8, n))), np.ones(n)]
+    return abs(result.theta[0] - np.linalg.lstsq(design, table["y"], rcond=None)[0][0]) * n**0.5
+
+
+@pytest.mark.parametrize("name", CONFOUNDERS)
+def test_the_estimate_is_close_to_one_that_knows_the_confounder(name):
+    table, spec = table_of(CONFOUNDERS[name])
+    result = orthostream.fit(table, **spec)
+    assert result.status == "ready"
+    assert off_the_ideal(result, table, CONFOUNDERS[name]) < 1.5
+    assert result.effects[0].std_error < 1.7 / N**0.5
+
+
+def test_an_index_is_saved_and_is_no_covariate_of_its_own(tmp_path):
+    table, spec = table_of(CONFOUNDERS["a score past a bar"], 24_000)
+    first, rest = (
+        {name: column[part] for name, column in table.items()}
+        for part in np.split(np.arange(24_000), [21_000])
+    )
+    estimator = Estimator(**spec)
+    estimator.update(first)
+    estimator.save(tmp_path / "saved")
+    loaded = Estimator.load(tmp_path / "saved")
+    for each in (estimator, loaded):
+        each.update(rest)
+    result = loaded.estimate()
+    assert result.theta == estimator.estimate().theta
+    assert off_the_ideal(result, table, CONFOUNDERS["a score past a bar"]) < 1.5
+    before = {each.covariate: each.before for each in loaded.diagnostics().balance}
+    for name in spec["covariates"][:5]:
+        assert before[name] == pytest.approx(abs(np.corrcoef(table[name], table["d"])[0, 1]), abs=0.02)
+
+
+def test_the_time_between_two_dates_is_seen():
+    rng = np.random.default_rng(0)
+    ordered, tenure = rng.integers(19_000, 20_000, N), rng.integers(1000, size=N)
+    columns = {"ordered": ordered * float(DAY), "joined": (ordered - tenure) * float(DAY)}
+    table = confounded_by(columns, 1.0 * (tenure % 365 > 300), "plm")
+    result = orthostream.fit(table, **SPEC, covariates=list(columns), model="plm")
+    assert errors_off(result, 1) < 2.5
+    assert result.effects[0].std_error < 1.6 / N**0.5
+
+
+def test_the_interval_widens_where_a_boundary_can_only_be_blurred():
+    def nearest_branch(x):
+        rng = np.random.default_rng(3)
+        return rng.normal(size=6)[((x[:3] - rng.normal(size=(6, 3, 1))) ** 2).sum(axis=1).argmin(axis=0)]
+
+    table, spec = table_of(nearest_branch, 7000)
+    assert errors_off(orthostream.fit(table, **spec), 1) < 2.5
+
+
+@pytest.mark.parametrize("signal", [0, 1])
+def test_pursuit_finds_the_direction_and_nothing_in_noise(signal):
+    offer, direction = Offer(np.ones(10, bool), {}), np.array([0.6, 0, -0.8, *[0] * 7])
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(10, 2000)).astype(np.float32)
+        y = signal * (direction @ x > 0.5) + rng.standard_t(4, 2000) * np.exp(0.3 * x[1]) / 2
+        index = find_index(Sample.plain(x, (y - y.mean())[None], np.ones(2000)), [], np.zeros(0), offer, [])
+        assert (index is not None) == signal
+        if index:
+            found = direction[[term[0].feature for term in index.terms]] @ index.weights
+            assert abs(found) / np.linalg.norm(index.weights) > 0.995
+
+
+def test_elimination_leaves_the_least_squares_fit_on_the_columns_that_matter():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(500, 6)) + rng.normal(size=(500, 1))
+    y = x[:, [1, 4]].sum(axis=1, keepdims=True) + rng.normal(size=(500, 1))
+    inverse = np.linalg.inv(x.T @ x)
+    coefficients = inverse @ x.T @ y
+    margins = eliminate(coefficients, inverse, np.ones((6, 1)), np.r_[-np.inf, [12.0] * 5], 6)
+    kept = np.flatnonzero(~np.isnan(margins))
+    assert kept.tolist() == [0, 1, 4]
+    assert coefficients[kept] == pytest.approx(np.linalg.lstsq(x[:, kept], y, rcond=None)[0])
+    assert not np.delete(coefficients, kept).any()
+
+
+@pytest.mark.parametrize("model", ["ato", "logistic_plm"])
+def test_balance_is_judged_under_the_weights_that_the_model_uses(model):
+    rng = np.random.default_rng(0)
+    w = rng.normal(size=N)
+    d = rng.random(N) < 1 / (1 + np.exp(-3 * w)) if model == "ato" else w + rng.normal(size=N)
+    y = rng.random(N) < 1 / (1 + np.exp(2 - d - w))
+    estimator = Estimator(**SPEC, covariates=["w"], model=model, learner="linear")
+    estimator.update({"w": w, "d": d, "y": y})
+    balance = estimator.diagnostics().balance[0]
+    assert balance.before > 0.5
+    assert balance.after < 0.06
