@@ -154,10 +154,8 @@ def is_text(kind: Any) -> bool:
 
 def python_values(array: Array) -> list[Any]:
     # NumPy's times, unlike Python's, have room for any value that Arrow holds.
-    is_timed = any(
-        test(array.type) for test in (pa.types.is_timestamp, pa.types.is_date, pa.types.is_duration)
-    )
-    return list(np.asarray(array)) if is_timed else array.to_pylist()
+    timed = (pa.types.is_timestamp, pa.types.is_date, pa.types.is_duration)
+    return list(np.asarray(array)) if any(test(array.type) for test in timed) else array.to_pylist()
 
 
 def matches(texts: Array, pattern: str) -> NDArray[np.bool_]:

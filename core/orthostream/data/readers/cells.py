@@ -144,7 +144,9 @@ def may_be_compact(times: Any) -> Any:
 
 def from_compact(text: str) -> str:
     """20250301 as ISO 8601, and any other text as it is."""
-    return f"{text[:8]}T{text[8:] or '00'}" if COMPACT_DATE.fullmatch(text) else text
+    if not COMPACT_DATE.fullmatch(text):
+        return text
+    return f"{text[:4]}-{text[4:6]}-{text[6:8]}T{text[8:10]:0>2}:{text[10:12]:0>2}:{text[12:]:0>2}"
 
 
 def lone_time(value: Any) -> float:

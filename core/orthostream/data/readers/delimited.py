@@ -55,9 +55,8 @@ def find_header(body: bytes, wanted: Wanted) -> Header:
 
 def _possible_headers(body: bytes) -> Iterator[Header]:
     for line in islice(_LINE.finditer(body, 0, _HEAD_BYTES), MAX_TITLE_ROWS + 1):
-        lines = list(
-            islice(_LINE.finditer(body, line.start(), _HEAD_BYTES), _HEADER_LINES if b'"' in line[0] else 1)
-        )
+        most = _HEADER_LINES if b'"' in line[0] else 1
+        lines = list(islice(_LINE.finditer(body, line.start(), _HEAD_BYTES), most))
         texts = [each[0].decode("utf-8-sig", "replace") for each in lines]
         for delimiter in _DELIMITERS:
             if line.end() < _HEAD_BYTES and texts[0].strip() and (delimiter == "," or delimiter in texts[0]):

@@ -55,9 +55,8 @@ def from_dicts(events: Sequence[Any], rules: Rules | None, *, whole: bool = True
     if rules and whole:
         rules.require(keys, header)
     names = rules.names if rules and not whole else list(keys)
-    record = recorder(
-        [keys.get(name, name) for name in names], [rules and rules.absent[name] for name in names]
-    )
+    absent = [rules.absent[name] if rules else None for name in names]
+    record = recorder([keys.get(name, name) for name in names], absent)
     return replace(from_records(in_blocks(events, record), names, rules), header=header)
 
 

@@ -24,6 +24,7 @@ _DATES = (
     rf"(?P<month>{_MONTH})\.? {_DAY},? {_YEAR}",
 )
 _EITHER_ORDER, *_ = _STYLES = [re.compile(date + _CLOCK, re.IGNORECASE) for date in _DATES]
+_NOT_COMPACT = " is not a date such as 20250131, as the column's other values are; correct it"
 _NO_ORDER = (
     ": the file's dates do not show whether the day or the month comes first; write them as 2025-01-31"
 )
@@ -44,19 +45,15 @@ def standardise_dates(columns: dict[str, Array], time: str | None) -> dict[str, 
     rewritten = {}
     for name, (values, codes) in coded.items():
         texts, style = _texts(values.to_pylist()), styles[name]
-        dates = list(map(style.fullmatch, texts))
         if style is COMPACT_DATE:
-            iso = list(map(from_compact, texts))
-            doubts = [text for text in iso if re.fullmatch(NUMBER_PATTERN, text)]
-            complaint = " is not a date such as 20250131, as the column's other values are; correct it"
+            iso, complaint = list(map(from_compact, texts)), _NOT_COMPACT
+            doubts = list(filter(re.compile(NUMBER_PATTERN).fullmatch, iso))
         else:
-            swap, doubts = month_first and style is _EITHER_ORDER, []
-            iso = [_iso(date, swap) if date else text for date, text in zip(dates, texts, strict=True)]
-            if style is _EITHER_ORDER and (
-                day_first == month_first or (day_first and _may_start_with_year(dates))
-            ):
-                doubts = [date[0] for date in dates if date and int(date["day"]) != int(date["month"])]
-            complaint = _NO_ORDER
+            dates, may_swap = list(map(style.fullmatch, texts)), style is _EITHER_ORDER
+            iso = [
+                _iso(d, may_swap and month_first) if d else text for d, text in zip(dates, texts, strict=True)
+            ]
+            doubts, complaint = _in_doubt(dates, day_first, month_first) if may_swap else [], _NO_ORDER
         if doubts:
             row = codes.index(texts.index(doubts[0])).as_py() + 1
             raise InputError(shown(doubts[0]) + complaint, row=row, column=name)
@@ -70,9 +67,8 @@ def _style_of(column: Array, is_time: bool) -> re.Pattern[str] | None:
     texts = _texts(sample(column, _SAMPLE_ROWS))
     # Few epoch numbers look like dates. Ten digits are a usual epoch number, so one or two are not enough.
     compact = list(filter(COMPACT_DATE.fullmatch, texts)) if is_time else []
-    if 2 * len(compact) > sum(text[:1].isdigit() for text in texts) and (
-        len(compact) > 3 or len(compact[0]) != 10
-    ):
+    numbers = sum(text[:1].isdigit() for text in texts)
+    if 2 * len(compact) > numbers and (len(compact) > 3 or len(compact[0]) != 10):
         return COMPACT_DATE
     for style in _STYLES:
         # In a covariate, 1.2.10 and 12-04-56 are more likely a version and a code.
@@ -87,10 +83,15 @@ def _texts(values: list[object]) -> list[str]:
     return ["" if value is None else label_text(value) for value in values]
 
 
-def _may_start_with_year(dates: list[re.Match[str] | None]) -> bool:
-    """25/03/14 may be a day in 2025, unless the first number varies more than the last."""
-    short = [date for date in dates if date and len(date["year"]) == 2]
-    return bool(short) and len({date["day"] for date in short}) <= len({date["year"] for date in short})
+def _in_doubt(matched: list[re.Match[str] | None], day_first: bool, month_first: bool) -> list[str]:
+    """The dates that could be read in two ways, given which orders the file's dates show."""
+    dates = list(filter(None, matched))
+    # 25/03/14 may be a day in 2025, unless the first number varies more than the last.
+    short = [date for date in dates if len(date["year"]) == 2]
+    year_first = short and len({date["day"] for date in short}) <= len({date["year"] for date in short})
+    if day_first != month_first and not (day_first and year_first):
+        return []
+    return [date[0] for date in dates if int(date["day"]) != int(date["month"])]
 
 
 def _iso(date: re.Match[str], swap: bool) -> str:

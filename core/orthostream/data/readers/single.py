@@ -61,10 +61,8 @@ class Packer:
         for field in self._rules.bounded:
             if field.excludes(float(values[field.position])):
                 return None
-        for position in self._times:
-            if cells.may_be_compact(values[position]) and cells.COMPACT_DATE.fullmatch(
-                cells.label(raw[position])
-            ):
+        for at in self._times:
+            if cells.may_be_compact(values[at]) and cells.COMPACT_DATE.fullmatch(cells.label(raw[at])):
                 return None
         for position in self._levels:
             cells.note_level(labels, values[position], raw[position])
