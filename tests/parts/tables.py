@@ -22,6 +22,7 @@ def in_small_parts(monkeypatch):
     monkeypatch.setattr(parts, "_KEPT_BYTES", 500_000)
     monkeypatch.setattr(learning, "SMALL_TABLE", 21_000)
     monkeypatch.setattr(learning, "_FOR_BIAS", 1)
+    monkeypatch.setattr(learning, "_CHECKED_ROWS", 30_000)
     monkeypatch.setattr(learning, "_MOST_FOR_VARIANCE", 30_000)
     monkeypatch.setattr(learning, "LONGEST_BLOCK", 15_000)
     for name in ("_SMALL_BYTES", "_CSV_BYTES", "_JSON_BYTES", "LONGEST_ROW"):

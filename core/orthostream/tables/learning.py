@@ -23,7 +23,9 @@ from orthostream.tables.scoring import draw_sample
 
 _FOR_BIAS = 10
 _MOST_FOR_VARIANCE, _FOR_A_NUMBER = 500_000, 20_000  # rows in all, and of each arm for a numeric covariate
-_CHECKED_SHARE = 0.2
+# The bias check sees this share of the rows, or this many if that is more. What it makes of a part alone is noisier,
+# so the estimate can then be most of a standard error from that of a stream, which checks every row.
+_CHECKED_SHARE, _CHECKED_ROWS = 0.2, 2_000_000
 _COMPARED_ROWS = 12_000
 _NEARLY_ALL = 0.95
 _MOST_BUCKETS = 4_096
@@ -80,7 +82,7 @@ class TableSample:
         self._takes_all = self._wanted == round(rows)
         share = self._wanted / _NEARLY_ALL**2 / rows
         if stream.trainer.measures_bias:
-            share += max(_CHECKED_SHARE, 2 * LONGEST_BLOCK / rows)
+            share += max(_CHECKED_SHARE, _CHECKED_ROWS / rows)
         else:
             share += _COMPARED_ROWS / rows
         share = 1.0 if self._takes_all else min(share, 1.0)
