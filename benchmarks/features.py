@@ -30,7 +30,7 @@ from orthostream.spec.models import MODELS
 
 INTERFACES = "library", "command", "http"
 _BATCH_ROWS, _DAY = 10_000, 86_400
-_EVENTS_A_VISITOR = 40  # in the shop, roughly
+_EVENTS_A_VISITOR = 25  # in the shop, roughly
 _TEST = {"outcomes": ["revenue"], "treatment": "variant", "control": "A", "allocation": {"A": 0.5, "B": 0.5}}
 _RAW = _TEST | {"unit": "user_id", "time": "time", "window": "7d"}
 _UPLIFT = _TEST | {"model": "uplift", "covariates": ["before", "age"]}

@@ -131,8 +131,8 @@ class Client:
 
     def predict(self, name: str, rows: object) -> list[Prediction]:
         """The effects at each row of modifiers."""
-        answer = self._request("POST", _path(name, "predict"), **rows_body(rows)).json()
-        return msgspec.convert(answer["predictions"], list[Prediction])
+        answer = self._request("POST", _path(name, "predict"), **rows_body(rows)).content
+        return msgspec.json.decode(answer, type=dict[str, list[Prediction]])["predictions"]
 
     def live(self, name: str) -> Iterator[Result]:
         """The current result and then each new one, through restarts of the server."""
