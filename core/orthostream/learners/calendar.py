@@ -8,6 +8,10 @@ from orthostream.numerics.arrays import Array
 
 _HOUR, _DAY = 3600, 86_400
 _EPOCH_SECONDS = 1e8, 4.2e9  # the years 1973 to 2103
+_MOSTLY, _MOST_STAND_INS = (
+    0.9,
+    3,
+)  # the share of a column's distinct values that must be dates, those few aside
 
 
 def _months(seconds: Array) -> Array:
@@ -36,20 +40,28 @@ PERIODS = "day", "week", "year and month"  # these never recur
 _NEED_YEARS = "day of the year", "year and month"  # within one year they only restate another part
 
 
+def _plausible(values: Array | float, units: int) -> Array:
+    """Not missing, and not a stand-in for that, such as 1970-01-01 or 9999-12-31."""
+    return np.logical_and(values > _EPOCH_SECONDS[0] * units, values < _EPOCH_SECONDS[1] * units)
+
+
 def units_of(value: float) -> int | None:
     """A date's units in a second, if the value can be seconds or milliseconds since 1970."""
-    first, last = _EPOCH_SECONDS
-    return next((units for units in (1, 1000) if first < value / units < last), None)
+    return next((units for units in (1, 1000) if _plausible(value, units)), None)
 
 
-def parts_of(ordered: Array) -> list[tuple[str, int]]:
-    """The parts that vary among a column's sorted values, each with its units. Only a date has any."""
-    usual = ordered[len(ordered) // 50 : len(ordered) - len(ordered) // 50]
-    if not len(usual) or (units := units_of(usual[0])) is None or units_of(usual[-1]) != units:
+def parts_of(values: Array) -> list[tuple[str, int]]:
+    """The parts that vary among some values of a column, each with its units. Only a date has any."""
+    distinct = np.unique(values[values > _EPOCH_SECONDS[0]])
+    if not len(distinct) or (units := units_of(distinct[len(distinct) // 2])) is None:
         return []
-    if (days := (usual[-1] - usual[0]) / units / _DAY) <= 2:  # in a shorter span, no part recurs
+    dates = distinct[_plausible(distinct, units)]
+    if len(dates) < _MOSTLY * (len(np.unique(values)) - _MOST_STAND_INS):
         return []
-    has_clock = np.ptp(usual / units % _DAY) > _HOUR
+    seconds = dates[len(dates) // 50 : len(dates) - len(dates) // 50] / units
+    if (days := np.ptp(seconds) / _DAY) <= 2:  # in a shorter span, no part recurs
+        return []
+    has_clock = np.ptp(seconds % _DAY) > _HOUR
     return [
         (part, units)
         for part in _PARTS
@@ -59,5 +71,5 @@ def parts_of(ordered: Array) -> list[tuple[str, int]]:
 
 def part_of(dates: Array, part: str, units: int) -> Array:
     """As whole numbers, with −1 for a missing date."""
-    known = np.abs(dates) < 1e14
+    known = _plausible(dates, units)
     return np.where(known, _PARTS[part](np.floor(np.where(known, dates, 0)).astype(np.int64) // units), -1)

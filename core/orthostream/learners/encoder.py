@@ -159,6 +159,18 @@ class Encoder:
     def sources(self) -> Array:
         return self.recipes[:, 0].astype(int)
 
+    @property
+    def combined(self) -> list[int]:
+        """The features that mix several covariates, and so say nothing of their `sources` alone."""
+        return [*self.subtracted, *self.indexes]
+
+    def sources_of(self, feature: int) -> set[int]:
+        if feature in self.indexes:
+            ramps = self.indexes[feature][0].reshape(-1, 5)
+            return {source for at in ramps[ramps[:, 2] != 0, 0] for source in self.sources_of(int(at))}
+        source = int(self.recipes[feature, 0])
+        return {source, self.subtracted.get(feature, source)}
+
     def encode(self, values: Array, places: Array | None = None) -> Features:
         """Of all the rows, or of those at `places`."""
         places = np.arange(len(values)) if places is None else places
@@ -170,7 +182,8 @@ class Encoder:
             if index in self.subtracted:
                 column -= values[:, self.subtracted[index]].take(places)
             if index in self.dated:
-                column = np.where(np.isnan(column), np.nan, calendar.part_of(column, *self.dated[index]))
+                parts = calendar.part_of(column, *self.dated[index])
+                column = np.where(parts < 0, np.nan, parts)
             if index in self.ranked:
                 matrix[index] = _ranked(column, *self.ranked[index])
             else:
@@ -226,12 +239,10 @@ class Encoder:
 
     def _add_dates(self, recipes: list[list[float]], values: Array) -> None:
         """The parts of a date that recur, for rules about weekends or paydays, and the time between two dates."""
-        centres = {int(row[0]): row[2] for row in recipes[::-1] if row[1] == _SCALED}  # each source's first
-        dates = {source: units for source in sorted(centres) if (units := calendar.units_of(centres[source]))}
-        known = {(recipes[at][0], part) for at, (part, _) in self.dated.items()}
-        for source in dates:
-            some = np.sort(values[:: -(-len(values) // _DATED_ROWS), source])
-            for part, units in calendar.parts_of(some[: np.searchsorted(some, np.nan)]):
+        known, dates = {(recipes[at][0], part) for at, (part, _) in self.dated.items()}, dict[int, int]()
+        for source in sorted({int(row[0]) for row in recipes if row[1] == _SCALED}):
+            for part, units in calendar.parts_of(values[:: -(-len(values) // _DATED_ROWS), source]):
+                dates[source] = units
                 if (length := _PART_LENGTHS.get(part)) and (source, part) not in known:
                     self.dated[len(recipes)] = part, units
                     recipes.append([source, _SCALED, (length - 1) / 2, 12**0.5 / length, -5, 5])

@@ -7,12 +7,13 @@ import numpy as np
 
 from orthostream.inference.allowance import LoneGroup
 from orthostream.learners.axes import Axis, labels_on
-from orthostream.learners.calendar import PERIODS
+from orthostream.learners.calendar import PERIODS, units_of
 from orthostream.models.arms import ArmModel
 from orthostream.models.averages import EffectOnTreated
 from orthostream.models.overlap import OverlapEffect
 from orthostream.reporting.effects import Snapshot
 from orthostream.result import Problem
+from orthostream.spec.labels import listed
 
 _FEWEST_TO_JUDGE = 60
 _FEWEST_FOR_TAILS = 1000
@@ -54,9 +55,13 @@ def overlap_problems(snapshot: Snapshot) -> Iterator[Problem]:
 
 
 def _described(snapshot: Snapshot, group: LoneGroup) -> str:
-    where = " and ".join(
-        _condition(snapshot, Axis(*axis), *ends) for axis, ends in zip(group.axes, group.ranges, strict=True)
-    )
+    if group.axes[0].view == "index":
+        names = listed(snapshot.model.layout.columns[axis.source].name for axis in group.axes)
+        where = f"a combination of {names} is in one range"
+    else:
+        where = " and ".join(
+            _condition(snapshot, axis, *ends) for axis, ends in zip(group.axes, group.ranges, strict=True)
+        )
     others = ", or in groups like it," if group.rows > group.largest else ""
     arm = (snapshot.model.spec.arms or [])[group.arm]
     return f"None of {group.rows:,} rows in which {where}{others} had arm {arm!r}."
@@ -69,17 +74,28 @@ def _condition(snapshot: Snapshot, axis: Axis, low: float, high: float) -> str:
     if axis.view == "category":
         label = snapshot.state.admission.labels.get(low)
         return f"{name} is {label!r}" if label else f"{name} has one particular level"
-    if axis.view in ("bins", "value"):
-        first, last = (f"{end:.10g}" if end % 1 == 0 or low == high else f"{end:.6g}" for end in (low, high))
-        return f"{name} is {first}" if low == high else f"{name} is from {first} to {last}"
-    if axis.view in PERIODS:
-        first, last = (f"{datetime.fromtimestamp(end / axis.size, UTC):%Y-%m-%d}" for end in (low, high))
+    is_span = axis.view in PERIODS or (axis.view == "bins" and _is_date(snapshot, axis.source))
+    units = units_of(low) if is_span and units_of(low) == units_of(high) else None
+    if is_span or axis.view in ("bins", "value"):
+        first, last = (_shown(end, units) for end in (low, high))
         return f"{name} is {first}" if first == last else f"{name} is from {first} to {last}"
     place = int(labels_on(axis, np.array([low]), np.zeros(0))[0])
     if axis.view == "cycle":
         return f"{name} is {place} more than a multiple of {axis.size}"
     shown = _WEEKDAYS[place] if axis.view == "weekday" else place + (axis.view != "hour")
     return f"the {axis.view} of {name} is {shown}"
+
+
+def _is_date(snapshot: Snapshot, source: int) -> bool:
+    assert snapshot.state.fit
+    encoder = snapshot.state.fit.encoder
+    return source in encoder.sources[list(encoder.dated)]
+
+
+def _shown(value: float, units: int | None) -> str:
+    if units:
+        return f"{datetime.fromtimestamp(value / units, UTC):%Y-%m-%d}"
+    return f"{value:.10g}" if value % 1 == 0 else f"{value:.6g}"
 
 
 def _small_propensities(snapshot: Snapshot) -> tuple[str, str] | None:

@@ -79,7 +79,7 @@ def audit(model: Model, rows: Rows, features: Features, g: Nuisances, theta: Arr
             contrasts[1] = standardised(left * treatment.weight)
     if contrasts is not None:
         means["balance"] = contrasts.astype(np.float32) @ standardised(features.matrix).T / len(rows)
-        means["balance"][..., list(features.encoder.indexes)] = 0  # an index is no one covariate's
+        means["balance"][..., features.encoder.combined] = 0
     losses = {
         name: held_out_losses(task, g[name])
         for name, task in tasks.items()

@@ -82,7 +82,7 @@ class _Check:
         self.faint_terms = 0.0
         self._regressed: set[str] = set()
         self._simpler = self._predicted(Predictor.simplified)
-        self._nudged = [
+        self._moved = [
             dict(self.g) for _ in range(_STAGES + self.cross_fitted)
         ]  # the last, by contested rows
 
@@ -99,8 +99,8 @@ class _Check:
             start = _residuals(tasks, without, assignment, outcomes)
         targets = np.concatenate([tasks[name].targets for name in outcomes])
         weight = np.ones(len(features)) if (given := tasks[assignment].weight) is None else given
-        errors = np.zeros((len(self._nudged), *targets.shape))
-        slopes = np.zeros((len(self._nudged), len(targets), len(left.assigned)))
+        errors = np.zeros((len(self._moved), *targets.shape))
+        slopes = np.zeros((len(self._moved), len(targets), len(left.assigned)))
         for missing, some, own in _by_rows_known(targets):
             stages = StagedRegression(left.take(some, own), start.take(some, own), weight[own])
             stages.take(features.take(own), learned.take(some, own), self.trainer.model.spec.seed)
@@ -111,7 +111,7 @@ class _Check:
             variances = [stage.variance for stage in stages.taken[:_STAGES]]
             self.added[missing] = np.maximum(self.added.get(missing, 0), variances)
             self.regressions.append(stages)
-        for at, nuisances in enumerate(self._nudged):
+        for at, nuisances in enumerate(self._moved):
             nuisances |= _nudged(tasks, self.g, assignment, outcomes, errors[at], slopes[at])
 
     def changes(self, groupings: list[Grouping]) -> Array:
@@ -121,7 +121,7 @@ class _Check:
             if not self.tasks[name].logistic:
                 change = simpler[name] - g[name]
                 simpler[name] = g[name] + _within_exact_cells(change, self.features, groupings, self.fold_of)
-        responses = _responses(self.trainer.model, self.rows, g, [simpler, *self._nudged], self.theta)
+        responses = _responses(self.trainer.model, self.rows, g, [simpler, *self._moved], self.theta)
         spread, first, both, *contested = np.nan_to_num(responses, posinf=0, neginf=0)
         return np.array([first / _NUDGE, (both - first) / _NUDGE, spread, sum(contested, 0 * first) / _NUDGE])
 

@@ -20,6 +20,7 @@ _KNOTS = 0.05, 0.2, 0.4, 0.6, 0.8, 0.95  # quantiles of a fitted nuisance
 _FEWEST_IN_A_CELL = 12
 _MOST_SEARCHED_TERMS, _STRICTNESS = 32, 0.45
 _MOST_FEATURES = 0.75  # per row
+_MANY_RULES = 6
 _MOST_LEADERS = 4
 _FEWEST_TO_REFINE, _REFINING_ROWS, _MOST_PASSES = 500, 150_000, 75
 _PROBED_FEATURES, _PROBED_ROWS, _PROBE_STEP = 32, 128, 0.7
@@ -77,6 +78,13 @@ def finds(predictor: Predictor) -> int:
     """How many groupings it has, and terms with a step or a kink."""
     knotted = [term for term in known_terms([predictor]) if any(factor.shape != LINE for factor in term)]
     return len(knotted) + len(predictor.levels)
+
+
+def has_many_rules(predictors: list[Predictor]) -> bool:
+    rules = [
+        term for term in known_terms(predictors) if len(term) > 1 and any(factor.split for factor in term)
+    ]
+    return len(rules) >= _MANY_RULES
 
 
 def known_groupings(features: Features, predictors: list[Predictor]) -> list[Grouping]:

@@ -17,6 +17,7 @@ from orthostream.numerics.arrays import Array
 
 _FEWEST_ROWS = 300
 _MOST_TARGETS, _MOST_PER_TARGET, _MOST_INDEXES = 3, 3, 12
+_BEYOND_SCALE = 1e6
 _LEAST_CURVATURE = 0.02  # or a few unlikely rows would have huge working residuals
 
 
@@ -71,6 +72,8 @@ def _unexplained(
         if task.logistic:
             curvature = np.maximum(predicted * (1 - predicted), _LEAST_CURVATURE)
             left, weights = left / curvature, weights * curvature
-        for target in np.flatnonzero((left * weights).any(axis=1))[:_MOST_TARGETS]:
+        # A target that was constant in training has no scale, and no terms to build on.
+        varied = (left * weights).any(axis=1) & (np.abs(left).max(axis=1) < _BEYOND_SCALE)
+        for target in np.flatnonzero(varied)[:_MOST_TARGETS]:
             sample = Sample.plain(features.matrix, left[target, None], weights[target], features.clusters)
             yield sample, terms, blend.ridge[:, target, 1 : 1 + len(terms)].mean(axis=0)

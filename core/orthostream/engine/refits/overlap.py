@@ -1,10 +1,12 @@
 """Groups of rows that never received some arm, so that nothing in the data says what it would do to them."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
 from orthostream.data.observations import Rows
 from orthostream.inference.allowance import LoneGroup
-from orthostream.learners.axes import MOST_BINS, Grouping
+from orthostream.learners.axes import MOST_BINS, Axis, Grouping
 from orthostream.learners.encoder import Features
 from orthostream.numerics.arrays import Array
 
@@ -15,42 +17,67 @@ _NEIGHBOURS, _CLIFF, _SURELY_A_GAP = 10, 12, 500
 
 
 def lone_groups(rows: Rows, features: Features, groupings: list[Grouping]) -> list[LoneGroup]:
-    """Among each covariate's levels and ranges, and the cells of `groupings`. The largest come first."""
+    """Among covariates' levels, their ranges and those of indexes, and the cells of `groupings`. Largest first."""
     catalogue = features.catalogue
     assert catalogue
     crossed = [grouping.axes for grouping in groupings if len(grouping.axes) > 1]
-    arms, found = rows.layout.arms, []
-    shares = rows.in_arm.mean(axis=1)
+    found, shares = list[LoneGroup](), rows.in_arm.mean(axis=1)
     candidates = [(axis,) for axis in catalogue.axes] + crossed
-    # So many rows, or clusters, would not all have missed the arm by chance.
-    fewest = np.log(_CHANCE / (len(candidates) * MOST_BINS)) / np.log1p(-np.clip(shares, 1e-9, 1 - 1e-9))
+    rarest = _rarest_by_weekday(rows, features)
+
+    def fewest(axes: Iterable[Axis]) -> Array:
+        """Per arm: so many rows, or clusters, would not all have missed it by chance."""
+        chances = np.min([shares, *(rarest.get(axis.source, shares) for axis in axes)], axis=0)
+        return np.log(_CHANCE / (len(candidates) * MOST_BINS)) / np.log1p(-np.clip(chances, 1e-9, 1 - 1e-9))
+
+    def report(arm: int, axes: Sequence[Axis], members: list[Array], least: float) -> None:
+        if groups := [each for each in members if _independent(rows, each) > least]:
+            largest, count = max(groups, key=len), len(np.unique(np.concatenate(groups)))
+            values = [features.take(largest).column(axis.source) for axis in axes]
+            ranges = [[float(column.min()), float(column.max())] for column in values]
+            found.append(LoneGroup(arm, list(axes), ranges, len(largest), count))
+
     for at, axes in enumerate(candidates):
         cells = (
             catalogue.codes[at].take(features.places).astype(np.int64)
             if len(axes) == 1
             else catalogue.cells(Grouping(axes), features.places)
         )
-        counts = np.bincount(cells * arms + rows.arm, minlength=(int(cells.max()) + 1) * arms)
-        counts = counts.reshape(-1, arms)
+        counts, least = _counts(rows, cells), fewest(axes)
         ranged = len(axes) == 1 and axes[0].view == "bins"
         if ranged:
             near = np.flatnonzero(_thin_bins(counts).take(cells))
             column = features.values[features.places[near], axes[0].source]
-        for arm in np.flatnonzero(fewest < len(rows)).tolist():
+        for arm in np.flatnonzero(least < len(rows)).tolist():
             if ranged:
-                members = [near[each] for each in _gaps(column, rows.in_arm[arm, near], fewest[arm])]
+                members = [near[each] for each in _gaps(column, rows.in_arm[arm, near], least[arm])]
             else:
-                lone = np.flatnonzero((counts[:, arm] == 0) & (counts.sum(axis=1) > fewest[arm]))
+                lone = np.flatnonzero((counts[:, arm] == 0) & (counts.sum(axis=1) > least[arm]))
                 members = [np.flatnonzero(cells == cell) for cell in lone[:_MOST_CELLS]]
-            groups = [each for each in members if _independent(rows, each) > fewest[arm]]
-            if groups:
-                largest = max(groups, key=len)
-                values = [features.take(largest).column(axis.source) for axis in axes]
-                ranges = [[float(column.min()), float(column.max())] for column in values]
-                found.append(
-                    LoneGroup(arm, list(axes), ranges, len(largest), len(np.unique(np.concatenate(groups))))
-                )
+            report(arm, axes, members, least[arm])
+    for feature in features.encoder.combined:
+        axes = tuple(Axis(source, "index") for source in sorted(features.encoder.sources_of(feature)))
+        for arm, least in enumerate(fewest(axes)):
+            gaps = _gaps(features.matrix[feature], rows.in_arm[arm], least)
+            report(arm, axes, [np.flatnonzero(each) for each in gaps], least)
     return sorted(found, key=lambda group: -group.rows)[:_MOST_REPORTED]
+
+
+def _counts(rows: Rows, cells: Array) -> Array:
+    """Cells × arms."""
+    arms = rows.layout.arms
+    return np.bincount(cells * arms + rows.arm, minlength=(int(cells.max()) + 1) * arms).reshape(-1, arms)
+
+
+def _rarest_by_weekday(rows: Rows, features: Features) -> dict[int, Array]:
+    """For each date, each arm's least share on a weekday that has it. A few days without it may be just such days."""
+    assert features.catalogue
+    rarest = {}
+    for axis in features.catalogue.axes:
+        if axis.view == "weekday":
+            counts = _counts(rows, features.catalogue.cells(Grouping((axis,)), features.places))
+            rarest[axis.source] = np.where(counts, counts / counts.sum(axis=1, keepdims=True), 1).min(axis=0)
+    return rarest
 
 
 def _thin_bins(counts: Array) -> Array:

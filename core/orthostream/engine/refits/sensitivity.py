@@ -115,7 +115,7 @@ def _expected(features: Features, sources: Array) -> Array:
     """For each covariate, its first feature's regression on those of the other `sources`, on the swapped rows."""
     origins = features.encoder.sources
     used = np.isin(origins, sources)
-    used[list(features.encoder.indexes)] = False  # an index would give away the covariates in it
+    used[features.encoder.combined] = False  # with one of their covariates, they would give away another
     x, origins = features.matrix[used, :_REGRESSED_ROWS].astype(float), origins[used]
     x -= x.mean(axis=1, keepdims=True)
     gram = x @ x.T

@@ -104,8 +104,14 @@ class StagedRegression:
             projection.add(clusters)
         self._record(projection.settle() * scale)
 
-        # A long stream's learners will have more rows to search than the check has now.
-        if learned.disagreement is not None and len(features.matrix) and draws >= _AMPLE / 3:
+        # A long stream's learners have had more rows to search than the check has now. Where they need many rules,
+        # though, they are blurring some boundary, and there are always more rules to find.
+        cross_fitted = learned.disagreement is not None
+        if (
+            (cross_fitted or dictionary.has_many_rules(predictors))
+            and len(features.matrix)
+            and draws >= _AMPLE / 3
+        ):
             projection.add_columns(
                 dictionary.searched_terms(features, predictors, both_sides(), self._weight, draws)
             )
