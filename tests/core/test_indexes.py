@@ -120,3 +120,54 @@ def test_balance_is_judged_under_the_weights_that_the_model_uses(model):
     balance = estimator.diagnostics().balance[0]
     assert balance.before > 0.5
     assert balance.after < 0.06
+
+
+def test_an_outcome_that_was_constant_in_training_stops_no_refit():
+    n, rng = 68_000, np.random.default_rng(0)
+    x, z = rng.normal(size=(2, n))
+    table = confounded_by({"x": x, "z": z}, x, "ate") | {"refund": (np.arange(n) > 55_000) * rng.random(n)}
+    estimator = Estimator(outcomes=["y", "refund"], treatment="d", covariates=["x", "z"])
+    estimator.update(table)
+    assert estimator.estimate().theta == pytest.approx([1, 0], abs=0.05)
+
+
+def test_a_span_neither_hides_a_confounding_date_nor_blames_the_other():
+    rng = np.random.default_rng(0)
+    dates = dict(zip(["joined", "renewed"], rng.integers(19_000, 20_000, (2, N)) * float(DAY), strict=True))
+    estimator = Estimator(**SPEC, covariates=list(dates), model="plm")
+    estimator.update(confounded_by(dates, dates["joined"], "plm"))
+    diagnostics = estimator.diagnostics()
+    assert [each.before > 0.1 for each in diagnostics.balance] == [True, False]
+    strongest = diagnostics.effects[0].confounders[0]
+    assert (strongest.covariate, strongest.outcome_share > 0.5) == ("joined", True)
+
+
+@pytest.mark.parametrize("stand_in", ["1970-01-01", "9999-12-31"])
+def test_stand_ins_for_missing_dates_do_not_hide_the_calendar(stand_in):
+    rng = np.random.default_rng(0)
+    days = np.datetime64("2024-01-01") + rng.integers(600, size=N)
+    days[rng.random(N) < 0.2] = stand_in
+    weekend = ~np.is_busday(days) & (days != np.datetime64(stand_in))
+    table = confounded_by({"at": days.astype("M8[s]").astype(float)}, 1.0 * weekend, "plm")
+    assert orthostream.fit(table, **SPEC, covariates=["at"], model="plm").theta[0] == pytest.approx(
+        1, abs=0.05
+    )
+
+
+def test_rows_past_a_bar_that_were_all_treated_are_named():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(5, N))
+    past = x[:3].sum(axis=0) > 2.4
+    columns, d = {f"x{at}": column for at, column in enumerate(x)}, past | (rng.random(N) < 0.4)
+    table = columns | {"d": d, "y": d + 3 * past + rng.normal(size=N)}
+    result = orthostream.fit(table, **SPEC, covariates=list(columns))
+    assert "a combination of 'x0', 'x1'" in " ".join(problem.message for problem in result.problems)
+
+
+def test_a_weekend_that_happens_to_be_all_treated_is_no_lack_of_overlap():
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        day = rng.integers(19_000, 19_300, N)
+        d = rng.random(N) < np.where((day + 3) % 7 > 4, 0.8, 0.2)
+        table = {"at": day * float(DAY), "d": d, "y": d + rng.normal(size=N)}
+        assert not orthostream.fit(table, **SPEC, covariates=["at"]).problems

@@ -79,11 +79,18 @@ class Screen:
     """A search among the catalogue's rows at `places`. Two series of residuals are searched at once.
 
     `series` are weighted residuals, and `weight` is proportional to their variance. The search finds about
-    `false_finds` groupings in each of its steps by chance. `salience` says which covariates to cross first.
+    `false_finds` groupings in each of its steps by chance. Rows that are a sample from `among` more get as few
+    pairs tried as those would. `salience` says which covariates to cross first.
     """
 
     def __init__(
-        self, catalogue: Catalogue, places: Array, series: Array, weight: Array, false_finds: float
+        self,
+        catalogue: Catalogue,
+        places: Array,
+        series: Array,
+        weight: Array,
+        false_finds: float,
+        among: int = 0,
     ) -> None:
         self._catalogue, self._places, self._false_finds = catalogue, places, false_finds
         self._weight = (weight / (weight.mean() + 1e-30)).astype(np.float32)
@@ -94,7 +101,7 @@ class Screen:
         self._tops = self._codes.max(axis=1, initial=0).tolist()
         self._clusters = None if catalogue.clusters is None else catalogue.clusters[places].view(np.int64)
         self._parts: dict[Axis, tuple[int, int, int] | None] = {}
-        self._most_pairs = int(np.clip(_PASSES // len(places), _FEWEST_PAIRS, _MOST_PAIRS))
+        self._most_pairs = int(np.clip(_PASSES // max(len(places), among), _FEWEST_PAIRS, _MOST_PAIRS))
 
     def singles(self, numbers: bool = True) -> list[Grouping]:
         """Along one axis. Without `numbers`, only categories and calendars are tried."""

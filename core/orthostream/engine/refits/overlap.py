@@ -8,7 +8,7 @@ from orthostream.data.observations import Rows
 from orthostream.inference.allowance import LoneGroup
 from orthostream.learners.axes import MOST_BINS, Axis, Grouping
 from orthostream.learners.encoder import Features
-from orthostream.numerics.arrays import Array
+from orthostream.numerics.arrays import Array, kernel
 
 _CHANCE = 1e-3  # of finding any such group if arms were assigned at random
 _MOST_REPORTED, _MOST_CELLS = 8, 64
@@ -39,7 +39,7 @@ def lone_groups(rows: Rows, features: Features, groupings: list[Grouping]) -> li
 
     for at, axes in enumerate(candidates):
         cells = (
-            catalogue.codes[at].take(features.places).astype(np.int64)
+            catalogue.codes[at].take(features.places)
             if len(axes) == 1
             else catalogue.cells(Grouping(axes), features.places)
         )
@@ -65,8 +65,15 @@ def lone_groups(rows: Rows, features: Features, groupings: list[Grouping]) -> li
 
 def _counts(rows: Rows, cells: Array) -> Array:
     """Cells × arms."""
-    arms = rows.layout.arms
-    return np.bincount(cells * arms + rows.arm, minlength=(int(cells.max()) + 1) * arms).reshape(-1, arms)
+    counts = np.zeros((int(cells.max()) + 1, rows.layout.arms), np.int64)
+    _tally(cells, rows.arm, counts)
+    return counts
+
+
+@kernel()
+def _tally(cells: Array, arms: Array, counts: Array) -> None:
+    for row, cell in enumerate(cells):
+        counts[cell, arms[row]] += 1
 
 
 def _rarest_by_weekday(rows: Rows, features: Features) -> dict[int, Array]:
@@ -97,16 +104,28 @@ def _thin_bins(counts: Array) -> Array:
 
 def _gaps(column: Array, in_arm: Array, fewest: float) -> list[Array]:
     """Masks of the rows between two of the values that the arm has had, or missing where the arm never is."""
-    had, ordered = np.sort(np.r_[-np.inf, column[in_arm & ~np.isnan(column)], np.inf]), np.sort(column)
-    gaps = np.searchsorted(ordered, had[1:]) - np.searchsorted(ordered, had[:-1], "right")
+    had, others = np.sort(column[in_arm]), np.sort(column[~in_arm])
+    lacks_missing = not (len(had) and np.isnan(had[-1]))
+    had = np.concatenate([[-np.inf], had[: np.searchsorted(had, np.nan)], [np.inf]])
+    gaps = _between(had, others)
     ranges = []
     for at in np.flatnonzero(gaps > fewest)[:_MOST_CELLS]:
         # Where the arm merely grows rarer, as in the tail of a smooth propensity, gaps are to be expected.
         beside = np.r_[gaps[max(at - _NEIGHBOURS, 0) : at], gaps[at + 1 : at + 1 + _NEIGHBOURS]]
         if gaps[at] > min(_CLIFF * (1 + beside.mean() if len(beside) else 0), _SURELY_A_GAP):
             ranges.append((column > had[at]) & (column < had[at + 1]))
-    missing = [np.isnan(column)] if not np.isnan(column[in_arm]).any() else []
-    return ranges + missing
+    return [*ranges, np.isnan(column)] if lacks_missing and np.isnan(others[-1:]).any() else ranges
+
+
+@kernel()
+def _between(posts: Array, values: Array) -> Array:
+    """How many of the values lie strictly between each post and the next. Both are sorted."""
+    counts, at = np.zeros(len(posts) - 1, np.int64), 0
+    for value in values:
+        while posts[at + 1] <= value and at + 1 < len(counts):
+            at += 1
+        counts[at] += posts[at] < value < posts[at + 1]
+    return counts
 
 
 def _independent(rows: Rows, members: Array) -> int:

@@ -20,6 +20,7 @@ _ROWS_PER_FINER_CELL = 20
 _AMPLE = 1000  # with fewer rows or assigned clusters, a false find costs more, and the search is warier
 _CONTESTED_SHARE, _CLEAR_PULL = 1 / 3, 2.5  # the latter in multiples of its noise
 _ERROR_PER_DISAGREEMENT = 4.0  # the folds share most of their rows, and so most of their errors
+_ROUTINE_BLOCKS, _ROUTINE_ROWS = 3, 16_000
 _MOST_INFLATION = 1e4
 
 
@@ -117,9 +118,14 @@ class StagedRegression:
             )
             projection.settle()
         sides = both_sides()
-        screen = Screen(
-            catalogue, places, sides * self._weight, self._weight, _FALSE_FINDS * min(draws / _AMPLE, 1)
+        # Once many blocks of this size have been searched, what is left to find is new, and matters only if strong.
+        is_routine = bool(predictors) and predictors[0].seen > _ROUTINE_BLOCKS * len(places)
+        some, false_finds = (
+            slice(_ROUTINE_ROWS if is_routine else None),
+            _FALSE_FINDS * min(draws / _AMPLE, 1),
         )
+        weight = self._weight[some]
+        screen = Screen(catalogue, places[some], sides[:, some] * weight, weight, false_finds, len(places))
         self.found = screen.singles()
         leading = self.known + self.found
         self.found += screen.crossed(leading, salience(features, fits, sides, leading, rng))
