@@ -23,6 +23,7 @@ TIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "80% zeros": lambda ms: np.maximum(ms - 380, 0),
     "multiples of 50 ms": lambda ms: 50 * np.ceil(ms / 50),
     "a list of 14 prices": lambda ms: PRICES[PRICES.searchsorted(ms)],
+    "multiples of 63 ms, with each p95 at the edge of a tie": lambda ms: 63 * np.ceil((ms - 640.4) / 63),
     "five values": lambda ms: np.digitize(ms, [100, 200, 400, 680]) * 1.0,
     "97% zeros": lambda ms: np.maximum(ms - 800, 0),
 }
