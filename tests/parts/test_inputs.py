@@ -5,6 +5,7 @@ import json
 import math
 import tempfile
 import zipfile
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from orthostream import InputError, fit, scores
+from orthostream.data.readers import blocks
 from orthostream.errors import LimitError
 from orthostream.estimator import fit_stream
 from tests.parts.tables import AB, DAY, assert_same_report, event_log, in_small_parts, users
@@ -58,7 +60,9 @@ WRITERS = {
     "zip": zipped,
     "utf-16": lambda path: path.write_text(FRAME.write_csv(separator="\t"), "utf-16"),
     "ndjson": FRAME.write_ndjson,
+    "ndjson with a mark": lambda path: path.write_text(FRAME.write_ndjson(), "utf-8-sig"),
     "json": nested_json,
+    "json with a late NaN": lambda path: path.write_text(FRAME.write_json()[:-2] + ',"x":NaN}]', "utf-8-sig"),
 }
 
 
@@ -143,6 +147,14 @@ def test_a_large_json_array_that_is_cut_short_is_refused_with_its_row(tmp_path):
     (tmp_path / "users.json").write_text(FRAME[:12_000].write_json()[:-9])
     with pytest.raises(InputError, match=r"^row 12000: the JSON is malformed or cut short"):
         fit(tmp_path / "users.json", **SPEC)
+
+
+def test_a_large_json_array_is_left_to_the_standard_library_only_at_its_end(tmp_path, monkeypatch):
+    slow = Mock(wraps=blocks.from_dicts)
+    monkeypatch.setattr(blocks, "from_dicts", slow)
+    FRAME.write_json(tmp_path / "users.json")
+    assert fit(tmp_path / "users.json", **SPEC).n == fit(TABLE, **SPEC).n
+    assert sum(len(call.args[0]) for call in slow.call_args_list) < 1_000
 
 
 def test_an_arm_of_one_row_is_found():

@@ -1,9 +1,10 @@
 """A file of any size as frames of bounded size. Each block of text is parsed as a file of its own."""
 
+import codecs
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
@@ -14,7 +15,7 @@ from orthostream.data.readers.delimited import LONGEST_ROW, find_header
 from orthostream.data.readers.events import from_dicts
 from orthostream.data.readers.files import default_format, opened
 from orthostream.data.readers.frames import Frame, from_table
-from orthostream.data.readers.json_text import each_event, read_json_file
+from orthostream.data.readers.json_text import each_event, read_json_file, split_array
 from orthostream.data.readers.rules import Rules
 
 Block = Callable[[], Frame]  # any thread may parse it, and an error's row counts from the block's first
@@ -62,13 +63,8 @@ def _blocks(head: bytes, stream: IO[bytes], format_: str, rules: Rules, sheet: s
         header = stream.read(find_header(head, rules.names).end)
         while rows := _whole_rows(stream):
             yield partial(formats.parse, header + rows, format_, rules)
-    elif format_ == formats.JSON and _JSON_LINES.match(head):
-        while lines := stream.read(_JSON_BYTES) + stream.readline():
-            yield partial(read_json_file, lines, rules, whole=False)
     elif format_ == formats.JSON:
-        events = each_event(stream, LONGEST_ROW)
-        while some := list(islice(events, _JSON_EVENTS)):
-            yield partial(from_dicts, some, rules, whole=False)
+        yield from _json_blocks(head, stream, rules)
     elif format_ == formats.ARROW and stream.seekable():
         batches = formats.open_arrow(head, stream)
         if isinstance(batches, pa.ipc.RecordBatchFileReader):
@@ -78,6 +74,24 @@ def _blocks(head: bytes, stream: IO[bytes], format_: str, rules: Rules, sheet: s
             yield partial(from_table, batch, rules.names)
     else:
         yield partial(formats.parse, stream.read(), format_, rules, sheet)
+
+
+def _json_blocks(head: bytes, stream: IO[bytes], rules: Rules) -> Iterator[Block]:
+    """From the first place where msgspec cannot split an array, as at a NaN, the events are read one by one."""
+    chunks = iter(partial(stream.read, _JSON_BYTES), b"")
+    left = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
+    if _JSON_LINES.match(head.removeprefix(codecs.BOM_UTF8)):
+        for lines in chain([left], chunks):
+            yield partial(read_json_file, lines + stream.readline(), rules, whole=False)
+        return
+    for more in chunks:
+        if not (parts := split_array(left := left + more, len(left) - len(more))):
+            break
+        array, left = parts
+        yield partial(read_json_file, array, rules, whole=False)
+    events = each_event(chain([left], chunks), LONGEST_ROW)
+    while some := list(islice(events, _JSON_EVENTS)):
+        yield partial(from_dicts, some, rules, whole=False)
 
 
 def _whole_rows(stream: IO[bytes]) -> bytearray:

@@ -1,12 +1,11 @@
 """JSON arrays and JSON Lines, through msgspec. The standard library takes what msgspec refuses, such as NaN."""
 
 import codecs
-import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 from msgspec.structs import astuple
@@ -34,13 +33,24 @@ def event_decoder(rules: Rules) -> Any:
         return msgspec.json.Decoder(msgspec.UnsetType)
 
 
-def record_blocks(body: bytes, decoder: Any) -> Iterator[list[Record]]:
-    """Raises one of `UNDECODED` unless every event is ordinary, and each block ends with one.
+def _likely_separator(body: bytes) -> re.Pattern[bytes]:
+    """A line break, or in an array, a comma before the key that the first event starts with."""
+    array = _ARRAY.match(body)
+    return re.compile(rb",(?=\s*%s)" % re.escape(array[1] or b"{") if array else rb"\n(?=\{)")
 
-    A block ends at a line break, or in an array, at a comma before the key that the first event starts with.
-    """
-    array, start = _ARRAY.match(body), 0
-    between = re.compile(rb",(?=\s*%s)" % re.escape(array[1] or b"{") if array else rb"\n(?=\{)")
+
+def split_array(start: bytes, after: int) -> tuple[bytes, bytes] | None:
+    """The start of an array as a whole array and the start of another, if msgspec finds the first to be sound."""
+    if _ARRAY.match(start) and (cut := _likely_separator(start).search(start, after)):
+        with suppress(*UNDECODED):
+            msgspec.json.decode(first := start[: cut.start()] + b"]", type=msgspec.Raw)
+            return first, b"[" + start[cut.end() :]
+    return None
+
+
+def record_blocks(body: bytes, decoder: Any) -> Iterator[list[Record]]:
+    """Raises one of `UNDECODED` unless every event is ordinary, and each block ends with one."""
+    array, between, start = _ARRAY.match(body), _likely_separator(body), 0
     while start < len(body):
         cut = between.search(body, start + _BLOCK_BYTES)
         block = memoryview(body)[start : cut.start() if cut else None]
@@ -71,14 +81,20 @@ def parse_events(body: bytes) -> list[Any]:
     with suppress(*UNDECODED):
         if events := _decoded(body, Any):
             return events
-    return list(each_event(io.BytesIO(body), len(body) + 1))
+    return list(each_event([body], len(body) + 1))
 
 
-def each_event(stream: IO[bytes], longest: int) -> Iterator[Any]:
+def each_event(chunks: Iterable[bytes], longest: int) -> Iterator[Any]:
     """Those of up to `longest` characters. If the JSON is at fault, the last is an error for its row."""
-    source, decode = codecs.getreader("utf-8-sig")(stream), json.JSONDecoder().raw_decode
+    source, decode = codecs.iterdecode(chunks, "utf-8-sig"), json.JSONDecoder().raw_decode
+
+    def topped_up(text: str) -> str:
+        while len(text) < 2 * longest and (more := next(source, "")):
+            text += more
+        return text
+
     try:
-        text = (more := source.read(2 * longest)).lstrip()
+        text = topped_up("").lstrip()
         if not text:
             yield InputError("there is no JSON to read; send an object or an array of objects")
         closing, comma = "]" if text.startswith("[") else "", ""
@@ -90,10 +106,10 @@ def each_event(stream: IO[bytes], longest: int) -> Iterator[Any]:
             yield event
             if not isinstance(event, dict):
                 return  # reading this one will refuse the body
-            if more and len(text) - at < longest:
-                text, at = text[at:] + (more := source.read(2 * longest)), 0
+            if len(text) - at < longest and (more := next(source, "")):
+                text, at = topped_up(text[at:] + more), 0
             comma = "," * len(closing)
-        if text[at:].strip() != closing or source.read(longest).strip():
+        if text[at:].strip() != closing or any(map(str.strip, source)):
             raise json.JSONDecodeError("Text follows the end", text, at)
     except json.JSONDecodeError as error:
         reason = f"{error.msg}, near {shown(text[max(0, error.pos - 14) : error.pos + 14])}"
