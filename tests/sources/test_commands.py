@@ -81,6 +81,24 @@ def test_events_without_ids_are_refused_in_another_format_or_order(server, name,
     assert total_revenue(closed(server, name)) == sum(range(150))
 
 
+def test_an_older_or_edited_export_is_taken_only_if_ids_tell_its_repeats(server, name):
+    source, _ = start_test(server, name, lookback=0)
+
+    def posted(events, status=200):
+        return ok(server.http.post(f"{source}/files", content=json.dumps(events)), status)
+
+    batches = [posted(buyers(0, users))["batch"] for users in (50, 80)]
+    mended = buyers(0, 10) + buyers(11, 90)
+    for events in (buyers(0, 50), mended):
+        assert "a file that starts like this one" in posted(events, 422)["message"]
+    for batch in batches:
+        ok(server.http.delete(f"{source}/batches/{batch}"), 202)
+    assert not posted(mended)["edited"]
+    with_ids = [event | {"messageId": f"m{at}"} for at, event in enumerate(buyers(90, 100))]
+    assert [posted(events)["edited"] for events in (with_ids, with_ids[:10])] == [False, True]
+    assert total_revenue(closed(server, name)) == sum(range(100)) - 10
+
+
 def test_a_send_that_was_taken_back_can_be_made_again(server, name, tmp_path):
     start_test(server, name, lookback=0)
     path = tmp_path / "events.ndjson"

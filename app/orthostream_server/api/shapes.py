@@ -81,7 +81,7 @@ class Kept(Struct):
 
 
 class KeptFile(Struct):
-    """`accepted` of the file's `rows` were new. An `edited` file differs from an earlier one, and is kept whole."""
+    """`accepted` of the file's `rows` were new. Of an `edited` copy, ids tell the new events later on."""
 
     accepted: int
     rows: int

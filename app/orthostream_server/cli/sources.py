@@ -29,7 +29,10 @@ def send_to_source(
         spec = Source.parse(client.source_fields(source))
         (stretches, key, edited, mark), sent = unsent(client.source_positions(source), text, spec), 0
     if edited:
-        say("This file starts like an earlier one but differs from it. Only event ids will tell repeats.")
+        say(
+            "This file starts like an earlier one but differs from it. Events whose ids the source has are"
+            " dropped, even if they were edited. To correct them, take back the earlier batch first."
+        )
     with progress_bar("Sending") as progress:
         for part, at, last in stretches:
             so_far = xxh3_128(text[:at])

@@ -29,7 +29,9 @@ class EventHashes:
         for column in (seconds, *(values.keys(columns[path]) for path in paths)):
             hashes = (hashes ^ column.view(np.uint64)) * _ODD
             hashes ^= hashes >> np.uint64(32)
-        self._hashes = hashes[np.isfinite(seconds) & np.isnan(values.keys(columns[source.event_id]))]
+        lacks_id = np.isnan(values.keys(columns[source.event_id]))
+        self.all_have_ids = not lacks_id.any()
+        self._hashes = hashes[np.isfinite(seconds) & lacks_id]
         self.mark = MARK.pack(len(self._hashes), self._hashes.sum())
 
     def refuse_repeats(self, marks: Iterable[bytes]) -> None:
@@ -39,8 +41,11 @@ class EventHashes:
             for end, sums in ends.items():
                 if 0 < count <= len(sums) and sums[count - 1] == total:
                     which = "these events" if count == len(sums) else f"the {end} {count:,} of these events"
-                    raise InputError(
-                        f"the source has had {which} from a file that was written differently, and they have no"
-                        " ids to tell repeats by; nothing was added. Send only the new events, or take back the"
-                        " earlier batch first"
-                    )
+                    raise repeat_refusal(f"{which} from a file that was written differently")
+
+
+def repeat_refusal(what: str) -> InputError:
+    return InputError(
+        f"the source has had {what}, and the events have no ids to tell repeats by; nothing was added. Send"
+        " only the new events, or take back the earlier batch first"
+    )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from orthostream.spec.source import Source
-from orthostream_server.sources.copies import MARK, EventHashes
+from orthostream_server.sources.copies import MARK, EventHashes, repeat_refusal
 from orthostream_server.streams.positions import Position, Positions, Span
 
 _FILE_PREFIX = "file:"
@@ -54,7 +54,7 @@ class Unsent(NamedTuple):
 
     stretches: list[tuple[str, int, int]]
     key: str  # of the batch that brings them
-    edited: bool  # it starts like an earlier file but differs from it, and so is sent whole
+    edited: bool  # it starts like an earlier file but differs from it, so its ids will tell the repeats
     mark: bytes  # of its events, which goes after the digest in the note at the file's end
 
 
@@ -63,11 +63,15 @@ def unsent(positions: Mapping[str, tuple[int, bytes]], text: bytes, source: Sour
     input_, edited = _FILE_PREFIX + xxh3_128_hexdigest(text[: text.find(b"\n")]), False
     start, digest = positions.get(input_, (0, b""))
     if start and digest[:_DIGEST_BYTES] != xxh3_128_digest(text[:start]):
+        is_held = start > sum(end - at for _, at, end in _gaps(positions, input_))
         input_ = _FILE_PREFIX + xxh3_128_hexdigest(text)
-        start, edited = positions.get(input_, (0, b""))[0], input_ not in positions
+        start = positions.get(input_, (0, b""))[0]
+        edited = is_held and not start
     hashes = EventHashes(source, text)
     if not start:
         hashes.refuse_repeats(_marks(positions))
+    if edited and not hashes.all_have_ids:
+        raise repeat_refusal("a file that starts like this one but is longer or differs further on")
     taken_back = list(_gaps(positions, input_))
     # What fills gaps has a key of its own, so that it can be taken back without the rest.
     key = f"file-{xxh3_128_hexdigest(text, seed=sum(end for *_, end in taken_back))[:16]}"

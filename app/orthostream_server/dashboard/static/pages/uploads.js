@@ -28,14 +28,15 @@ const STATES = {
   sent: ["good", "check", "Sent"],
   repeated: ["plain", "check", "Already sent"],
   skipped: ["warn", "warning", "Some skipped"],
-  doubled: ["warn", "warning", "May count twice"],
+  edited: ["warn", "warning", "Repeats dropped"],
   uncounted: ["bad", "warning", "Nothing counted"],
   refused: ["bad", "warning", "Refused"],
   unconfirmed: ["warn", "warning", "Not confirmed"],
 };
 const MAY_BE_STORED = "It may have been stored. Sending it again is safe, since no row counts twice.";
 const EDITED =
-  "It starts like an earlier file but differs from it, so all of it was kept. Only event ids tell repeats apart.";
+  "It starts like an earlier file but differs from it. Its new events count. " +
+  "Those whose ids the source already has are dropped, even if they were edited.";
 // A result's counts of events that were used.
 const NOT_CAUSES = ["units", "open_units", "closed_units", "outcome_events", "held_outcomes", "clusters"];
 
@@ -130,7 +131,7 @@ async function toSource(entry) {
   const path = sourcePath(entry.name);
   const { unusable: before } = (entry.before ??= await read(path));
   const answer = await post(entry, path);
-  if (answer.edited) return ["doubled", EDITED];
+  if (answer.edited) return ["edited", EDITED];
   const lost = Object.entries((await read(path)).unusable)
     .map(([cause, { count: n }]) => [cause, n - (before[cause]?.count ?? 0)])
     .filter(([, n]) => n > 0);
