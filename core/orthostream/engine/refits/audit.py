@@ -27,16 +27,14 @@ class Audit:
     losses: dict[str, Array] = field(default_factory=dict)  # per nuisance, of the latest rows
     bias: Bias | None = None
     inherited: Format2Bias | None = None
-    groupings: list[Grouping] = field(
-        default_factory=list
-    )  # of the latest bias check, for the learners to try
+    # Of the latest bias check, for the learners to try.
+    groupings: list[Grouping] = field(default_factory=list)
+    findings: Findings = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.groupings = [
             Grouping(tuple(Axis(*axis) for axis in axes), slope) for axes, slope in self.groupings
         ]
-
-    findings: Findings = field(default_factory=dict)
 
     def followed_by(self, later: "Audit") -> "Audit":
         rows = self.rows + later.rows

@@ -153,8 +153,9 @@ class _Check:
         own_folds = own_folds[:0] if self.cross_fitted or len(self.folds) == 1 else own_folds
         seen = max([count, *(p.seen for p in predictors)])
         approximate = _shared(left, _residuals(self.tasks, self._simpler, assignment, outcomes)) > seen**-0.5
-        disagreement = self._disagreement((outcomes[0], assignment), left) if self.cross_fitted else None
-        return SideFits(predictors, fits, own_folds, plain[0] == outcomes[0], approximate, disagreement)
+        disagreement = self._disagreement((outcomes[0], assignment), left)
+        leads = plain[0] == outcomes[0]
+        return SideFits(predictors, fits, own_folds, leads, approximate, self.cross_fitted, disagreement)
 
     def _disagreement(self, names: tuple[str, str], left: Residuals) -> Array:
         """Per row, the product of how far the folds differ on each side, beside that side's noise."""
@@ -162,7 +163,7 @@ class _Check:
         product = np.ones(count)
         for name, side in zip(names, left, strict=True):
             predictors = [p for fold in self.folds if isinstance(p := fold[name], Predictor)]
-            if len(predictors) < 2 or self.tasks[name].inputs is not None:
+            if not self.cross_fitted or len(predictors) < 2 or self.tasks[name].inputs is not None:
                 return np.zeros(count)
             # Levels are left out, since the regression removes their errors.
             fits = np.array(

@@ -58,9 +58,8 @@ def learn_in_folds(job: Job, labels: dict[float, str], starter: bool = False) ->
     encoder = job.extended(Encoder(), teachable) if learns else Encoder()
     caps = Caps.start(layout).updated(layout, job.parts)
     rows = Rows(layout, values, Coordinates.measure(layout, values, labels), caps.limits, job.allocations)
-    rows.coordinates.centres_treatments = (
-        not trainer.given
-    )  # a user's functions are of the treatments as they are
+    # A user's functions are of the treatments as they are.
+    rows.coordinates.centres_treatments = not trainer.given
     features = encoder.encode(values)
     features.catalogue = job.catalogue(rows) if learns else None
 

@@ -42,14 +42,15 @@ class SideFits(NamedTuple):
     own_folds: Array  # the same by each row's own fold, where that can be a regressor
     leads: bool  # the first predictor is of the regression's first outcome
     approximate: bool  # networks and bins, which can only approximate a function, matter to the estimate
-    disagreement: Array | None  # per row, between the folds, if those have learned from most of these rows
+    cross_fitted: bool  # the predictors have learned from most of these rows
+    disagreement: Array  # per row, between the folds that were cross-fitted
 
     def take(self, outcomes: list[int], rows: slice | Array) -> "SideFits":
         return self._replace(
             fits=self.fits[:, rows],
             own_folds=self.own_folds[:, rows],
             leads=self.leads and outcomes[0] == 0,
-            disagreement=None if self.disagreement is None else self.disagreement[rows],
+            disagreement=self.disagreement[rows],
         )
 
 
@@ -107,28 +108,13 @@ class StagedRegression:
 
         # A long stream's learners have had more rows to search than the check has now. Where they need many rules,
         # though, they are blurring some boundary, and there are always more rules to find.
-        cross_fitted = learned.disagreement is not None
-        if (
-            (cross_fitted or dictionary.has_many_rules(predictors))
-            and len(features.matrix)
-            and draws >= _AMPLE / 3
-        ):
+        lacks_terms = learned.cross_fitted or dictionary.has_many_rules(predictors)
+        if lacks_terms and len(features.matrix) and draws >= _AMPLE / 3:
             projection.add_columns(
                 dictionary.searched_terms(features, predictors, both_sides(), self._weight, draws)
             )
             projection.settle()
-        sides = both_sides()
-        # Once many blocks of this size have been searched, what is left to find is new, and matters only if strong.
-        is_routine = bool(predictors) and predictors[0].seen > _ROUTINE_BLOCKS * len(places)
-        some, false_finds = (
-            slice(_ROUTINE_ROWS if is_routine else None),
-            _FALSE_FINDS * min(draws / _AMPLE, 1),
-        )
-        weight = self._weight[some]
-        screen = Screen(catalogue, places[some], sides[:, some] * weight, weight, false_finds, len(places))
-        self.found = screen.singles()
-        leading = self.known + self.found
-        self.found += screen.crossed(leading, salience(features, fits, sides, leading, rng))
+        self.found = self._search(features, learned, both_sides(), draws, rng)
         add(self.found)
         if len(features.matrix) and predictors:
             bends = dictionary.Bends(features, predictors, fits[0])
@@ -139,9 +125,25 @@ class StagedRegression:
             if learned.approximate:
                 projection.add(bends.fine_cells(surface, draws))
         self._record(projection.settle() * scale)
-        if learned.disagreement is not None:
+        if learned.cross_fitted:
             errors = self._contested(learned.disagreement, dictionary.leading_columns(features, fits))
             self.taken.append(Stage(errors, 0 * self._effects, 0.0))
+
+    def _search(
+        self, features: Features, learned: SideFits, sides: Array, draws: int, rng: np.random.Generator
+    ) -> list[Grouping]:
+        assert features.catalogue
+        # Once many blocks of this size have been searched, what is left to find is new, and matters only if strong.
+        is_routine = any(p.seen > _ROUTINE_BLOCKS * len(features) for p in learned.predictors[:1])
+        some = slice(_ROUTINE_ROWS if is_routine else None)
+        places, weight = features.places[some], self._weight[some]
+        false_finds = _FALSE_FINDS * min(draws / _AMPLE, 1)
+        screen = Screen(
+            features.catalogue, places, sides[:, some] * weight, weight, false_finds, len(features)
+        )
+        found = screen.singles()
+        leading = self.known + found
+        return found + screen.crossed(leading, salience(features, learned.fits, sides, leading, rng))
 
     def _contested(self, disagreement: Array, modifiers: Array) -> Array:
         """Errors that would pull the slopes as far as the rows on which the folds disagree most do.
@@ -158,11 +160,8 @@ class StagedRegression:
         pulls, noise = self._unexplained @ influence.T, self._unexplained**2 @ influence.T**2
         units = np.outer(self._outcomes.std(axis=1), self._assigned.std(axis=1))
         limits = _ERROR_PER_DISAGREEMENT * (disagreement @ weight) * units / sizes
-        return (
-            np.sign(pulls)
-            * np.minimum(np.sqrt(np.maximum(pulls**2 - _CLEAR_PULL**2 * noise, 0)), limits)
-            @ assigned
-        )
+        beyond_chance = np.sqrt(np.maximum(pulls**2 - _CLEAR_PULL**2 * noise, 0))
+        return (np.sign(pulls) * np.minimum(beyond_chance, limits)) @ assigned
 
     def _between(self, clusters: Array) -> Array:
         """The share of the first outcome's variance, and of the first assignment's, that lies between clusters."""
