@@ -56,6 +56,22 @@ def load_text(tmp_path, content, fields=FIELDS):
     return load(tmp_path / "table", fields)
 
 
+@pytest.mark.parametrize(
+    "times",
+    [
+        ("2025-03-01 9:05:00", "2025-03-12 21:05:00"),
+        ("2025-3-1 9:05", "2025-3-12 21:05"),
+        ("2025-03-01 9:05 AM", "2025-03-12 09:05:00 PM"),
+        ("1-Mar-25 9:05", "12-MAR-25 21:05"),
+    ],
+)
+def test_times_as_spreadsheets_show_them(tmp_path, times):
+    fields = {"outcomes": ["y"], "treatment": "d", "time": "t"}
+    spec, batch = load_text(tmp_path, "t,d,y\n{},0,1\n{},1,2\n".format(*times), fields)
+    expected = np.array(["2025-03-01T09:05", "2025-03-12T21:05"], "M8[s]").astype(float)
+    np.testing.assert_array_equal(batch.values[:, Layout(spec).time], expected)
+
+
 def test_the_clean_file(tmp_path):
     spec, batch = load_text(tmp_path, CLEAN)
     assert (spec.arms, spec.categorical) == (["old", "new"], ["city"])

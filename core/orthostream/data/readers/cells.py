@@ -38,6 +38,7 @@ ANSWERS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
 
 _NUMBER = re.compile(NUMBER_PATTERN)
 _ROUNDED = re.compile(r"-?[0-9]\.[0-9]+[eE]\+[0-9]+")  # what a spreadsheet makes of a long identifier
+_UNPADDED = re.compile(r"(?<=[- T])(?=[0-9][- T:])|(?<=-)(?=[0-9]$)")  # Google Sheets writes 2025-03-01 9:05
 _WORDS = ANSWERS | {"true": 1.0, "false": 0.0} | dict.fromkeys(NO_NUMBER, math.nan)
 _WORDS |= {sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -134,7 +135,11 @@ def _parse_time(text: str) -> datetime | float:
     if text.lower() in NO_NUMBER:
         return math.nan
     text = text.upper()
-    return datetime.fromisoformat(re.sub(SPACED_ZONE, r"\1", text) if " " in text else text)
+    text = re.sub(SPACED_ZONE, r"\1", text) if " " in text else text
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return datetime.fromisoformat(_UNPADDED.sub("0", text))
 
 
 def may_be_compact(times: Any) -> Any:

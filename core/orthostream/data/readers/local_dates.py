@@ -17,10 +17,12 @@ _CLOCK = (
     r"\s?(?P<zone>z|[+-][0-9:]{2,5})?)?"
 )
 _YEAR, _DAY = "(?P<year>[0-9]{4})", "(?P<day>[0-9]{1,2})"
+_ANY_YEAR = "(?P<year>(?:[0-9]{2}){1,2})"
 _DATES = (
-    f"{_DAY}[-/.](?P<month>[0-9]{{1,2}})[-/.](?P<year>(?:[0-9]{{2}}){{1,2}})",  # or the month first
+    f"{_DAY}[-/.](?P<month>[0-9]{{1,2}})[-/.]{_ANY_YEAR}",  # or the month first
     f"{_YEAR}[/.](?P<month>[0-9]{{1,2}})[/.]{_DAY}",
-    rf"{_DAY}[- ](?P<month>{_MONTH})\.?[- ]{_YEAR}",
+    f"(?=.*[ap]m){_YEAR}-(?P<month>[0-9]{{1,2}})-{_DAY}",  # which but for its clock is ISO 8601
+    rf"{_DAY}[- ](?P<month>{_MONTH})\.?[- ]{_ANY_YEAR}",
     rf"(?P<month>{_MONTH})\.? {_DAY},? {_YEAR}",
 )
 _EITHER_ORDER, *_ = _STYLES = [re.compile(date + _CLOCK, re.IGNORECASE) for date in _DATES]
