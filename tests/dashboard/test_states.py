@@ -42,6 +42,8 @@ def test_no_verdict_leads_during_a_rebuild_and_a_damaged_stream_can_be_deleted(p
     page.get_by_role("link", name="changed").click()
     expect(page.locator(".headline")).to_have_text("Counting the source's events again.")
     expect(page.locator(".effects").first).to_contain_text("revenuegoal · higher is better · window 1 h")
+    expect(page.locator(".panel").last).to_contain_text("Refits")
+    expect(page.get_by_text("Keeping up")).to_have_count(0)
     assert "being rebuilt" in server.http.get("/v1/streams/changed/history?format=csv").text
     expect(page.locator(":is(.summary, .figure, .value).good")).to_have_count(0)
     assert serious_violations(page) == []

@@ -87,7 +87,7 @@ async def get_history(
 async def get_report(name: Name, service: Serving) -> Response:
     """The stream as it stands, as one HTML file that opens without a server."""
     replica = await service.replicas.fresh(name)
-    content = await replica.use(partial(_render_report, name))
+    content = await replica.use(partial(_render_report, name, replica.now()))
     headers = {"Content-Disposition": f'attachment; filename="{name}.html"'}
     return Response(content, media_type="text/html", headers=headers)
 
@@ -126,6 +126,6 @@ def _render_history(format: str, outcome: str, state: State) -> bytes:
     return history_csv(history, state.stream.result()).encode()
 
 
-def _render_report(name: str, state: State) -> bytes:
+def _render_report(name: str, now: float, state: State) -> bytes:
     stream = state.stream
-    return render(name, stream.spec, stream.result(), stream.diagnostics(), stream.history()).encode()
+    return render(name, stream.spec, stream.result(), stream.diagnostics(), stream.history(), now).encode()

@@ -52,7 +52,7 @@ def _rebuilding(result: Result, conclusion: str) -> list[str]:
     """The old conclusion must not lead: it may lack the guardrail that was just added, or hold a bad batch."""
     progress = "None has been read yet. If that lasts, check that a worker is running."
     if result.rebuilding:
-        progress = f"It has read {int(100 * result.rebuilding)}% of them."
+        progress = f"It is {int(100 * result.rebuilding)}% done."
     if not (result.n or result.pending):
         return ["Counting the source's events.", progress]
     old = f"The figures shown until then are from before the change, when the result was: {conclusion}"

@@ -14,10 +14,18 @@ from orthostream.spec import Spec
 _STYLES = ["vendor/uPlot.min.css", "view/base.css", "view/view.css"]
 
 
-def render(name: str, spec: Spec, result: Result, diagnostics: Diagnostics | None, history: History) -> str:
+def render(
+    name: str,
+    spec: Spec,
+    result: Result,
+    diagnostics: Diagnostics | None,
+    history: History,
+    at: float | None = None,
+) -> str:
+    """`at` is when a live stream stood so."""
     contents = {"spec": spec.to_dict(), "result": result, "diagnostics": diagnostics, "history": history}
     # With every "<" escaped, no label can end the element that holds the data.
-    data = msgspec.json.encode({"name": name, **contents}).decode().replace("<", "\\u003c")
+    data = msgspec.json.encode({"name": name, "at": at, **contents}).decode().replace("<", "\\u003c")
     nonce = hashlib.sha256(data.encode()).hexdigest()  # which the data therefore cannot hold
     policy = f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; img-src data:"
     return f"""<!doctype html>

@@ -205,9 +205,10 @@ function confounders({ spec, result, diagnostics }, pages) {
 }
 
 function processing({ result, diagnostics, activity }) {
+  const isCurrent = activity && result.rebuilding == null; // the lag says nothing of a rebuild
   const lag = activity?.worker_lag;
   const rows = [
-    ...(activity ? [["Worker lag", lag >= 0.5 ? duration(lag) : "none"]] : []),
+    ...(isCurrent ? [["Worker lag", lag >= 0.5 ? duration(lag) : "none"]] : []),
     ["Refits", count(diagnostics.refits)],
     ["In the estimate", count(result.n)],
     ["Pending", count(result.pending)],
@@ -221,6 +222,6 @@ function processing({ result, diagnostics, activity }) {
   ];
   const note = "What became of the events. A refit learns anew how to adjust for the covariates.";
   const row = ([name, value]) => h("tr", h("th", { scope: "row" }, named(name)), h("td.number", value));
-  const state = activity && check(!isWorkerBehind(activity), "Keeping up", "Worker behind");
+  const state = isCurrent && check(!isWorkerBehind(activity), "Keeping up", "Worker behind");
   return panel("Processing", state, note, h("table.compact", h("tbody", rows.map(row))));
 }
