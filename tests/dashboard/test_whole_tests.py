@@ -66,6 +66,7 @@ def test_a_test_of_raw_events_runs_to_its_end_while_the_proxy_moves(page, site, 
     )
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator(".headline")).to_have_text("Ship C.")
+    expect(page.locator(".page-head")).to_contain_text(re.compile(r"report of \d+ \w+ 20\d\d"))
 
 
 def test_the_main_path_works_in_firefox_and_on_sqlite(server, name, tmp_path):

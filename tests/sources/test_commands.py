@@ -64,14 +64,17 @@ def test_events_without_ids_are_refused_in_another_format_or_order(server, name,
     def posted(events, status):
         return ok(server.http.post(f"{source}/files", content=json.dumps(events)), status)
 
-    def sent(events):
+    def sent(events, style=None):
         table = pd.json_normalize(events)
-        table.assign(timestamp=pd.to_datetime(table["timestamp"], unit="s")).to_csv(path, index=False)
+        table["timestamp"] = pd.to_datetime(table["timestamp"], unit="s")
+        table.to_csv(path, index=False, date_format=style)
         return run(server, "send", path, "--source", name).output
 
     assert posted([], 200)["accepted"] == 0
     first = posted(buyers(0, 100), 200)
     assert "has had these events" in sent(sorted(buyers(0, 100), key=lambda event: event["event"]))
+    assert "has had these events" in sent(buyers(0, 100), "%d.%m.%Y %H:%M")
+    assert "has had these events" in server.http.post(f"{source}/files", content=path.read_bytes()).text
     assert "has had the first 200 of" in sent(buyers(0, 120))
     assert "has had the last 200 of" in posted(buyers(0, 120)[::-1], 422)["message"]
     ok(server.http.delete(f"{source}/batches/{first['batch']}"), 202)

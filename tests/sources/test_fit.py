@@ -35,6 +35,8 @@ def test_every_kind_of_table_gives_the_same(tmp_path):
     events = buyers(0, 100)
     flat = pd.json_normalize(events)
     flat.to_csv(tmp_path / "events.csv", index=False)
+    local = pd.to_datetime(flat["timestamp"], unit="s").dt.strftime("%d.%m.%Y %H:%M:%S")
+    flat.assign(timestamp=local).to_csv(tmp_path / "local.csv", index=False)
     pq.write_table(pa.Table.from_pylist(events), tmp_path / "events.parquet")
     (tmp_path / "days").mkdir()
     for day in range(2):
@@ -46,6 +48,7 @@ def test_every_kind_of_table_gives_the_same(tmp_path):
         pd.DataFrame(events),
         pd.DataFrame([events[0] | {"context": {"os": "iOS"}, "tags": ["new"]}, *events[1:]]),
         tmp_path / "events.csv",
+        tmp_path / "local.csv",
         tmp_path / "events.parquet",
     ):
         assert total_revenue(orthostream.fit(table, source=SOURCE, **PLAIN).to_dict()) == sum(range(100))

@@ -151,8 +151,8 @@ async def post_source_file(
     format_, stated = media_type(headers)
     async with Body(service.bodies, headers, request.receive, limit) as body:
         async with service.sources.decodes:
-            text, rows = await asyncio.to_thread(read_events, body, format_ if stated else CSV, limit, sheet)
-            log = await service.sources.fresh(name)
+            log, format_ = await service.sources.fresh(name), format_ if stated else CSV
+            text, rows = await asyncio.to_thread(read_events, body, format_, limit, log.source, sheet)
             post, lacking = await asyncio.to_thread(post_of_file, text, log.state.positions, log.source)
         if post.events.count:
             await service.sources.add(name, post)

@@ -25,8 +25,8 @@ def send_to_source(
     from orthostream_server.sources.sends import unsent
 
     with progress_bar("Checking"):
-        text = read_lines(file, sheet)
         spec = Source.parse(client.source_fields(source))
+        text = read_lines(file, spec, sheet)
         (stretches, key, edited, mark), sent = unsent(client.source_positions(source), text, spec), 0
     if edited:
         say(

@@ -17,21 +17,23 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class EventHashes:
-    """Of the user, the name, the experiment and the second of each event that has a time and no id."""
+    """Of the user, the name, the experiment and the minute of each event that has a time and no id."""
 
     def __init__(self, source: Source, text: bytes) -> None:
         paths = [*source.unit, source.event, source.exposure.experiment]
         wanted = dict.fromkeys([*paths, source.time, source.event_id])
         events = with_fields(pa.table({JSON: lines.as_column(text)}), wanted)
         columns = {path: events[path].combine_chunks() for path in wanted}
-        seconds = np.round(values.times(columns[source.time]))
-        hashes = np.zeros(len(seconds), np.uint64)
-        for column in (seconds, *(values.keys(columns[path]) for path in paths)):
+        minutes = np.floor(
+            values.times(columns[source.time]).round(3) / 60
+        )  # Excel saves no seconds in a CSV
+        hashes = np.zeros(len(minutes), np.uint64)
+        for column in (minutes, *(values.keys(columns[path]) for path in paths)):
             hashes = (hashes ^ column.view(np.uint64)) * _ODD
             hashes ^= hashes >> np.uint64(32)
         lacks_id = np.isnan(values.keys(columns[source.event_id]))
         self.all_have_ids = not lacks_id.any()
-        self._hashes = hashes[np.isfinite(seconds) & lacks_id]
+        self._hashes = hashes[np.isfinite(minutes) & lacks_id]
         self.mark = MARK.pack(len(self._hashes), self._hashes.sum())
 
     def refuse_repeats(self, marks: Iterable[bytes]) -> None:

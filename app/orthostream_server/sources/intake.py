@@ -11,6 +11,7 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 from orthostream.data.readers import formats
 from orthostream.errors import InputError, LimitError
 from orthostream.sources import lines
+from orthostream.sources.export import with_iso_times
 from orthostream.spec.source import Source
 from orthostream_server import decoding
 from orthostream_server.decoding.budget import Budget
@@ -47,13 +48,14 @@ def read_post(body: bytes, media_type: str, limit: int, key: bytes, keyed: bool,
     )
 
 
-def read_events(body: bytes, media_type: str, limit: int, sheet: str | None = None) -> tuple[bytes, int]:
-    """A body as JSON Lines, and their number."""
+def read_events(
+    body: bytes, media_type: str, limit: int, file_of: Source | None = None, sheet: str | None = None
+) -> tuple[bytes, int]:
+    """A body as JSON Lines, and their number. With `file_of`, it is a whole file for that source."""
     plain, format_ = decoding.unpack(body, media_type, Budget.of(limit, 0))
     if format_ not in (formats.JSON, formats.NDJSON):
-        text, count = lines.from_table(
-            pa.table(decoding.open_body(plain, format_, None, limit, sheet).columns), limit
-        )
+        table = pa.table(decoding.open_body(plain, format_, None, limit, sheet).columns)
+        text, count = lines.from_table(with_iso_times(table, file_of) if file_of else table, limit)
     else:
         if len(plain) > _UNCOUNTED_BYTES:
             _check_count(_count_events(plain))

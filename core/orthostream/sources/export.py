@@ -12,7 +12,9 @@ import pyarrow.compute as pc
 from orthostream.data import readers
 from orthostream.data.layout import Batch
 from orthostream.data.readers import cells, formats
+from orthostream.data.readers.arrays import is_text
 from orthostream.data.readers.columns import read_leniently
+from orthostream.data.readers.local_dates import standardise_dates
 from orthostream.errors import InputError, SpecError
 from orthostream.result import Problem
 from orthostream.sources import fields, lines, values
@@ -45,7 +47,7 @@ def project(parts: Iterable[object], spec: Mapping[str, Any], sheet: str | None 
         draft["arms"] = [draft["control"], "another arm"]
     query = Query.parse(source, draft)
     paths, tables, seen = paths_of(source, [query]), [], dict[str, None]()
-    for table in (table for part in parts for table in _tables(part, sheet)):
+    for table in (table for part in parts for table in _tables(part, source, sheet)):
         flat = fields.with_fields(table, paths) if JSON in table.schema.names else table
         tables.append(fields.select(flat, paths))
         seen |= dict.fromkeys(fields.field_names(table, tables[-1][source.event]))
@@ -65,11 +67,19 @@ def project(parts: Iterable[object], spec: Mapping[str, Any], sheet: str | None 
     return Projected(query.spec, batch, projection.timeline.end(), stream_problems(projection, cohort))
 
 
-def read_lines(path: str | os.PathLike[str], sheet: str | None = None) -> bytes:
+def read_lines(path: str | os.PathLike[str], source: Source, sheet: str | None = None) -> bytes:
     """A file of any format as JSON Lines, each with its line break."""
     opened = _open(path, sheet)
-    text = opened if isinstance(opened, bytes) else lines.from_table(opened)[0]
+    text = opened if isinstance(opened, bytes) else lines.from_table(with_iso_times(opened, source))[0]
     return text + b"\n" if text else b""
+
+
+def with_iso_times(table: Any, source: Source) -> Any:
+    """A whole table shows the style of its dates, which no event could by itself."""
+    if source.time in table.schema.names and is_text(table[source.time].type):
+        for name, column in standardise_dates({source.time: table[source.time]}, source.time).items():
+            return table.set_column(table.schema.get_field_index(name), name, column)
+    return table
 
 
 def _open(export: object, sheet: str | None = None) -> Any:
@@ -86,10 +96,11 @@ def _open(export: object, sheet: str | None = None) -> Any:
     return lines.from_json(body)[0] if is_json else readers.read_arrow(body, sheet)
 
 
-def _tables(export: object, sheet: str | None) -> Iterator[Any]:
+def _tables(export: object, source: Source, sheet: str | None) -> Iterator[Any]:
     table = _open(export, sheet)
     if isinstance(table, bytes):
         table = pa.table({JSON: lines.as_column(table + b"\n" if table else b"")})
+    table = with_iso_times(table, source)
     return (table[start : start + _ROWS] for start in range(0, len(table), _ROWS))
 
 
