@@ -1,9 +1,12 @@
 """What leads a result, and its words."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from orthostream import Estimator, fit
+from orthostream.result.headline import headline as headline_of
 from orthostream.result.wording import number, percent
 
 THIRDS = {"A": 1 / 3, "B": 1 / 3, "C": 1 / 3}
@@ -35,6 +38,14 @@ def test_the_wait_is_for_the_goal_that_is_nearest_to_deciding():
     headline = fit(rows(1_500, {"C": 0.12}), outcomes=["delay", "sales"], **TEST).headline
     assert (headline.standing, headline.effect.arm, headline.effect.outcome) == ("undecided", "C", "sales")
     assert headline.details[-1].endswith("in sales.")
+
+
+def test_a_rebuild_leads_with_how_far_it_has_got():
+    estimator = Estimator(outcomes=["sales"], **TEST)
+    estimator.update(rows(900, {"B": 2}))
+    told = headline_of(estimator.spec, replace(estimator.estimate(), rebuilding=0.625))
+    assert (told.standing, told.details[0]) == ("rebuilding", "It is 62% done.")
+    assert told.details[1].endswith("Ship B.")
 
 
 def test_once_a_harmful_arm_is_stopped_the_other_leads_and_the_guardrail_is_recalled():

@@ -32,7 +32,8 @@ def guarded(tmp_path_factory):
     [
         ("POST", "/v1/streams/s/events", ["ingest"]),
         ("POST", "/v1/streams/s/nuisance-events", ["ingest"]),
-        ("GET", "/v1/streams/s", ["ingest", "read"]),
+        *(("POST", f"/v1/{kind}/s/files", ["ingest"]) for kind in ("streams", "sources")),
+        *(("GET", path, ["ingest", "read"]) for path in ("/v1/streams/s", "/v1/sources/s/positions")),
         *(
             ("GET", f"/v1/streams/s/{part}", ["read"])
             for part in ("estimate", "history", "diagnostics", "live")
