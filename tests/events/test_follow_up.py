@@ -146,3 +146,70 @@ def test_events_that_arrive_as_they_happen_are_never_held():
     stream.close()
     stream.settle()
     assert stream.result().effects[0].n >= complete(log, log["at"].max() - 2 * HOUR)  # the clock is a median
+
+
+def thinned(log, chance):
+    """`chance` of each event being kept, given its day."""
+    return log[np.random.default_rng(1).random(len(log)) < chance((log["at"] - START) / DAY)]
+
+
+def at_work(days):
+    return np.where((days % 7 < 5) & (days % 1 < 0.4), 1, 0.05)
+
+
+@pytest.mark.parametrize(
+    "kind", ["a sale ends", "a campaign fades", "a mailing at work", "enrolment stops at work"]
+)
+def test_a_real_fall_in_outcomes_costs_no_window(kind):
+    if kind == "a sale ends":
+        log = thinned(export(enrolled(9_000, 8), START + 8 * DAY), lambda days: np.where(days < 4.5, 1, 0.3))
+    elif kind == "a campaign fades":
+        log = thinned(export(enrolled(9_000, 9), START + 9 * DAY), lambda days: np.exp(-0.7 * days))
+    elif kind == "a mailing at work":
+        users = enrolled(9_000, 0.2, first_day=3)
+        log = log_of(users, thinned(acts(users, "y", 2, 4.5 * DAY), at_work))
+    else:
+        users = thinned(enrolled(9_000, 2.4, first_day=2), at_work)
+        log = log_of(users, thinned(acts(users, "y", 4, 4.5 * DAY), at_work))
+    estimator = Estimator(**SPEC)
+    estimator.update(log)
+    assert estimator.estimate().effects[0].n >= complete(log, log["at"].iloc[-31] - 2 * HOUR)
+    assert orthostream.fit(log, **SPEC).effects[0].n == complete(log, log["at"].max())
+
+
+@pytest.mark.parametrize("how", ["fit", "sorted", "as it came"])
+@pytest.mark.parametrize(("share", "days"), [(0.3, 4), (0.3, 400), (0.1, 2), (0.02, 2)])
+def test_nothing_ships_on_a_log_of_which_much_is_misdated(how, share, days):
+    log = export(enrolled(8_000, 8), START + 8 * DAY)
+    log["at"] += (np.random.default_rng(0).random(len(log)) < share) * days * DAY
+    estimator = Estimator(**SPEC)
+    if how != "fit":
+        estimator.update(log_of(log) if how == "sorted" else log)
+        if share != 0.3 or (how, days) == ("sorted", 400):  # there the clock has followed them
+            estimator.close()
+    result = orthostream.fit(log, **SPEC) if how == "fit" else estimator.estimate()
+    assert any(p.serious and p.code == "misdated_events" for p in result.problems) == (share > 0.05)
+
+
+@pytest.mark.parametrize("unit", [None, "user"])
+@pytest.mark.parametrize("fault", ["ahead", "back", "scattered ahead", "scattered back", "none"])
+def test_misdated_rows_do_not_meet_a_minimum_duration(fault, unit):
+    log, rng = enrolled(6_000, 7.1 if fault == "none" else 5), np.random.default_rng(0)
+    log["y"] = rng.normal(log["arm"] == "B")
+    moves = (rng.random(len(log)) < 0.05) * DAY * (40 * rng.random(len(log)) if "scattered" in fault else 4)
+    log["at"] += moves * (("ahead" in fault) - ("back" in fault))
+    log = log_of(log) if "scattered" in fault else log
+    result = orthostream.fit(log, **SPEC | {"unit": unit, "window": unit and "1h", "min_duration": "7d"})
+    assert result.verdict.decision == ("ship" if fault == "none" else "keep_running")
+
+
+@pytest.mark.parametrize(
+    ("crashes", "zeros", "ships"), [(0.02, False, False), (0.02, True, True), (0.001, False, True)]
+)
+def test_a_guardrail_that_one_arm_never_logs_blocks_shipping(crashes, zeros, ships):
+    users = enrolled(6_000, 6).assign(crashes=0 if zeros else np.nan)
+    events = acts(users, "y", 1, HOUR, extra=0.5), acts(users[users["arm"] == "A"], "crashes", crashes, HOUR)
+    guardrail = {"name": "crashes", "role": "guardrail", "direction": "down", "margin": 0.02}
+    result = orthostream.fit(log_of(users, *events), **SPEC | {"outcomes": ["y", guardrail], "window": "1h"})
+    assert (result.verdict.decision == "ship", "empty_outcome" in codes(result)) == (ships, not ships)
+    assert ships or "no unit of B has had a value for it" in result.verdict.reason

@@ -76,7 +76,10 @@ class Traffic:
             # A single pause sets no custom, but the log may take one like it again, as at each weekend.
             is_repeat, is_some = silences[at] <= _LIKE_PAUSE * pauses[-1], share[at] > _SOME_SHARE
             is_short = silences[at] <= _LONGEST_WEEKEND
-            is_weekly = is_short and (abs(abs(could_be_weekends - starts[at]) - _WEEK) < _DAY / 2).any()
+            is_weekly = is_short and (
+                (abs(abs(could_be_weekends - starts[at]) - _WEEK) < _DAY / 2).any()
+                or self._was_quiet(starts[at] - _WEEK, silences[at])
+            )
             if followed[at] or (is_repeat and is_some) or is_weekly:
                 continue
             may_be_shutdown = (
@@ -103,6 +106,12 @@ class Traffic:
         return np.array(
             [np.interp(end, times, kind) - np.interp(start, times, kind) for kind in self._totals]
         )
+
+    def _was_quiet(self, start: float, length: float) -> bool:
+        """Whether a span had far fewer events than those on both sides. In a thinner log it would have none."""
+        edges = start + length * np.arange(-1, 3)
+        before, own, after = self._between(edges[:-1], edges[1:]).sum(axis=0)
+        return bool(min(before, after) >= max(_ENOUGH, 2 * own))
 
     def _usual(self, start: float, end: float) -> Array:
         """Of each kind, the fewest events that these hours had on an earlier day, looking back up to a week."""

@@ -11,6 +11,7 @@ from orthostream.data.observations import MISSING_LEVEL, PROBABILITY, TAUGHT, VE
 from orthostream.experiment.assignment import Assignment, balance_features
 from orthostream.experiment.balance import BalanceColumns, BalanceTest
 from orthostream.ingest.duplicates import Deduplicator
+from orthostream.ingest.follow_up import Ending
 from orthostream.ingest.levels import register_levels
 from orthostream.ingest.missingness import Missingness
 from orthostream.ingest.rollup import Rollup, UnitRows
@@ -40,6 +41,7 @@ class Admission:
     until: float | None = None  # the time up to which the log is complete, once that is known
     closed: bool = False
     fell_silent: bool = False  # whether the units did so, at `until`
+    ending: Ending = field(default_factory=Ending)  # what else the default `until` was found to rest on
     periods: int = 0  # with different splits, if a finished table was found to have them
     complete_cases: bool = False  # whether a row that lacks one outcome is left out of all
     labels: dict[float, str] = field(default_factory=lambda: {MISSING_LEVEL: "(missing)"})
@@ -155,8 +157,8 @@ class Admission:
         """
         self.until = end = self.end() if end is None else end
         if self.ledger and end is not None:
-            self.until = self.ledger.end(layout, end, self._outrun_at(as_read or self.timeline))
-            self.fell_silent = self.until < end
+            self.ending = self.ledger.end(layout, end, self.outrun_at(as_read))
+            self.until, self.fell_silent = self.ending.until, self.ending.until < end
 
     def now(self) -> float | None:
         """The stream's time: that of the events which are arriving."""
@@ -165,24 +167,26 @@ class Admission:
     def _at_least_clock(self, time: float | None) -> float | None:
         return max(time, self.ledger.clock.now) if time is not None and self.ledger else time
 
-    def _outrun_at(self, timeline: Timeline) -> float:
+    def outrun_at(self, as_read: Timeline | None = None) -> float:
         """The time that the events reached in their order, if a minority is dated far past it."""
-        ledger = self.ledger
+        ledger, timeline = self.ledger, as_read or self.timeline
         if ledger and math.isfinite(ledger.lateness):
             return timeline.outrun_at(ledger.hold.reached, ledger.clock.votes)
         return timeline.outrun_at(timeline.last_in_order())
 
+    def reached(self, ordered: bool) -> float | None:
+        """The time up to which the test is known to have run."""
+        latest = self.latest()
+        if latest is None or self.until not in (None, latest):
+            return self.until
+        if self.ledger is None:
+            return min(self.timeline.end() or latest, self.outrun_at())
+        return min(latest, self.ledger.hold.at, self.outrun_at()) if ordered else latest
+
     def duration(self, ordered: bool) -> float | None:
-        """The seconds from the first exposure to the latest event."""
-        enrolment, latest = self.timeline.enrolment(), self.latest()
-        if enrolment is None or latest is None:
-            return None
-        if self.until not in (None, latest):
-            latest = self.until or 0
-        elif ordered:
-            held_at = self.ledger.hold.at if self.ledger else math.inf
-            latest = min(latest, held_at, self._outrun_at(self.timeline))
-        return max(latest - enrolment[0], 0)
+        """The seconds from the first exposure to the latest event, with any that may be misdated set aside."""
+        start, end = self.timeline.start(), self.reached(ordered)
+        return None if start is None or end is None else max(end - start, 0)
 
     def change_split(self, layout: Layout, shares: Array, at: float | None) -> tuple[float, int]:
         """Returns the time from which it applies, and how many pending units it has stamped anew."""

@@ -5,12 +5,12 @@ exported before the others. A value of 0 is not counted, as exposures often carr
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from orthostream.data.layout import Layout
-from orthostream.ingest.silence import DELAYED, DELAYED_BY_EXPOSURE, EXPOSURES, OUTCOMES, Silence
+from orthostream.ingest.silence import DELAYED, DELAYED_BY_EXPOSURE, EXPOSURES, OUTCOMES, PRECEDING, Silence
 from orthostream.numerics.arrays import Array, kernel, with_room
 from orthostream.storage import stored
 
@@ -19,6 +19,7 @@ from orthostream.storage import stored
 ARM, EXPOSED_AT, OUTCOME_AT, WHICH = range(4)
 _HOUR, _DAY = 3_600.0, 86_400.0
 _BATCH, _MOST_AGES, _MOST_GOALS = 2_048, 720, 4
+_MOST = 2 / 3  # of the complete windows
 
 
 @kernel(_nrt=False, inline="always")
@@ -37,7 +38,7 @@ def _tally(periods: Array, counts: Array, ages: Array, width: float, seen: Array
     for index in range(len(seen)):
         arm, start, time = int(seen[index, ARM]), seen[index, EXPOSED_AT], seen[index, OUTCOME_AT]
         first = np.floor(start / width)
-        own = first if np.isnan(time) else np.floor(time / width)
+        own = np.floor(time / width) if time >= start else first
         cohort, row = _row_of(periods, first), _row_of(periods, own)
         if cohort < 0 or row < 0:
             for column in range(seen.shape[1]):
@@ -46,6 +47,9 @@ def _tally(periods: Array, counts: Array, ages: Array, width: float, seen: Array
             continue
         if np.isnan(time):
             counts[row, 0, arm, EXPOSURES] += int(seen[index, WHICH])
+            continue
+        if time < start:
+            counts[row, 0, arm, PRECEDING] += 1
             continue
         age = 0 if time - start < width else min(int(own - first), ages.shape[2] - 1)
         for series in range(len(ages)):
@@ -57,6 +61,17 @@ def _tally(periods: Array, counts: Array, ages: Array, width: float, seen: Array
     return left
 
 
+@stored("ending")
+@dataclass
+class Ending:
+    """What a log's outcomes say of its end."""
+
+    until: float = math.inf
+    lull: float = math.inf  # outcomes fell then, but too much was at stake to end the log on that alone
+    is_misdated: bool = False  # whether the rows after `until` are known to be
+    timing_differs: bool = False  # if so, whether one arm acts sooner than another
+
+
 @stored("follow_up")
 @dataclass
 class FollowUp:
@@ -65,7 +80,9 @@ class FollowUp:
     series: Array  # of each outcome column
     goals: int  # how many of the series are a goal's own
     periods: Array  # the numbers of those with events, in order
-    counts: Array  # periods × series × arms × kinds. The first series has the exposures.
+    counts: (
+        Array  # periods × series × arms × kinds. The first series has the exposures and what precedes them.
+    )
     ages: Array  # series × arms × the periods since exposure, with all that are not delayed at 0
     lost: Array  # per arm, the outcomes that came too late to count
     seen: Array = field(default_factory=lambda: np.zeros((1, 4)))  # the ledger writes these, to be counted
@@ -79,7 +96,7 @@ class FollowUp:
         width = min(max(window / 8, 300), _HOUR) * math.ceil(window / _HOUR / _MOST_AGES)
         shape = series.max() + 1, layout.arms
         counts, ages = (
-            np.zeros((1, *shape, 4), np.int64),
+            np.zeros((1, *shape, 5), np.int64),
             np.zeros((*shape, int(window / width) + 3), np.int64),
         )
         return cls(window, width, series, goals, np.zeros(1), counts, ages, np.zeros(layout.arms, np.int64))
@@ -99,32 +116,55 @@ class FollowUp:
         self.counts[self.periods.searchsorted(other.periods)] += other.counts
         self.ages += other.ages
 
-    def break_off(self, end: float) -> float:
-        """The time after which a log that reaches `end` was no longer observed, or else infinity."""
+    def break_off(self, end: float) -> Ending:
+        """Of a log that reaches `end`. Its `until` is infinite if the units were observed throughout."""
         alone = range(self.goals if len(self.ages) > 1 else 0)
-        starts = [self._silence(end).start(must_stop=False)]
-        starts += [self._silence(end, slice(goal, goal + 1)).start(must_stop=True) for goal in alone]
-        return min((start * self.width for start in starts if start is not None), default=math.inf)
+        endings = [self._ending(end, slice(None), must_stop=False)]
+        endings += [self._ending(end, slice(goal, goal + 1), must_stop=True) for goal in alone]
+        return min(endings, key=lambda ending: ending.until)
 
-    def end(self, latest: float, outrun_at: float) -> float:
+    def end(self, latest: float, outrun_at: float) -> Ending:
         """Of a log that is over. Rows past `outrun_at` came out of turn, and stand only if the units are heard from."""
-        end = min(latest, self.break_off(latest))
+        ending = self.break_off(latest)
+        end = min(latest, ending.until)
         if outrun_at < end and not self._silence(latest).is_heard_after(math.ceil(outrun_at / self.width)):
-            return outrun_at
+            return Ending(outrun_at, is_misdated=True, timing_differs=self._timing_differs(latest))
         if end == latest and self._silence((latest // self.width + 1) * self.width).lacks_part_of_last_day():
-            return latest - 1
-        return end
+            end = latest - 1
+        return replace(ending, until=end)
 
     def outcomes_by_arm(self) -> Array:
         """It counts nothing, since a report must leave the state as it is."""
         seen = self.seen[: self.size[0]]
-        arms = seen[~np.isnan(seen[:, OUTCOME_AT]), ARM].astype(np.int64)
+        arms = seen[seen[:, OUTCOME_AT] >= seen[:, EXPOSED_AT], ARM].astype(np.int64)
         return np.asarray(self.ages.sum(axis=(0, 2)) + np.bincount(arms, minlength=len(self.lost)))
+
+    def _ending(self, end: float, series: slice, must_stop: bool) -> Ending:
+        """Holidays look much like the end of a log, so the more a cut would cost, the more it must have to show."""
+        silence = self._silence(end, series)
+        if (start := silence.start(must_stop)) is None:
+            return Ending()
+        cut, time = start + 1, start * self.width
+        if silence.shows_misdating(cut):
+            return Ending(time, is_misdated=True, timing_differs=self._timing_differs(end))
+        if silence.follows_one_mailing(cut) and not must_stop:
+            return Ending(lull=time)
+        if silence.has_stopped(cut):
+            return Ending(time)
+        if silence.is_felt_by_newcomers(cut):
+            return Ending()
+        # Unfinished windows favour no arm if all act as soon. They only shrink an effect.
+        kept, complete = (silence.exposed_by((at - self.window) / self.width) for at in (time, end))
+        return Ending(time) if kept >= _MOST * complete or self._timing_differs(end) else Ending(lull=time)
+
+    def _timing_differs(self, end: float) -> bool:
+        return any(self._silence(end, slice(at, at + 1)).differs_in_timing() for at in range(len(self.ages)))
 
     def _silence(self, end: float, series: slice = slice(None)) -> Silence:
         self._count_seen()
         counts = self.counts[:, series].sum(axis=1)
-        counts[..., EXPOSURES] = self.counts[:, 0, :, EXPOSURES]
+        for kind in (EXPOSURES, PRECEDING):
+            counts[..., kind] = self.counts[:, 0, :, kind]
         return Silence(
             self.periods, counts, self.ages[series].sum(axis=0), end / self.width, _DAY / self.width
         )

@@ -13,14 +13,17 @@ import numpy as np
 from orthostream.numerics.arrays import Array
 
 # What is counted in each period and arm. A delayed outcome comes a period's length or more after its exposure.
-EXPOSURES, OUTCOMES, DELAYED, DELAYED_BY_EXPOSURE = range(4)
-_MINORITY = 1 / 3
+# A preceding one is dated before its exposure, and is counted in that exposure's period.
+EXPOSURES, OUTCOMES, DELAYED, DELAYED_BY_EXPOSURE, PRECEDING = range(5)
+_MINORITY, _ALL_BUT_FEW = 1 / 3, 0.9
 _FALLEN, _STOPPED = 1 / 2, 1 / 10  # of an earlier pace
 # Shares of the usual outcomes. Against all of them, these are the likelier under about a half, a fifth and 85%.
 _SILENT, _SILENT_NEWCOMERS, _PART_OF_DAY = 1 / 4, 1 / 200, 0.7
+_NONE, _LOUDER = 1 / 500, 2
+_DIFFERENT = 2.5  # standard errors
 _SOUND = 3 / 4  # of the expected outcomes
 _DISPERSION_OF_DATES = 20
-_CONVINCING, _AS_LIKELY, _HEARD = 7.0, 3.0, -1.0  # log likelihood ratios
+_CONVINCING, _STEP, _AS_LIKELY, _HEARD = 7.0, 4.0, 3.0, -1.0  # log likelihood ratios
 
 
 class Silence:
@@ -30,6 +33,7 @@ class Silence:
         """`counts` are periods × arms × kinds, and `ages` are arms × the periods since exposure."""
         kept = (periods < end) & counts.any(axis=(1, 2))
         self._periods, self._counts = periods[kept], counts[kept]
+        self._ahead = counts[periods + 1 > end, :, DELAYED].sum()  # a stream's events run ahead of its clock
         self._ages, self._end, self._day, self._week = ages, end, day, 7 * day
         self._is_dates = len(self._periods) > 1 and np.diff(self._periods).min() >= max(day - 1, 2)
         totals = self._counts.cumsum(axis=0)
@@ -39,6 +43,8 @@ class Silence:
     def start(self, must_stop: bool) -> float | None:
         """The first period that a silence could have begun in, if there is one. Too early a time is the safer."""
         cuts = self._falls(_STOPPED if must_stop else _FALLEN)
+        if len(cuts):
+            cuts = cuts[(cuts >= self._last_recovery(cuts[0])) & ~self._is_fading(cuts)]
         evidence = self._evidence(cuts, as_seasonal=False)
         chosen = np.flatnonzero(evidence > _CONVINCING)
         allowed = np.minimum(evidence[chosen], self._evidence(cuts[chosen], as_seasonal=True))
@@ -53,11 +59,90 @@ class Silence:
         """Whether the units exposed before it are seen to go on having outcomes."""
         return bool(self._by_group(np.array([cut]), False, _SILENT)[0].sum() < _HEARD)
 
+    def has_stopped(self, cut: float) -> bool:
+        """Whether outcomes stopped outright, as they do not on a holiday or as a campaign fades."""
+        return bool(self._by_group(np.array([cut]), True, _NONE, _NONE).sum() > _CONVINCING)
+
+    def is_felt_by_newcomers(self, cut: float) -> bool:
+        """Whether the units exposed after it have outcomes, but as few, as at the end of a sale.
+
+        The outcomes of a misdated unit move with it, and those of a misdated exposure precede it.
+        """
+        if self._surplus_preceding(self._periods[0], cut, self._end) > 0:
+            return False
+        cuts = np.array([cut])
+        lacking, none = (self._by_group(cuts, False, _SILENT, left)[1].sum() for left in (_SILENT, _NONE))
+        return bool(lacking > max(none, 0) + _AS_LIKELY)
+
+    def follows_one_mailing(self, cut: float) -> bool:
+        """Then all units reach an age at the same time of day, and a night would pass for a silence."""
+        exposures = self._totals[..., EXPOSURES].sum(axis=1)
+        first, last = np.interp(exposures[-1] * np.array([1 / 4, 3 / 4]), exposures, self._edges)
+        is_over = self.exposed_by(cut) > _ALL_BUT_FEW * exposures[-1]
+        return bool(is_over and last - first < min(self._day, self._ages.shape[1]) / 6)
+
+    def shows_misdating(self, cut: float) -> bool:
+        """Whether the exposures after it are dated after their own outcomes far more often than those before it."""
+        span = max(self._day, (cut - self._periods[0]) / 4)
+        return self._surplus_preceding(cut - span, cut, cut + span) > 3
+
+    def differs_in_timing(self) -> bool:
+        """Whether an arm's outcomes come sooner after exposure than the control's, or later."""
+        ages = np.arange(self._ages.shape[1])
+        reached = np.array([self._exposed(arm, self._end - ages) for arm in range(len(self._ages))])
+        for arm in range(1, len(self._ages)):
+            own, both = self._ages[arm], self._ages[arm] + self._ages[0]
+            # The arm's share of the outcomes at each age, if its rate is a fixed multiple of the control's.
+            units, others = reached[[arm, 0]] + 1e-9
+            multiple = 1.0
+            for _ in range(5):
+                shares = multiple * units / (multiple * units + others)
+                multiple *= (own.sum() + 0.5) / (both @ shares + 0.5)
+                multiple /= (self._ages[0].sum() + 0.5) / (both @ (1 - shares) + 0.5)
+            weights, ranks = both * shares * (1 - shares), both.cumsum() - both / 2
+            ranks -= weights @ ranks / (weights.sum() + 1e-9)
+            if abs(ranks @ (own - both * shares)) > _DIFFERENT * math.sqrt(weights @ ranks**2) + 1:
+                return True
+        return False
+
+    def exposed_by(self, time: float) -> float:
+        return float(self._by_arm(EXPOSURES, np.array([time])).sum())
+
     def lacks_part_of_last_day(self) -> bool:
         """In a log of dates, the last may have only begun."""
         if not self._is_dates:
             return False
         return bool(self._by_group(self._periods[-1:], False, _PART_OF_DAY)[0].sum() > _AS_LIKELY)
+
+    def _surplus_preceding(self, *times: float) -> float:
+        """In standard errors, the second span's preceding outcomes beyond twice the rate of the first."""
+        (earlier, later), (usual, seen) = (
+            np.diff(self._by_arm(kind, np.array(times)).sum(axis=0)) for kind in (EXPOSURES, PRECEDING)
+        )
+        most = 2 * (usual + 1) * later / max(earlier, 1)
+        return float((seen - most) / math.sqrt(most + 1))
+
+    def _last_recovery(self, since: float) -> float:
+        """The last cut after which the units have more outcomes than others had at their age, as on a Monday."""
+        cuts = self._periods[(self._periods >= since) & (self._periods + 1 < self._end)] + 1
+        evidence = self._by_group(cuts, False, _LOUDER)[0].sum(axis=0) - self._ahead * math.log(_LOUDER)
+        is_louder = evidence > _AS_LIKELY
+        return float(cuts[is_louder].max(initial=-np.inf))
+
+    def _is_fading(self, cuts: Array) -> Array:
+        """Whether outcomes had already halved before each cut, and go on falling with no clear step at it."""
+        edges = np.array(
+            [self._by_arm(OUTCOMES, cuts + days * self._day).sum(axis=0) for days in range(-2, 2)]
+        )
+        earlier, before, after = np.diff(edges, axis=0)
+        ends = self._periods + 1
+        daily = (self._by_arm(OUTCOMES, ends) - self._by_arm(OUTCOMES, ends - self._day)).sum(axis=0)
+        busiest = np.maximum.accumulate(daily)[ends.searchsorted(cuts)]
+        odds = np.clip((before + 1) / (earlier + 1), _FALLEN, 1) * np.minimum(
+            (self._end - cuts) / self._day, 1
+        )
+        step = after * math.log(_SILENT) + (before + after) * np.log((1 + odds) / (1 + _SILENT * odds))
+        return np.asarray((before < _FALLEN * busiest) & (step < _STEP))
 
     def _falls(self, fallen: float) -> Array:
         """The cuts after which outcomes are a minority, and never again have a day at their pace, in any arm."""
@@ -91,14 +176,18 @@ class Silence:
         # An arm that acts at once has nothing to lack, and is no evidence against another's silence.
         return np.asarray(np.maximum(enrolled, 0).sum(axis=0) + of_newcomers)
 
-    def _by_group(self, cuts: Array, as_seasonal: bool, silent: float) -> Array:
+    def _by_group(
+        self, cuts: Array, as_seasonal: bool, silent: float, silent_newcomers: float = _SILENT_NEWCOMERS
+    ) -> Array:
         ratios = np.zeros((2, len(self._ages), len(cuts)))
         if len(cuts) and len(self._periods):
             for arm in np.flatnonzero(self._ages.any(axis=1)).tolist():
-                ratios[:, arm] = self._ratios(arm, cuts, as_seasonal, silent)
+                ratios[:, arm] = self._ratios(arm, cuts, as_seasonal, silent, silent_newcomers)
         return ratios
 
-    def _ratios(self, arm: int, cuts: Array, as_seasonal: bool, silent: float) -> Array:
+    def _ratios(
+        self, arm: int, cuts: Array, as_seasonal: bool, silent: float, silent_newcomers: float
+    ) -> Array:
         """An arm's evidence from the units exposed before each cut, and from the newcomers after it.
 
         Given how many outcomes come at each age, those of some of the units that reached it are binomial.
@@ -120,7 +209,7 @@ class Silence:
         return np.array(
             [
                 ratio(earlier - self._exposed(arm, cuts[:, None] - ages), seen, silent, DELAYED),
-                ratio(reached - earlier, others, _SILENT_NEWCOMERS, OUTCOMES),
+                ratio(reached - earlier, others, silent_newcomers, OUTCOMES),
             ]
         )
 

@@ -56,6 +56,7 @@ class Timeline:
     size: int = 0
     width: float = HOUR
     recent: Array = field(default_factory=lambda: np.zeros(0))  # the times of the last events to arrive
+    opening: Array = field(default_factory=lambda: np.zeros(0))  # and of the first exposures
     steps_back: int = 0  # the events that came after one dated over an hour later
 
     def add(self, times: Array, exposed: Array) -> None:
@@ -67,9 +68,19 @@ class Timeline:
                 self.table = with_room(self.table, self.size + 16)
             elif done < len(times):
                 self._coarsen()
+        self._note_order(times, exposed)
+
+    def take_order(self, times: Array, exposed: Array) -> None:
+        """Of a table's rows as they were read, when they were added in another."""
+        self.recent, self.opening, self.steps_back = np.zeros(0), np.zeros(0), 0
+        self._note_order(times, exposed)
+
+    def _note_order(self, times: Array, exposed: Array) -> None:
         self.steps_back += int(np.count_nonzero(times[:-1] - times[1:] > HOUR))
         if len(times) and len(self.recent):
             self.steps_back += int(self.recent[-1] - times[0] > HOUR)
+        if len(self.opening) < _RECENT:
+            self.opening = np.r_[self.opening, times[exposed & ~np.isnan(times)][:_RECENT]][:_RECENT]
         if np.isnan(last := times[-_RECENT:]).any():
             last = times[~np.isnan(times)][-_RECENT:]
         self.recent = np.concatenate([self.recent, last])[-_RECENT:]
@@ -81,6 +92,7 @@ class Timeline:
             tables[-1][:, PERIOD] //= width / timeline.width
         if other.size:
             self._combine(np.concatenate(tables), width)
+            self.opening = np.r_[self.opening, other.opening][:_RECENT]
             self.recent, self.steps_back = other.recent, self.steps_back + other.steps_back
         while self.size > _MOST_PERIODS:
             self._coarsen()
@@ -132,6 +144,26 @@ class Timeline:
             return None
         exposures = Traffic(table[:, FIRST_EXPOSURE], table[:, LAST_EXPOSURE], table[:, [EXPOSURES]])
         return exposures.earliest(), exposures.latest()
+
+    def start(self) -> float | None:
+        """When exposures began in earnest. It is their `end`, or where they were outrun, with time run backwards."""
+        table = self.table[np.flatnonzero(self.table[: self.size, EXPOSURES])[::-1]]
+        if not len(table):
+            return None
+        table[:, [FIRST, LAST]], table[:, OTHERS] = -table[:, [LAST_EXPOSURE, FIRST_EXPOSURE]], 0
+        backwards = Timeline(table, len(table), recent=-self.opening, steps_back=self.steps_back)
+        return -min(backwards._traffic().end(), backwards.outrun_at(backwards.last_in_order()))
+
+    def share_after(self, time: float) -> float:
+        return self.events_after(time) / max(self.events_after(-np.inf), 1)
+
+    def pace_after(self, time: float) -> float:
+        """As a share of the earlier pace. If rows were moved ahead, it is about the share that were."""
+        traffic, table = self._traffic(), self.table[: self.size]
+        first, latest = traffic.earliest(), traffic.latest()
+        after = self.events_after(time)
+        before, after = table[:, EXPOSURES:].sum() - after, after - self.events_after(latest)
+        return float(after * (time - first) / max(before * max(latest - time, HOUR), 1))
 
     def events_after(self, time: float) -> int:
         table = self.table[: self.size]

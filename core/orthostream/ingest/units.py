@@ -12,9 +12,10 @@ from orthostream.data.layout import Layout
 from orthostream.errors import SpecError
 from orthostream.ingest import windows
 from orthostream.ingest.clock import LONG_JUMP, Clock
-from orthostream.ingest.follow_up import FollowUp
+from orthostream.ingest.follow_up import Ending, FollowUp
 from orthostream.ingest.heap import TIME, UNIT
 from orthostream.ingest.hold import Hold
+from orthostream.ingest.presence import Presence
 from orthostream.ingest.rollup import Rollup, roll_up
 from orthostream.ingest.stages import DEFAULT_LATENESS, Stages, lateness_of, nearest_edge
 from orthostream.ingest.unit_arrays import (
@@ -56,6 +57,7 @@ class UnitLedger(UnitArrays):
     passed: Array  # per stage, the units that have passed it or missed it
     until_sweep: int
     follow_up: FollowUp | None  # if windows end in time
+    presence: Presence
     hold: Hold = field(default_factory=Hold)
     clock: Clock = field(default_factory=Clock)
     set_aside: list[Array] = field(default_factory=list)  # a finished table's outcomes, as rows of `held`
@@ -82,6 +84,7 @@ class UnitLedger(UnitArrays):
         ends = stages.ends[np.isfinite(stages.ends)]
         return cls(
             follow_up=FollowUp.start(layout, float(ends[-1])) if spec.time and len(ends) else None,
+            presence=Presence(np.zeros((2, layout.arms, len(outcomes)), np.int64)),
             stages=stages,
             lateness=lateness,
             retention=spec.retention or DEFAULT_RETENTION,
@@ -148,10 +151,13 @@ class UnitLedger(UnitArrays):
         self.clock.move_to(time)
         return self._catch_up(layout, arrived)
 
-    def end(self, layout: Layout, latest: float, outrun_at: float = math.inf) -> float:
-        """The time up to which a log that reaches `latest` has observed its units. The present has truly come."""
+    def end(self, layout: Layout, latest: float, outrun_at: float = math.inf) -> Ending:
+        """How far a log that reaches `latest` has observed its units. The present has truly come."""
         follow_up = self._followed(layout, latest)
-        return min(latest, max(follow_up.end(latest, outrun_at), self.hold.present)) if follow_up else latest
+        ending = follow_up.end(latest, outrun_at) if follow_up else Ending(latest)
+        if ending.until < self.hold.present or ending.lull < self.hold.present:
+            return Ending(min(latest, max(ending.until, self.hold.present)))
+        return ending
 
     def finish(self, layout: Layout, until: float) -> tuple[list[Rollup], Array]:
         """The log is complete up to `until`, and every unit closes.
@@ -196,6 +202,7 @@ class UnitLedger(UnitArrays):
         """Add the counts of one that had other units, and has finished."""
         if self.follow_up and other.follow_up:
             self.follow_up.merge(other.follow_up)
+        self.presence.merge(other.presence)
         self.counters += other.counters
         self.passed += other.passed
         self.released += other.released
@@ -261,7 +268,7 @@ class UnitLedger(UnitArrays):
 
     def _break_off(self, layout: Layout, end: float) -> float:
         follow_up = self._followed(layout, end)
-        return max(follow_up.break_off(end), self.hold.present) if follow_up else math.inf
+        return max(follow_up.break_off(end).until, self.hold.present) if follow_up else math.inf
 
     def _watched(
         self,
@@ -311,7 +318,7 @@ class UnitLedger(UnitArrays):
         self.make_room(len(events))
         self._make_room_to_list(self.sizes[HELD] + len(events))
         if self.follow_up:
-            self.follow_up.make_room(self.sizes[HELD] + 3 * len(events))
+            self.follow_up.make_room(self.sizes[HELD] + 4 * len(events))
         books = self._books(layout, self.follow_up)
         found = list(self._passages(books, now, np.ascontiguousarray(events), units, nows, exposed))
         if not found:
@@ -347,6 +354,7 @@ class UnitLedger(UnitArrays):
     def _roll_up(self, layout: Layout, passages: Passages) -> Rollup:
         rollup = roll_up(layout, self.stages, self.empty, passages, self.listed[: self.sizes[LISTED]])
         self.released += int(rollup.is_first.sum())
+        self.presence.add(self.stages, passages)
         # A model may need a total within a range; single events are free to be refunds.
         if layout.spec.declaration.outcome != "number":
             low, high = layout.spec.declaration.outcome_range

@@ -148,7 +148,7 @@ def _follow(books: Books, unit: int, time: float, which: int) -> None:
     """Write a row of `seen`, for the follow-up."""
     start, at = books.times[unit, START], books.seen_size[0]
     age = 0.0 if np.isnan(time) else time - start
-    if which and books.marks[unit, STATE] >= OPEN and 0 <= age <= books.followed_for:
+    if which and books.marks[unit, STATE] >= OPEN and age <= books.followed_for:
         books.seen[at, follow_up.ARM], books.seen[at, follow_up.WHICH] = books.marks[unit, ARM], which
         books.seen[at, follow_up.EXPOSED_AT], books.seen[at, follow_up.OUTCOME_AT] = start, time
         books.seen_size[0] += 1
@@ -261,6 +261,8 @@ def _expose(books: Books, event: Array, unit: int, time: float, now: float) -> b
     _follow(books, unit, np.nan, -1)  # any later exposure that this one replaces
     mark[STATE], mark[ARM], mark[STAGE], times[START] = OPEN, arm, stage, time
     _follow(books, unit, np.nan, 1)
+    if state == WAITING and times[LAST] > -np.inf:  # the last of the outcomes that preceded it
+        _follow(books, unit, times[LAST], 1)
     if books.lateness < np.inf:
         _await_stage(books, unit)
     return state == WAITING

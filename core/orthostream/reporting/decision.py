@@ -8,9 +8,10 @@ from orthostream.experiment.verdict import Extent, Finding, decide
 from orthostream.inference.outcome_counts import INFORMATIVE
 from orthostream.models.base import Model
 from orthostream.reporting.effects import Snapshot
-from orthostream.reporting.input_checks import absent_outcomes
+from orthostream.reporting.input_checks import absent_outcomes, unlogged_outcomes
 from orthostream.reporting.looks import complete_look
 from orthostream.result import Effect, Verdict
+from orthostream.result.wording import arm_name
 
 
 def verdict(
@@ -23,7 +24,7 @@ def verdict(
         fewest = model.by_block(snapshot.accumulator.outcome_counts.sizes.min(axis=1), np.min).ravel()
         rows = snapshot.accumulator.rows_by_block(model)
     shown = Established.start(count).after(_shown_early(effects))
-    absent = absent_outcomes(state, model)
+    absent, unlogged = absent_outcomes(state, model), unlogged_outcomes(state, model)
     uneven = {found.outcome for found in admission.missingness.uneven(layout) if found.material}
     findings = []
     for at, effect in enumerate(effects):
@@ -42,6 +43,9 @@ def verdict(
             "this arm lacks it more often than the control" if lacks else unseen
         )  # as when a page times out
         unseen = "no event has had a value for it" if outcome.name in absent else unseen
+        for arm in (0, 1 + at % (layout.arms - 1)):
+            if outcome.role == "guardrail" and unlogged[arm, index]:
+                unseen = f"no unit of {arm_name(spec, (spec.arms or [])[arm])} has had a value for it"
         bounds = look.low[at], look.high[at]
         findings.append(
             Finding(outcome, effect, bounds, next(filter(None, harms), None), unseen, index not in uneven)

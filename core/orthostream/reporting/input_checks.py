@@ -3,10 +3,17 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
+from orthostream.data.layout import Layout
 from orthostream.engine.state import StreamState
+from orthostream.ingest.admission import Admission
+from orthostream.ingest.follow_up import Ending
 from orthostream.ingest.levels import MAX_LEVELS
-from orthostream.ingest.problems import is_serious, unevenly_late, unit_problems
+from orthostream.ingest.problems import SERIOUS_SHARE, is_serious, unevenly_late, unit_problems
+from orthostream.ingest.units import UnitLedger
 from orthostream.models.base import Model
+from orthostream.numerics.arrays import Array
 from orthostream.reporting.paths import has_moved_since
 from orthostream.reporting.split_checks import split_problems
 from orthostream.result import Problem
@@ -14,6 +21,7 @@ from orthostream.spec.durations import as_date
 from orthostream.spec.labels import listed
 
 _FEWEST_TO_MISS = 30  # observations, before an outcome's absence is worth a word
+_MUCH_MISDATED = 0.15
 
 
 def input_problems(state: StreamState, model: Model) -> list[Problem]:
@@ -36,9 +44,9 @@ def input_problems(state: StreamState, model: Model) -> list[Problem]:
             found.append(Problem("misdated_events", message))
         elif not state.ordered and (early := admission.timeline.exposures_before_enrolment()):
             seen = f"{early:,} exposures are dated long before the rest, and their windows start then"
-            found.append(
-                Problem("misdated_events", f"{seen}. Unless they did come first, mend or remove them.")
-            )
+            mend = "Unless they did come first, mend or remove them."
+            is_much = early >= _FEWEST_TO_MISS and early > _MUCH_MISDATED * counts["units"]
+            found.append(Problem("misdated_events", f"{seen}. {mend}", is_much))
     found += _times(state, model)
     # One cause may show in two ways.
     first = {problem.code: problem for problem in sorted(found, key=lambda problem: problem.serious)}
@@ -52,6 +60,16 @@ def absent_outcomes(state: StreamState, model: Model) -> list[str]:
     layout, unseen = model.layout, state.admission.unseen_outcomes
     columns = (layout.outcomes.start + layout.outcome_columns).tolist()
     return [o.name for o, own in zip(model.spec.outcomes, columns, strict=True) if set(own) & set(unseen)]
+
+
+def unlogged_outcomes(state: StreamState, model: Model) -> Array:
+    """Arms × outcomes: whether that arm never logs it, though others do. Without units, its values are missing."""
+    layout, ledger = model.layout, state.admission.ledger
+    return (
+        ledger.presence.unlogged(layout)
+        if ledger
+        else np.zeros((layout.arms, len(model.spec.outcomes)), bool)
+    )
 
 
 def _missingness(state: StreamState, model: Model) -> Iterator[Problem]:
@@ -88,16 +106,39 @@ def _times(state: StreamState, model: Model) -> Iterator[Problem]:
     latest = admission.timeline.end() if admission.closed else admission.latest()
     if admission.ledger is None or latest is None:
         return
-    if admission.fell_silent or (not admission.closed and admission.ledger.hold.at < math.inf):
-        yield _fell_silent(admission.until or admission.ledger.hold.at, admission.closed)
-    elif (admission.until or latest) <= latest and (events := admission.timeline.events_after(latest)):
-        seen = f"{events:,} events are dated well after the rest, which end at {as_date(latest)}"
-        mend = "If their times are right, give the log's end as until."
-        yield Problem("misdated_events", f"{seen}. They are taken for misdated, and end no window. {mend}")
+    yield from _misdating(admission, admission.ledger, model.layout, latest)
     if admission.closed and admission.until is not None and (units := admission.ledger.unfinished):
         seen = f"{units:,} units had a window that had not ended by {as_date(admission.until)}, and are left out of it"
         mend = "Run one window past the last exposure; or if the log is complete to a later time, give that as until."
         yield Problem("unfinished_windows", f"{seen}. {mend}")
+
+
+def _misdating(admission: Admission, ledger: UnitLedger, layout: Layout, latest: float) -> Iterator[Problem]:
+    timeline, ending = admission.timeline, admission.ending
+    if is_held := not admission.closed and ledger.hold.at < math.inf:
+        ending = ledger.end(layout, latest)
+    if not (admission.closed or ending.is_misdated) and (outrun_at := admission.outrun_at()) < math.inf:
+        ending = Ending(outrun_at, is_misdated=True)
+    # The rows that were moved past the end are in view. Any that were moved less far lie among the rest.
+    share = timeline.share_after(latest) if (admission.until or latest) <= latest else 0
+    if ending.is_misdated:
+        share = max(timeline.share_after(ending.until), timeline.pace_after(ending.until))
+    if share > (SERIOUS_SHARE if ending.timing_differs else _MUCH_MISDATED) and (
+        timeline.events_after(end := min(ending.until, latest)) >= _FEWEST_TO_MISS
+    ):
+        seen = f"About {share:.0%} of the events seem to be misdated, going by those after {as_date(end)}"
+        mend = "Mend their times at the source. If they are right, give the log's end as until."
+        yield Problem("misdated_events", f"{seen}. That parts outcomes from their windows. {mend}", True)
+    elif admission.fell_silent or is_held:
+        yield _fell_silent(admission.until or ledger.hold.at, admission.closed)
+    elif (admission.until or latest) <= latest and (events := timeline.events_after(latest)):
+        seen = f"{events:,} events are dated well after the rest, which end at {as_date(latest)}"
+        mend = "If their times are right, give the log's end as until."
+        yield Problem("misdated_events", f"{seen}. They are taken for misdated, and end no window. {mend}")
+    elif ending.lull < math.inf:
+        seen = f"After {as_date(ending.lull)}, the units have few outcomes, which is taken for a real lull"
+        mend = "If the log ended then and the later events are misdated, give that time as until."
+        yield Problem("misdated_events", f"{seen}. {mend}")
 
 
 def _fell_silent(time: float, closed: bool) -> Problem:
@@ -118,6 +159,12 @@ def _columns(state: StreamState, model: Model) -> Iterator[Problem]:
     if (absent := absent_outcomes(state, model)) and state.counted + state.pending >= _FEWEST_TO_MISS:
         mend = "Check the spelling. If it is only rare, send it as 0 in some event."
         yield Problem("empty_outcome", f"No event has had a value for {listed(absent)}. {mend}")
+    for arm, unlogged in zip(model.spec.arms or [], unlogged_outcomes(state, model), strict=False):
+        if unlogged.any():
+            names = listed(model.spec.outcomes[at].name for at in np.flatnonzero(unlogged))
+            seen = f"No unit of arm {arm!r} has had a value for {names}, though other units have"
+            mend = "Check that this arm logs it. If it truly never happens there, send it as 0 with the exposures."
+            yield Problem("empty_outcome", f"{seen}. {mend}")
     stragglers = admission.skips.get("stopped_arm", 0)
     if stragglers >= 30 and stragglers > 0.02 * admission.observations:
         seen = f"{stragglers:,} events came in arms that have no allocation, and were skipped"

@@ -66,7 +66,9 @@ def report(state: StreamState, model: Model) -> History:
     times = np.array([point.time for point in points], float)
     if (enrolment := state.admission.timeline.enrolment()) is not None:
         # A run of late or misdated rows must not turn the clock back, or send it far ahead.
-        times = np.fmax.accumulate(np.clip(times, enrolment[0], enrolment[0] + (state.duration() or 0)))
+        times = np.fmax.accumulate(
+            np.clip(times, enrolment[0], max(enrolment[0], state.admission.reached(state.ordered) or 0))
+        )
     return History([point.n for point in points], known(times), paths, marks)
 
 

@@ -219,7 +219,7 @@ class Stream:
     def observed_until(self, latest: float) -> float:
         """The `until` that `close` would take by default, given `latest`."""
         ledger = self._state.admission.ledger
-        return ledger.end(self.layout, latest) if ledger else latest
+        return ledger.end(self.layout, latest).until if ledger else latest
 
     def pass_time(self, time: float, now: float | None = None) -> None:
         """Take the event time as having come, as a source knows from all its events."""

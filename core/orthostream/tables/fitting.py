@@ -69,9 +69,10 @@ def fit_in_parts(source: TableInput, fields: Mapping[str, Any], draft: Rules, op
         if until is None:  # only all the parts together can show that the units fell silent before that end
             counts.admission.find_until(stream.layout, end, notes.timeline)
             if counts.admission.fell_silent:
-                end = counts.admission.until
+                end, ending = counts.admission.until, counts.admission.ending
                 table, counts = admitted(events, admitter, end)
-                counts.admission.until, counts.admission.fell_silent = end, True
+                counts.admission.until, counts.admission.ending = end, ending
+                counts.admission.fell_silent = True
         if counts.admission.deduplicator:
             counts.admission.deduplicator.merge(notes.deduplicator)
         _estimate(stream, table, admitter, progress)

@@ -78,6 +78,9 @@ def finish(
     elif stream.spec.unit is None:
         order = table_order(stream.layout, batch.values)  # as `send` has them, so that the folds are the same
     feed(stream, batch, add, order)
+    if order is not None and stream.layout.time is not None:  # misdated rows show by being out of turn
+        times, exposed = batch.values[:, stream.layout.time], stream.layout.is_exposure(batch.values)
+        stream.state.admission.timeline.take_order(times, exposed)
     stream.close(latest=latest)
     stream.settle()
     return stream

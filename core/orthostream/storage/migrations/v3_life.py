@@ -45,6 +45,8 @@ def _upgrade_state(state: dict[str, Any]) -> None:
         times = np.concatenate([times, old["times"][old["marks"][:, 0] == 2, 0], old["witnesses"][2, 15:16]])
         stamped = [*stamped, old["rows"]]
         _upgrade_ledger(old)
+        shape = 2, assignment["allocations"].shape[1], len(old["aggregates"])
+        old["presence"] = Record("presence", {"counts": np.zeros(shape, np.int64)})
     _upgrade_assignment(assignment, stamped)
     outcomes = state["spec"]["outcomes"]
     admission |= {
@@ -53,6 +55,9 @@ def _upgrade_state(state: dict[str, Any]) -> None:
         "until": None,
         "closed": False,
         "fell_silent": False,
+        "ending": Record(
+            "ending", {"until": math.inf, "lull": math.inf, "is_misdated": False, "timing_differs": False}
+        ),
         "periods": 0,
         "complete_cases": True,
         "timeline": _timeline(times[np.isfinite(times)] if "time" in state["spec"] else times[:0], admission),
@@ -141,6 +146,7 @@ def _timeline(times: Array, admission: dict[str, Any]) -> Record:
             "size": min(len(times), 1),
             "width": 3_600.0,
             "recent": np.zeros(0),
+            "opening": np.zeros(0),
             "steps_back": 0,
         },
     )
