@@ -213,3 +213,17 @@ def test_a_guardrail_that_one_arm_never_logs_blocks_shipping(crashes, zeros, shi
     result = orthostream.fit(log_of(users, *events), **SPEC | {"outcomes": ["y", guardrail], "window": "1h"})
     assert (result.verdict.decision == "ship", "empty_outcome" in codes(result)) == (ships, not ships)
     assert ships or "no unit of B has had a value for it" in result.verdict.reason
+
+
+def test_a_first_weekend_does_not_end_the_log_of_a_mailing():
+    users = enrolled(3_000, 0.1, first_day=1.5)  # on a Thursday morning
+    log = log_of(users, acts(users, "y", 1, 4.3 * DAY))
+    log = log[~log["at"].between(START + 2.8 * DAY, START + 5.4 * DAY)]
+    log = thinned(log, lambda days: np.where(days > 5, 0.2, 1))
+    assert orthostream.fit(log, **SPEC).effects[0].n == 3_000
+
+
+def test_a_soft_launch_counts_towards_a_minimum_duration():
+    log = log_of(enrolled(60, 3), enrolled(9_000, 4.5, seed=1, first_day=3))
+    log["y"] = np.random.default_rng(0).normal(log["arm"] == "B")
+    assert orthostream.fit(log, **SPEC | {"window": "1h", "min_duration": "7d"}).verdict.decision == "ship"

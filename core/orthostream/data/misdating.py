@@ -24,6 +24,13 @@ _ENOUGH = 30  # events, to tell a pace by
 _MISSED = 100  # events that a silence must lack; a twentieth of the traffic would still have left a few
 
 
+def _is_weekend(*ends: float) -> bool:
+    """Whether a silence lasts from a Friday evening to a Monday morning, in some time zone. Time may run backwards."""
+    start, stop = sorted(map(abs, ends))
+    saturday = (start - 2 * _DAY + _WEEK / 2) // _WEEK * _WEEK + 2 * _DAY  # time 0 was a Thursday
+    return abs(start - saturday) < 0.8 * _DAY and abs(stop - saturday - 2.3 * _DAY) < _DAY / 2
+
+
 class Traffic:
     """A log's periods that have events, in order: their first and last times, and their counts of each kind.
 
@@ -79,6 +86,7 @@ class Traffic:
             is_weekly = is_short and (
                 (abs(abs(could_be_weekends - starts[at]) - _WEEK) < _DAY / 2).any()
                 or self._was_quiet(starts[at] - _WEEK, silences[at])
+                or (self._after[at].sum() >= _ENOUGH and _is_weekend(starts[at], self._firsts[at + 1]))
             )
             if followed[at] or (is_repeat and is_some) or is_weekly:
                 continue

@@ -10,12 +10,11 @@ from orthostream.data.layout import Batch, Layout
 from orthostream.data.observations import MISSING_LEVEL, PROBABILITY, TAUGHT, VERSION, counted_rows
 from orthostream.experiment.assignment import Assignment, balance_features
 from orthostream.experiment.balance import BalanceColumns, BalanceTest
+from orthostream.ingest.chronology import Chronology
 from orthostream.ingest.duplicates import Deduplicator
-from orthostream.ingest.follow_up import Ending
 from orthostream.ingest.levels import register_levels
 from orthostream.ingest.missingness import Missingness
 from orthostream.ingest.rollup import Rollup, UnitRows
-from orthostream.ingest.timeline import Timeline
 from orthostream.ingest.units import UnitLedger
 from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
@@ -31,24 +30,19 @@ class Admitted(NamedTuple):
 
 @stored("admission")
 @dataclass
-class Admission:
+class Admission(Chronology):
     assignment: Assignment
     deduplicator: Deduplicator | None
-    ledger: UnitLedger | None
     unseen_covariates: list[int]
     unseen_outcomes: list[int]  # the outcome columns that no event has had a value for
     uncounted: Array  # per arm, the units that are in no effect and no longer pending
-    until: float | None = None  # the time up to which the log is complete, once that is known
     closed: bool = False
-    fell_silent: bool = False  # whether the units did so, at `until`
-    ending: Ending = field(default_factory=Ending)  # what else the default `until` was found to rest on
     periods: int = 0  # with different splits, if a finished table was found to have them
     complete_cases: bool = False  # whether a row that lacks one outcome is left out of all
     labels: dict[float, str] = field(default_factory=lambda: {MISSING_LEVEL: "(missing)"})
     levels: dict[int, list[float]] = field(default_factory=dict)
     skips: dict[str, int] = field(default_factory=dict)
     notes: dict[str, int] = field(default_factory=dict)
-    timeline: Timeline = field(default_factory=Timeline)
     missingness: Missingness = field(default_factory=Missingness)
     prior_outcomes: BalanceTest = field(
         default_factory=BalanceTest
@@ -60,10 +54,10 @@ class Admission:
         return cls(
             Assignment.start(layout),
             None if layout.event_id is None else Deduplicator.start(layout, finished),
-            None if layout.unit is None else UnitLedger.start(layout, finished),
             list(range(layout.covariates.stop)),
             list(range(layout.outcomes.start, layout.outcomes.stop)),
             np.zeros(layout.arms, np.int64),
+            ledger=None if layout.unit is None else UnitLedger.start(layout, finished),
         )
 
     @property
@@ -140,53 +134,6 @@ class Admission:
         for counts, more in ((self.skips, other.skips), (self.notes, other.notes)):
             for name, count in more.items():
                 _tally(counts, name, count)
-
-    def latest(self) -> float | None:
-        """The time of the latest event, misdated ones aside."""
-        return self._at_least_clock(self.timeline.latest())
-
-    def end(self) -> float | None:
-        """By the times alone. The clock has judged any jump past the log's end, but follows a trickle blindly."""
-        latest = self.latest()
-        return self.timeline.end() if self.ledger and latest == self.timeline.latest() else latest
-
-    def find_until(self, layout: Layout, end: float | None = None, as_read: Timeline | None = None) -> None:
-        """Set the default `until`: the log's `end`, or any earlier time at which its units fell silent.
-
-        `as_read` is of the rows in their own order, if they were admitted in another.
-        """
-        self.until = end = self.end() if end is None else end
-        if self.ledger and end is not None:
-            self.ending = self.ledger.end(layout, end, self.outrun_at(as_read))
-            self.until, self.fell_silent = self.ending.until, self.ending.until < end
-
-    def now(self) -> float | None:
-        """The stream's time: that of the events which are arriving."""
-        return self._at_least_clock(self.timeline.now())
-
-    def _at_least_clock(self, time: float | None) -> float | None:
-        return max(time, self.ledger.clock.now) if time is not None and self.ledger else time
-
-    def outrun_at(self, as_read: Timeline | None = None) -> float:
-        """The time that the events reached in their order, if a minority is dated far past it."""
-        ledger, timeline = self.ledger, as_read or self.timeline
-        if ledger and math.isfinite(ledger.lateness):
-            return timeline.outrun_at(ledger.hold.reached, ledger.clock.votes)
-        return timeline.outrun_at(timeline.last_in_order())
-
-    def reached(self, ordered: bool) -> float | None:
-        """The time up to which the test is known to have run."""
-        latest = self.latest()
-        if latest is None or self.until not in (None, latest):
-            return self.until
-        if self.ledger is None:
-            return min(self.timeline.end() or latest, self.outrun_at())
-        return min(latest, self.ledger.hold.at, self.outrun_at()) if ordered else latest
-
-    def duration(self, ordered: bool) -> float | None:
-        """The seconds from the first exposure to the latest event, with any that may be misdated set aside."""
-        start, end = self.timeline.start(), self.reached(ordered)
-        return None if start is None or end is None else max(end - start, 0)
 
     def change_split(self, layout: Layout, shares: Array, at: float | None) -> tuple[float, int]:
         """Returns the time from which it applies, and how many pending units it has stamped anew."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from orthostream.data.layout import Layout
+from orthostream.ingest.books import Passages
 from orthostream.ingest.stages import Stages
 from orthostream.ingest.unit_arrays import ARM, STAGE
-from orthostream.ingest.windows import Passages
 from orthostream.numerics.arrays import Array, kernel
 from orthostream.storage import stored
 

@@ -6,10 +6,9 @@ import numpy as np
 
 from orthostream.data.layout import Layout
 from orthostream.data.observations import FIRST_VALUE
-from orthostream.ingest import windows
+from orthostream.ingest.books import JUST_BEFORE_SECONDS, Passages
 from orthostream.ingest.stages import Stages
 from orthostream.ingest.unit_arrays import COLUMN, JOINED, LAST, NEWEST, OLDER, STAGE, START, VALUE
-from orthostream.ingest.windows import Passages
 from orthostream.numerics.arrays import Array, kernel
 from orthostream.storage import stored
 
@@ -77,7 +76,7 @@ def roll_up(layout: Layout, stages: Stages, empty: Array, passages: Passages, li
         is_first = earlier.sum(axis=1) == 0
         had_value = (earlier & ((ending.tallies[:, : len(empty)] > 0) | (empty == 0))).any(axis=1)
         complete.values[:, FIRST_VALUE] = ~had_value
-    had_outcome = ending.times[:, LAST] >= ending.times[:, START] - windows.JUST_BEFORE_SECONDS
+    had_outcome = ending.times[:, LAST] >= ending.times[:, START] - JUST_BEFORE_SECONDS
     on_the_way = _taken(passages, np.take(stages.early.any(axis=1), stage))
     early = _rows(layout, stages.ends, stages.early, empty, on_the_way, listed)
     return Rollup(complete, is_first, had_outcome, early)

@@ -152,7 +152,11 @@ class Timeline:
             return None
         table[:, [FIRST, LAST]], table[:, OTHERS] = -table[:, [LAST_EXPOSURE, FIRST_EXPOSURE]], 0
         backwards = Timeline(table, len(table), recent=-self.opening, steps_back=self.steps_back)
-        return -min(backwards._traffic().end(), backwards.outrun_at(backwards.last_in_order()))
+        traffic = backwards._traffic()
+        start, first = traffic.end(), traffic.latest()
+        # A soft launch is a trickle too, but seldom outlasts the rest of the test.
+        start = first if first - start < start - traffic.earliest() else start
+        return -min(start, backwards.outrun_at(backwards.last_in_order()))
 
     def share_after(self, time: float) -> float:
         return self.events_after(time) / max(self.events_after(-np.inf), 1)

@@ -11,6 +11,7 @@ import numpy as np
 from orthostream.data.layout import Layout
 from orthostream.errors import SpecError
 from orthostream.ingest import windows
+from orthostream.ingest.books import AGGREGATES, COUNTERS, LATE_UNITS, UNITS, Books, Passages
 from orthostream.ingest.clock import LONG_JUMP, Clock
 from orthostream.ingest.follow_up import Ending, FollowUp
 from orthostream.ingest.heap import TIME, UNIT
@@ -33,13 +34,12 @@ from orthostream.ingest.unit_arrays import (
     VALUES,
     UnitArrays,
 )
-from orthostream.ingest.windows import Passages
 from orthostream.numerics.arrays import Array, with_room
 from orthostream.storage import stored
 
 DEFAULT_RETENTION = 90 * 86_400.0
 _RUN_EVENTS = 1 << 14  # the most events in one call of the loop, and the fewest between sweeps
-_OWN_BOOKS = attrgetter(*windows.Books._fields[windows.Books._fields.index("lateness") :])
+_OWN_BOOKS = attrgetter(*Books._fields[Books._fields.index("lateness") :])
 _FOLLOWED = attrgetter("window", "series", "lost", "seen", "size")
 _UNFOLLOWED = -1.0, np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((1, 4)), np.zeros(1, np.int64)
 _UNDEFINED_WHEN_EMPTY = ("mean", "min", "max")
@@ -61,7 +61,7 @@ class UnitLedger(UnitArrays):
     hold: Hold = field(default_factory=Hold)
     clock: Clock = field(default_factory=Clock)
     set_aside: list[Array] = field(default_factory=list)  # a finished table's outcomes, as rows of `held`
-    counters: Array = field(default_factory=lambda: np.zeros(len(windows.COUNTERS), np.int64))
+    counters: Array = field(default_factory=lambda: np.zeros(len(COUNTERS), np.int64))
     released: int = 0  # the units that have given a row, or never will
     unfinished: int = 0  # those with a window that had not ended when the log did
     out_of_range: int = 0
@@ -89,7 +89,7 @@ class UnitLedger(UnitArrays):
             lateness=lateness,
             retention=spec.retention or DEFAULT_RETENTION,
             columns=np.array([-1 if column is None else column for column in columns], np.int64),
-            aggregates=np.array([windows.AGGREGATES.index(o.aggregate) for o in outcomes], np.int64),
+            aggregates=np.array([AGGREGATES.index(o.aggregate) for o in outcomes], np.int64),
             empty=np.array(
                 [np.nan if o.quantile or o.aggregate in _UNDEFINED_WHEN_EMPTY else 0.0 for o in outcomes]
             ),
@@ -132,7 +132,7 @@ class UnitLedger(UnitArrays):
                 self.clock.needs(
                     self.windows_ending(target - self.lateness),
                     self.stages.ends[-1],
-                    self.counters[windows.UNITS],
+                    self.counters[UNITS],
                 )
                 rollups += self._catch_up(layout, arrived)
             self.until_sweep -= len(events)
@@ -227,25 +227,25 @@ class UnitLedger(UnitArrays):
     @property
     def pending(self) -> int:
         """The units that have yet to give a row."""
-        return int(self.counters[windows.UNITS]) - self.released
+        return int(self.counters[UNITS]) - self.released
 
     def open_windows(self) -> Array:
         """Per outcome column, the units whose window has not ended."""
-        return self.counters[windows.UNITS] - self.passed[self.stages.of_columns]
+        return self.counters[UNITS] - self.passed[self.stages.of_columns]
 
     @property
     def skipped(self) -> int:
-        return int(self.counters[windows.LATE_UNITS])
+        return int(self.counters[LATE_UNITS])
 
     def counts(self) -> dict[str, int]:
-        return dict(zip(windows.COUNTERS, self.counters.tolist(), strict=True)) | {
+        return dict(zip(COUNTERS, self.counters.tolist(), strict=True)) | {
             "open_units": max(int(self.open_windows().max()) - self.unfinished, 0),
             "unfinished_units": self.unfinished,
             "held_outcomes": int(self.sizes[HELD]),
             "empty_events": self.empty_events,
         }
 
-    def _books(self, layout: Layout, follow_up: FollowUp | None) -> windows.Books:
+    def _books(self, layout: Layout, follow_up: FollowUp | None) -> Books:
         stages, finals = self.stages, self.stages.of_columns
         fixed = (
             stages.ends,
@@ -256,7 +256,7 @@ class UnitLedger(UnitArrays):
             int(finals.min()),
         )
         followed = _FOLLOWED(follow_up) if follow_up else _UNFOLLOWED
-        return windows.Books(*fixed, *followed, *_OWN_BOOKS(self))
+        return Books(*fixed, *followed, *_OWN_BOOKS(self))
 
     def _followed(self, layout: Layout, until: float) -> FollowUp | None:
         """A copy of the follow-up, with the outcomes up to `until` that have yet to be applied."""
@@ -326,7 +326,7 @@ class UnitLedger(UnitArrays):
         return [self._roll_up(layout, Passages(*map(np.concatenate, zip(*found, strict=True))))]
 
     def _passages(
-        self, books: windows.Books, now: float, events: Array, units: Array, nows: Array, exposed: Array
+        self, books: Books, now: float, events: Array, units: Array, nows: Array, exposed: Array
     ) -> Iterator[Passages]:
         done, room = 0, 64 + len(events)
         while True:

@@ -5,11 +5,33 @@ in a heap until the watermark (the stream's time less the lateness) has passed i
 turns in order of time, so a unit that passes a stage has exactly the totals of the time up to it.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from orthostream.ingest import follow_up
+from orthostream.ingest.books import (
+    ANY,
+    ARM_AT,
+    COUNT,
+    COUNTED,
+    JUST_BEFORE,
+    JUST_BEFORE_SECONDS,
+    LATE_EXPOSURES,
+    LATE_OUTCOMES,
+    LATE_UNITS,
+    MAX,
+    MEAN,
+    OUTCOMES_AT,
+    OUTSIDE,
+    ROUNDED,
+    SEVERAL_ARMS,
+    SUM,
+    TIME_AT,
+    TREATMENT_AT,
+    UNEXPOSED,
+    UNITS,
+    Books,
+    Passages,
+)
 from orthostream.ingest.heap import TIME, UNIT, pop, push
 from orthostream.ingest.unit_arrays import (
     ARM,
@@ -37,67 +59,7 @@ from orthostream.ingest.unit_arrays import (
 )
 from orthostream.numerics.arrays import Array, kernel
 
-AGGREGATES = ("sum", "count", "max", "mean", "any", "min")
-SUM, COUNT, MAX, MEAN, ANY, MIN = range(6)
-
-# Where an event's values stand, or -1.
-OUTCOMES_AT, TREATMENT_AT, ARM_AT, UNIT_AT, TIME_AT = range(5)
-
-COUNTERS = (
-    "units",
-    "several_arms",
-    "outcome_events",
-    "outcomes_outside_window",
-    "outcomes_without_exposure",
-    "late_outcomes",
-    "late_exposures",
-    "late_units",
-    "outcomes_just_before_exposure",
-    "outcomes_with_rounded_times",  # of those, the ones on the hour or half hour, unlike their exposure
-)
-UNITS, SEVERAL_ARMS, COUNTED, OUTSIDE, UNEXPOSED, LATE_OUTCOMES, LATE_EXPOSURES, LATE_UNITS = range(8)
-JUST_BEFORE, ROUNDED = range(8, 10)
-JUST_BEFORE_SECONDS, _ROUND_SECONDS = 86_400.0, 1_800.0
-
-
-class Books(NamedTuple):
-    """What the loop reads and changes. From `lateness` on they are a ledger's fields of the same names."""
-
-    ends: Array
-    lead: float
-    windows: Array
-    nearest_edge: float
-    final_stages: Array
-    first_final: int
-    followed_for: float  # after exposure; below 0 if nothing is to be written to `seen`
-    series: Array
-    lost: Array
-    seen: Array
-    seen_size: Array
-    lateness: float
-    columns: Array
-    aggregates: Array
-    lists: Array
-    marks: Array
-    times: Array
-    row_of: Array
-    rows: Array
-    tallies: Array
-    listed: Array
-    held: Array
-    deadlines: Array
-    sizes: Array
-    counters: Array
-    passed: Array
-
-
-class Passages(NamedTuple):
-    """Units as they stood when they passed a stage."""
-
-    rows: Array
-    tallies: Array
-    marks: Array
-    times: Array
+_ROUND_SECONDS = 1_800.0
 
 
 @kernel(_nrt=False)
