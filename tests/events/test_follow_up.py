@@ -227,3 +227,14 @@ def test_a_soft_launch_counts_towards_a_minimum_duration():
     log = log_of(enrolled(60, 3), enrolled(9_000, 4.5, seed=1, first_day=3))
     log["y"] = np.random.default_rng(0).normal(log["arm"] == "B")
     assert orthostream.fit(log, **SPEC | {"window": "1h", "min_duration": "7d"}).verdict.decision == "ship"
+
+
+def test_a_monday_that_has_yet_to_move_the_clock_is_not_out_of_turn():
+    users = enrolled(40_000, 7.4)
+    log = log_of(users, acts(users, "y", 0.3, DAY), until=START + 7.4 * DAY)
+    log = thinned(log, lambda days: np.where(at_work(days) == 1, 1, 0.03 * (days % 7 < 5) + 0.005))
+    estimator, monday = Estimator(**SPEC | {"window": "1d"}), int((log["at"] < START + 7 * DAY).sum())
+    estimator.update(log[:monday])
+    for start in range(monday, monday + 1_200, 100):
+        estimator.update(log[start : start + 100])
+        assert estimator.estimate().status == "ready"

@@ -47,7 +47,8 @@ class Chronology:
         """The time that the events reached in their order, if a minority is dated far past it."""
         ledger, timeline = self.ledger, as_read or self.timeline
         if ledger and math.isfinite(ledger.lateness):
-            return timeline.outrun_at(ledger.hold.reached, ledger.clock.votes)
+            # Events that wait to move the clock, as on a Monday, are in turn. Not all of them have had a vote.
+            return timeline.outrun_at(ledger.hold.reached, 2 * ledger.clock.votes)
         return timeline.outrun_at(timeline.last_in_order())
 
     def reached(self, ordered: bool) -> float | None:

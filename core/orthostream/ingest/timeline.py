@@ -125,7 +125,7 @@ class Timeline:
         That minority is more than could have been the last to arrive.
         """
         table = self.table[: self.size]
-        if not (self.size and table[-1, LAST] - _DAY > reached > -np.inf):
+        if not (self.steps_back and table[-1, LAST] - _DAY > reached > -np.inf):
             return np.inf
         traffic = self._traffic()
         first, latest = traffic.earliest(), traffic.latest()
