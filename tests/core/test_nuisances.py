@@ -118,14 +118,15 @@ def bent(n, seed=0):
 @pytest.mark.parametrize("learner", ["auto", "trees", "network", "rff"])
 def test_each_flexible_learner_removes_nonlinear_confounding_in_a_long_stream(learner):
     estimator = Estimator(**OBSERVED, learner=learner)
-    estimator.update(bent(50_000))
+    estimator.update(table := bent(50_000))
     result, outcome = estimator.estimate(), estimator.diagnostics().nuisances[0]
     assert errors_off(result, 1) < 3
     assert result.effects[0].std_error < 0.014
     assert result.effects[0].unadjusted > 1.4
     assert (outcome.learner, outcome.age) == (learner, 5000)
     assert outcome.trained_on > 40_000
-    assert outcome.held_out_fit > 0.45
+    within_arms = np.var(table["y"] - np.polyval(np.polyfit(table["d"], table["y"], 1), table["d"]))
+    assert outcome.held_out_fit == pytest.approx(1 - 1 / within_arms, abs=0.02)
 
 
 def test_a_learner_that_cannot_fit_is_corrected_and_widened_rather_than_trusted():

@@ -12,7 +12,7 @@ from orthostream.storage.format_2_bias import Format2Bias
 
 _MOST_GROUPS = 8
 _INEXACT = 0.05  # of the first stage's correction, which takes each error to be the same in every arm
-_FAINT = 17.0  # the χ² of a term that a search just fails to find
+_FAINT = 19.0  # the χ² of a term that a search just fails to find
 _LEFT_BY_LEARNERS = 0.4  # squared bias that is left, for each standard error of bias that they removed
 _CLEAR = 2.0  # in multiples of a measure's noise
 _CLEAR_MOVE = 2.5  # the same for unchecked rows, which are looked at again and again

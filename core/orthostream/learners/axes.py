@@ -42,6 +42,14 @@ class Grouping(NamedTuple):
         axes = [a._replace(view="quarter hour") if a.view == "hour" else a for a in axes]
         return Grouping(tuple(axes), self.slope)
 
+    def with_other_weeks(self) -> list["Grouping"]:
+        """If it has weeks, the same with weeks that start on each other day."""
+        each = [
+            self._replace(axes=tuple(a._replace(view=week) if a.view == "week" else a for a in self.axes))
+            for week in calendar.WEEKS
+        ]
+        return [grouping for grouping in each if grouping != self]
+
 
 @kernel()
 def bins_of(values: Array, edges: Array) -> Array:

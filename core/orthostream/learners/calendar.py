@@ -1,6 +1,7 @@
 """The parts of a date. A date reaches the learners as a number, and is known by its size."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,14 +9,17 @@ from orthostream.numerics.arrays import Array
 
 _HOUR, _DAY = 3600, 86_400
 _EPOCH_SECONDS = 1e8, 4.2e9  # the years 1973 to 2103
-_MOSTLY, _MOST_STAND_INS = (
-    0.9,
-    3,
-)  # the share of a column's distinct values that must be dates, those few aside
+# The share of a column's distinct values that must be dates, those few aside.
+_MOSTLY, _MOST_STAND_INS = 0.9, 3
+WEEKDAYS = "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"
 
 
 def _months(seconds: Array) -> Array:
     return seconds.astype("M8[s]").astype("M8[M]").astype(np.int64)
+
+
+def _weeks(first_day: int, seconds: Array) -> Array:
+    return (seconds // _DAY + 3 - first_day) // 7
 
 
 def _since_start_of(unit: str, seconds: Array) -> Array:
@@ -33,10 +37,14 @@ _PARTS: dict[str, Callable[[Array], Array]] = {
     "day of the year": lambda seconds: _since_start_of("Y", seconds),
     "quarter hour": lambda seconds: seconds // (_HOUR // 4) % 96,
     "day": lambda seconds: seconds // _DAY,
-    "week": lambda seconds: (seconds // _DAY + 3) // 7,
+    "week": partial(_weeks, 0),
     "year and month": _months,
 }
-PERIODS = "day", "week", "year and month"  # these never recur
+_OFFERED = tuple(_PARTS)
+# A week starts on Monday, unless a search finds that a business's own starts on another day.
+WEEKS = "week", *(f"week from {day}" for day in WEEKDAYS[1:])
+_PARTS |= {part: partial(_weeks, first_day) for first_day, part in enumerate(WEEKS)}
+PERIODS = "day", *WEEKS, "year and month"  # these never recur
 _NEED_YEARS = "day of the year", "year and month"  # within one year they only restate another part
 
 
@@ -64,7 +72,7 @@ def parts_of(values: Array) -> list[tuple[str, int]]:
     has_clock = np.ptp(seconds % _DAY) > _HOUR
     return [
         (part, units)
-        for part in _PARTS
+        for part in _OFFERED
         if (has_clock or "hour" not in part) and (days >= 400 or part not in _NEED_YEARS)
     ]
 

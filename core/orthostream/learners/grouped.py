@@ -35,7 +35,7 @@ def fit_with_groupings(
         for grouping in found:
             if grouping not in fits:
                 effects = LevelEffects.start(grouping, features, len(sample.y))
-                fits[grouping] = LevelFit(effects, features, sample.clusters)
+                fits[grouping] = LevelFit(effects, features, sample)
         return backfit(list(fits.values()), sample, fit, sweeps)
 
     def with_effects(regressor: Regressor, own: Sample) -> Array:
@@ -69,7 +69,7 @@ def fit_with_groupings(
         fit_levels_first()
     regressor, new = fit_the_rest()
     # Only now has it shown that some number is a code, or that some cells matter. They too must go first.
-    if any(grouping.exact and fits[grouping].strength > _WORTH_A_SECOND_FIT for grouping in new):
+    if any(grouping.exact and fits[grouping].effects.strength > _WORTH_A_SECOND_FIT for grouping in new):
         for grouping in [grouping for grouping in fits if not grouping.exact]:
             del fits[grouping]
         fit_levels_first()

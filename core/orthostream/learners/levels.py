@@ -28,6 +28,8 @@ class LevelEffects:
     prior: Array  # per target, the weight of the belief that a cell's effect is 0
     rows: int = 0
     index: KeyIndex = field(default_factory=KeyIndex)
+    # If its effects are differences between the task's groups, such as arms: each group's multiple of them.
+    contrast: Array | None = None
 
     def __post_init__(self) -> None:
         self.axes = [Axis(*axis) for axis in self.axes]  # they are saved as lists
@@ -40,6 +42,13 @@ class LevelEffects:
         return cls(
             list(grouping.axes), edges, grouping.slope, scaling, nothing, nothing, np.ones((targets, 1))
         )
+
+    def contrasts(self, sample: Sample) -> list["LevelEffects"]:
+        """With the same cells and nothing learned: how each group but the first differs from the rest."""
+        shares = np.bincount(sample.group, minlength=sample.groups) / len(sample)
+        nothing = self.sums[:, :0]
+        blank = replace(self, sums=nothing, weights=nothing, rows=0, index=KeyIndex())
+        return [replace(blank, contrast=each) for each in (np.eye(sample.groups) - shares).T[1:].astype("f")]
 
     @property
     def grouping(self) -> Grouping:
@@ -74,31 +83,36 @@ class LevelEffects:
         return np.float32(1) if self.slope is None else slope_of(features.column(self.slope), self.scaling)
 
     def predict(self, features: Features) -> Array:
+        """Targets × rows, or groups × targets × rows for a contrast."""
         if not self.index.size:
             return np.zeros((len(self.prior), len(features)), np.float32)
         cells = self.index.find(self.keys(features))
         effects = self.sums[:, cells] / (self.weights[:, cells] + self.prior)
-        return np.where(cells >= 0, effects, 0).astype(np.float32) * self.heights(features)
+        effects = np.where(cells >= 0, effects, 0).astype(np.float32) * self.heights(features)
+        return effects if self.contrast is None else self.contrast[:, None, None] * effects
 
 
 class LevelFit:
     """One grouping's effects while they are fitted to a sample, on top of what `earlier` rows showed."""
 
-    def __init__(self, earlier: LevelEffects, features: Features, clusters: Array | None) -> None:
+    def __init__(self, earlier: LevelEffects, features: Features, sample: Sample) -> None:
+        clusters = sample.clusters
         index = KeyIndex(earlier.index.keys[: earlier.index.size].copy(), earlier.index.size)
         self._cells, self._heights = index.add(earlier.keys(features)), earlier.heights(features)
+        if earlier.contrast is not None:
+            self._heights = self._heights * earlier.contrast[sample.group]
         self._parts = None if clusters is None else numbered(self._cells, clusters.view(np.int64))
         sums, weights = (widened(each, index.size) for each in (earlier.sums, earlier.weights))
         self._earlier = self._now = replace(earlier, sums=sums, weights=weights, index=index)
         self._own: list[Array | float] = [0.0, 0.0]
 
     @property
-    def fit(self) -> Array:
-        return self._now.effects.take(self._cells, axis=1) * self._heights
+    def effects(self) -> LevelEffects:
+        return self._now
 
     @property
-    def strength(self) -> float:
-        return self._now.strength
+    def fit(self) -> Array:
+        return self._now.effects.take(self._cells, axis=1) * self._heights
 
     @property
     def held_out_fit(self) -> Array:

@@ -20,7 +20,7 @@ from orthostream.storage import stored
 
 _LOGITS = np.linspace(-MAX_LOGIT, MAX_LOGIT, 151)
 _SLACK = 2.5  # log likelihood that a bound may cost on the training rows, which flatter the tails
-_MOST_GROUPINGS = 64
+_MOST_GROUPINGS, _MOST_CONTRASTED = 64, 3
 _UNLIMITED = np.array([-np.inf, np.inf], np.float32)[:, None, None]
 LEARNERS: dict[str, Learner] = {
     "auto": partial(Blend.fit, searches=True, network=True),
@@ -133,6 +133,8 @@ def learn(
         regressor, fits = fit_with_groupings(sample, features, learner, rng)
     else:
         regressor, fits = _fit_on(sample, features, learner, previous, searches, rng)
+    if searches and task.by is not None:
+        fits += _contrasts(regressor, fits, sample, features)
     bounds = None
     if task.logistic:
         some = slice(20_000)
@@ -173,18 +175,39 @@ def _fit_on(
     rng: np.random.Generator,
 ) -> tuple[Regressor, list[LevelFit]]:
     """The regressor, and then the effects of large categories or of the groupings that the bias check suggests."""
-    levels = {each.grouping: each for each in previous.levels} if previous else {}
+    earlier = previous.levels if previous else []
+    levels = {each.grouping: each for each in earlier if each.contrast is None}
+    contrasts = [each for each in earlier if each.contrast is not None]
     wanted = [Grouping((Axis(source, "category"),)) for source in features.encoder.crowded]
     for grouping in features.catalogue.suggested if searches and features.catalogue else wanted:
         if grouping not in levels:
             levels[grouping] = LevelEffects.start(grouping, features, len(sample.y))
-    fits = [LevelFit(each, features, sample.clusters) for each in levels.values()]
+    fits = [LevelFit(each, features, sample) for each in (*levels.values(), *contrasts)]
     offset = sample.starting_from(sum((each.fit for each in fits), sample.offset))
     regressor = previous.regressor.continued(offset, previous.seen, rng) if previous else learner(offset, rng)
     if fits:
         sweeps = 3 if features.catalogue else 1
         backfit(fits, sample, offset.offset + sample.own(regressor.predict(sample.x)), sweeps)
     return regressor, fits
+
+
+def _contrasts(
+    regressor: Regressor, fits: list[LevelFit], sample: Sample, features: Features
+) -> list[LevelFit]:
+    """For the strongest groupings, how the groups differ by cell, as an arm's effect may from shop to shop."""
+    contrasted = {each.effects.grouping for each in fits if each.effects.contrast is not None}
+    plain = [
+        each.effects for each in fits if each.effects.matters and each.effects.grouping not in contrasted
+    ]
+    strongest = sorted(plain, key=lambda each: -each.strength)[:_MOST_CONTRASTED]
+    new = [LevelFit(each, features, sample) for effects in strongest for each in effects.contrasts(sample)]
+    if not new:
+        return []
+    fit = sum((each.fit for each in fits), sample.own(regressor.predict(sample.x)))
+    fit = backfit(new, sample, fit, 1)
+    if any(each.effects.matters for each in new):
+        backfit(fits + new, sample, fit, 2)
+    return new
 
 
 def _logit_bounds(logits: Array, y: Array, slack: float) -> Array:
@@ -213,11 +236,13 @@ def residuals(task: Regress, predicted: Array) -> Array:
 
 
 def held_out_losses(task: Regress, predicted: Array) -> Array:
-    """The squared error of `predicted` and that of the targets' own mean, as 2 × targets."""
+    """The squared error of `predicted` and that of the targets' own mean in each group, as 2 × targets."""
     targets = _tamed(task, True)
     weight = np.ones(targets.shape[1]) if task.weight is None else task.weight + 1e-300
     left = np.where(np.isnan(targets), np.nan, residuals(task, predicted))
-    about_mean = targets - _means(targets, weight)
+    by = np.zeros(len(weight), np.int64) if task.by is None else task.by
+    means = np.hstack([_means(targets, weight * (by == group)) for group in range(task.groups)])
+    about_mean = targets - means[:, by]
     return np.array([_means(left**2, weight)[:, 0], _means(about_mean**2, weight)[:, 0]])
 
 

@@ -18,6 +18,7 @@ from orthostream.numerics.scaling import standardised
 
 _LINES, _STEPS, _PRODUCTS = range(3)  # the kinds of coordinate
 _MOST_LINES, _MOST_STEPS, _MOST_PRODUCTS, _MOST_PAIRS = 24, 12, 3, 6
+_MOST_TRIPLED = 40
 _ROUGH_ROWS, _ROUGH_TURNS, _ROUGH_PRICE = 6_000, 3, 4.0
 _FOLLOWED = 4  # of the starting directions
 _PROMISING = 25.0  # the χ² at which a direction is worth polishing
@@ -48,14 +49,16 @@ class _Coordinates:
         pairs = allowed[strongest_pairs(x[allowed], residual, min(3, len(allowed) - 1))].tolist()
         noisy = allowed[_by_noise(x[allowed, :_ROUGH_ROWS], residual[:_ROUGH_ROWS])].tolist()
         used = [factor.feature for term in sorted(terms, key=lambda term: len(term) == 1) for factor in term]
-        likely = [*np.ravel(pairs).tolist(), *noisy[:3], *used, *noisy]
+        likely = [*dict.fromkeys([*np.ravel(pairs).tolist(), *noisy[:3], *used, *noisy])]
+        triples = _strong_triples(x, residual, likely[:_MOST_TRIPLED])
+        likely = [factor.feature for term in triples for factor in term] + likely
         other_form = offer.ranked | {ranks: raw for raw, ranks in offer.ranked.items()}
         lines = [*dict.fromkeys(each for f in likely for each in (f, other_form.get(f, f)))][:_MOST_LINES]
         forms = [[*map(lines.index, both)] for both in offer.ranked.items() if {*both} <= {*lines}]
         self._forms = np.array(forms, int).reshape(-1, 2).T
         steps = [*dict.fromkeys(f.split for term in terms for f in term if f.split)][:_MOST_STEPS]
         products = [t for t in terms if len({f.feature for f in t if f.shape == LINE}) == len(t) > 1]
-        products = products[:_MOST_PRODUCTS] + _strong_triples(x, residual, lines)
+        products = products[:_MOST_PRODUCTS] + triples
         self.terms: list[Term] = [*((Factor(f, LINE),) for f in lines), *((s,) for s in steps), *products]
         self.kinds = np.repeat([_LINES, _STEPS, _PRODUCTS], [len(lines), len(steps), len(products)])
         raw = evaluate(as_array(self.terms), x)
@@ -125,7 +128,7 @@ def _strong_triples(x: Array, residual: Array, features: list[int]) -> list[Term
         ]
     )
     best = [*combinations(features, 3)][np.abs(sums).argmax()]
-    return [tuple(Factor(f, LINE) for f in best)] * bool(np.max(sums**2) > 20 * (residual @ residual))
+    return [tuple(Factor(f, LINE) for f in best)] * bool(np.max(sums**2) > 22 * (residual @ residual))
 
 
 def find_index(

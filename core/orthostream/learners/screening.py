@@ -4,16 +4,16 @@ A quick χ² statistic ranks hundreds of candidates. The best are then tested on
 noise and clusters do not fool, and each one that passes is taken out of the residuals before the next is tried.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
 from orthostream.learners.axes import MOST_BINS, Axis, Catalogue, Grouping, numbered
 from orthostream.numerics.arrays import Array, kernel
 
-_PASSES = 8_000_000  # candidates × rows in one step of the search
 _FEWEST_PAIRS, _MOST_PAIRS = 120, 1500
 _MOST_CELLS = 2**18
 _SHORTLIST, _EXTENDED = 24, 4
@@ -75,12 +75,18 @@ def _moments(cells: Array, parts: Array, count: int) -> Array:
     return moments
 
 
+class _Test(NamedTuple):
+    grouping: Grouping
+    score: float  # a standard normal, if its cells do not differ
+    fit: Callable[[], Array]  # what their means would take out of the residuals
+
+
 class Screen:
     """A search among the catalogue's rows at `places`. Two series of residuals are searched at once.
 
     `series` are weighted residuals, and `weight` is proportional to their variance. The search finds about
-    `false_finds` groupings in each of its steps by chance. Rows that are a sample from `among` more get as few
-    pairs tried as those would. `salience` says which covariates to cross first.
+    `false_finds` groupings in each of its steps by chance. It tries about `passes` pairs × rows, and
+    `salience` says which covariates to cross first.
     """
 
     def __init__(
@@ -90,7 +96,7 @@ class Screen:
         series: Array,
         weight: Array,
         false_finds: float,
-        among: int = 0,
+        passes: int = 8_000_000,
     ) -> None:
         self._catalogue, self._places, self._false_finds = catalogue, places, false_finds
         self._weight = (weight / (weight.mean() + 1e-30)).astype(np.float32)
@@ -101,7 +107,7 @@ class Screen:
         self._tops = self._codes.max(axis=1, initial=0).tolist()
         self._clusters = None if catalogue.clusters is None else catalogue.clusters[places].view(np.int64)
         self._parts: dict[Axis, tuple[int, int, int] | None] = {}
-        self._most_pairs = int(np.clip(_PASSES // max(len(places), among), _FEWEST_PAIRS, _MOST_PAIRS))
+        self._most_pairs = int(np.clip(passes // len(places), _FEWEST_PAIRS, _MOST_PAIRS))
 
     def singles(self, numbers: bool = True) -> list[Grouping]:
         """Along one axis. Without `numbers`, only categories and calendars are tried."""
@@ -146,7 +152,15 @@ class Screen:
         candidates, scores = self._ranked(candidates)
         hurdle = NormalDist().inv_cdf(1 - self._false_finds / (len(MIXES) * max(len(candidates), 1)))
         best = [at for at in np.argsort(-scores, kind="stable")[:shortlist] if scores[at] > hurdle - 1]
-        return [candidates[at] for at in best if self._passes(candidates[at], hurdle)]
+        kept = []
+        for at in best:
+            test = self._tested(candidates[at])
+            if test.score > hurdle:
+                others = map(self._tested, test.grouping.with_other_weeks())
+                test = max([test, *others], key=lambda each: each.score)
+                self._series = self._standardised(self._series - test.fit())
+                kept.append(test.grouping)
+        return kept
 
     def _ranked(self, candidates: list[Grouping]) -> tuple[list[Grouping], Array]:
         """Those that can be tried, with their rough normal scores."""
@@ -187,8 +201,8 @@ class Screen:
             self._parts[axis] = at and (*at, (self._tops[at[0]] >> at[1]) + 1)
         return self._parts[axis]
 
-    def _passes(self, grouping: Grouping, hurdle: float) -> bool:
-        """Whether independent parts of a cell agree in sign. If they do, its mean leaves the residuals."""
+    def _tested(self, grouping: Grouping) -> _Test:
+        """Whether independent parts of a cell agree in sign."""
         cells = self._catalogue.cells(grouping, self._places)
         slope = self._catalogue.slope(grouping.slope, self._places)
         x = np.float32(1) if slope is None else slope
@@ -213,10 +227,8 @@ class Screen:
         expected = squares @ (1 / mass) + 1e-30
         score = normal_score(1 + excess / expected, 2 * expected**2 / variance).max()
         # Many small cells use up the data, so they need more evidence.
-        if not score > hurdle + 2 * len(mass) / len(cell_of):
-            return False
-        self._series = self._standardised(self._series - (sums[:2] / mass)[:, cells] * x * self._weight)
-        return True
+        score -= 2 * len(mass) / len(cell_of)
+        return _Test(grouping, float(score), lambda: (sums[:2] / mass)[:, cells] * x * self._weight)
 
 
 def mixed(series: Array, rng: np.random.Generator) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from orthostream.inference.allowance import LoneGroup
 from orthostream.learners.axes import Axis, labels_on
-from orthostream.learners.calendar import PERIODS, units_of
+from orthostream.learners.calendar import PERIODS, WEEKDAYS, units_of
 from orthostream.models.arms import ArmModel
 from orthostream.models.averages import EffectOnTreated
 from orthostream.models.overlap import OverlapEffect
@@ -18,7 +18,6 @@ from orthostream.spec.labels import listed
 _FEWEST_TO_JUDGE = 60
 _FEWEST_FOR_TAILS = 1000
 _OFFER = " Model 'ato' gives the effect among the rows that do have a comparison."
-_WEEKDAYS = "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"
 # A group matters if an effect that is unusual by so many of the residuals' standard deviations would move the
 # estimate by its standard error. It is serious at the first, if it is also too large to be merely unlucky.
 _ORDINARY_EFFECT, _LARGE_EFFECT, _SURELY_ALONE = 1.0, 10.0, 150
@@ -82,7 +81,7 @@ def _condition(snapshot: Snapshot, axis: Axis, low: float, high: float) -> str:
     place = int(labels_on(axis, np.array([low]), np.zeros(0))[0])
     if axis.view == "cycle":
         return f"{name} is {place} more than a multiple of {axis.size}"
-    shown = _WEEKDAYS[place] if axis.view == "weekday" else place + (axis.view != "hour")
+    shown = WEEKDAYS[place] if axis.view == "weekday" else place + (axis.view != "hour")
     return f"the {axis.view} of {name} is {shown}"
 
 

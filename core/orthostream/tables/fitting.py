@@ -132,7 +132,7 @@ def _estimate(stream: Stream, table: Table, admitter: Admitter, progress: OnProg
         scorer = replace(scorer, anchor=theta[..., : estimation.anchor.shape[2]])  # without any later levels
     audit = Audit()
     if trainer.measures_bias:
-        audits = sample.buckets.parts(sample.buckets_after(learned)).map(scorer.audit, "Checking")
+        audits = sample.buckets.parts(sample.buckets_to_check(learned)).map(scorer.audit, "Checking")
         audit = reduce(Audit.followed_by, chain.from_iterable(audits), audit).scaled_to(
             merged.n - estimation.n
         )

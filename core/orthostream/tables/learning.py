@@ -23,9 +23,9 @@ from orthostream.tables.scoring import draw_sample
 
 _FOR_BIAS = 10
 _MOST_FOR_VARIANCE, _FOR_A_NUMBER = 500_000, 20_000  # rows in all, and of each arm for a numeric covariate
-# The bias check sees this share of the rows, or this many if that is more. What it makes of a part alone is noisier,
-# so the estimate can then be most of a standard error from that of a stream, which checks every row.
+# The bias check sees at least this share of the other rows. It sees up to this many, while more would steady it.
 _CHECKED_SHARE, _CHECKED_ROWS = 0.2, 2_000_000
+_CHECK_NOISE = 0.015  # the share of the variance that it may add by standing for unchecked rows
 _COMPARED_ROWS = 12_000
 _NEARLY_ALL = 0.95
 _MOST_BUCKETS = 4_096
@@ -125,9 +125,16 @@ class TableSample:
         some = next(gathered(observations, len, _COMPARED_ROWS), [])
         return joined(some)[:_COMPARED_ROWS] if sum(map(len, some)) >= _COMPARED_ROWS else None
 
-    def buckets_after(self, learned: Learned) -> range:
-        """Those that the stream has had nothing of, and the one where it stopped if much of that is left."""
-        return range(round(learned.share / self._per_bucket), self._count)
+    def buckets_to_check(self, learned: Learned) -> range:
+        """Of those that the stream has had nothing of, and the one where it stopped if much of that is left."""
+        fit, share = self._stream.state.fit, 1.0
+        if fit and (bias := fit.audit.bias):
+            noise = (1 - learned.share) * bias.variances.sum(axis=0).max() / bias.rows
+            share = max(noise / (noise + _CHECK_NOISE), _CHECKED_SHARE)
+        first = round(learned.share / self._per_bucket)
+        return range(
+            first, min(first + math.ceil(share * (1 - learned.share) / self._per_bucket), self._count)
+        )
 
 
 def _up_to_each_refit(buckets: Iterator[Drawn], state: StreamState) -> Iterator[Drawn]:

@@ -15,10 +15,10 @@ import numpy as np
 
 from orthostream.data.observations import Rows
 from orthostream.engine.refits.dictionary import finds, sparse_groupings
-from orthostream.engine.refits.overlap import lone_groups
+from orthostream.engine.refits.overlap import OverlapSearch
 from orthostream.engine.refits.projection import Projection
 from orthostream.engine.refits.stages import Residuals, SideFits, StagedRegression
-from orthostream.engine.refits.training import Predictors, Trainer
+from orthostream.engine.refits.training import Predictors, Trainer, in_parallel
 from orthostream.inference.allowance import Bias
 from orthostream.learners.axes import Grouping, numbered
 from orthostream.learners.encoder import Features
@@ -30,6 +30,7 @@ from orthostream.numerics.arrays import Array
 FEWEST_TO_CHECK = 60
 _STAGES = 2
 _NUDGE = 1e-3
+_WORTH_A_THREAD = 5_000
 
 
 def measure_bias(
@@ -47,17 +48,19 @@ def measure_bias(
     If they are `cross_fitted`, the other folds have learned from them.
     """
     model, check = trainer.model, _Check(trainer, folds, fold_of, rows, features, g, theta, cross_fitted)
-    for assignment, outcomes in model.bias_pairs.items():
-        if {assignment, *outcomes} <= check.tasks.keys():
-            check.regress(assignment, outcomes)
+    overlap = OverlapSearch(rows, features) if isinstance(model, ArmModel) else None
+    in_parallel(
+        [check.regress, *([overlap.along_covariates] if overlap else [])], len(rows) >= _WORTH_A_THREAD
+    )
     if not check.regressions:
         return None, []
     used = list(dict.fromkeys(each for stages in check.regressions for each in stages.known + stages.found))
     sources = {axis.source for stages in check.regressions for each in stages.found for axis in each.axes}
     variances = _added_variances(check.added, rows, len(theta)) * len(rows)
     bias = Bias(len(rows), check.changes(used), variances, check.faint_terms, sorted(sources))
-    if isinstance(model, ArmModel):
-        bias.lone_groups = lone_groups(rows, features, used)
+    if overlap:
+        overlap.in_groupings(used)
+        bias.lone_groups = overlap.largest()
     return bias, used
 
 
@@ -82,11 +85,14 @@ class _Check:
         self.faint_terms = 0.0
         self._regressed: set[str] = set()
         self._simpler = self._predicted(Predictor.simplified)
-        self._moved = [
-            dict(self.g) for _ in range(_STAGES + self.cross_fitted)
-        ]  # the last, by contested rows
+        self._moved = [dict(self.g) for _ in range(_STAGES + 1)]  # the last, by contested rows
 
-    def regress(self, assignment: str, outcomes: tuple[str, ...]) -> None:
+    def regress(self) -> None:
+        for assignment, outcomes in self.trainer.model.bias_pairs.items():
+            if {assignment, *outcomes} <= self.tasks.keys():
+                self._regress(assignment, outcomes)
+
+    def _regress(self, assignment: str, outcomes: tuple[str, ...]) -> None:
         tasks, features = self.tasks, self.features
         left = start = _residuals(tasks, self.g, assignment, outcomes)
         learned = self._side_fits(assignment, outcomes, left)
@@ -100,14 +106,13 @@ class _Check:
         targets = np.concatenate([tasks[name].targets for name in outcomes])
         weight = np.ones(len(features)) if (given := tasks[assignment].weight) is None else given
         errors = np.zeros((len(self._moved), *targets.shape))
-        slopes = np.zeros((len(self._moved), len(targets), len(left.assigned)))
+        slopes = np.zeros((len(self._moved), len(targets), *left.assigned.shape), np.float32)
         for missing, some, own in _by_rows_known(targets):
             stages = StagedRegression(left.take(some, own), start.take(some, own), weight[own])
             stages.take(features.take(own), learned.take(some, own), self.trainer.model.spec.seed)
             for at, stage in enumerate(stages.taken):
-                slopes[at, some] = stage.slopes
-                for target, error in zip(some, stage.errors, strict=True):
-                    errors[at, target, own] = error
+                for target, error, slope in zip(some, stage.errors, stage.slopes, strict=True):
+                    errors[at, target, own], slopes[at, target][:, own] = error, slope
             variances = [stage.variance for stage in stages.taken[:_STAGES]]
             self.added[missing] = np.maximum(self.added.get(missing, 0), variances)
             self.regressions.append(stages)
@@ -122,8 +127,8 @@ class _Check:
                 change = simpler[name] - g[name]
                 simpler[name] = g[name] + _within_exact_cells(change, self.features, groupings, self.fold_of)
         responses = _responses(self.trainer.model, self.rows, g, [simpler, *self._moved], self.theta)
-        spread, first, both, *contested = np.nan_to_num(responses, posinf=0, neginf=0)
-        return np.array([first / _NUDGE, (both - first) / _NUDGE, spread, sum(contested, 0 * first) / _NUDGE])
+        spread, first, both, contested = np.nan_to_num(responses, posinf=0, neginf=0)
+        return np.array([first / _NUDGE, (both - first) / _NUDGE, spread, contested / _NUDGE])
 
     def _predicted(self, change: Callable[[Predictor], Predictor]) -> Nuisances:
         folds, g = self.folds, self.g
@@ -149,13 +154,16 @@ class _Check:
             np.array([each[name].reshape(-1, count)[0] for name in plain])
             for each in (self._first_fold, self.g)
         )
+        modifiers = own_folds[:0] if self.tasks[outcomes[0]].by is None else own_folds
         # Under drift each fold is wrong in a way of its own, which only its own predictions span.
         own_folds = own_folds[:0] if self.cross_fitted or len(self.folds) == 1 else own_folds
         seen = max([count, *(p.seen for p in predictors)])
         approximate = _shared(left, _residuals(self.tasks, self._simpler, assignment, outcomes)) > seen**-0.5
         disagreement = self._disagreement((outcomes[0], assignment), left)
         leads = plain[0] == outcomes[0]
-        return SideFits(predictors, fits, own_folds, leads, approximate, self.cross_fitted, disagreement)
+        return SideFits(
+            predictors, fits, own_folds, modifiers, leads, approximate, self.cross_fitted, disagreement
+        )
 
     def _disagreement(self, names: tuple[str, str], left: Residuals) -> Array:
         """Per row, the product of how far the folds differ on each side, beside that side's noise."""
@@ -253,7 +261,7 @@ def _nudged(
         error = errors[own]
         if task.by is not None:  # each arm's mean also takes the assignment's slope
             in_arm = np.eye(task.groups)[:, 1:, None]
-            error = error + slopes[own] @ (in_arm - g[assignment][-slopes.shape[1] :])
+            error = error + np.einsum("tan,gan->gtn", slopes[own], in_arm - g[assignment][-slopes.shape[1] :])
         moved[name] = g[name] + _NUDGE * error
     return moved
 

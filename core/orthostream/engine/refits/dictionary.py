@@ -1,5 +1,8 @@
 """The functions of the covariates along which the bias check compares residuals."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 import numpy as np
 
 from orthostream.engine.reservoir import SHORT_STREAM
@@ -12,7 +15,7 @@ from orthostream.learners.predictor import Predictor
 from orthostream.learners.sample import Sample
 from orthostream.learners.screening import MIXES
 from orthostream.learners.search import find_terms
-from orthostream.learners.terms import LINE, RISE, Term, as_array, as_products, as_terms, evaluate
+from orthostream.learners.terms import LINE, RISE, Factor, Term, as_array, as_products, as_terms, evaluate
 from orthostream.numerics.arrays import Array
 from orthostream.numerics.scaling import standardised
 
@@ -21,6 +24,7 @@ _FEWEST_IN_A_CELL = 12
 _MOST_SEARCHED_TERMS, _STRICTNESS = 32, 0.45
 _MOST_FEATURES = 0.75  # per row
 _MANY_RULES = 6
+_MANY_STEPS, _MOST_CROWDED, _ROWS_PER_FINE_CELL = 8, 3, 24
 _MOST_LEADERS = 4
 _FEWEST_TO_REFINE, _REFINING_ROWS, _MOST_PASSES = 500, 150_000, 75
 _PROBED_FEATURES, _PROBED_ROWS, _PROBE_STEP = 32, 128, 0.7
@@ -103,6 +107,31 @@ def known_groupings(features: Features, predictors: list[Predictor]) -> list[Gro
         if features.catalogue.cells(cells, features.places).max() * _FEWEST_IN_A_CELL < len(features):
             used.append(cells)
     return list(dict.fromkeys(used))
+
+
+def crowded_cells(features: Features, predictors: list[Predictor], draws: int) -> Iterator[Array]:
+    """Finer cells wherever the learners have needed many steps, since there they have run out before the truth did.
+
+    Along one covariate these hold a few dozen rows each. In several, they are all the cells that those steps cut.
+    """
+    steps, x = defaultdict[frozenset[int], set[Factor]](set), features.matrix
+    for term in known_terms(predictors):
+        if splits := {factor.split for factor in term if factor.split}:
+            steps[frozenset().union(*(features.encoder.sources_of(f.feature) for f in term))] |= splits
+    crowded = [sources for sources in steps if len(steps[sources]) >= _MANY_STEPS]
+    for sources in sorted(crowded, key=lambda each: -len(steps[each]))[:_MOST_CROWDED]:
+        if len(sources) == 1:
+            column = features.column(*sources)
+            edges = np.sort(column)[:: _ROWS_PER_FINE_CELL * len(column) // draws]
+            cells = numbered(np.searchsorted(edges, column))
+        else:
+            cuts = [step for within, own in steps.items() if within <= sources for step in own]
+            places = np.zeros((len(x), len(features)), np.int16)
+            for step in cuts:
+                places[step.feature] += x[step.feature] > step.knot
+            cells = numbered(*places[sorted({step.feature for step in cuts})])
+        if cells.max() * _FEWEST_IN_A_CELL < draws:
+            yield cells
 
 
 def sparse_groupings(features: Features, predictors: list[Predictor]) -> list[Grouping]:

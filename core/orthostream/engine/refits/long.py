@@ -12,6 +12,7 @@ from orthostream.data.observations import TAUGHT, VERSION, Coordinates, Rows
 from orthostream.engine.anchoring import FEWEST_TO_SOLVE, has_strayed, reanchor
 from orthostream.engine.refits.audit import Audit
 from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
+from orthostream.engine.refits.dictionary import has_many_rules
 from orthostream.engine.refits.effect_models import teach_on
 from orthostream.engine.refits.indexes import can_gain_indexes, with_indexes
 from orthostream.engine.refits.refit import FEWEST_TO_LEARN, Fit, Job, Plateau, Refit, steady_arithmetic
@@ -20,6 +21,7 @@ from orthostream.engine.refits.training import Fold, Work, cluster_folds, in_par
 from orthostream.engine.reservoir import joined
 from orthostream.inference.accumulators import Estimation
 from orthostream.learners.encoder import Features
+from orthostream.learners.predictor import Predictor
 from orthostream.models.base import Model, at_rows
 from orthostream.numerics.arrays import Array
 from orthostream.optim.sums import ScoreSums
@@ -125,10 +127,16 @@ def _train_on(job: Job, fit: Fit, coordinates: Coordinates, theta: Array, later:
     teach_on(job, fit, later.folds, rows.take(scored))
 
 
+def _is_time_for_indexes(fit: Fit, end: int) -> bool:
+    """Later searches have no more rows than the last had, so they wait until the learners blur some boundary."""
+    has_grown = int(math.log(fit.rows, _PURSUIT_GROWTH)) < int(math.log(end, _PURSUIT_GROWTH))
+    predictors = [each for each in fit.folds[0].values() if isinstance(each, Predictor)]
+    return has_grown and (fit.rows < _PURSUIT_GROWTH * _PURSUED_ROWS or has_many_rules(predictors))
+
+
 def _teach(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, later: Fit) -> None:
     trainer, some = job.trainer, slice(_PURSUED_ROWS)
-    has_grown = int(math.log(fit.rows, _PURSUIT_GROWTH)) < int(math.log(job.end, _PURSUIT_GROWTH))
-    if has_grown and can_gain_indexes(trainer, features):
+    if _is_time_for_indexes(fit, job.end) and can_gain_indexes(trainer, features):
         later.encoder = with_indexes(trainer, fit.folds[0], rows.take(some), features.take(some), theta)
         if later.encoder is not features.encoder:
             features = features.encoded_by(later.encoder)

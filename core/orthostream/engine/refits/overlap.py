@@ -1,6 +1,6 @@
 """Groups of rows that never received some arm, so that nothing in the data says what it would do to them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,51 +16,62 @@ _MOST_REPORTED, _MOST_CELLS = 8, 64
 _NEIGHBOURS, _CLIFF, _SURELY_A_GAP = 10, 12, 500
 
 
-def lone_groups(rows: Rows, features: Features, groupings: list[Grouping]) -> list[LoneGroup]:
-    """Among covariates' levels, their ranges and those of indexes, and the cells of `groupings`. Largest first."""
-    catalogue = features.catalogue
-    assert catalogue
-    crossed = [grouping.axes for grouping in groupings if len(grouping.axes) > 1]
-    found, shares = list[LoneGroup](), rows.in_arm.mean(axis=1)
-    candidates = [(axis,) for axis in catalogue.axes] + crossed
-    rarest = _rarest_by_weekday(rows, features)
+class OverlapSearch:
+    """Among some rows, for the groups that lack an arm."""
 
-    def fewest(axes: Iterable[Axis]) -> Array:
-        """Per arm: so many rows, or clusters, would not all have missed it by chance."""
-        chances = np.min([shares, *(rarest.get(axis.source, shares) for axis in axes)], axis=0)
-        return np.log(_CHANCE / (len(candidates) * MOST_BINS)) / np.log1p(-np.clip(chances, 1e-9, 1 - 1e-9))
+    def __init__(self, rows: Rows, features: Features) -> None:
+        assert features.catalogue
+        self._rows, self._features, self._catalogue = rows, features, features.catalogue
+        self._shares, self._rarest = rows.in_arm.mean(axis=1), _rarest_by_weekday(rows, features)
+        self._found: list[LoneGroup] = []
 
-    def report(arm: int, axes: Sequence[Axis], members: list[Array], least: float) -> None:
-        if groups := [each for each in members if _independent(rows, each) > least]:
-            largest, count = max(groups, key=len), len(np.unique(np.concatenate(groups)))
-            values = [features.take(largest).column(axis.source) for axis in axes]
-            ranges = [[float(column.min()), float(column.max())] for column in values]
-            found.append(LoneGroup(arm, list(axes), ranges, len(largest), count))
+    def largest(self) -> list[LoneGroup]:
+        return sorted(self._found, key=lambda group: -group.rows)[:_MOST_REPORTED]
 
-    for at, axes in enumerate(candidates):
-        cells = (
-            catalogue.codes[at].take(features.places)
-            if len(axes) == 1
-            else catalogue.cells(Grouping(axes), features.places)
-        )
-        counts, least = _counts(rows, cells), fewest(axes)
-        ranged = len(axes) == 1 and axes[0].view == "bins"
-        if ranged:
-            near = np.flatnonzero(_thin_bins(counts).take(cells))
-            column = features.values[features.places[near], axes[0].source]
-        for arm in np.flatnonzero(least < len(rows)).tolist():
-            if ranged:
-                members = [near[each] for each in _gaps(column, rows.in_arm[arm, near], least[arm])]
+    def along_covariates(self) -> None:
+        """Their levels, their ranges and those of indexes."""
+        features = self._features
+        for axis, codes in zip(self._catalogue.axes, self._catalogue.codes, strict=True):
+            cells = codes.take(features.places)
+            if axis.view == "bins":
+                near = np.flatnonzero(_thin_bins(_counts(self._rows, cells)).take(cells))
+                self._in_ranges((axis,), features.values[features.places[near], axis.source], near)
             else:
-                lone = np.flatnonzero((counts[:, arm] == 0) & (counts.sum(axis=1) > least[arm]))
-                members = [np.flatnonzero(cells == cell) for cell in lone[:_MOST_CELLS]]
-            report(arm, axes, members, least[arm])
-    for feature in features.encoder.combined:
-        axes = tuple(Axis(source, "index") for source in sorted(features.encoder.sources_of(feature)))
-        for arm, least in enumerate(fewest(axes)):
-            gaps = _gaps(features.matrix[feature], rows.in_arm[arm], least)
-            report(arm, axes, [np.flatnonzero(each) for each in gaps], least)
-    return sorted(found, key=lambda group: -group.rows)[:_MOST_REPORTED]
+                self._in_cells((axis,), cells)
+        for feature in features.encoder.combined:
+            axes = tuple(Axis(source, "index") for source in sorted(features.encoder.sources_of(feature)))
+            self._in_ranges(axes, features.matrix[feature], np.arange(len(features)))
+
+    def in_groupings(self, groupings: list[Grouping]) -> None:
+        for axes in (grouping.axes for grouping in groupings if len(grouping.axes) > 1):
+            self._in_cells(axes, self._catalogue.cells(Grouping(axes), self._features.places))
+
+    def _in_ranges(self, axes: Sequence[Axis], column: Array, places: Array) -> None:
+        """`column` has the values of the rows at `places`."""
+        arms, fewest = self._rows.arm.take(places), self._fewest(axes)
+        by_arm = [np.sort(column.compress(arms == arm)) for arm in range(len(fewest))]
+        for arm in np.flatnonzero(fewest < len(places)).tolist():
+            gaps = _gaps(column, by_arm[arm], by_arm[:arm] + by_arm[arm + 1 :], fewest[arm])
+            self._report(arm, axes, [places[each] for each in gaps], fewest[arm])
+
+    def _in_cells(self, axes: Sequence[Axis], cells: Array) -> None:
+        counts = _counts(self._rows, cells)
+        for arm, fewest in enumerate(self._fewest(axes)):
+            lone = np.flatnonzero((counts[:, arm] == 0) & (counts.sum(axis=1) > fewest))
+            self._report(arm, axes, [np.flatnonzero(cells == cell) for cell in lone[:_MOST_CELLS]], fewest)
+
+    def _fewest(self, axes: Sequence[Axis]) -> Array:
+        """Per arm: so many rows, or clusters, would not all have missed it by chance."""
+        chances = np.min([self._shares, *(self._rarest.get(a.source, self._shares) for a in axes)], axis=0)
+        tried = len(self._catalogue.axes) * MOST_BINS
+        return np.asarray(np.log(_CHANCE / tried) / np.log1p(-np.clip(chances, 1e-9, 1 - 1e-9)))
+
+    def _report(self, arm: int, axes: Sequence[Axis], members: list[Array], fewest: float) -> None:
+        if groups := [each for each in members if _independent(self._rows, each) > fewest]:
+            largest, count = max(groups, key=len), len(np.unique(np.concatenate(groups)))
+            values = [self._features.take(largest).column(axis.source) for axis in axes]
+            ranges = [[float(column.min()), float(column.max())] for column in values]
+            self._found.append(LoneGroup(arm, list(axes), ranges, len(largest), count))
 
 
 def _counts(rows: Rows, cells: Array) -> Array:
@@ -102,19 +113,21 @@ def _thin_bins(counts: Array) -> Array:
     return searched
 
 
-def _gaps(column: Array, in_arm: Array, fewest: float) -> list[Array]:
-    """Masks of the rows between two of the values that the arm has had, or missing where the arm never is."""
-    had, others = np.sort(column[in_arm]), np.sort(column[~in_arm])
-    lacks_missing = not (len(had) and np.isnan(had[-1]))
+def _gaps(column: Array, had: Array, others: list[Array], fewest: float) -> list[Array]:
+    """Masks of the rows between two of the values that an arm has `had`, or missing where the arm never is.
+
+    Its values are sorted, as are those of the `others`.
+    """
+    lacks_missing = not np.isnan(had[-1:]).any() and any(np.isnan(other[-1:]).any() for other in others)
     had = np.concatenate([[-np.inf], had[: np.searchsorted(had, np.nan)], [np.inf]])
-    gaps = _between(had, others)
+    gaps = np.sum([_between(had, other) for other in others], axis=0)
     ranges = []
     for at in np.flatnonzero(gaps > fewest)[:_MOST_CELLS]:
         # Where the arm merely grows rarer, as in the tail of a smooth propensity, gaps are to be expected.
         beside = np.r_[gaps[max(at - _NEIGHBOURS, 0) : at], gaps[at + 1 : at + 1 + _NEIGHBOURS]]
         if gaps[at] > min(_CLIFF * (1 + beside.mean() if len(beside) else 0), _SURELY_A_GAP):
             ranges.append((column > had[at]) & (column < had[at + 1]))
-    return [*ranges, np.isnan(column)] if lacks_missing and np.isnan(others[-1:]).any() else ranges
+    return [*ranges, np.isnan(column)] if lacks_missing else ranges
 
 
 @kernel()

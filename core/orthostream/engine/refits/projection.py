@@ -55,9 +55,10 @@ class Projection:
             for at, (cells, x, mass) in enumerate(self._groupings[::-1]):
                 removed += _remove_cell_means(cells, x, self._weight, mass, self.left) * (at > 0)
             for columns, inverse in self._blocks:
-                moments = (self.left * self._weight) @ columns.T
+                # One series at a time, since a product of two matrices would first copy the large one.
+                moments = (columns @ (self.left * self._weight)[..., None])[..., 0]
                 coefficients = moments @ inverse
-                self.left -= coefficients.astype(np.float32) @ columns
+                self.left -= (coefficients.astype(np.float32)[:, None] @ columns)[:, 0]
                 removed += (moments * coefficients).sum(axis=1)
             limit = _SETTLED * (self.left**2 @ self._weight) / len(self._weight) ** 0.5
             if not self._groupings or np.all(removed <= limit):

@@ -1,5 +1,7 @@
 """The bias check's regression of both sides' residuals on what the learners used, and then on more."""
 
+from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,8 @@ _AMPLE = 1000  # with fewer rows or assigned clusters, a false find costs more, 
 _CONTESTED_SHARE, _CLEAR_PULL = 1 / 3, 2.5  # the latter in multiples of its noise
 _ERROR_PER_DISAGREEMENT = 4.0  # the folds share most of their rows, and so most of their errors
 _ROUTINE_BLOCKS, _ROUTINE_ROWS = 3, 16_000
+_PASSES = {False: 24_000_000, True: 2_000_000}  # of a search of pairs, by whether it is routine
+_CLEAR_VARIATION, _COARSER = 2.5, 16  # of the slopes, in multiples of its noise; their bins have fewer draws
 _MOST_INFLATION = 1e4
 
 
@@ -40,6 +44,7 @@ class SideFits(NamedTuple):
     predictors: list[Predictor]  # of one fold
     fits: Array  # their first targets
     own_folds: Array  # the same by each row's own fold, where that can be a regressor
+    modifiers: Array  # if each arm has its own mean: the held-out fits, along which its errors differ
     leads: bool  # the first predictor is of the regression's first outcome
     approximate: bool  # networks and bins, which can only approximate a function, matter to the estimate
     cross_fitted: bool  # the predictors have learned from most of these rows
@@ -49,6 +54,7 @@ class SideFits(NamedTuple):
         return self._replace(
             fits=self.fits[:, rows],
             own_folds=self.own_folds[:, rows],
+            modifiers=self.modifiers[:, rows],
             leads=self.leads and outcomes[0] == 0,
             disagreement=self.disagreement[rows],
         )
@@ -56,7 +62,7 @@ class SideFits(NamedTuple):
 
 class Stage(NamedTuple):
     errors: Array  # outcomes × rows: the part of their residuals that the covariates explain
-    slopes: Array  # outcomes × assignments: the part that the assignment's residuals explain
+    slopes: Array  # outcomes × assignments × (rows or 1): the part that the assignment's residuals explain
     variance: float  # of this stage's change in the slopes, as a share of their sampling variance
 
 
@@ -67,6 +73,7 @@ class StagedRegression:
         self._assigned, self._weight = assigned, weight / weight.mean()
         # What follows the assignment is its effect, and would only be noise to the search.
         self._effects = self._slopes(assigned, outcomes)
+        self._effects_by_row = self._effects[..., None]
         self._outcomes = outcomes - self._effects @ assigned
         self._start = np.concatenate([start.outcomes - self._effects @ start.assigned, start.assigned])
         self._last_assigned, self._unexplained = assigned, self._outcomes
@@ -104,7 +111,8 @@ class StagedRegression:
         add(self.known)
         if clusters is not None and self._needs_cluster_means(clusters):
             projection.add(clusters)
-        self._record(projection.settle() * scale)
+        bins = [dictionary.even_bins(each, draws // _COARSER) for each in learned.modifiers]
+        self._record(projection.settle() * scale, bins)
 
         # A long stream's learners have had more rows to search than the check has now. Where they need many rules,
         # though, they are blurring some boundary, and there are always more rules to find.
@@ -116,6 +124,8 @@ class StagedRegression:
             projection.settle()
         self.found = self._search(features, learned, both_sides(), draws, rng)
         add(self.found)
+        for cells in dictionary.crowded_cells(features, predictors, draws):
+            projection.add(cells)
         if len(features.matrix) and predictors:
             bends = dictionary.Bends(features, predictors, fits[0])
             residual = self._outcomes[0] if learned.leads and not whole else None
@@ -127,7 +137,7 @@ class StagedRegression:
         self._record(projection.settle() * scale)
         if learned.cross_fitted:
             errors = self._contested(learned.disagreement, dictionary.leading_columns(features, fits))
-            self.taken.append(Stage(errors, 0 * self._effects, 0.0))
+            self.taken.append(Stage(errors, 0 * self._effects[..., None], 0.0))
 
     def _search(
         self, features: Features, learned: SideFits, sides: Array, draws: int, rng: np.random.Generator
@@ -138,9 +148,8 @@ class StagedRegression:
         some = slice(_ROUTINE_ROWS if is_routine else None)
         places, weight = features.places[some], self._weight[some]
         false_finds = _FALSE_FINDS * min(draws / _AMPLE, 1)
-        screen = Screen(
-            features.catalogue, places, sides[:, some] * weight, weight, false_finds, len(features)
-        )
+        passes = _PASSES[is_routine]
+        screen = Screen(features.catalogue, places, sides[:, some] * weight, weight, false_finds, passes)
         found = screen.singles()
         leading = self.known + found
         return found + screen.crossed(leading, salience(features, learned.fits, sides, leading, rng))
@@ -189,13 +198,31 @@ class StagedRegression:
         gram = weighted @ self._assigned.T / sizes.T + np.eye(len(sizes)) / _MOST_INFLATION
         return (np.linalg.solve(gram, weighted @ series.T) / sizes).T
 
-    def _record(self, left: Array) -> None:
+    def _record(self, left: Array, bins: Sequence[Array] = ()) -> None:
         """By Frisch, Waugh and Lovell: the regression's fit, with the assignment's residuals among the regressors."""
         unexplained, assigned = np.split(left, [len(self._outcomes)])
         slopes = self._slopes(assigned, unexplained)
         errors = self._outcomes - unexplained - slopes @ (self._assigned - assigned)
-        self.taken.append(Stage(errors, slopes + self._effects, self._added_variance(assigned)))
-        self._last_assigned, self._unexplained = assigned, unexplained - slopes @ assigned
+        self._unexplained = unexplained - slopes @ assigned
+        if bins:
+            self._effects_by_row = self._effects_by_row + self._variation(assigned, bins)
+        by_row = slopes[..., None] + self._effects_by_row
+        self.taken.append(Stage(errors, by_row, self._added_variance(assigned)))
+        self._last_assigned = assigned
+
+    def _variation(self, assigned: Array, bins: Sequence[Array]) -> Array:
+        """Of the slopes from bin to bin, where it is beyond chance. It is how an error differs between the arms."""
+        left, variation = self._unexplained, np.zeros((*self._effects.shape, assigned.shape[1]))
+        for cells, (arm, own) in product(bins, enumerate(assigned)):
+            parts, sizes = left * own * self._weight, np.bincount(cells, own**2 * self._weight)
+            sizes += sizes.sum() / len(cells) + 1e-150  # one more row steadies the smallest
+            sums, squares = cell_sums(cells, parts), cell_sums(cells, parts**2)
+            excess, noise = ((sums**2 - squares) / sizes).sum(axis=1), np.linalg.norm(squares / sizes, axis=1)
+            if (differs := excess > _CLEAR_VARIATION * 2**0.5 * noise).any():
+                slopes = (differs[:, None] * sums / sizes)[:, cells]
+                variation[:, arm] += slopes
+                left = left - slopes * own
+        return variation
 
     def _added_variance(self, assigned: Array) -> float:
         """The rise in the variance inflation factor, scaled by the noise of the rows on which the stage has acted."""

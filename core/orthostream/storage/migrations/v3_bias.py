@@ -15,7 +15,7 @@ def upgrade(root: Record) -> None:
         predictor.fields |= {"slopes": None, "reach": None}
         for source, effects in predictor.fields["levels"].items():
             axis = {"axes": [[source, "category", 0]], "edges": [np.zeros(0)]}
-            effects.fields |= axis | {"slope": None, "scaling": np.zeros(0)}
+            effects.fields |= axis | {"slope": None, "scaling": np.zeros(0), "contrast": None}
         predictor.fields["levels"] = list(predictor.fields["levels"].values())
     for fit in root.find("fit"):
         audit, nothing = fit.fields["audit"].fields, np.zeros((0, 0, 0, 0))
