@@ -1,140 +1,138 @@
 """Structures that the learners are not developed on, in the form of `benchmarks.structures`.
 
-Whoever works on the learners does not read this file. Once its kinds have been seen, they move to `DEVELOPMENT`
+Whoever works on the learners does not read this file. Once its kinds have been seen, they join the development ones
 and someone else writes new ones.
 """
 
 import numpy as np
-from scipy.stats import rankdata
 
-from benchmarks.designs import sigmoid
-from benchmarks.structures import above, day_number, hour, level_effects, standard
+from benchmarks.structures import DAY, day_number, hour, level_effects, standard
 
 
-def _quintile(values):
-    return (5 * (rankdata(values) - 0.5) / len(values)).astype(int)
+def _different(draw, count):
+    """Columns from `draw`, none of them twice."""
+    found = {}
+    while len(found) < count:
+        column = draw()
+        found[id(column)] = column
+    return np.array(list(found.values()))
 
 
-def _recency_and_value_grid(table, rng):
-    """Marketing's segments: customers graded from 1 to 5 on two measures, with a plan for each cell."""
-    recency, value = _quintile(table.number()), _quintile(table.amount())
-    return 0.4 * (recency + value) + level_effects(5 * recency + value, rng)
+def _home_region(table, rng):
+    """The customer and the warehouse are in the same region."""
+    return np.equal(*_different(lambda: table.category(3, 10), 2))
 
 
-def _against_peers(table, rng):
-    """Pay or sales against the average of the same team."""
-    team, amount = table.category(8, 120), np.log(table.amount())
-    average = np.bincount(team, amount) / np.maximum(np.bincount(team), 1)
-    return np.tanh(2 * standard(amount - average[team]))
+def _tastes(table, rng):
+    """How well a product suits a segment, by two traits that each has."""
+    segment, product = _different(lambda: table.category(6, 60), 2)
+    return sum(level_effects(segment, rng) * level_effects(product, rng) for _ in range(2))
 
 
-def _renewal_due(table, rng):
-    """A contract nears the end of its term, which comes round again and again with tenure."""
-    tenure = table.amount()
-    term = np.quantile(tenure, rng.uniform(0.3, 0.5))
-    return tenure % term > 0.7 * term
+def _erratic_usage(table, rng):
+    return _different(table.number, rng.integers(3, 7)).std(axis=0)
 
 
-def _freight_charge(table, rng):
-    """The greater of weight and volume, in whole bands, at the zone's rate."""
-    bands = np.minimum(np.ceil(np.maximum(table.amount(), 0.8 * table.amount())), 8)
-    return bands * np.exp(0.3 * level_effects(table.category(3, 9), rng))
+def _falling_streak(table, rng):
+    """How many periods in a row, up to the latest, were worse than the one before."""
+    return np.cumprod(np.diff(_different(table.number, 4), axis=0) > 0, axis=0).sum(axis=0)
 
 
-def _short_of_free_delivery(table, rng):
-    """Grows as a basket nears the bar, and is gone once past it."""
-    basket = table.amount()
-    share = basket / np.quantile(basket, rng.uniform(0.45, 0.8))
-    return np.where(share < 1, share**2, 0)
+def _insured_part(table, rng):
+    """What a claim pays, above the plan's deductible and up to its limit."""
+    plan, claim = table.category(3, 8), table.amount()
+    deductible, limit = np.quantile(claim, rng.uniform([[0.1], [0.6]], [[0.5], [0.95]], (2, plan.max() + 1)))
+    return np.clip(claim, deductible[plan], limit[plan]) - deductible[plan]
 
 
-def _queue(table, rng):
-    """The wait explodes as demand nears what the staff can serve."""
-    load = 0.5 * np.sqrt(table.amount()) * np.exp(-0.25 * table.number())
-    busy = np.minimum(load, rng.uniform(0.85, 0.93))
-    return busy / (1 - busy)
+def _vintage(table, rng):
+    """Customers keep the terms in force when they joined: the date less their tenure."""
+    joined = standard(standard(table.time()) - np.minimum(table.amount(), 4))
+    return level_effects(np.digitize(joined, np.linspace(-1.2, 1.2, 4) + rng.normal(0, 0.1)), rng)
 
 
-def _quarter_end(table, rng):
-    days = day_number(table).astype("M8[D]")
-    next_quarter = ((days.astype("M8[M]").astype(int) // 3 + 1) * 3).astype("M8[M]")
-    return np.exp(-(next_quarter - days).astype(int) / rng.uniform(7, 20))
+def _verified_or_stated(table, rng):
+    """A bar on the verified figure, or where that is blank on the stated one."""
+    missing = table.gap()
+    verified = next(reversed(table.shown.values()))
+    return np.where(missing, table.number(), verified) > rng.normal(0, 0.4)
 
 
-def _life_cycles(table, rng):
-    """Each product rises after its own launch, and then fades."""
-    product = table.category(4, 25)
-    age = np.maximum(standard(table.time()) + 1 - level_effects(product, rng), 0) / rng.uniform(0.4, 0.9)
-    return age * np.exp(-age)
+def _days_to_deliver(table, rng):
+    """Calendar days to arrive, given a daily cut-off and the service's number of working days."""
+    service, late = table.category(2, 6), hour(table) >= rng.uniform(12, 17)
+    ordered = day_number(table).astype("M8[D]")
+    working_days = rng.integers(1, 5, service.max() + 1)[service]
+    return (np.busday_offset(ordered + late, working_days, roll="forward") - ordered).astype(int)
 
 
-def _debt_burden(table, rng):
-    """A loan's monthly payment, from its size, rate and term, as a share of income."""
-    rate = 0.008 * np.exp(0.4 * table.number())
-    months = 12 * (1 + table.category(3, 6))
-    payment = table.amount() * rate / (1 - (1 + rate) ** -months)
-    return sigmoid(2 * standard(np.log(payment) - 0.7 * np.log(table.amount()) + 0.2 * table.number()))
+def _trusted_rating(table, rng):
+    """A rating is pulled towards a prior until there are enough reviews behind it."""
+    rating, reviews, weight = table.number(), table.amount(), rng.uniform(0.7, 2)
+    return (reviews * rating + weight * rng.uniform(-1, 0)) / (reviews + weight)
 
 
-def _readings_out_of_range(table, rng):
-    """A triage score: a reading counts when it is too low or too high."""
-    readings = [table.number() for _ in range(rng.integers(3, 6))]
-    return sum(~above(each, rng, 0.05, 0.2) | above(each, rng, 0.75, 0.92) for each in readings)
+def _concentration(table, rng):
+    """The Herfindahl index of spending over departments."""
+    spending = _different(table.amount, rng.integers(3, 6))
+    return ((spending / spending.sum(axis=0)) ** 2).sum(axis=0)
 
 
-def _thin_file(table, rng):
-    """One blank field is let through; two or more go to review."""
-    return sum(table.gap() for _ in range(rng.integers(3, 5))) >= 2
+def _auction_price(table, rng):
+    """A winning bid pays the best rival's bid or the reserve, and a losing one pays nothing."""
+    bids = _different(table.amount, 3)
+    price = np.maximum(bids[1:].max(axis=0), rng.uniform(0.3, 0.8))
+    return np.log1p(price) * (bids[0] * np.exp(0.5 + 0.3 * table.number()) > price)
 
 
-def _local_evening(table, rng):
-    """Times are logged in UTC, and each market has its own time zone."""
-    local = (hour(table) + np.rint(4 * level_effects(table.category(3, 12), rng))) % 24
-    return (local >= 17) & (local < 23)
+def _postcodes(table, rng):
+    """Codes that share their leading digits are alike."""
+    code = table.category(60, 900, numbered=True)
+    return level_effects(code // 100, rng) + level_effects(code // 10, rng) + 0.3 * level_effects(code, rng)
 
 
-def _key_accounts(table, rng):
-    """A few of many accounts have special terms, and the rest are all alike."""
-    account = table.category(40, 600)
-    terms = level_effects(account, rng)
-    return terms >= np.quantile(terms, rng.uniform(0.85, 0.93))
+def _since_last_contact(table, rng):
+    """Time since the same account's previous row. A first row counts as a long wait."""
+    account, moment = table.category(50, 1500), table.time(clock=True)
+    order = np.lexsort((moment, account))
+    wait = np.full(table.n, np.inf)
+    wait[order[1:]] = np.where(np.diff(account[order]) == 0, np.diff(moment[order]), np.inf)
+    return np.exp(-wait / (rng.uniform(1, 2) * np.median(wait[np.isfinite(wait)]) + 1))
 
 
-def _regional_weeks(table, rng):
-    """Weather or stock-outs: each region has good and bad spells, which last a few weeks."""
-    region, week = table.category(3, 12), (day_number(table) - day_number(table).min()) // 7
-    shocks = rng.normal(size=(region.max() + 1, week.max() + 3))
-    return sum(shocks[region, week + lag] for lag in range(3))
+def _crew_on_duty(table, rng):
+    """Four crews cover twelve-hour days and nights, some days on and as many off."""
+    shift = ((table.time(clock=True) / DAY - rng.integers(5, 9) / 24) * 2).astype(int)
+    return rng.permutation(4)[shift % 2 + 2 * (shift // (2 * rng.integers(2, 5)) % 2)]
 
 
-def _own_scorecards(table, rng):
-    """Each sales channel judges by a different column."""
-    channel = table.category(3, 8)
-    columns = np.array([table.number() for _ in range(3)])
-    return np.tanh(1.5 * columns[channel % 3, np.arange(table.n)])
+def _middle_score(table, rng):
+    """A lender takes the middle one of three bureaus' scores."""
+    return np.median(_different(table.number, 3), axis=0)
 
 
-def _expected_value(table, rng):
-    """A lead's worth: the chance of passing each step of a funnel, times the order's size."""
-    chance = np.prod([sigmoid(1.3 * table.number() + rng.normal(0.5, 0.5)) for _ in range(3)], axis=0)
-    return chance * np.sqrt(table.amount())
+def _carton_fill(table, rng):
+    """The share of shipped space that is used, when each product goes in whole cartons of its own size."""
+    product, quantity = table.category(3, 10), table.amount()
+    cartons = quantity / (np.median(quantity) * np.exp(0.3 + 0.4 * level_effects(product, rng)))
+    return cartons / np.ceil(cartons)
 
 
 SET_ASIDE = {
-    "recency and value grid": _recency_and_value_grid,
-    "against peers": _against_peers,
-    "renewal due": _renewal_due,
-    "freight charge": _freight_charge,
-    "short of free delivery": _short_of_free_delivery,
-    "queue": _queue,
-    "quarter end": _quarter_end,
-    "life cycles": _life_cycles,
-    "debt burden": _debt_burden,
-    "readings out of range": _readings_out_of_range,
-    "thin file": _thin_file,
-    "local evening": _local_evening,
-    "key accounts": _key_accounts,
-    "regional weeks": _regional_weeks,
-    "own scorecards": _own_scorecards,
-    "expected value": _expected_value,
+    "home region": _home_region,
+    "tastes": _tastes,
+    "erratic usage": _erratic_usage,
+    "falling streak": _falling_streak,
+    "insured part": _insured_part,
+    "vintage": _vintage,
+    "verified or stated": _verified_or_stated,
+    "days to deliver": _days_to_deliver,
+    "trusted rating": _trusted_rating,
+    "concentration": _concentration,
+    "auction price": _auction_price,
+    "postcodes": _postcodes,
+    "since the last contact": _since_last_contact,
+    "crew on duty": _crew_on_duty,
+    "middle score": _middle_score,
+    "carton fill": _carton_fill,
 }

@@ -128,7 +128,7 @@ def _since_last_sale(table, rng):
     return np.exp(-((day_number(table) + rng.integers(14)) % 14) / 3)
 
 
-DEVELOPMENT = {
+SHAPES = {
     "line": lambda t, rng: t.number(),
     "skewed line": lambda t, rng: t.amount(),
     "logarithm": lambda t, rng: np.log(t.amount()),

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
+from benchmarks.business_rules import BUSINESS_RULES
 from benchmarks.designs import sigmoid
 from benchmarks.set_aside import SET_ASIDE
-from benchmarks.structures import DAY, DEVELOPMENT, standard
+from benchmarks.structures import DAY, SHAPES, standard
 
+DEVELOPMENT = SHAPES | BUSINESS_RULES
 SIZES = 1_000, 3_000, 10_000, 30_000, 100_000
 _MOST_CELLS = 3_000_000  # rows × covariates, which keeps a run short
 
