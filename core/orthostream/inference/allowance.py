@@ -10,9 +10,13 @@ from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
 from orthostream.storage.format_2_bias import Format2Bias
 
+# What may lower the sum of the scores: the first stage, its slopes varying, the second stage, simpler nuisances, and
+# the pull of the rows on which the folds disagree. The first three are the correction.
+CHANGES = "known", "varied", "searched", "spread", "contested"
 _MOST_GROUPS = 8
 _INEXACT = 0.05  # of the first stage's correction, which takes each error to be the same in every arm
-_FAINT = 19.0  # the χ² of a term that a search just fails to find
+_EXTENDED = 0.2  # of what varying its slopes adds, since they are extended to cells that lack an arm
+_FAINT = 18.0  # the χ² of a term that a search just fails to find
 _LEFT_BY_LEARNERS = 0.4  # squared bias that is left, for each standard error of bias that they removed
 _CLEAR = 2.0  # in multiples of a measure's noise
 _CLEAR_MOVE = 2.5  # the same for unchecked rows, which are looked at again and again
@@ -39,9 +43,7 @@ class Bias:
     """What the bias check found in some rows, stage by stage (engine/refits/bias.py)."""
 
     rows: int
-    # 4 × θ's shape: how far each stage lowers the sum of the scores, how far simpler nuisances would, and how far
-    # the rows on which the folds disagree pull it.
-    changes: Array
+    changes: Array  # `CHANGES` × θ's shape
     variances: Array  # 2 × blocks: the variance that each stage adds, in rows' worth
     faint_terms: float = (
         0.0  # presumed missed. Each biases an estimate on n rows by `_FAINT`/√n standard errors
@@ -122,10 +124,11 @@ class Evidence(NamedTuple):
         if self.measured:
             # Rows that have not been checked yet are taken to be like the rest.
             checked = self.measured.rows / max(n, 1)
-            changes = padded(self.measured.changes, (4, *self.shape)) * self.share / checked
-            known, searched, spread, contested = (pull * changes.reshape(4, len(pull), 1, -1)).sum(axis=-1)
+            changes = padded(self.measured.changes, (len(CHANGES), *self.shape)) * self.share / checked
+            changes = changes.reshape(len(CHANGES), len(pull), 1, -1)
+            known, varied, searched, spread, contested = (pull * changes).sum(axis=-1)
             noise = sampling**2 * (self.measured.variances / checked / self.n)[..., None]
-            total = known + searched
+            total = known + varied + searched
             # Refinements that changed the answer show how much the next ones might.
             refined = searched**2 - noise[1]
             # So do the learners' own approximations, though what they leave grows more slowly than what they removed.
@@ -133,7 +136,8 @@ class Evidence(NamedTuple):
                 _LEFT_BY_LEARNERS * np.abs(spread) * sampling, np.maximum(spread**2 - 2 * sampling**2, 0) / 2
             )
             faint = (_FAINT * self.measured.faint_terms / checked * sampling) ** 2 * self.share / self.n
-            unseen = np.maximum(refined, approximated) + contested**2 + faint + (_INEXACT * known) ** 2
+            inexact = (_INEXACT * known) ** 2 + (_EXTENDED * varied) ** 2
+            unseen = np.maximum(refined, approximated) + contested**2 + faint + inexact
             # The bias may lie unevenly: over time, or inside and outside a segment.
             uneven = _clear(total, _CLEAR**2 * (noise[0] + noise[1])) ** 2 * (
                 (1 - checked) ** 2 + 1 / self.share - 1

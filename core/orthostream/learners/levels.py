@@ -55,6 +55,11 @@ class LevelEffects:
         return Grouping(tuple(self.axes), self.slope)
 
     @property
+    def identity(self) -> tuple[Grouping, int | None]:
+        """Its grouping, and for a contrast the group that it sets against the rest."""
+        return self.grouping, None if self.contrast is None else int(self.contrast.argmax())
+
+    @property
     def effects(self) -> Array:
         return (self.sums / (self.weights + self.prior)).astype(np.float32)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
@@ -195,12 +196,17 @@ def _contrasts(
     regressor: Regressor, fits: list[LevelFit], sample: Sample, features: Features
 ) -> list[LevelFit]:
     """For the strongest groupings, how the groups differ by cell, as an arm's effect may from shop to shop."""
-    contrasted = {each.effects.grouping for each in fits if each.effects.contrast is not None}
-    plain = [
-        each.effects for each in fits if each.effects.matters and each.effects.grouping not in contrasted
+    had = {each.effects.identity for each in fits}
+    plain = [each.effects for each in fits if each.effects.matters and each.effects.contrast is None]
+    lacking = (
+        [each for each in effects.contrasts(sample) if each.identity not in had]
+        for effects in sorted(plain, key=lambda each: -each.strength)
+    )
+    new = [
+        LevelFit(each, features, sample)
+        for some in islice(filter(None, lacking), _MOST_CONTRASTED)
+        for each in some
     ]
-    strongest = sorted(plain, key=lambda each: -each.strength)[:_MOST_CONTRASTED]
-    new = [LevelFit(each, features, sample) for effects in strongest for each in effects.contrasts(sample)]
     if not new:
         return []
     fit = sum((each.fit for each in fits), sample.own(regressor.predict(sample.x)))

@@ -7,6 +7,7 @@ come in two stages: what the learners used, and what a search of the residuals f
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -17,9 +18,9 @@ from orthostream.data.observations import Rows
 from orthostream.engine.refits.dictionary import finds, sparse_groupings
 from orthostream.engine.refits.overlap import OverlapSearch
 from orthostream.engine.refits.projection import Projection
-from orthostream.engine.refits.stages import Residuals, SideFits, StagedRegression
+from orthostream.engine.refits.stages import Residuals, SideFits, Stage, StagedRegression
 from orthostream.engine.refits.training import Predictors, Trainer, in_parallel
-from orthostream.inference.allowance import Bias
+from orthostream.inference.allowance import CHANGES, Bias
 from orthostream.learners.axes import Grouping, numbered
 from orthostream.learners.encoder import Features
 from orthostream.learners.predictor import Predictor, Regress, residuals
@@ -28,9 +29,9 @@ from orthostream.models.base import Model, Nuisances
 from orthostream.numerics.arrays import Array
 
 FEWEST_TO_CHECK = 60
-_STAGES = 2
 _NUDGE = 1e-3
 _WORTH_A_THREAD = 5_000
+_Piece = tuple[list[int], slice | Array, Stage]  # of a regression on some targets and the rows that have them
 
 
 def measure_bias(
@@ -85,7 +86,7 @@ class _Check:
         self.faint_terms = 0.0
         self._regressed: set[str] = set()
         self._simpler = self._predicted(Predictor.simplified)
-        self._moved = [dict(self.g) for _ in range(_STAGES + 1)]  # the last, by contested rows
+        self._moved: dict[str, Nuisances] = {}  # by the names in `CHANGES`
 
     def regress(self) -> None:
         for assignment, outcomes in self.trainer.model.bias_pairs.items():
@@ -105,19 +106,18 @@ class _Check:
             start = _residuals(tasks, without, assignment, outcomes)
         targets = np.concatenate([tasks[name].targets for name in outcomes])
         weight = np.ones(len(features)) if (given := tasks[assignment].weight) is None else given
-        errors = np.zeros((len(self._moved), *targets.shape))
-        slopes = np.zeros((len(self._moved), len(targets), *left.assigned.shape), np.float32)
+        pieces = defaultdict[str, list[_Piece]](list)
         for missing, some, own in _by_rows_known(targets):
             stages = StagedRegression(left.take(some, own), start.take(some, own), weight[own])
             stages.take(features.take(own), learned.take(some, own), self.trainer.model.spec.seed)
-            for at, stage in enumerate(stages.taken):
-                for target, error, slope in zip(some, stage.errors, stage.slopes, strict=True):
-                    errors[at, target, own], slopes[at, target][:, own] = error, slope
-            variances = [stage.variance for stage in stages.taken[:_STAGES]]
+            for name, stage in stages.taken.items():
+                pieces[name].append((some, own, stage))
+            variances = [stages.taken[name].variance for name in ("known", "searched")]
             self.added[missing] = np.maximum(self.added.get(missing, 0), variances)
             self.regressions.append(stages)
-        for at, nuisances in enumerate(self._moved):
-            nuisances |= _nudged(tasks, self.g, assignment, outcomes, errors[at], slopes[at])
+        for name, found in pieces.items():
+            moved = _nudged(tasks, self.g, assignment, outcomes, _joined(found, targets.shape))
+            self._moved[name] = self._moved.get(name, self.g) | moved
 
     def changes(self, groupings: list[Grouping]) -> Array:
         """As in `Bias`. The regressions have used these groupings."""
@@ -126,9 +126,12 @@ class _Check:
             if not self.tasks[name].logistic:
                 change = simpler[name] - g[name]
                 simpler[name] = g[name] + _within_exact_cells(change, self.features, groupings, self.fold_of)
-        responses = _responses(self.trainer.model, self.rows, g, [simpler, *self._moved], self.theta)
-        spread, first, both, contested = np.nan_to_num(responses, posinf=0, neginf=0)
-        return np.array([first / _NUDGE, (both - first) / _NUDGE, spread, contested / _NUDGE])
+        nudged = [simpler, *self._moved.values()]
+        spread, *others = np.nan_to_num(
+            _responses(self.trainer.model, self.rows, g, nudged, self.theta), posinf=0, neginf=0
+        )
+        changes = {name: each / _NUDGE for name, each in zip(self._moved, others, strict=True)}
+        return np.array([(changes | {"spread": spread}).get(name, 0 * spread) for name in CHANGES])
 
     def _predicted(self, change: Callable[[Predictor], Predictor]) -> Nuisances:
         folds, g = self.folds, self.g
@@ -154,7 +157,9 @@ class _Check:
             np.array([each[name].reshape(-1, count)[0] for name in plain])
             for each in (self._first_fold, self.g)
         )
-        modifiers = own_folds[:0] if self.tasks[outcomes[0]].by is None else own_folds
+        modifiers = own_folds[:0]
+        if self.tasks[outcomes[0]].by is not None:
+            modifiers = np.vstack([own_folds[0], self.g[assignment][-len(left.assigned) :]])
         # Under drift each fold is wrong in a way of its own, which only its own predictions span.
         own_folds = own_folds[:0] if self.cross_fitted or len(self.folds) == 1 else own_folds
         seen = max([count, *(p.seen for p in predictors)])
@@ -245,23 +250,30 @@ def _by_rows_known(targets: Array) -> Iterator[tuple[bytes, list[int], slice | A
             yield key, group, slice(None) if len(known) == targets.shape[1] else known
 
 
+def _joined(pieces: list[_Piece], shape: tuple[int, ...]) -> Stage:
+    """Over all targets and rows, with zeros where a target is missing."""
+    by_row = any(stage.slopes.shape[2] > 1 for *_, stage in pieces)
+    errors = np.zeros(shape)
+    slopes = np.zeros((len(errors), pieces[0][2].slopes.shape[1], shape[1] if by_row else 1))
+    for targets, rows, stage in pieces:
+        for target, error, slope in zip(targets, stage.errors, stage.slopes, strict=True):
+            errors[target, rows] = error
+            slopes[target][:, rows if by_row else slice(None)] = slope
+    return Stage(errors, slopes)
+
+
 def _nudged(
-    tasks: dict[str, Regress],
-    g: Nuisances,
-    assignment: str,
-    outcomes: tuple[str, ...],
-    errors: Array,
-    slopes: Array,
+    tasks: dict[str, Regress], g: Nuisances, assignment: str, outcomes: tuple[str, ...], stage: Stage
 ) -> Nuisances:
     """The outcomes' nuisances, each moved a little towards its estimated error."""
     moved, end = {}, 0
     for name in outcomes:
         task = tasks[name]
         own = slice(end, end := end + len(task.targets))
-        error = errors[own]
+        error, slopes = stage.errors[own], stage.slopes[own]
         if task.by is not None:  # each arm's mean also takes the assignment's slope
-            in_arm = np.eye(task.groups)[:, 1:, None]
-            error = error + np.einsum("tan,gan->gtn", slopes[own], in_arm - g[assignment][-slopes.shape[1] :])
+            control = error - np.einsum("tan,an->tn", slopes, g[assignment][-slopes.shape[1] :])
+            error = control + np.insert(slopes.swapaxes(0, 1), 0, 0, axis=0)
         moved[name] = g[name] + _NUDGE * error
     return moved
 

@@ -81,7 +81,7 @@ def searched_terms(
 def finds(predictor: Predictor) -> int:
     """How many groupings it has, and terms with a step or a kink."""
     knotted = [term for term in known_terms([predictor]) if any(factor.shape != LINE for factor in term)]
-    return len(knotted) + len(predictor.levels)
+    return len(knotted) + len({each.grouping for each in predictor.levels})
 
 
 def has_many_rules(predictors: list[Predictor]) -> bool:

@@ -1,13 +1,12 @@
 """The bias check's regression of both sides' residuals on what the learners used, and then on more."""
 
-from collections.abc import Sequence
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from orthostream.engine.refits import dictionary
 from orthostream.engine.refits.projection import Projection
+from orthostream.engine.refits.variation import slope_variation
 from orthostream.learners.axes import Grouping, numbered
 from orthostream.learners.encoder import Features
 from orthostream.learners.grouped import salience
@@ -24,7 +23,6 @@ _CONTESTED_SHARE, _CLEAR_PULL = 1 / 3, 2.5  # the latter in multiples of its noi
 _ERROR_PER_DISAGREEMENT = 4.0  # the folds share most of their rows, and so most of their errors
 _ROUTINE_BLOCKS, _ROUTINE_ROWS = 3, 16_000
 _PASSES = {False: 24_000_000, True: 2_000_000}  # of a search of pairs, by whether it is routine
-_CLEAR_VARIATION, _COARSER = 2.5, 16  # of the slopes, in multiples of its noise; their bins have fewer draws
 _MOST_INFLATION = 1e4
 
 
@@ -44,7 +42,7 @@ class SideFits(NamedTuple):
     predictors: list[Predictor]  # of one fold
     fits: Array  # their first targets
     own_folds: Array  # the same by each row's own fold, where that can be a regressor
-    modifiers: Array  # if each arm has its own mean: the held-out fits, along which its errors differ
+    modifiers: Array  # if each arm has its own mean: the held-out fits along which its errors may differ
     leads: bool  # the first predictor is of the regression's first outcome
     approximate: bool  # networks and bins, which can only approximate a function, matter to the estimate
     cross_fitted: bool  # the predictors have learned from most of these rows
@@ -61,9 +59,11 @@ class SideFits(NamedTuple):
 
 
 class Stage(NamedTuple):
+    """What one part of the regression adds to the fit of those before it."""
+
     errors: Array  # outcomes × rows: the part of their residuals that the covariates explain
     slopes: Array  # outcomes × assignments × (rows or 1): the part that the assignment's residuals explain
-    variance: float  # of this stage's change in the slopes, as a share of their sampling variance
+    variance: float = 0.0  # of its change in the slopes, as a share of their sampling variance
 
 
 class StagedRegression:
@@ -73,11 +73,11 @@ class StagedRegression:
         self._assigned, self._weight = assigned, weight / weight.mean()
         # What follows the assignment is its effect, and would only be noise to the search.
         self._effects = self._slopes(assigned, outcomes)
-        self._effects_by_row = self._effects[..., None]
         self._outcomes = outcomes - self._effects @ assigned
         self._start = np.concatenate([start.outcomes - self._effects @ start.assigned, start.assigned])
         self._last_assigned, self._unexplained = assigned, self._outcomes
-        self.taken: list[Stage] = []
+        self._fit = Stage(np.zeros(()), -self._effects[..., None])  # so far, beyond those effects
+        self.taken: dict[str, Stage] = {}  # by the names in `CHANGES`
         self.known: list[Grouping] = []  # to the learners
         self.found: list[Grouping] = []  # by the search
 
@@ -111,8 +111,9 @@ class StagedRegression:
         add(self.known)
         if clusters is not None and self._needs_cluster_means(clusters):
             projection.add(clusters)
-        bins = [dictionary.even_bins(each, draws // _COARSER) for each in learned.modifiers]
-        self._record(projection.settle() * scale, bins)
+        self._record("known", projection.settle() * scale)
+        if len(learned.modifiers):
+            self._vary_slopes(projection, scale, learned.modifiers)
 
         # A long stream's learners have had more rows to search than the check has now. Where they need many rules,
         # though, they are blurring some boundary, and there are always more rules to find.
@@ -134,10 +135,10 @@ class StagedRegression:
             projection.add(dictionary.even_bins(surface, draws))
             if learned.approximate:
                 projection.add(bends.fine_cells(surface, draws))
-        self._record(projection.settle() * scale)
+        self._record("searched", projection.settle() * scale)
         if learned.cross_fitted:
             errors = self._contested(learned.disagreement, dictionary.leading_columns(features, fits))
-            self.taken.append(Stage(errors, 0 * self._effects[..., None], 0.0))
+            self.taken["contested"] = Stage(errors, 0 * self._effects[..., None])
 
     def _search(
         self, features: Features, learned: SideFits, sides: Array, draws: int, rng: np.random.Generator
@@ -198,31 +199,27 @@ class StagedRegression:
         gram = weighted @ self._assigned.T / sizes.T + np.eye(len(sizes)) / _MOST_INFLATION
         return (np.linalg.solve(gram, weighted @ series.T) / sizes).T
 
-    def _record(self, left: Array, bins: Sequence[Array] = ()) -> None:
+    def _record(self, name: str, left: Array, variation: Array | float = 0.0) -> None:
         """By Frisch, Waugh and Lovell: the regression's fit, with the assignment's residuals among the regressors."""
         unexplained, assigned = np.split(left, [len(self._outcomes)])
         slopes = self._slopes(assigned, unexplained)
         errors = self._outcomes - unexplained - slopes @ (self._assigned - assigned)
         self._unexplained = unexplained - slopes @ assigned
-        if bins:
-            self._effects_by_row = self._effects_by_row + self._variation(assigned, bins)
-        by_row = slopes[..., None] + self._effects_by_row
-        self.taken.append(Stage(errors, by_row, self._added_variance(assigned)))
+        earlier, self._fit = self._fit, Stage(errors, slopes[..., None])
+        added = self._fit.slopes - earlier.slopes + variation
+        self.taken[name] = Stage(errors - earlier.errors, added, self._added_variance(assigned))
         self._last_assigned = assigned
 
-    def _variation(self, assigned: Array, bins: Sequence[Array]) -> Array:
-        """Of the slopes from bin to bin, where it is beyond chance. It is how an error differs between the arms."""
-        left, variation = self._unexplained, np.zeros((*self._effects.shape, assigned.shape[1]))
-        for cells, (arm, own) in product(bins, enumerate(assigned)):
-            parts, sizes = left * own * self._weight, np.bincount(cells, own**2 * self._weight)
-            sizes += sizes.sum() / len(cells) + 1e-150  # one more row steadies the smallest
-            sums, squares = cell_sums(cells, parts), cell_sums(cells, parts**2)
-            excess, noise = ((sums**2 - squares) / sizes).sum(axis=1), np.linalg.norm(squares / sizes, axis=1)
-            if (differs := excess > _CLEAR_VARIATION * 2**0.5 * noise).any():
-                slopes = (differs[:, None] * sums / sizes)[:, cells]
-                variation[:, arm] += slopes
-                left = left - slopes * own
-        return variation
+    def _vary_slopes(self, projection: Projection, scale: Array, fits: Array) -> None:
+        """Take out of the outcomes what the assignment explains by slopes that differ from row to row."""
+        assigned, count = self._last_assigned, len(self._outcomes)
+        variation = slope_variation(
+            self._unexplained, assigned, fits, self._assigned - assigned, self._weight
+        )
+        if variation is not None:
+            self._outcomes = self._outcomes - np.einsum("tan,an->tn", variation, self._assigned)
+            projection.left[:count] -= np.einsum("tan,an->tn", variation, assigned) / scale[:count]
+            self._record("varied", projection.settle() * scale, variation)
 
     def _added_variance(self, assigned: Array) -> float:
         """The rise in the variance inflation factor, scaled by the noise of the rows on which the stage has acted."""
