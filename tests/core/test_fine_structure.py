@@ -54,3 +54,45 @@ def test_the_arm_is_no_part_of_what_the_covariates_predict(slope):
     estimator = Estimator(**SPEC, covariates=["w"], allocation={"0": 0.5, "1": 0.5})
     estimator.update({"d": d, "w": w, "y": 3 * d + slope * w + noise})
     assert estimator.diagnostics().nuisances[0].held_out_fit == pytest.approx(slope / 2, abs=0.04)
+
+
+def three_arms_by_shop(n, shops, seed):
+    """Each arm's effect follows what makes a shop choose it. Returns the table, and each row's effects."""
+    rng = np.random.default_rng(seed)
+    shop = rng.integers(shops, size=n)
+    size, taste = rng.normal(size=(2, shops))[:, shop]
+    odds = np.exp([0 * size, -0.9 * size - 0.3, 0.9 * size + 0.5 * taste - 0.3])
+    d = (rng.random(n) > (0.05 + 0.85 * odds / odds.sum(axis=0)).cumsum(axis=0)).sum(axis=0)
+    gains = np.array([0 * size, 1 + 1.5 * np.tanh(size), 2 + 1.5 * np.tanh(taste - size)])
+    return {"shop": shop, "d": d, "y": size + gains[d, np.arange(n)] + rng.normal(size=n)}, gains
+
+
+BY_SHOP = SPEC | {"covariates": ["shop"], "categorical": ["shop"], "arms": [0, 1, 2], "control": 0}
+
+
+@pytest.mark.parametrize(("model", "n", "shops"), [("ate", 60_000, 2000), ("att", 15_000, 1500)])
+def test_effects_that_differ_among_small_shops_of_which_many_lack_an_arm(model, n, shops):
+    table, gains = three_arms_by_shop(n, shops, seed=0)
+    result = orthostream.fit(table, **BY_SHOP, model=model)
+    for arm, effect in enumerate(result.effects, start=1):
+        truth = gains[arm, (table["d"] == arm) | (model == "ate")].mean()
+        assert abs(effect.estimate - truth) < 2.5 * effect.std_error < 0.15
+
+
+def test_varying_slopes_do_not_depend_on_the_units():
+    table, _ = three_arms_by_shop(6000, 100, seed=1)
+    usual, huge = (orthostream.fit(table | {"y": unit * table["y"]}, **BY_SHOP) for unit in (1, 1e40))
+    assert huge.effects[0].estimate == pytest.approx(1e40 * usual.effects[0].estimate, rel=1e-6)
+
+
+def test_an_effect_that_begins_to_differ_by_shop_is_learned_beside_one_that_always_did():
+    n, rng = 150_000, np.random.default_rng(0)
+    shop = rng.integers(300, size=n)
+    size, first, second = rng.normal(size=(3, 300))[:, shop]
+    odds = np.exp([0 * size, 0 * size, 0.8 * second])
+    d = (rng.random(n) > (0.05 + 0.85 * odds / odds.sum(axis=0)).cumsum(axis=0)).sum(axis=0)
+    gains = np.array([0 * size, 1.5 * first, 2 * second * (np.arange(n) > 20_000)])
+    estimator = Estimator(**BY_SHOP)
+    estimator.update({"shop": shop, "d": d, "y": size + gains[d, np.arange(n)] + rng.normal(size=n)})
+    assert abs(estimator.estimate().effects[0].estimate - gains[1].mean()) < 0.02
+    assert estimator.diagnostics().nuisances[0].held_out_fit > 0.7

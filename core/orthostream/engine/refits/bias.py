@@ -16,22 +16,21 @@ import numpy as np
 
 from orthostream.data.observations import Rows
 from orthostream.engine.refits.dictionary import finds, sparse_groupings
+from orthostream.engine.refits.nudges import NUDGE, Piece, joined_stage, nudged, responses, uncontrasted
 from orthostream.engine.refits.overlap import OverlapSearch
 from orthostream.engine.refits.projection import Projection
-from orthostream.engine.refits.stages import Residuals, SideFits, Stage, StagedRegression
+from orthostream.engine.refits.stages import Residuals, SideFits, StagedRegression
 from orthostream.engine.refits.training import Predictors, Trainer, in_parallel
 from orthostream.inference.allowance import CHANGES, Bias
 from orthostream.learners.axes import Grouping, numbered
 from orthostream.learners.encoder import Features
 from orthostream.learners.predictor import Predictor, Regress, residuals
 from orthostream.models.arms import ArmModel
-from orthostream.models.base import Model, Nuisances
+from orthostream.models.base import Nuisances
 from orthostream.numerics.arrays import Array
 
 FEWEST_TO_CHECK = 60
-_NUDGE = 1e-3
 _WORTH_A_THREAD = 5_000
-_Piece = tuple[list[int], slice | Array, Stage]  # of a regression on some targets and the rows that have them
 
 
 def measure_bias(
@@ -104,20 +103,29 @@ class _Check:
         if self.cross_fitted and (cells := sparse_groupings(features, learned.predictors)):
             without = self._predicted(partial(Predictor.without, groupings=cells))
             start = _residuals(tasks, without, assignment, outcomes)
+            # For the same reason that level must not modify the slopes.
+            learned.modifiers[:1] = without[outcomes[0]].reshape(-1, len(features))[0]
+            self._moved["known"] = self._moved.get("known", self.g) | uncontrasted(
+                tasks, self.g, without, outcomes
+            )
         targets = np.concatenate([tasks[name].targets for name in outcomes])
         weight = np.ones(len(features)) if (given := tasks[assignment].weight) is None else given
-        pieces = defaultdict[str, list[_Piece]](list)
+        pieces = defaultdict[str, list[Piece]](list)
         for missing, some, own in _by_rows_known(targets):
             stages = StagedRegression(left.take(some, own), start.take(some, own), weight[own])
             stages.take(features.take(own), learned.take(some, own), self.trainer.model.spec.seed)
             for name, stage in stages.taken.items():
                 pieces[name].append((some, own, stage))
-            variances = [stages.taken[name].variance for name in ("known", "searched")]
+            total, second = (
+                sum(stage.variance for stage in stages.taken.values()),
+                stages.taken["searched"].variance,
+            )
+            variances = [total - second, second]
             self.added[missing] = np.maximum(self.added.get(missing, 0), variances)
             self.regressions.append(stages)
         for name, found in pieces.items():
-            moved = _nudged(tasks, self.g, assignment, outcomes, _joined(found, targets.shape))
-            self._moved[name] = self._moved.get(name, self.g) | moved
+            g = self._moved.get(name, self.g)
+            self._moved[name] = g | nudged(tasks, g, assignment, outcomes, joined_stage(found, targets.shape))
 
     def changes(self, groupings: list[Grouping]) -> Array:
         """As in `Bias`. The regressions have used these groupings."""
@@ -126,11 +134,11 @@ class _Check:
             if not self.tasks[name].logistic:
                 change = simpler[name] - g[name]
                 simpler[name] = g[name] + _within_exact_cells(change, self.features, groupings, self.fold_of)
-        nudged = [simpler, *self._moved.values()]
+        trials = [simpler, *self._moved.values()]
         spread, *others = np.nan_to_num(
-            _responses(self.trainer.model, self.rows, g, nudged, self.theta), posinf=0, neginf=0
+            responses(self.trainer.model, self.rows, g, trials, self.theta), posinf=0, neginf=0
         )
-        changes = {name: each / _NUDGE for name, each in zip(self._moved, others, strict=True)}
+        changes = {name: each / NUDGE for name, each in zip(self._moved, others, strict=True)}
         return np.array([(changes | {"spread": spread}).get(name, 0 * spread) for name in CHANGES])
 
     def _predicted(self, change: Callable[[Predictor], Predictor]) -> Nuisances:
@@ -250,46 +258,9 @@ def _by_rows_known(targets: Array) -> Iterator[tuple[bytes, list[int], slice | A
             yield key, group, slice(None) if len(known) == targets.shape[1] else known
 
 
-def _joined(pieces: list[_Piece], shape: tuple[int, ...]) -> Stage:
-    """Over all targets and rows, with zeros where a target is missing."""
-    by_row = any(stage.slopes.shape[2] > 1 for *_, stage in pieces)
-    errors = np.zeros(shape)
-    slopes = np.zeros((len(errors), pieces[0][2].slopes.shape[1], shape[1] if by_row else 1))
-    for targets, rows, stage in pieces:
-        for target, error, slope in zip(targets, stage.errors, stage.slopes, strict=True):
-            errors[target, rows] = error
-            slopes[target][:, rows if by_row else slice(None)] = slope
-    return Stage(errors, slopes)
-
-
-def _nudged(
-    tasks: dict[str, Regress], g: Nuisances, assignment: str, outcomes: tuple[str, ...], stage: Stage
-) -> Nuisances:
-    """The outcomes' nuisances, each moved a little towards its estimated error."""
-    moved, end = {}, 0
-    for name in outcomes:
-        task = tasks[name]
-        own = slice(end, end := end + len(task.targets))
-        error, slopes = stage.errors[own], stage.slopes[own]
-        if task.by is not None:  # each arm's mean also takes the assignment's slope
-            control = error - np.einsum("tan,an->tn", slopes, g[assignment][-slopes.shape[1] :])
-            error = control + np.insert(slopes.swapaxes(0, 1), 0, 0, axis=0)
-        moved[name] = g[name] + _NUDGE * error
-    return moved
-
-
 def _added_variances(added: dict[bytes, Array], rows: Rows, blocks: int) -> Array:
     """Stages × blocks, as shares of the sampling variance. An outcome that few rows have pays more."""
     worst = np.max(list(added.values()), axis=0)
     patterns = () if rows.observed is None else ~rows.observed
     own = np.transpose([added.get(missing.tobytes(), worst) for missing in patterns] or [worst])
     return np.repeat(own, blocks // own.shape[1], axis=1)
-
-
-def _responses(model: Model, rows: Rows, g: Nuisances, nudged: list[Nuisances], theta: Array) -> Array:
-    """How far each nudge lowers the sum of the rows' scores."""
-    totals = [
-        sum(score.gradient.sum(axis=-1) for score in model.summed_scores(rows, each, theta))
-        for each in (g, *nudged)
-    ]
-    return totals[0] - np.array(totals[1:])

@@ -6,7 +6,7 @@ import numpy as np
 
 from orthostream.engine.refits import dictionary
 from orthostream.engine.refits.projection import Projection
-from orthostream.engine.refits.variation import slope_variation
+from orthostream.engine.refits.variation import Variation, slope_variation
 from orthostream.learners.axes import Grouping, numbered
 from orthostream.learners.encoder import Features
 from orthostream.learners.grouped import salience
@@ -199,15 +199,17 @@ class StagedRegression:
         gram = weighted @ self._assigned.T / sizes.T + np.eye(len(sizes)) / _MOST_INFLATION
         return (np.linalg.solve(gram, weighted @ series.T) / sizes).T
 
-    def _record(self, name: str, left: Array, variation: Array | float = 0.0) -> None:
+    def _record(self, name: str, left: Array, variation: Variation | None = None) -> None:
         """By Frisch, Waugh and Lovell: the regression's fit, with the assignment's residuals among the regressors."""
         unexplained, assigned = np.split(left, [len(self._outcomes)])
         slopes = self._slopes(assigned, unexplained)
         errors = self._outcomes - unexplained - slopes @ (self._assigned - assigned)
         self._unexplained = unexplained - slopes @ assigned
         earlier, self._fit = self._fit, Stage(errors, slopes[..., None])
-        added = self._fit.slopes - earlier.slopes + variation
-        self.taken[name] = Stage(errors - earlier.errors, added, self._added_variance(assigned))
+        varied, variance = variation or (0.0, self._added_variance(assigned))
+        self.taken[name] = Stage(
+            errors - earlier.errors, self._fit.slopes - earlier.slopes + varied, variance
+        )
         self._last_assigned = assigned
 
     def _vary_slopes(self, projection: Projection, scale: Array, fits: Array) -> None:
@@ -217,8 +219,8 @@ class StagedRegression:
             self._unexplained, assigned, fits, self._assigned - assigned, self._weight
         )
         if variation is not None:
-            self._outcomes = self._outcomes - np.einsum("tan,an->tn", variation, self._assigned)
-            projection.left[:count] -= np.einsum("tan,an->tn", variation, assigned) / scale[:count]
+            self._outcomes = self._outcomes - np.einsum("tan,an->tn", variation.slopes, self._assigned)
+            projection.left[:count] -= np.einsum("tan,an->tn", variation.slopes, assigned) / scale[:count]
             self._record("varied", projection.settle() * scale, variation)
 
     def _added_variance(self, assigned: Array) -> float:

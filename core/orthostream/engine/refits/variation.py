@@ -4,6 +4,8 @@ A regression with one slope for each arm weighs a row by how far its assignment 
 effect weighs all rows alike. The two differ only as far as the slope varies with what sets those weights.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from orthostream.numerics.arrays import Array
@@ -11,46 +13,59 @@ from orthostream.numerics.scaling import standardised
 
 _CLEAR = 2.5  # in multiples of its noise
 _ROWS_PER_COLUMN = 25
+_PRIOR_ROWS = 50  # they say that no slope varies, which steadies it where few cells have both arms
 _KNOT, _FARTHEST = 0.7, 4  # in standard deviations. Beyond the latter a slope stays level
 _RAREST = 0.02
 
 
-def slope_variation(left: Array, assigned: Array, fits: Array, errors: Array, weight: Array) -> Array | None:
-    """Outcomes × arms × rows, or None if chance explains it. It regresses `left` on `assigned` times the modifiers.
+class Variation(NamedTuple):
+    slopes: Array  # outcomes × arms × rows
+    variance: float  # of their mean, as a share of a constant slope's sampling variance
 
-    These are the `fits` of the control's outcome and of each arm's probability, and the `errors` found in the latter.
+
+def slope_variation(
+    left: Array, assigned: Array, fits: Array, errors: Array, weight: Array
+) -> Variation | None:
+    """It regresses `left` on `assigned` times the modifiers, and gives None if chance explains the result.
+
+    The modifiers are the `fits` of the control's outcome and of each arm's probability, and the `errors` that were
+    found in the latter.
     """
-    bases = [_basis(fits, errors, arm) for arm in range(len(assigned))]
-    if sum(map(len, bases)) * _ROWS_PER_COLUMN > left.shape[1]:
+    arms, count = assigned.shape
+    chances = np.clip(np.vstack([1 - fits[1:].sum(axis=0), fits[1:]]), _RAREST, 1 - _RAREST)
+    in_each = np.vstack([-errors.sum(axis=0), errors])
+    bases = [_basis(fits[0], chances[[0, arm]], in_each[[0, arm]]) for arm in range(1, arms + 1)]
+    if arms * len(bases[0]) * _ROWS_PER_COLUMN > count:
         return None
-    root = np.sqrt(weight).astype(np.float32)
-    own = (assigned * root / (assigned.std(axis=1, keepdims=True) + 1e-150)).astype(np.float32)
+    root, sizes = np.sqrt(weight), assigned.std(axis=1, keepdims=True) + 1e-150
+    own = (assigned * root / sizes).astype(np.float32)
     columns = np.concatenate([own, *(basis * each for basis, each in zip(bases, own, strict=True))])
-    gram = (columns @ columns.T).astype(float)
+    gram = (columns @ columns.T).astype(float) + np.eye(len(columns)) * _PRIOR_ROWS
     # Orthonormal, with the constant slopes first, so that the others hold only what those leave.
-    whitening = np.linalg.inv(np.linalg.cholesky(gram + 1e-5 * len(root) * np.eye(len(gram))))[len(own) :]
+    whitening = np.linalg.inv(np.linalg.cholesky(gram))[arms:]
     directions = whitening.astype(np.float32) @ columns
     scale = left.std(axis=1, keepdims=True) + 1e-150
     y = (left * root / scale).astype(np.float32)
-    sums, noise = y @ directions.T, y**2 @ (directions**2).T
+    # A small cell's own mean has taken a part of each row's noise, as it has of its assignment.
+    inflation = np.max(np.var(assigned + errors, axis=1) / sizes[:, 0] ** 2)
+    sums, noise = y @ directions.T, y**2 @ (directions**2).T * inflation
     differs = (sums**2 - noise).sum(axis=1) > _CLEAR * 2**0.5 * np.linalg.norm(noise, axis=1)
     if not differs.any():
         return None
     coefficients = (differs[:, None] * sums * scale) @ whitening
-    varying = np.split(coefficients[:, len(own) :], len(own), axis=1)
-    slopes = np.stack([each @ basis for each, basis in zip(varying, bases, strict=True)], axis=1)
-    slopes += coefficients[:, : len(own), None]
-    slopes /= assigned.std(axis=1, keepdims=True) + 1e-150
-    return slopes
+    slopes, variance = np.empty((len(left), arms, count)), 0.0
+    for arm, basis in enumerate(bases):
+        span = slice(arms + arm * len(basis), arms + (arm + 1) * len(basis))
+        slopes[:, arm] = (coefficients[:, arm, None] + coefficients[:, span] @ basis) / sizes[arm]
+        # Inverse probabilities give some rows their due already. The slopes must speak for the rest.
+        heard = own[arm] ** 2 * (1 / chances[0] + 1 / chances[arm + 1])
+        lacking = whitening[:, span] @ (basis @ (weight / weight.sum() - heard / (heard.sum() + 1e-150)))
+        variance = max(variance, count * float(np.max(noise[differs] @ lacking**2)))
+    return Variation(slopes, variance)
 
 
-def _basis(fits: Array, errors: Array, arm: int) -> Array:
-    """Bent lines in the fits, and straight ones in the errors, for this arm and for the control.
-
-    The lines in the errors must stay straight, since they are extended to cells in which only one arm occurs.
-    """
-    chances = np.clip([fits[1 + arm], 1 - fits[1:].sum(axis=0)], _RAREST, 1 - _RAREST)
-    own = np.array([errors[arm], -errors.sum(axis=0)])
-    lines = standardised(np.vstack([fits[0], np.log(chances), own, own / chances]))
+def _basis(outcome: Array, chances: Array, errors: Array) -> Array:
+    """Bent lines in the fits, and straight ones in the errors, since those are extended to cells that lack an arm."""
+    lines = standardised(np.vstack([outcome, np.log(chances), errors, errors / chances]))
     lines = np.clip(lines, -_FARTHEST, _FARTHEST)
     return np.concatenate([lines, np.maximum(lines[:3] - _KNOT, 0), np.maximum(-lines[:3] - _KNOT, 0)])
