@@ -27,8 +27,14 @@ def add(projection, events):
     projection.add(table)
 
 
-def rows_of(cohort):
-    return np.concatenate([np.zeros((0, cohort.layout.width)), *(batch.values for batch in cohort.rows())])
+def rows_of(cohort, with_leads=False):
+    layout = cohort.layout
+    rows = np.concatenate([np.zeros((0, layout.width)), *(batch.values for batch in cohort.rows())])
+    units, times, is_exposure = rows[:, layout.unit], rows[:, layout.time], layout.is_exposure(rows)
+    leads = np.zeros(len(rows), bool)
+    leads[:-1] = ~is_exposure[:-1] & is_exposure[1:] & (units[:-1] == units[1:]) & (times[:-1] < times[1:])
+    first_of_unit = np.isin(np.arange(len(rows)), np.unique(units, return_index=True)[1])
+    return rows if with_leads else rows[~(leads & first_of_unit)]
 
 
 def test_units_equal_a_roll_up_in_sql():
@@ -75,6 +81,16 @@ def test_the_covariate_holds_only_what_was_known_before_the_exposure(events, bef
     projection = projection_of(outcomes=["revenue"])
     add(projection, events)
     assert rows_of(projection.cohorts["s"])[0, 0] == before
+
+
+def test_an_exposure_is_led_by_the_last_outcome_that_preceded_it_in_the_test():
+    projection = projection_of(outcomes=["revenue"], lookback=0)
+    add(projection, [order(1, "old"), exposure(10, "first"), order(11, "u"), order(12, "u"), order(13, "v")])
+    cohort = projection.cohorts["s"]
+    rows_of(cohort)
+    add(projection, [order(15, "first"), exposure(20, "u"), exposure(21, "old"), exposure(22, None, "d")])
+    add(projection, [event("x", 23, "v", "d")])  # logging in reveals no past
+    assert rows_of(cohort, with_leads=True)[:, cohort.layout.time].tolist() == [15, 12, 20, 21, 22]
 
 
 _EVENTS = st.builds(

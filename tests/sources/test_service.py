@@ -81,8 +81,9 @@ def test_a_close_as_of_an_earlier_time_takes_back_what_came_after(server, name):
     assert [arm["means"]["revenue"] for arm in result["arms"]] == pytest.approx([199, 200])
 
 
-def test_a_close_and_an_export_end_where_the_units_fell_silent(server, name):
-    log, arms = lives.misdated("rows"), {"A": "old", "B": "new"}
+@pytest.mark.parametrize("fault", ["rows", "scattered"])
+def test_a_close_and_an_export_end_where_the_units_fell_silent(server, name, fault):
+    log, arms = lives.misdated(fault), {"A": "old", "B": "new"}
     events = [
         exposure(at, str(user), arm=arms[arm]) if arm in arms else order(at, str(user))
         for user, at, arm in zip(log["user"], log["at"], log["arm"], strict=True)
@@ -93,12 +94,10 @@ def test_a_close_and_an_export_end_where_the_units_fell_silent(server, name):
         events, **shop.stream_spec(0, SOURCE, outcomes=["revenue"], lookback=0, window="3d")
     )
     ok(server.http.post(f"/v1/streams/{name}/close"))
-    assert (
-        0
-        < settled(server, name)["effects"][0]["n"]
-        == exported.effects[0].n
-        <= lives.complete(log, lives.END)
-    )
+    result, table = settled(server, name), orthostream.fit(log, **lives.SPEC)
+    assert 0 < result["effects"][0]["n"] == exported.effects[0].n <= lives.complete(log, lives.END)
+    assert {problem["code"] for problem in result["problems"]} == {problem.code for problem in table.problems}
+    assert result["status"] == exported.status == "unreliable"
 
 
 def test_a_change_that_an_earlier_split_would_not_fit_is_refused(server, name):

@@ -130,11 +130,11 @@ class Replay:
         for batch in cohort.rows():
             self._advance(0)
             check_growth(stream, batch.values, self._most_bytes)
-            rows, times = batch.values, batch.values[:, cohort.layout.time]
+            rows, times = batch.values, np.maximum.accumulate(batch.values[:, cohort.layout.time])
             while splits and (due := min(at for at, _ in splits)) <= times[-1]:
-                count = int(np.searchsorted(rows[:, cohort.layout.time], due))
+                count = int(np.searchsorted(times, due))
                 _add(stream, Batch(rows[:count], batch.labels), now)
-                rows, (at, shares) = rows[count:], splits.pop(0)
+                rows, times, (at, shares) = rows[count:], times[count:], splits.pop(0)
                 stream.set_allocation(shares, now, at)
             _add(stream, Batch(rows, batch.labels), now)
         for at, shares in splits:

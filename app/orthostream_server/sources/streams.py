@@ -101,14 +101,14 @@ class SourcedStreams:
         fed = await self._fed(name)
         is_backdated = until is not None and fed.latest is not None and until < fed.latest
         replica, current = await self.caught_up(name, 0 if is_backdated else _CATCHING_UP_SECONDS)
+        noted: dict[str, Any] = {"closed_at": fed.position}
         if until is None and (latest := fed.end) is not None:
-            until = (
-                await replica.use(lambda state: state.stream.observed_until(latest)) if current else latest
-            )
+            until = latest
+            if current:
+                until, noted["ending"] = await replica.use(lambda state: state.stream.default_ending(latest))
         # Only a rebuild takes back what was counted after `until`.
         backdated = until is not None and fed.latest is not None and until < fed.latest
         end = msgspec.json.encode(until)
-        noted: dict[str, Any] = {"closed_at": fed.position}
         noted |= {"stale": True} if backdated or not current else {}
         while not replica.progress.closed:
             await _edit(replica, replica.progress, [origin_change(noted), (Kind.CLOSE, end)])

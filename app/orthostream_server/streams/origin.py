@@ -24,6 +24,7 @@ class Origin(msgspec.Struct, frozen=True):
     allocations: list[tuple[float | None, dict[str, float]]] = []  # each change, with its event time
     until: float | None = None
     closed_at: int | None = None  # how far it had got in the source's log when it was closed
+    ending: list[Problem] = []  # what showed where its log ends. A rebuild sees nothing past `until`.
     # What the stream was last built from. `build` names the input that has its position in the source's log.
     build: str = ""
     recipe: str = ""
@@ -43,11 +44,11 @@ class Origin(msgspec.Struct, frozen=True):
     @property
     def reported_problems(self) -> list[Problem]:
         if self.rebuilding is None:
-            return self.problems
+            return [*self.problems, *self.ending]
         doing = (
             "rebuilt. Until then this is its old result" if self.build else "built from its source's events"
         )
-        return [Problem("rebuilding", f"This stream is being {doing}."), *self.problems]
+        return [Problem("rebuilding", f"This stream is being {doing}."), *self.problems, *self.ending]
 
     def changed(self, changes: dict[str, Any]) -> "Origin":
         return msgspec.convert(msgspec.to_builtins(self) | changes, Origin)

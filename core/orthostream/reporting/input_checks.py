@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -111,6 +112,15 @@ def _times(state: StreamState, model: Model) -> Iterator[Problem]:
         seen = f"{units:,} units had a window that had not ended by {as_date(admission.until)}, and are left out of it"
         mend = "Run one window past the last exposure; or if the log is complete to a later time, give that as until."
         yield Problem("unfinished_windows", f"{seen}. {mend}")
+
+
+def default_ending(admission: Admission, layout: Layout, end: float) -> tuple[float | None, list[Problem]]:
+    """The `until` that `close` would take for a log that reaches `end`, and what it would say of that."""
+    closed = replace(admission, closed=True)
+    closed.find_until(layout, end)
+    if closed.ledger is None or (latest := closed.timeline.end()) is None:
+        return end, []
+    return closed.until, list(_misdating(closed, closed.ledger, layout, latest))
 
 
 def _misdating(admission: Admission, ledger: UnitLedger, layout: Layout, latest: float) -> Iterator[Problem]:

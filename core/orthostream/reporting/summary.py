@@ -32,7 +32,8 @@ def result(state: StreamState, model: Model, settled: bool, upstream: Sequence[P
         _add_needed(snapshot, effects)
     early = add_early(state, model, effects)
     targeted = targeting(snapshot)
-    found = [*upstream, *problems(state, model, snapshot), *no_variation(targeted, effects)]
+    own = [*problems(state, model, snapshot), *no_variation(targeted, effects)]
+    found = [*(problem for problem in upstream if problem not in own), *own]
     status: Status = "warming_up"
     if any(problem.serious for problem in found):
         status = "unreliable"

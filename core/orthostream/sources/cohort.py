@@ -1,7 +1,10 @@
 """One stream's units, and the rows that it takes: each unit's first exposure, and the outcomes after it.
 
-Asked once, after all the events, a cohort gives the rows with hindsight. Asked as events come, it gives the
-same, unless a later event revises what it gave: then it is `stale`, and its stream should be built again.
+An exposure is led by its unit's last earlier outcome in the test. That counts in no window, but it is how a
+stream tells that a clock is wrong.
+
+Asked once, after all the events, a cohort gives the rows with hindsight. Asked as events come, it gives the same
+ones to count, unless a later event revises them: then it is `stale`, and its stream should be built again.
 """
 
 from collections import Counter
@@ -78,7 +81,7 @@ class Cohort:
         self._done = 0  # the register's events up to here have been given
         self._waiting: list[tuple[Array, Array]] = []  # the exposures since, and their rows
         self._unit_of = np.zeros(0, np.int32)  # by root
-        self._size = 1
+        self._size, self._began = 1, np.inf
         # By unit: its earliest exposure; the first to arrive, whose id names it; and the earliest one's arm.
         self._firsts, self._openers, self._arms = (
             np.zeros(1, np.int32),
@@ -102,7 +105,7 @@ class Cohort:
         self._waiting.append((events.astype(np.int32), matrix))
 
     def rows(self) -> Iterator[Batch]:
-        """The rows that the events since the last call give, in order of time. Take them all."""
+        """The rows that the events since the last call give, in order of time but for the leads. Take them all."""
         register, known = self._register, self._size
         exposures, matrix, roots, first, arms = self._new_exposures()
         units = self._unit_of[roots]
@@ -116,7 +119,12 @@ class Cohort:
         if self._before_at:
             before = self._lookback(events[earlier], owners[earlier], known)
             matrix[:, self._before_at] = before[np.maximum(units - known + 1, 0)]
-        matrix = self._stamped(matrix[given], exposures[given], units[given])
+        preceding = np.flatnonzero((ages < 0) & (owners >= known) & (register.times[events] >= self._began))
+        leads, led = self._last_outcomes(events[preceding], owners[preceding], known)
+        # Each lead takes its exposure's turn, just ahead of it, so that it cannot set the stream's clock back.
+        turns = register.times[np.r_[self._firsts[led], exposures[given]]]
+        order = np.lexsort((np.r_[led, units[given]], turns))
+        matrix = np.r_[leads, self._stamped(matrix[given], exposures[given], units[given])][order]
         self._done = register.size
         labels, self.reader.labels = self.reader.labels, {}
 
@@ -124,17 +132,17 @@ class Cohort:
         events, owners, ages = events[later], owners[later], ages[later]
         if self._has_funnels:
             self.stale |= not _in_order(owners, ages, self._latest)
-        taken, exposed_at = 0, matrix[:, self.layout.time].copy()
+        taken, turns = 0, turns[order]
         for start in range(0, len(events) + 1, _PIECE):
             piece = slice(start, start + _PIECE)
             until = register.times[events[piece.stop - 1]] if piece.stop <= len(events) else np.inf
-            stop = int(np.searchsorted(exposed_at, until, "right"))
-            rows = np.concatenate(
-                [matrix[taken:stop], self._measured(events[piece], owners[piece], ages[piece])]
-            )
+            stop = int(np.searchsorted(turns, until, "right"))
+            outcomes = self._measured(events[piece], owners[piece], ages[piece])
+            rows = np.concatenate([matrix[taken:stop], outcomes])
+            order = np.argsort(np.r_[turns[taken:stop], outcomes[:, self.layout.time]], kind="stable")
             taken = stop
             if len(rows):
-                yield Batch(rows[np.argsort(rows[:, self.layout.time], kind="stable")], labels)
+                yield Batch(rows[order], labels)
 
     def skip(self) -> None:
         """Pass over rows that the stream already has, keeping only the units and their steps in funnels."""
@@ -155,7 +163,7 @@ class Cohort:
         """Enrol their users. Returns their events, rows and roots, which are units' earliest, and their arms."""
         register, waiting = self._register, [(np.zeros(0, np.int32), np.zeros((0, self.layout.width)))]
         exposures, matrix = map(np.concatenate, zip(*waiting, *self._waiting, strict=True))
-        self._waiting = []
+        self._waiting, self._began = [], register.times[exposures].min(initial=self._began)
         room = self._size + len(exposures)
         self._firsts, self._openers = with_room(self._firsts, room), with_room(self._openers, room)
         roots = register.identities.roots(register.ids[exposures])
@@ -184,12 +192,29 @@ class Cohort:
         events, owners = events[kept], owners[kept]
         return events, owners, register.times[events] - register.times[self._firsts[owners]]
 
+    def _was_known(self, events: Array, owners: Array) -> Array:
+        """Logging in may be an effect of the treatment, so a join after the exposure must reveal no past."""
+        register, exposures = self._register, self._firsts[owners]
+        known_as, starts = register.identities.known_as, register.times[exposures]
+        return np.asarray(known_as(register.ids[events], starts) == known_as(register.ids[exposures], starts))
+
+    def _last_outcomes(self, events: Array, owners: Array, known: int) -> tuple[Array, Array]:
+        """Of new units' earlier events, each one's last with an outcome as a row, and whose those are."""
+        own = self._was_known(events, owners)
+        events, owners = events[own], owners[own]
+        progress = np.zeros((self._size - known, len(self.query.outcomes)), np.int8)
+        measured, _ = self._register.measure(
+            self._outcomes, events, owners - np.int32(known), np.full(len(events), np.inf), progress
+        )
+        newest_first = np.flatnonzero(np.isfinite(measured).any(axis=1))[::-1]
+        last = newest_first[np.unique(owners[newest_first], return_index=True)[1]]
+        matrix = np.full((len(last), self.layout.width), np.nan)
+        matrix[:, self.layout.outcomes] = np.where(np.isinf(measured[last]), np.nan, measured[last])
+        return self._stamped(matrix, events[last], owners[last]), owners[last]
+
     def _lookback(self, events: Array, owners: Array, known: int) -> Array:
         """Each measure's value before exposure: a row of zeros, then one for each new unit."""
-        register, exposures = self._register, self._firsts[owners]
-        # Logging in may be an effect of the treatment, so a join after the exposure must reveal no past.
-        known_as, starts = register.identities.known_as, register.times[exposures]
-        own = known_as(register.ids[events], starts) == known_as(register.ids[exposures], starts)
+        register, own = self._register, self._was_known(events, owners)
         self.stale |= bool((own & (owners < known)).any())
         own &= owners >= known
         events, units, count = events[own], owners[own] - np.int32(known - 1), self._size - known + 1

@@ -37,7 +37,7 @@ from orthostream.models.base import Nuisances
 from orthostream.models.loss import Loss
 from orthostream.models.uplift import Uplift
 from orthostream.numerics.arrays import Array
-from orthostream.reporting import diagnostics, effects, looks, paths, summary, targeting
+from orthostream.reporting import diagnostics, effects, input_checks, looks, paths, summary, targeting
 from orthostream.result import Diagnostics, History, Prediction, Problem, Result
 from orthostream.result.headline import headline
 from orthostream.spec import Spec
@@ -216,10 +216,8 @@ class Stream:
             self.end_windows(math.inf if until is None else until, now)
             admission.closed = True
 
-    def observed_until(self, latest: float) -> float:
-        """The `until` that `close` would take by default, given `latest`."""
-        ledger = self._state.admission.ledger
-        return ledger.end(self.layout, latest).until if ledger else latest
+    def default_ending(self, latest: float) -> tuple[float | None, list[Problem]]:
+        return input_checks.default_ending(self._state.admission, self.layout, latest)
 
     def pass_time(self, time: float, now: float | None = None) -> None:
         """Take the event time as having come, as a source knows from all its events."""
