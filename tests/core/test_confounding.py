@@ -50,6 +50,9 @@ def confounded_by(columns, confounder, model, effect=1):
 CONFOUNDERS = {
     "weekday": lambda t: effects(t["at"] // DAY % 7),
     "night": lambda t: 1.0 * (t["at"] % DAY < 6 * 3600),
+    "four crews' rota": lambda t: effects(
+        (t["at"] - 6 * 3600) // (DAY / 2) % 2 + 2 * ((t["at"] - 6 * 3600) // (3 * DAY) % 2)
+    ),
     "two large categories": lambda t: effects(t["shop"]) + effects(t["at"] // DAY % 500),
     "cells": lambda t: effects(t["plan"] * 10 + t["country"]),
     "slopes": lambda t: effects(t["plan"]) * t["age"],
@@ -202,6 +205,15 @@ def test_a_group_that_is_never_treated_is_named_unless_only_the_treated_matter(w
     assert words in problem.message
     assert problem.serious == (where(columns).sum() > 150)
     assert not codes(orthostream.fit(table, **spec, learner="linear", model="att"))
+
+
+def test_a_day_of_a_rota_that_is_never_treated_is_named():
+    columns, spec = business(4000)
+    d = (np.random.default_rng(3).random(4000) < 0.5) & (columns["at"] // DAY % 8 > 0)
+    table = columns | {"d": d, "y": d + np.random.default_rng(4).normal(size=4000)}
+    assert "'at' has the same day in a cycle of 8 days as 2023-11-" in message(
+        orthostream.fit(table, **spec), "poor_overlap"
+    )
 
 
 def test_the_projection_is_least_squares():

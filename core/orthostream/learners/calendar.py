@@ -22,6 +22,10 @@ def _weeks(first_day: int, seconds: Array) -> Array:
     return (seconds // _DAY + 3 - first_day) // 7
 
 
+def _in_cycle(days: int, step: int, seconds: Array) -> Array:
+    return seconds % (days * _DAY) // step
+
+
 def _since_start_of(unit: str, seconds: Array) -> Array:
     days = (seconds // _DAY).astype("M8[D]")
     return (days - days.astype(f"M8[{unit}]")).astype(np.int64)
@@ -40,12 +44,17 @@ _PARTS: dict[str, Callable[[Array], Array]] = {
     "week": partial(_weeks, 0),
     "year and month": _months,
 }
+# Rotas, deliveries and pay run on cycles of their own. Each has its length in days.
+CYCLES = {f"day in a cycle of {days} days": days for days in (3, 4, 5, 6, 8, 9, 10, 12, 14, 21, 28)}
+CYCLES |= {f"hour in a cycle of {days} days": days for days in (2, 3, 4, 5, 6, 8, 9, 10, 12)}
+_PARTS |= {part: partial(_in_cycle, days, _HOUR if "hour" in part else _DAY) for part, days in CYCLES.items()}
 _OFFERED = tuple(_PARTS)
 # A week starts on Monday, unless a search finds that a business's own starts on another day.
 WEEKS = "week", *(f"week from {day}" for day in WEEKDAYS[1:])
 _PARTS |= {part: partial(_weeks, first_day) for first_day, part in enumerate(WEEKS)}
 PERIODS = "day", *WEEKS, "year and month"  # these never recur
-_NEED_YEARS = "day of the year", "year and month"  # within one year they only restate another part
+# In a span of fewer days, these only restate another part.
+_SHORTEST_SPANS = {"day of the year": 400, "year and month": 400} | {p: 3 * d for p, d in CYCLES.items()}
 
 
 def _plausible(values: Array | float, units: int) -> Array:
@@ -73,7 +82,7 @@ def parts_of(values: Array) -> list[tuple[str, int]]:
     return [
         (part, units)
         for part in _OFFERED
-        if (has_clock or "hour" not in part) and (days >= 400 or part not in _NEED_YEARS)
+        if (has_clock or "hour" not in part) and days >= _SHORTEST_SPANS.get(part, 0)
     ]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from orthostream.inference.allowance import LoneGroup
 from orthostream.learners.axes import Axis, labels_on
-from orthostream.learners.calendar import PERIODS, WEEKDAYS, units_of
+from orthostream.learners.calendar import CYCLES, PERIODS, WEEKDAYS, units_of
 from orthostream.models.arms import ArmModel
 from orthostream.models.averages import EffectOnTreated
 from orthostream.models.overlap import OverlapEffect
@@ -78,6 +78,9 @@ def _condition(snapshot: Snapshot, axis: Axis, low: float, high: float) -> str:
     if is_span or axis.view in ("bins", "value"):
         first, last = (_shown(end, units) for end in (low, high))
         return f"{name} is {first}" if first == last else f"{name} is from {first} to {last}"
+    if axis.view in CYCLES:
+        moment = datetime.fromtimestamp(low / axis.size, UTC)
+        return f"{name} has the same {axis.view} as {moment:%Y-%m-%d %H:%M}"
     place = int(labels_on(axis, np.array([low]), np.zeros(0))[0])
     if axis.view == "cycle":
         return f"{name} is {place} more than a multiple of {axis.size}"

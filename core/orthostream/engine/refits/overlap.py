@@ -7,6 +7,7 @@ import numpy as np
 from orthostream.data.observations import Rows
 from orthostream.inference.allowance import LoneGroup
 from orthostream.learners.axes import MOST_BINS, Axis, Grouping
+from orthostream.learners.calendar import CYCLES
 from orthostream.learners.encoder import Features
 from orthostream.numerics.arrays import Array, kernel
 
@@ -36,15 +37,17 @@ class OverlapSearch:
             if axis.view == "bins":
                 near = np.flatnonzero(_thin_bins(_counts(self._rows, cells)).take(cells))
                 self._in_ranges((axis,), features.values[features.places[near], axis.source], near)
-            else:
+            elif axis.view not in CYCLES:
                 self._in_cells((axis,), cells)
         for feature in features.encoder.combined:
             axes = tuple(Axis(source, "index") for source in sorted(features.encoder.sources_of(feature)))
             self._in_ranges(axes, features.matrix[feature], np.arange(len(features)))
 
     def in_groupings(self, groupings: list[Grouping]) -> None:
-        for axes in (grouping.axes for grouping in groupings if len(grouping.axes) > 1):
-            self._in_cells(axes, self._catalogue.cells(Grouping(axes), self._features.places))
+        """Cells and cycles are too many to try, so only those that matter to the nuisances are."""
+        for axes in (grouping.axes for grouping in groupings):
+            if len(axes) > 1 or any(axis.view in CYCLES for axis in axes):
+                self._in_cells(axes, self._catalogue.cells(Grouping(axes), self._features.places))
 
     def _in_ranges(self, axes: Sequence[Axis], column: Array, places: Array) -> None:
         """`column` has the values of the rows at `places`."""
