@@ -140,6 +140,26 @@ def test_the_check_corrects_a_learner_that_is_blind_to_it_and_names_the_columns(
     assert ("'at'" if name == "weekday" else "'plan'") in message(result, "unlearned_confounding")
 
 
+def test_what_faint_terms_leave_is_mostly_taken_out():
+    """Of sixty small steps, a search finds only some. The error is measured from what the true nuisances give."""
+    errors = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        x, (shock, noise) = rng.normal(size=(20, 2000)), rng.normal(size=(2, 2000))
+        steps = rng.laplace(size=60) @ (x[rng.integers(20, size=60)] > rng.normal(0, 0.8, (60, 1)))
+        confounder, columns = steps / steps.std(), {f"x{at}": column for at, column in enumerate(x)}
+        table = columns | {"d": confounder + shock, "y": 3 * confounder + shock + noise}
+        result = orthostream.fit(table, **SPEC, covariates=list(columns), model="plm")
+        errors.append((result.theta[0] - 1 - shock @ noise / (shock @ shock)) * 2000**0.5)
+    assert abs(np.mean(errors)) < 0.5  # in standard errors
+
+
+def test_a_corrected_effect_is_still_the_difference_of_its_arms_means():
+    columns, spec = business(2000)
+    (effect,) = orthostream.fit(confounded_by(columns, CONFOUNDERS["cells"](columns), "ate"), **spec).effects
+    assert effect.estimate == pytest.approx(effect.arm_mean - effect.control_mean, abs=1e-9)
+
+
 def test_a_large_effect_is_not_shrunk_by_learners_that_chase_its_noise_unequally():
     columns, spec = business(3000)
     table = confounded_by(columns, columns["age"], "plm", effect=20)

@@ -18,6 +18,7 @@ _INEXACT = 0.05  # of the first stage's correction, which takes each error to be
 _EXTENDED = 0.2  # of what varying its slopes adds, since they are extended to cells that lack an arm
 _FAINT = 18.0  # the χ² of a term that a search just fails to find
 _LEFT_BY_LEARNERS = 0.4  # squared bias that is left, for each standard error of bias that they removed
+_FURTHER = 2 / 3  # of the bias that is presumed left, which lies the way that the refinements went
 _CLEAR = 2.0  # in multiples of a measure's noise
 _CLEAR_MOVE = 2.5  # the same for unchecked rows, which are looked at again and again
 
@@ -98,6 +99,16 @@ class Move:
         return np.sqrt(np.maximum(move**2 - _CLEAR_MOVE**2 * (pull @ self.noise * pull).sum(axis=-1), 0))
 
 
+class _Reading(NamedTuple):
+    """What the check's findings mean for some estimates. The last three are variances."""
+
+    correction: Array
+    refinement: Array  # how far the estimates have come from those of simpler nuisances
+    noise: Array  # the correction's own
+    left: Array  # the bias that is left in faint terms and approximations
+    other: Array
+
+
 class Evidence(NamedTuple):
     """All that is known of the bias in a stream's first `n` rows."""
 
@@ -108,42 +119,67 @@ class Evidence(NamedTuple):
     inherited: Format2Bias | None = None
     share: float = 1.0  # of those rows, in a segment or a window
     of_index: tuple[Array, Array] | None = None  # a surrogate index's correction and variance, per block
+    further: Array | float = 0.0  # per block, the share of the refinement that is added again
+
+    def extrapolated(self, pull: Array, sampling: Array) -> "Evidence":
+        """With the refinement carried on towards the bias that is presumed left in these effects.
+
+        A block has one share for all its estimates, so that an effect remains the difference of its arms' means.
+        """
+        if not self.measured:
+            return self
+        _, refinement, noise, left, other = self._read(self.measured, pull, sampling)
+        # A refinement that is small beside the standard error says little of the direction.
+        shares = left / (refinement**2 + sampling**2 + noise + left + other)
+        shares = np.nan_to_num(shares, posinf=0).mean(axis=-1, keepdims=True)
+        return self._replace(further=_FURTHER * np.sqrt(shares))
 
     def answer(self, pull: Array, sampling: Array) -> tuple[Array, Array]:
         """What to add to each estimate, and the allowance for the bias that may then be left.
 
         `pull` takes a block's scores to its estimates, whose sampling errors are `sampling`.
         """
-        correction, variance, n = np.zeros_like(sampling), np.zeros_like(sampling), self.n
+        correction, variance = np.zeros_like(sampling), np.zeros_like(sampling)
         if self.inherited:
-            # Until a refit checks the rows that followed, they are answered for in the same way.
             inherited = replace(self.inherited, novel=0) if self.measured else self.inherited
-            own = inherited.rows if self.measured else self.n
-            correction, allowance = inherited.answer(own, self.shape, self.share, pull, sampling)
-            variance, n = allowance**2, n - own
+            correction, allowance = inherited.answer(
+                self._inherited_rows, self.shape, self.share, pull, sampling
+            )
+            variance = allowance**2
         if self.measured:
-            # Rows that have not been checked yet are taken to be like the rest.
-            checked = self.measured.rows / max(n, 1)
-            changes = padded(self.measured.changes, (len(CHANGES), *self.shape)) * self.share / checked
-            changes = changes.reshape(len(CHANGES), len(pull), 1, -1)
-            known, varied, searched, spread, contested = (pull * changes).sum(axis=-1)
-            noise = sampling**2 * (self.measured.variances / checked / self.n)[..., None]
-            total = known + varied + searched
-            # Refinements that changed the answer show how much the next ones might.
-            refined = searched**2 - noise[1]
-            # So do the learners' own approximations, though what they leave grows more slowly than what they removed.
-            approximated = np.minimum(
-                _LEFT_BY_LEARNERS * np.abs(spread) * sampling, np.maximum(spread**2 - 2 * sampling**2, 0) / 2
-            )
-            faint = (_FAINT * self.measured.faint_terms / checked * sampling) ** 2 * self.share / self.n
-            inexact = (_INEXACT * known) ** 2 + (_EXTENDED * varied) ** 2
-            unseen = np.maximum(refined, approximated) + contested**2 + faint + inexact
-            # The bias may lie unevenly: over time, or inside and outside a segment.
-            uneven = _clear(total, _CLEAR**2 * (noise[0] + noise[1])) ** 2 * (
-                (1 - checked) ** 2 + 1 / self.share - 1
-            )
-            correction, variance = correction + total, variance + noise[0] + noise[1] + unseen + uneven
+            own = self._read(self.measured, pull, sampling)
+            correction = correction + own.correction + self.further * own.refinement
+            variance = variance + own.noise + own.left + own.other
         return correction, np.sqrt(variance + (self.move.allowance(pull) ** 2 if self.move else 0))
+
+    @property
+    def _inherited_rows(self) -> int:
+        """Until a refit checks the rows that followed an earlier format's, they are answered for in the same way."""
+        if not self.inherited:
+            return 0
+        return self.inherited.rows if self.measured else self.n
+
+    def _read(self, measured: Bias, pull: Array, sampling: Array) -> _Reading:
+        # Rows that have not been checked yet are taken to be like the rest.
+        checked = measured.rows / max(self.n - self._inherited_rows, 1)
+        changes = padded(measured.changes, (len(CHANGES), *self.shape)) * self.share / checked
+        changes = changes.reshape(len(CHANGES), len(pull), 1, -1)
+        known, varied, searched, spread, contested = (pull * changes).sum(axis=-1)
+        noises = sampling**2 * (measured.variances / checked / self.n)[..., None]
+        total, noise = known + varied + searched, noises[0] + noises[1]
+        # Refinements that changed the answer show how much the next ones might.
+        refined = searched**2 - noises[1]
+        # So do the learners' own approximations, though what they leave grows more slowly than what they removed.
+        approximated = np.minimum(
+            _LEFT_BY_LEARNERS * np.abs(spread) * sampling, np.maximum(spread**2 - 2 * sampling**2, 0) / 2
+        )
+        faint = (_FAINT * measured.faint_terms / checked * sampling) ** 2 * self.share / self.n
+        inexact = (_INEXACT * known) ** 2 + (_EXTENDED * varied) ** 2
+        # The bias may lie unevenly: over time, or inside and outside a segment.
+        uneven = _clear(total, _CLEAR**2 * noise) ** 2 * ((1 - checked) ** 2 + 1 / self.share - 1)
+        # A search may have removed all that there was, so its part says nothing of which way the rest lies.
+        other = np.maximum(refined - approximated, 0) + contested**2 + inexact + uneven
+        return _Reading(total, total - spread, noise, approximated + faint, other)
 
 
 def padded(array: Array, shape: tuple[int, ...]) -> Array:

@@ -156,14 +156,28 @@ class DeltaMethod:
     def _inflation(self) -> Array:
         return inflation(self.model, self._coordinates, self._accumulator)
 
+    def _sampling(self, pull: Array) -> Array:
+        return np.sqrt(sandwich.variance(pull, self._sums) * self._inflation)
+
+    @cached_property
+    def _extrapolated(self) -> Evidence | None:
+        if self._bias is None:
+            return None
+        pull = self.pull
+        if not isinstance(self.model, AverageEffect):
+            # θ's own coordinates do not depend on a column's origin, as an intercept does.
+            blocks, _, terms = self._solved.shape
+            pull = sandwich.influence(np.broadcast_to(np.eye(terms), (blocks, terms, terms)), self._inverse)
+        return self._bias.extrapolated(pull, self._sampling(pull))
+
     def _estimate(self, solved: Quantity, shown: Array) -> Estimate:
         blocks = len(self._solved)
         with np.errstate(all="ignore"):
             pull = sandwich.influence(solved.gradient, self._inverse)
-            sampling = np.sqrt(sandwich.variance(pull, self._sums) * self._inflation)
+            sampling = self._sampling(pull)
             correction = allowance = np.zeros_like(sampling)
-            if self._bias is not None:
-                correction, allowance = self._bias.answer(pull, sampling)
+            if self._extrapolated is not None:
+                correction, allowance = self._extrapolated.answer(pull, sampling)
             distance = shown - solved.value
             if self._bias is not None and self._bias.of_index:  # the taught rows are a sample too
                 shown, sampling = (

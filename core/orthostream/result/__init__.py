@@ -244,7 +244,7 @@ class EffectHealth:
     arm: str | None
     term: str | None
     sampling_error: float | None
-    bias_correction: float | None  # what was added to the estimate for the nuisances' measured bias
+    bias_correction: float | None  # what was added to the estimate for the nuisances' bias
     bias_allowance: float | None  # std_error² is the sum of these two squares, for `newton`
     robustness_value: float | None  # the share of residual variance that a confounder needs to erase it
     confounders: list[Confounder] = field(default_factory=list)  # the strongest first
