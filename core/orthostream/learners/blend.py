@@ -16,13 +16,13 @@ from orthostream.learners.passes import Hidden, forward
 from orthostream.learners.ridge import fit_ridge
 from orthostream.learners.sample import Sample
 from orthostream.learners.search import find_terms
+from orthostream.learners.sharpening import sharpened
 from orthostream.learners.terms import (
     LINE,
     as_array,
     as_products,
     as_terms,
     quadratics,
-    sharpened,
 )
 from orthostream.numerics.arrays import Array, widened
 from orthostream.storage import stored

@@ -120,6 +120,8 @@ class Features:
         return None if clusters is None else clusters[self.places]
 
     def encoded_by(self, encoder: "Encoder") -> "Features":
+        if encoder is self.encoder:
+            return self
         return replace(encoder.encode(self.values, self.places), catalogue=self.catalogue)
 
     def column(self, source: int) -> Array:

@@ -9,6 +9,7 @@ from orthostream.learners.elimination import eliminate
 from orthostream.learners.ridge import stabilised
 from orthostream.learners.rules import RuleProposer
 from orthostream.learners.sample import Sample
+from orthostream.learners.sharpening import sharpened
 from orthostream.learners.terms import (
     DROP,
     FALL,
@@ -19,7 +20,6 @@ from orthostream.learners.terms import (
     Term,
     as_array,
     evaluate,
-    sharpened,
 )
 from orthostream.numerics.arrays import Array, kernel
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from orthostream.learners.encoder import GRID
 from orthostream.learners.passes import multiply_ramps
-from orthostream.learners.sample import Sample
 from orthostream.numerics.arrays import Array
 
 # 1, x, [x > knot], max(x − knot, 0), max(knot − x, 0), [x ≤ knot]
@@ -80,43 +79,3 @@ def quadratics(terms: list[Term], most: int) -> list[Term]:
     wanted = [(i, j) for a, b in list(dict.fromkeys(pairs))[:2] for i, j in ((a, b), (a, a), (b, b))]
     found: list[Term] = [(Factor(i, LINE), Factor(j, LINE)) for i, j in dict.fromkeys(wanted)]
     return [term for term in found if term not in terms][: max(most, 0)]
-
-
-def sharpened(terms: list[Term], coefficients: Array, sample: Sample, fit: Array, pace: float) -> list[Term]:
-    """Move each step `pace` of the way to where the rows near it fit best.
-
-    A misplaced step biases the effect by the share of rows on its wrong side, so bins are not fine enough.
-    `coefficients` are groups × targets × terms, and `fit` includes them.
-    """
-    slope, curvature = sample.working(fit)
-    noise = (np.sum(slope**2, axis=1) / (np.sum(curvature, axis=1) + 1e-30))[:, None] + 1e-12
-    moved: dict[Factor, Factor] = {}
-    users: dict[Factor, list[tuple[int, Factor]]] = {}
-    for index, term in enumerate(terms):
-        for factor in term:
-            if factor.split:
-                users.setdefault(factor.split, []).append((index, factor))
-    for step, uses in users.items():
-        values = sample.x[step.feature]
-        reach = 0.25 * min(1.0, 10_000 / len(sample))
-        near = np.flatnonzero(np.abs(values - step.knot) < reach)
-        if len(near) < 4:
-            continue
-        near = near[np.argsort(values[near], kind="stable")]
-        ordered = values[near]
-        partners = [tuple(other for other in terms[index] if other != own) for index, own in uses]
-        heights = evaluate(as_array(partners), sample.x.take(near, axis=1))
-        heights[[own.shape == DROP for _, own in uses]] *= -1
-        own_coefficients = coefficients[:, :, [index for index, _ in uses]][sample.group[near]]
-        jump = np.einsum("ntu,un->tn", own_coefficients, heights)
-        side = np.where(ordered > step.knot, -1, 1)
-        # What each row gains by standing above the knot rather than below it.
-        gain = (2 * slope[:, near] * jump - side * curvature[:, near] * jump**2) / noise
-        above = np.cumsum(gain.sum(axis=0)[::-1])[::-1][1:]
-        # The mean of the knot's posterior is steadier than its mode.
-        chance = np.exp((above - above.max()) / 2) * np.diff(ordered)
-        if chance.sum() > 0:
-            best = np.average((ordered[1:] + ordered[:-1]) / 2, weights=chance)
-            knot = float(np.float32(step.knot + pace * (best - step.knot)))
-            moved |= {own: own._replace(knot=knot) for _, own in uses}
-    return [tuple(moved.get(factor, factor) for factor in term) for term in terms]

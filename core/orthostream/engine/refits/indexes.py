@@ -1,23 +1,28 @@
 """Giving every learner, as features, the indexes that some learner's residuals follow."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from orthostream.data.observations import Rows
+from orthostream.engine.refits.dictionary import known_terms
 from orthostream.engine.refits.pilot import less_effect
 from orthostream.engine.refits.training import Predictors, Trainer
 from orthostream.learners.blend import Blend
 from orthostream.learners.encoder import Encoder, Features
+from orthostream.learners.passes import multiply_ramps
 from orthostream.learners.predictor import Predictor, Regress, residuals
 from orthostream.learners.pursuit import Index, Offer, find_index
 from orthostream.learners.sample import Sample
+from orthostream.learners.sharpening import REACH, edges, turn
 from orthostream.learners.terms import Term, as_array, as_products, as_terms
 from orthostream.numerics.arrays import Array
 
 _FEWEST_ROWS = 300
 _MOST_TARGETS, _MOST_PER_TARGET, _MOST_INDEXES = 3, 3, 12
 _BEYOND_SCALE = 1e6
+
 _LEAST_CURVATURE = 0.02  # or a few unlikely rows would have huge working residuals
 
 
@@ -42,6 +47,31 @@ def with_indexes(
     for index in found:
         encoder = encoder.with_index(as_products(as_array(index.terms)), index.weights, features.matrix)
     return encoder
+
+
+def with_indexes_turned(
+    trainer: Trainer, predictors: Predictors, rows: Rows, features: Features, theta: Array
+) -> Encoder:
+    """The features' encoder, or a copy whose indexes lie closer to the jumps that the learners found along them."""
+    encoder = features.encoder
+    terms = known_terms([each for each in predictors.values() if isinstance(each, Predictor)])
+    stepped = {factor.feature for term in terms for factor in term if factor.split} & encoder.indexes.keys()
+    if not stepped:
+        return encoder
+    found = [
+        edge
+        for sample, terms, coefficients in _unexplained(trainer, predictors, rows, features, theta)
+        for edge in edges(terms, coefficients[None, None], sample, sample.offset, REACH)
+    ]
+    turned = {}
+    for feature in stepped & {edge.step.feature for edge in found}:
+        own = [(edge.rows, edge.distances, edge.gains) for edge in found if edge.step.feature == feature]
+        near, distances, gains = map(np.concatenate, zip(*own, strict=True))
+        products, weights = encoder.indexes[feature]
+        coordinates = np.empty((len(products), len(near)), np.float32)
+        multiply_ramps(products, features.matrix.take(near, axis=1), 0, coordinates)
+        turned[feature] = [products, weights + turn(coordinates, distances, gains).astype(np.float32)]
+    return replace(encoder, indexes=encoder.indexes | turned)
 
 
 def _offer(features: Features) -> Offer:

@@ -14,7 +14,7 @@ from orthostream.engine.refits.audit import Audit
 from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
 from orthostream.engine.refits.dictionary import has_many_rules
 from orthostream.engine.refits.effect_models import teach_on
-from orthostream.engine.refits.indexes import can_gain_indexes, with_indexes
+from orthostream.engine.refits.indexes import can_gain_indexes, with_indexes, with_indexes_turned
 from orthostream.engine.refits.refit import FEWEST_TO_LEARN, Fit, Job, Plateau, Refit, steady_arithmetic
 from orthostream.engine.refits.sensitivity import sensitivity
 from orthostream.engine.refits.training import Fold, Work, cluster_folds, in_parallel, leans_on_nuisances
@@ -136,10 +136,12 @@ def _is_time_for_indexes(fit: Fit, end: int) -> bool:
 
 def _teach(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, later: Fit) -> None:
     trainer, some = job.trainer, slice(_PURSUED_ROWS)
+    features = features.encoded_by(with_indexes_turned(trainer, fit.folds[0], rows, features, theta))
     if _is_time_for_indexes(fit, job.end) and can_gain_indexes(trainer, features):
-        later.encoder = with_indexes(trainer, fit.folds[0], rows.take(some), features.take(some), theta)
-        if later.encoder is not features.encoder:
-            features = features.encoded_by(later.encoder)
+        features = features.encoded_by(
+            with_indexes(trainer, fit.folds[0], rows.take(some), features.take(some), theta)
+        )
+    later.encoder = features.encoder
     fold_of, folds = cluster_folds(rows), []
     for index, predictors in enumerate(fit.folds):
         others = None if len(fit.folds) == 1 else np.flatnonzero(fold_of != index)
