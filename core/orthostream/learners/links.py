@@ -19,6 +19,11 @@ class BrokenLine(NamedTuple):
     rises: Array  # from each knot to the next
     gain: float  # the χ² that it explains
 
+    @property
+    def steepest(self) -> int:
+        """The piece that is likeliest to hold a jump."""
+        return int(np.argmax(self.rises**2 / np.sqrt(np.diff(self.knots))))
+
     def worth(self, price: float) -> float:
         """Its gain, less the `price` of each coordinate that it uses and a little for each knot."""
         return self.gain - price * np.count_nonzero(self.weights) - _KNOT_PRICE * len(self.knots)
@@ -92,8 +97,7 @@ class LinkFitter:
         weights = self.turned(link, 0.7 * price)
         for pace in (1.5, 0.7):  # beside a jump, a step tends to fall short
             yield self.fitted((link.weights + pace * (weights - link.weights)) * (weights != 0), link.knots)
-        steepest = np.argmax(link.rises**2 / np.sqrt(np.diff(link.knots)))
-        thirds = np.linspace(link.knots[steepest], link.knots[steepest + 1], 4)[1:3]
+        thirds = np.linspace(link.knots[link.steepest], link.knots[link.steepest + 1], 4)[1:3]
         if thirds[1] - thirds[0] > 1e-4:
             yield self.fitted(link.weights, np.sort(np.r_[link.knots, thirds]))
 

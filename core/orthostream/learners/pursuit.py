@@ -4,6 +4,7 @@ A score that must pass a bar, a ratio of two amounts and points for several cond
 small networks only blur them. Once an index is a feature, a single step or a few kinks fit it.
 """
 
+from collections.abc import Callable
 from itertools import combinations
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _ROUGH_ROWS, _ROUGH_TURNS, _ROUGH_PRICE = 6_000, 3, 4.0
 _FOLLOWED = 4  # of the starting directions
 _PROMISING = 25.0  # the χ² at which a direction is worth polishing
 _LEAST_BIAS = 0.3  # in standard errors, that an index must be able to cause. A χ² of k can cause k/√n
+_REACHES, _FEWEST_NEAR = (0.8, 0.6, 0.5, 0.4), 300  # the former in the index's standard deviations
 _WIDEST_RESIDUAL = 5.0  # standard deviations
 
 
@@ -151,8 +153,12 @@ def find_index(
 
     # The fit's interactions may have blurred the index. With them put back it shows from further away.
     some = slice(_ROUGH_ROWS)
-    blurred = (residual + heights[joint] @ values[joint])[some]
-    rough = LinkFitter(columns_of(z, some), mates, additive[:, some], blurred, root[some])
+    blurred = residual + heights[joint] @ values[joint]
+
+    def on_rows(rows: slice | Array) -> LinkFitter:
+        return LinkFitter(columns_of(z, rows), mates, additive[:, rows], blurred[rows], root[rows])
+
+    rough = on_rows(some)
     starts = coordinates.starts(((residual + heights @ values) * root**2)[some], rough.left * root[some])
     price = 2 * np.log(len(x) + len(z)) + 2
     link = max(_followed(starts, rough, exact), key=lambda link: link.worth(price / 2))
@@ -163,7 +169,7 @@ def find_index(
         again = [exact.polished(exact.along(start), price) for start in coordinates.restarts(link.weights)]
         link = max([link, *again], key=lambda link: link.worth(price))
 
-    used, ramps = np.flatnonzero(link.weights), exact.ramps(link)
+    ramps = exact.ramps(link)
     # Noise is measured where the link acts, and in full, or a few wild rows would earn an index of their own.
     fit, left = (
         exact.beyond_given(each) for each in (link.rises.astype(np.float32) @ ramps, sample.y[0] / noise)
@@ -172,10 +178,33 @@ def find_index(
     if sample.clusters is not None:
         evidence /= sample.design_effects(fit[None], residual[None])[0]
     worth = link._replace(gain=min(link.gain, evidence)).worth(price)
-    chosen = [coordinates.terms[at] for at in used]
-    if worth < _LEAST_BIAS * len(sample) ** 0.5 or len({f.feature for term in chosen for f in term}) < 2:
+    if worth < _LEAST_BIAS * len(sample) ** 0.5:
         return None
-    return Index(chosen, link.weights[used] / coordinates.scales[used], ramps)
+    weights = _along_jump(link, z, on_rows, price)
+    used = np.flatnonzero(weights)
+    chosen = [coordinates.terms[at] for at in used]
+    if len({f.feature for term in chosen for f in term}) < 2:
+        return None
+    return Index(chosen, weights[used] / coordinates.scales[used], ramps)
+
+
+def _along_jump(link: BrokenLine, z: Array, on_rows: Callable[[Array], LinkFitter], price: float) -> Array:
+    """The link's weights, or those that fit the rows near its jump clearly better.
+
+    A jump may hold along only part of its line, as at a corner. Least squares on all rows then bends the line.
+    """
+    local = link
+    for reach in _REACHES:
+        low, high = local.knots[local.steepest : local.steepest + 2]
+        near = np.flatnonzero(np.abs(local.weights.astype(np.float32) @ z - (low + high) / 2) < reach)
+        if len(near) < _FEWEST_NEAR:
+            return link.weights
+        fitter, knots = on_rows(near), (low + high) / 2 + reach * np.array([-0.5, -0.15, 0.15, 0.5])
+        starts = {each.tobytes(): each for each in (local.weights, _main_part(local.weights, 0.4))}
+        tried = [fitter.polished(fitter.fitted(start, knots), price) for start in starts.values()]
+        local = max(tried, key=lambda each: each.worth(price))
+    before = fitter.fitted(link.weights, link.knots).worth(price)
+    return local.weights if local.worth(price) > max(before, 0) + price / 2 else link.weights
 
 
 def _followed(starts: list[Array], rough: LinkFitter, exact: LinkFitter) -> list[BrokenLine]:
