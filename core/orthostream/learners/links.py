@@ -24,6 +24,10 @@ class BrokenLine(NamedTuple):
         """The piece that is likeliest to hold a jump."""
         return int(np.argmax(self.rises**2 / np.sqrt(np.diff(self.knots))))
 
+    @property
+    def jump(self) -> float:
+        return float(self.knots[self.steepest : self.steepest + 2].mean())
+
     def worth(self, price: float) -> float:
         """Its gain, less the `price` of each coordinate that it uses and a little for each knot."""
         return self.gain - price * np.count_nonzero(self.weights) - _KNOT_PRICE * len(self.knots)

@@ -154,11 +154,7 @@ def find_index(
     # The fit's interactions may have blurred the index. With them put back it shows from further away.
     some = slice(_ROUGH_ROWS)
     blurred = residual + heights[joint] @ values[joint]
-
-    def on_rows(rows: slice | Array) -> LinkFitter:
-        return LinkFitter(columns_of(z, rows), mates, additive[:, rows], blurred[rows], root[rows])
-
-    rough = on_rows(some)
+    rough = LinkFitter(columns_of(z, some), mates, additive[:, some], blurred[some], root[some])
     starts = coordinates.starts(((residual + heights @ values) * root**2)[some], rough.left * root[some])
     price = 2 * np.log(len(x) + len(z)) + 2
     link = max(_followed(starts, rough, exact), key=lambda link: link.worth(price / 2))
@@ -180,6 +176,11 @@ def find_index(
     worth = link._replace(gain=min(link.gain, evidence)).worth(price)
     if worth < _LEAST_BIAS * len(sample) ** 0.5:
         return None
+
+    def on_rows(rows: Array) -> LinkFitter:
+        no_mates = np.zeros_like(mates)
+        return LinkFitter(columns_of(z, rows), no_mates, additive[:, rows], blurred[rows], root[rows])
+
     weights = _along_jump(link, z, on_rows, price)
     used = np.flatnonzero(weights)
     chosen = [coordinates.terms[at] for at in used]
@@ -193,18 +194,17 @@ def _along_jump(link: BrokenLine, z: Array, on_rows: Callable[[Array], LinkFitte
 
     A jump may hold along only part of its line, as at a corner. Least squares on all rows then bends the line.
     """
-    local = link
+    simpler = link._replace(weights=_main_part(link.weights, 0.4))
+    tried = [link, simpler] if np.any(simpler.weights != link.weights) else [link]
     for reach in _REACHES:
-        low, high = local.knots[local.steepest : local.steepest + 2]
-        near = np.flatnonzero(np.abs(local.weights.astype(np.float32) @ z - (low + high) / 2) < reach)
+        best = max(tried, key=lambda each: each.worth(price))
+        near = np.flatnonzero(np.abs(best.weights.astype(np.float32) @ z - best.jump) < reach)
         if len(near) < _FEWEST_NEAR:
             return link.weights
-        fitter, knots = on_rows(near), (low + high) / 2 + reach * np.array([-0.5, -0.15, 0.15, 0.5])
-        starts = {each.tobytes(): each for each in (local.weights, _main_part(local.weights, 0.4))}
-        tried = [fitter.polished(fitter.fitted(start, knots), price) for start in starts.values()]
-        local = max(tried, key=lambda each: each.worth(price))
-    before = fitter.fitted(link.weights, link.knots).worth(price)
-    return local.weights if local.worth(price) > max(before, 0) + price / 2 else link.weights
+        fitter, knots = on_rows(near), reach * np.array([-0.5, -0.15, 0.15, 0.5])
+        tried = [fitter.polished(fitter.fitted(each.weights, each.jump + knots), price) for each in tried]
+    best, before = max(tried, key=lambda each: each.worth(price)), fitter.fitted(link.weights, link.knots)
+    return best.weights if best.worth(price) > max(before.worth(price), 0) + price / 2 else link.weights
 
 
 def _followed(starts: list[Array], rough: LinkFitter, exact: LinkFitter) -> list[BrokenLine]:
