@@ -8,6 +8,7 @@ from orthostream import Estimator
 from orthostream.learners.elimination import eliminate
 from orthostream.learners.pursuit import Offer, find_index
 from orthostream.learners.sample import Sample
+from orthostream.learners.terms import as_array, evaluate
 from tests.core.samples import errors_off
 from tests.core.test_confounding import DAY, SPEC, confounded_by
 
@@ -171,3 +172,30 @@ def test_a_weekend_that_happens_to_be_all_treated_is_no_lack_of_overlap():
         d = rng.random(N) < np.where((day + 3) % 7 > 4, 0.8, 0.2)
         table = {"at": day * float(DAY), "d": d, "y": d + rng.normal(size=N)}
         assert not orthostream.fit(table, **SPEC, covariates=["at"]).problems
+
+
+def test_pursuit_follows_a_jump_that_holds_along_only_part_of_its_line():
+    sides = np.array([[0.6, 0.8], [0.96, -0.28]])
+    angles = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(5, 10_000)).astype(np.float32)
+        y = (sides @ x[:2] > -0.3).all(axis=0) + rng.normal(size=10_000) / 2
+        sample = Sample.plain(x, (y - y.mean())[None], np.ones(10_000))
+        index = find_index(sample, [], np.zeros(0), Offer(np.ones(5, bool), {}), [])
+        found = index.weights @ evaluate(as_array(index.terms), x)
+        angles.append(np.arccos(np.abs(np.corrcoef(found, sides @ x[:2])[0, 1:]).max()))
+    assert np.median(angles) < 0.01
+
+
+def test_a_long_stream_turns_an_index_that_started_askew(monkeypatch):
+    def askew(*arguments):
+        index = find_index(*arguments)
+        return index and index._replace(weights=index.weights * np.r_[1.04, np.ones(len(index.weights) - 1)])
+
+    monkeypatch.setattr("orthostream.engine.refits.indexes.find_index", askew)
+    confounder = CONFOUNDERS["a score past a bar"]
+    table, spec = table_of(lambda x: 2 * confounder(x), 300_000)
+    estimator = Estimator(**spec)
+    estimator.update(table)
+    assert off_the_ideal(estimator.estimate(), table, confounder) < 1.5

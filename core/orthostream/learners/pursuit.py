@@ -165,28 +165,21 @@ def find_index(
         again = [exact.polished(exact.along(start), price) for start in coordinates.restarts(link.weights)]
         link = max([link, *again], key=lambda link: link.worth(price))
 
-    ramps = exact.ramps(link)
-    # Noise is measured where the link acts, and in full, or a few wild rows would earn an index of their own.
-    fit, left = (
-        exact.beyond_given(each) for each in (link.rises.astype(np.float32) @ ramps, sample.y[0] / noise)
-    )
-    evidence = (fit @ left) ** 2 / (fit**2 @ (left - fit) ** 2 + 1e-30)
-    if sample.clusters is not None:
-        evidence /= sample.design_effects(fit[None], residual[None])[0]
-    worth = link._replace(gain=min(link.gain, evidence)).worth(price)
+    worth = link._replace(gain=_evidence(link, exact, sample, noise, residual)).worth(price)
     if worth < _LEAST_BIAS * len(sample) ** 0.5:
         return None
+    # Near its jump the index may drop coordinates, and take back only those of the same kind.
+    kin = mates & (coordinates.kinds[:, None] == coordinates.kinds) & (link.weights != 0)
 
     def on_rows(rows: Array) -> LinkFitter:
-        no_mates = np.zeros_like(mates)
-        return LinkFitter(columns_of(z, rows), no_mates, additive[:, rows], blurred[rows], root[rows])
+        return LinkFitter(columns_of(z, rows), kin, additive[:, rows], blurred[rows], root[rows])
 
-    weights = _along_jump(link, z, on_rows, price)
-    used = np.flatnonzero(weights)
-    chosen = [coordinates.terms[at] for at in used]
-    if len({f.feature for term in chosen for f in term}) < 2:
-        return None
-    return Index(chosen, weights[used] / coordinates.scales[used], ramps)
+    for weights in (_along_jump(link, z, on_rows, price), link.weights):
+        used = np.flatnonzero(weights)
+        chosen = [coordinates.terms[at] for at in used]
+        if len({f.feature for term in chosen for f in term}) > 1:
+            return Index(chosen, weights[used] / coordinates.scales[used], exact.ramps(link))
+    return None
 
 
 def _along_jump(link: BrokenLine, z: Array, on_rows: Callable[[Array], LinkFitter], price: float) -> Array:
@@ -203,8 +196,18 @@ def _along_jump(link: BrokenLine, z: Array, on_rows: Callable[[Array], LinkFitte
             return link.weights
         fitter, knots = on_rows(near), reach * np.array([-0.5, -0.15, 0.15, 0.5])
         tried = [fitter.polished(fitter.fitted(each.weights, each.jump + knots), price) for each in tried]
-    best, before = max(tried, key=lambda each: each.worth(price)), fitter.fitted(link.weights, link.knots)
-    return best.weights if best.worth(price) > max(before.worth(price), 0) + price / 2 else link.weights
+    best = max(tried, key=lambda each: each.worth(price))
+    return best.weights if best.gain > fitter.fitted(link.weights, link.knots).gain + price else link.weights
+
+
+def _evidence(link: BrokenLine, fitter: LinkFitter, sample: Sample, noise: float, residual: Array) -> float:
+    """The link's χ², with noise measured where it acts, and in full, or a few wild rows would earn an index."""
+    fit = fitter.beyond_given(link.rises.astype(np.float32) @ fitter.ramps(link))
+    left = fitter.beyond_given(sample.y[0] / noise)
+    evidence = (fit @ left) ** 2 / (fit**2 @ (left - fit) ** 2 + 1e-30)
+    if sample.clusters is not None:
+        evidence /= sample.design_effects(fit[None], residual[None])[0]
+    return min(link.gain, evidence)
 
 
 def _followed(starts: list[Array], rough: LinkFitter, exact: LinkFitter) -> list[BrokenLine]:
