@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import orthostream
+from benchmarks.designs import DESIGNS, spec_for
 from orthostream import Estimator
+from orthostream.engine.refits.indexes import with_indexes_turned
 from orthostream.learners.elimination import eliminate
 from orthostream.learners.pursuit import Offer, find_index
 from orthostream.learners.sample import Sample
@@ -199,3 +201,18 @@ def test_a_long_stream_turns_an_index_that_started_askew(monkeypatch):
     estimator = Estimator(**spec)
     estimator.update(table)
     assert off_the_ideal(estimator.estimate(), table, confounder) < 1.5
+
+
+def test_steps_that_stand_in_for_a_curve_do_not_lead_its_index_astray(monkeypatch):
+    weights = []
+
+    def watched(*arguments):
+        features = with_indexes_turned(*arguments)
+        weights.extend(each[1].ravel()[1:] for each in features.encoder.indexes.values())
+        return features
+
+    monkeypatch.setattr("orthostream.engine.refits.long.with_indexes_turned", watched)
+    estimator = Estimator(**spec_for(20))
+    for seed in range(10**14, 10**14 + 3):
+        estimator.update(DESIGNS["softplus"].sample(100_000, seed=seed))
+    assert np.abs(np.array(weights) - 3**-0.5).max() < 0.03

@@ -1,6 +1,6 @@
 """Giving every learner, as features, the indexes that some learner's residuals follow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -51,16 +51,17 @@ def with_indexes(
 
 def with_indexes_turned(
     trainer: Trainer, predictors: Predictors, rows: Rows, features: Features, theta: Array
-) -> Encoder:
-    """The features' encoder, or a copy whose indexes lie closer to the jumps that the learners found along them."""
+) -> Features:
+    """The features, with their indexes closer to the jumps that the learners found along them if that fits better."""
     encoder = features.encoder
     terms = known_terms([each for each in predictors.values() if isinstance(each, Predictor)])
     stepped = {factor.feature for term in terms for factor in term if factor.split} & encoder.indexes.keys()
     if not stepped:
-        return encoder
+        return features
+    unexplained = list(_unexplained(trainer, predictors, rows, features, theta))
     found = [
         edge
-        for sample, terms, coefficients in _unexplained(trainer, predictors, rows, features, theta)
+        for sample, terms, coefficients in unexplained
         for edge in edges(terms, coefficients[None, None], sample, sample.offset, REACH)
     ]
     turned = {}
@@ -71,7 +72,16 @@ def with_indexes_turned(
         coordinates = np.empty((len(products), len(near)), np.float32)
         multiply_ramps(products, features.matrix.take(near, axis=1), 0, coordinates)
         turned[feature] = [products, weights + turn(coordinates, distances, gains).astype(np.float32)]
-    return replace(encoder, indexes=encoder.indexes | turned)
+    trial = features.encoded_by(replace(encoder, indexes=encoder.indexes | turned))
+    # Steps that only stand in for a curve would lead an index astray, to the cost of its other terms.
+    after = _unexplained(trainer, predictors, rows, trial, theta)
+    return trial if _loss(after) < _loss(unexplained) else features
+
+
+def _loss(unexplained: Iterable[tuple[Sample, list[Term], Array]]) -> float:
+    return sum(
+        float(np.log(np.mean((sample.y * sample.weight) ** 2, dtype=float))) for sample, _, _ in unexplained
+    )
 
 
 def _offer(features: Features) -> Offer:

@@ -136,7 +136,7 @@ def _is_time_for_indexes(fit: Fit, end: int) -> bool:
 
 def _teach(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, later: Fit) -> None:
     trainer, some = job.trainer, slice(_PURSUED_ROWS)
-    features = features.encoded_by(with_indexes_turned(trainer, fit.folds[0], rows, features, theta))
+    features = with_indexes_turned(trainer, fit.folds[0], rows, features, theta)
     if _is_time_for_indexes(fit, job.end) and can_gain_indexes(trainer, features):
         features = features.encoded_by(
             with_indexes(trainer, fit.folds[0], rows.take(some), features.take(some), theta)
