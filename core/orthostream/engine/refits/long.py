@@ -136,7 +136,9 @@ def _is_time_for_indexes(fit: Fit, end: int) -> bool:
 
 def _teach(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, later: Fit) -> None:
     trainer, some = job.trainer, slice(_PURSUED_ROWS)
-    features = with_indexes_turned(trainer, fit.folds[0], rows, features, theta)
+    if features.encoder.indexes:
+        turned = with_indexes_turned(trainer, fit.folds[0], rows.take(some), features.take(some), theta)
+        features = features.encoded_by(turned.encoder)
     if _is_time_for_indexes(fit, job.end) and can_gain_indexes(trainer, features):
         features = features.encoded_by(
             with_indexes(trainer, fit.folds[0], rows.take(some), features.take(some), theta)
