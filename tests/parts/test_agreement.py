@@ -10,10 +10,11 @@ from orthostream.data.layout import Layout
 from orthostream.data.ordering import table_order
 from orthostream.data.readers import load
 from orthostream.engine.refits import training
+from orthostream.engine.refits.check import audit_unseen
 from orthostream.errors import InputError
 from orthostream.estimator import fit_stream
 from orthostream.numerics.draws import drawn
-from orthostream.tables import moments, parts, scoring
+from orthostream.tables import learning, moments, parts, scoring
 from tests.core import lives
 from tests.parts.tables import AB, DAY, assert_same_report, event_log, in_small_parts, users
 
@@ -252,7 +253,7 @@ def test_no_part_scores_a_row_that_the_nuisances_learned_from(monkeypatch):
     in_small_parts(monkeypatch)
     learned, scored, learn, add = set(), [], training.learn, scoring.Scorer._add
 
-    def learning(task, features, *rest):
+    def learning_(task, features, *rest):
         learned.update(features.column(0).tolist())
         return learn(task, features, *rest)
 
@@ -260,12 +261,32 @@ def test_no_part_scores_a_row_that_the_nuisances_learned_from(monkeypatch):
         scored.extend(values[:, 0].tolist())
         add(self, outcome, values)
 
-    monkeypatch.setattr(training, "learn", learning)
+    monkeypatch.setattr(training, "learn", learning_)
     monkeypatch.setattr(scoring.Scorer, "_add", scoring_)
     stream = fit_stream(confounded(60_000), spec_for(5, learner="linear"))
     assert learned.isdisjoint(scored)
     assert len(scored) > 20_000
     assert len(learned) + len(scored) == stream.n == stream.state.fit.audit.bias.rows == 60_000
+
+
+def test_a_bias_check_that_proves_noisy_goes_on_to_more_rows(monkeypatch):
+    in_small_parts(monkeypatch)
+    monkeypatch.setattr(learning, "_CHECKED_ROWS", 100_000)
+
+    def rows_checked(noise):
+        checked = []
+
+        def audit(*arguments):
+            found = audit_unseen(*arguments)
+            found.bias.variances *= noise
+            checked.append(found.bias.rows)
+            return found
+
+        monkeypatch.setattr(scoring, "audit_unseen", audit)
+        fit(confounded(100_000), **spec_for(5))
+        return sum(checked)
+
+    assert rows_checked(noise=0) < 50_000 < 65_000 < rows_checked(noise=1_000)
 
 
 def test_the_result_does_not_depend_on_the_number_of_threads(monkeypatch):

@@ -12,7 +12,10 @@ from pyspark.sql import functions
 
 from benchmarks.designs import DESIGNS, spec_for
 from orthostream import InputError, fit
+from orthostream.data import readers
+from orthostream.stream import Stream
 from orthostream.tables import spark as on_spark
+from orthostream.tables.whole import finish
 from tests.parts.tables import AB, assert_same_report, event_log, in_small_parts, users
 from tests.spark.cluster import spark_session
 
@@ -25,16 +28,20 @@ def spark():
         yield session
 
 
+def in_two_files(spark, table, folder):
+    for name, half in (("1", table[: len(table) // 2]), ("2", table[len(table) // 2 :])):
+        pq.write_table(half, folder / f"{name}.parquet")
+    return spark.read.parquet(str(folder))
+
+
 @pytest.fixture
 def stored(spark, tmp_path, monkeypatch):
     """A table as a DataFrame of two files, and its result in one process."""
 
     def store(table, **spec):
-        for name, half in (("1", table[: len(table) // 2]), ("2", table[len(table) // 2 :])):
-            pq.write_table(half, tmp_path / f"{name}.parquet")
         expected = fit(table, **spec)
         in_small_parts(monkeypatch)
-        return spark.read.parquet(str(tmp_path)), expected
+        return in_two_files(spark, table, tmp_path), expected
 
     return store
 
@@ -46,12 +53,14 @@ def test_raw_events_are_brought_together_by_id_unit_and_cluster(spark, stored):
     assert not spark.sparkContext._jsc.getPersistentRDDs()
 
 
-def test_a_sorted_observational_table_agrees_within_half_a_standard_error(stored):
-    spec = spec_for(5)
-    table, expected = stored(pa.table(DESIGNS["smooth"].sample(80_000, 5)).sort_by("d"), **spec)
-    found = fit(table, **spec)
-    assert (found.n, found.status) == (80_000, "ready")
-    assert abs(found.effects[0].estimate - expected.effects[0].estimate) < expected.effects[0].std_error / 2
+def test_a_sorted_observational_table_agrees_within_half_a_standard_error(spark, tmp_path):
+    """With the default sizes, since the gap depends on how many rows are learned from and checked."""
+    table = pa.table(DESIGNS["smooth"].sample(600_000, 5)).sort_by("d")
+    spec, batch = readers.load(table, spec_for(5))
+    expected = finish(Stream(spec, finished=True, history=False), batch).result().effects[0]
+    found = fit(in_two_files(spark, table, tmp_path), **spec_for(5))
+    assert (found.n, found.status) == (600_000, "ready")
+    assert abs(found.effects[0].estimate - expected.estimate) < expected.std_error / 2
 
 
 def test_a_lost_executor_changes_nothing(stored, tmp_path, monkeypatch):

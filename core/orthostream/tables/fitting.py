@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -132,10 +132,7 @@ def _estimate(stream: Stream, table: Table, admitter: Admitter, progress: OnProg
         scorer = replace(scorer, anchor=theta[..., : estimation.anchor.shape[2]])  # without any later levels
     audit = Audit()
     if trainer.measures_bias:
-        audits = sample.buckets.parts(sample.buckets_to_check(learned)).map(scorer.audit, "Checking")
-        audit = reduce(Audit.followed_by, chain.from_iterable(audits), audit).scaled_to(
-            merged.n - estimation.n
-        )
+        audit = sample.audit(learned, scorer.audit).scaled_to(merged.n - estimation.n)
     stream.adopt_estimation(merged, audit, converged)
     return counts
 

@@ -3,21 +3,23 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import chain
 
 from orthostream.data.layout import Layout
 from orthostream.data.ordering import SMALL_TABLE
+from orthostream.engine.refits.audit import Audit
 from orthostream.engine.refits.training import leans_on_nuisances
 from orthostream.engine.reservoir import LONGEST_BLOCK, SHORT_STREAM, joined, next_refit
 from orthostream.engine.state import StreamState
+from orthostream.inference.allowance import Bias
 from orthostream.ingest.admission import Admission
 from orthostream.models.base import Model
 from orthostream.numerics.arrays import Array
 from orthostream.progress import OnProgress
 from orthostream.stream import Stream
 from orthostream.tables.admitting import Table
-from orthostream.tables.parts import gathered
+from orthostream.tables.parts import Work, gathered
 from orthostream.tables.sampling import Drawn, checksum
 from orthostream.tables.scoring import draw_sample
 
@@ -125,16 +127,24 @@ class TableSample:
         some = next(gathered(observations, len, _COMPARED_ROWS), [])
         return joined(some)[:_COMPARED_ROWS] if sum(map(len, some)) >= _COMPARED_ROWS else None
 
-    def buckets_to_check(self, learned: Learned) -> range:
-        """Of those that the stream has had nothing of, and the one where it stopped if much of that is left."""
-        fit, share = self._stream.state.fit, 1.0
-        if fit and (bias := fit.audit.bias):
+    def audit(self, learned: Learned, work: Work[list[Audit]]) -> Audit:
+        """Of as many of the other rows as the check's noise calls for, which may be more once it has seen some."""
+        fit, audit = self._stream.state.fit, Audit()
+        # The bucket where the stream stopped counts if much of it is left.
+        first = end = round(learned.share / self._per_bucket)
+        wanted = self._buckets_to_check(learned, fit.audit.bias if fit else None)
+        while more := range(end, min(first + wanted, self._count)):
+            audits = self.buckets.parts(more).map(work, "Checking")
+            audit = reduce(Audit.followed_by, chain.from_iterable(audits), audit)
+            end, wanted = more.stop, self._buckets_to_check(learned, audit.bias)
+        return audit
+
+    def _buckets_to_check(self, learned: Learned, bias: Bias | None) -> int:
+        share = 1.0
+        if bias:
             noise = (1 - learned.share) * bias.variances.sum(axis=0).max() / bias.rows
             share = max(noise / (noise + _CHECK_NOISE), _CHECKED_SHARE)
-        first = round(learned.share / self._per_bucket)
-        return range(
-            first, min(first + math.ceil(share * (1 - learned.share) / self._per_bucket), self._count)
-        )
+        return math.ceil(share * (1 - learned.share) / self._per_bucket)
 
 
 def _up_to_each_refit(buckets: Iterator[Drawn], state: StreamState) -> Iterator[Drawn]:
