@@ -12,6 +12,7 @@ from tests.processes import Process, eventually, free_port
 _PATIENCE = 120  # seconds
 _PREFERENCES = (
     'user_pref("network.dns.disabled", true);\n'  # so that it can reach nothing but our own address
+    'user_pref("general.smoothScroll", false);\n'  # or a target may glide away from the pointer
 )
 
 
@@ -67,11 +68,16 @@ class Tab:
         self.send("browsingContext.navigate", context=self.context, url=url, wait="complete")
 
     def find(self, selector, text=""):
-        """Waits for the first visible match that holds the text."""
-        script = f"""[...document.querySelectorAll({json.dumps(selector)})]
-            .filter((one) => one.checkVisibility() && one.textContent.includes({json.dumps(text)}))
-            .slice(0, 1).map((one) => (one.scrollIntoView({{ block: "center" }}), one))[0]"""
-        options = {"expression": script, "target": {"context": self.context}, "awaitPromise": False}
+        """Waits for the first visible match that holds the text, and until it has stopped moving."""
+        script = f"""(async () => {{
+            const one = [...document.querySelectorAll({json.dumps(selector)})]
+                .find((one) => one.checkVisibility() && one.textContent.includes({json.dumps(text)}));
+            one?.scrollIntoView({{ block: "center" }});
+            const top = one?.getBoundingClientRect().top;
+            await new Promise((done) => setTimeout(done, 100));
+            return one?.isConnected && one.getBoundingClientRect().top === top ? one : null;
+        }})()"""
+        options = {"expression": script, "target": {"context": self.context}, "awaitPromise": True}
         found = eventually(
             lambda: self.send("script.evaluate", **options)["result"].get("sharedId"), _PATIENCE, 0.1
         )
