@@ -21,10 +21,14 @@ from orthostream.tables.whole import finish
 from tests.spark.cluster import spark_session
 
 
+def effect_in_one_stream(table, fields: dict):
+    spec, batch = readers.load(table, fields)
+    return finish(Stream(spec, finished=True, history=False), batch).result().effects[0]
+
+
 def compare(work: Workload, rows: int, path: Path, spark) -> list[str]:
     table = work.sample(rows)
-    spec, batch = readers.load(table, work.spec)
-    whole = finish(Stream(spec, finished=True, history=False), batch).result().effects[0]
+    whole = effect_in_one_stream(table, work.spec)
     pl.DataFrame(table).sort("d", "w0").write_parquet(path)
     parts = orthostream.fit(spark.read.parquet(str(path)) if spark else path, **work.spec).effects[0]
     errors = (f"{(found.estimate - work.truth) / found.std_error:+.2f}" for found in (whole, parts))

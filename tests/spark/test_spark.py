@@ -11,11 +11,9 @@ import pytest
 from pyspark.sql import functions
 
 from benchmarks.designs import DESIGNS, spec_for
+from benchmarks.parts import effect_in_one_stream
 from orthostream import InputError, fit
-from orthostream.data import readers
-from orthostream.stream import Stream
 from orthostream.tables import spark as on_spark
-from orthostream.tables.whole import finish
 from tests.parts.tables import AB, assert_same_report, event_log, in_small_parts, users
 from tests.spark.cluster import spark_session
 
@@ -56,8 +54,7 @@ def test_raw_events_are_brought_together_by_id_unit_and_cluster(spark, stored):
 def test_a_sorted_observational_table_agrees_within_half_a_standard_error(spark, tmp_path):
     """With the default sizes, since the gap depends on how many rows are learned from and checked."""
     table = pa.table(DESIGNS["smooth"].sample(600_000, 5)).sort_by("d")
-    spec, batch = readers.load(table, spec_for(5))
-    expected = finish(Stream(spec, finished=True, history=False), batch).result().effects[0]
+    expected = effect_in_one_stream(table, spec_for(5))
     found = fit(in_two_files(spark, table, tmp_path), **spec_for(5))
     assert (found.n, found.status) == (600_000, "ready")
     assert abs(found.effects[0].estimate - expected.estimate) < expected.std_error / 2
