@@ -23,6 +23,16 @@ def level_effects(codes, rng):
     return rng.normal(size=codes.max() + 1)[codes]
 
 
+def distinct(draw, count):
+    """Calls `draw` until it has given `count` separate columns."""
+    columns = []
+    while len(columns) < count:
+        column = draw()
+        if not any(column is each for each in columns):
+            columns.append(column)
+    return np.array(columns)
+
+
 def day_number(table):
     return (table.time() // DAY).astype(int)
 

@@ -11,11 +11,12 @@ from scipy.special import ndtr
 
 from benchmarks.business_rules import BUSINESS_RULES
 from benchmarks.designs import sigmoid
+from benchmarks.formulas import FORMULAS
 from benchmarks.records import RECORDS
 from benchmarks.set_aside import SET_ASIDE
 from benchmarks.structures import DAY, SHAPES, standard
 
-DEVELOPMENT = SHAPES | BUSINESS_RULES | RECORDS
+DEVELOPMENT = SHAPES | BUSINESS_RULES | RECORDS | FORMULAS
 SIZES = 1_000, 3_000, 10_000, 30_000, 100_000
 _MOST_CELLS = 3_000_000  # rows × covariates, which keeps a run short
 
