@@ -38,6 +38,7 @@ _SOURCE_SCOPES: dict[tuple[str, str], tuple[str, ...]] = {
     ("POST", "events"): _INGEST,
     ("POST", "v1/batch"): _INGEST,
     ("POST", "files"): _INGEST,
+    ("POST", "files/compare"): _INGEST,
     ("GET", "positions"): _INGEST + _READ,
     ("GET", ""): _READ,
 }

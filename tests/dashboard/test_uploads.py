@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.dashboard.site import BODY_LIMIT
 from tests.dashboard.steps import as_csv, drop, events, open_stream, press, settled
+from tests.sources.samples import buyers
 
 FILES = re.compile(r"/files\?")
 # The pauses between attempts, though not the longer timers that watch the connection.
@@ -93,3 +94,15 @@ def test_a_file_past_the_body_limit_is_refused_with_a_command_that_sends_it(page
         ["sh", "-c", f"{sys.executable} -m orthostream_server.cli {command}"], cwd=tmp_path, check=True
     )
     assert settled(site, name)["n"] == BODY_LIMIT // 14
+
+
+def test_a_source_asks_about_events_that_it_may_have_had(page, site, name):
+    site.http.put(f"/v1/sources/{name}", json={}).raise_for_status()
+    site.http.post(f"/v1/sources/{name}/files", json=buyers(0, 50)).raise_for_status()
+    page.goto(f"{site.url}/#/sources/{name}")
+    first, second, *others = buyers(0, 60)
+    edited = [first | {"userId": "ada"}, second | {"properties": {"total": 9}}, *others]
+    drop(page, {"march.json": json.dumps(edited)})
+    expect(page.get_by_label("First new row")).to_have_value("101")
+    press(page, "Skip matches")
+    expect(page.locator(".outcome")).to_contain_text(re.compile("Repeats dropped.*20 events accepted"))

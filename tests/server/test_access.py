@@ -33,6 +33,7 @@ def guarded(tmp_path_factory):
         ("POST", "/v1/streams/s/events", ["ingest"]),
         ("POST", "/v1/streams/s/nuisance-events", ["ingest"]),
         *(("POST", f"/v1/{kind}/s/files", ["ingest"]) for kind in ("streams", "sources")),
+        ("POST", "/v1/sources/s/files/compare", ["ingest"]),
         *(("GET", path, ["ingest", "read"]) for path in ("/v1/streams/s", "/v1/sources/s/positions")),
         *(
             ("GET", f"/v1/streams/s/{part}", ["read"])

@@ -1,6 +1,5 @@
 import json
 
-import pandas as pd
 from click.testing import CliRunner
 from confluent_kafka import Producer
 
@@ -55,51 +54,6 @@ def test_a_file_is_known_whether_it_was_sent_or_posted(server, name, tmp_path):
     ok(server.http.delete(f"{source}/batches/{posted(120)['batch']}"), 202)
     assert posted(150)["accepted"] == 100
     assert total_revenue(closed(server, name)) == sum(range(150))
-
-
-def test_events_without_ids_are_refused_in_another_format_or_order(server, name, tmp_path):
-    source, _ = start_test(server, name, lookback=0)
-    path = tmp_path / "events.csv"
-
-    def posted(events, status):
-        return ok(server.http.post(f"{source}/files", content=json.dumps(events)), status)
-
-    def sent(events, style=None):
-        table = pd.json_normalize(events)
-        table["timestamp"] = pd.to_datetime(table["timestamp"], unit="s")
-        table.to_csv(path, index=False, date_format=style)
-        return run(server, "send", path, "--source", name).output
-
-    assert posted([], 200)["accepted"] == 0
-    first = posted(buyers(0, 100), 200)
-    assert "has had these events" in sent(sorted(buyers(0, 100), key=lambda event: event["event"]))
-    assert "has had these events" in sent(buyers(0, 100), "%d.%m.%Y %H:%M")
-    assert "has had these events" in server.http.post(f"{source}/files", content=path.read_bytes()).text
-    assert "has had the first 200 of" in sent(buyers(0, 120))
-    assert "has had the last 200 of" in posted(buyers(0, 120)[::-1], 422)["message"]
-    ok(server.http.delete(f"{source}/batches/{first['batch']}"), 202)
-    assert "Sent 240 events" in sent(buyers(0, 120))
-    assert "has had these events" in posted(buyers(0, 120), 422)["message"]
-    assert posted(buyers(120, 150), 200)["accepted"] == 60
-    assert total_revenue(closed(server, name)) == sum(range(150))
-
-
-def test_an_older_or_edited_export_is_taken_only_if_ids_tell_its_repeats(server, name):
-    source, _ = start_test(server, name, lookback=0)
-
-    def posted(events, status=200):
-        return ok(server.http.post(f"{source}/files", content=json.dumps(events)), status)
-
-    batches = [posted(buyers(0, users))["batch"] for users in (50, 80)]
-    mended = buyers(0, 10) + buyers(11, 90)
-    for events in (buyers(0, 50), mended):
-        assert "a file that starts like this one" in posted(events, 422)["message"]
-    for batch in batches:
-        ok(server.http.delete(f"{source}/batches/{batch}"), 202)
-    assert not posted(mended)["edited"]
-    with_ids = [event | {"messageId": f"m{at}"} for at, event in enumerate(buyers(90, 100))]
-    assert [posted(events)["edited"] for events in (with_ids, with_ids[:10])] == [False, True]
-    assert total_revenue(closed(server, name)) == sum(range(100)) - 10
 
 
 def test_a_send_that_was_taken_back_can_be_made_again(server, name, tmp_path):

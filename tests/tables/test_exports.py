@@ -15,8 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from orthostream.data.readers import load, read_arrow
+from orthostream.data.readers import load
 from orthostream.data.readers.columns import read_leniently
+from orthostream.data.readers.files import open_frame
 from orthostream.data.readers.formats import ARROW, CSV, JSON, WORKBOOK
 from orthostream.errors import InputError, LimitError
 from orthostream_server.decoding import decode
@@ -202,6 +203,19 @@ def test_a_lenient_reading_marks_what_it_cannot_read():
     np.testing.assert_array_equal(numbers, [np.inf, 2, np.nan, 1, np.inf, np.nan])
     times = ["soon", "20250310", "20250310000000", "1741564800000", "2025-03-10 01:00:00 +0100"]
     assert read_leniently("time", pa.array(times)).tolist() == [np.inf] + [1741564800] * 4
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#VALUE!", "#NAME?", "#NV", "#WERT!", "#N/D", "#¡DIV/0!"])
+def test_a_failed_formula_is_missing_in_a_csv_as_it_is_in_a_workbook(error):
+    fields = {"outcomes": ["y"], "treatment": "arm", "covariates": ["x"], "segments": ["shop"]}
+    rows = "arm,y,x,shop\n0,1,{0},a\n1,{0},2,b\n{0},3,4,a\n1,5,6,{0}\n"
+    saved, blank = (load(rows.format(cell).encode(), fields)[1].values for cell in (error, ""))
+    np.testing.assert_array_equal(saved, blank)
+    assert np.isnan(read_leniently("identifier", pa.array([error] * 200))).all()
+
+
+def read_arrow(source):
+    return pa.table(open_frame(source, None).columns)
 
 
 def test_every_column_can_be_read_without_a_spec():

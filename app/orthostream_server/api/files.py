@@ -22,6 +22,7 @@ FileNames = Annotated[tuple[str, ...], Query(description="The file's name, for m
 FileSizes = Annotated[
     tuple[int, ...], Query(description="Each file's bytes, if the body holds several in a row")
 ]
+FromRow = Annotated[int | None, Query(ge=1, description="The first new row, to settle a 409")]
 Sheet = Annotated[str | None, Query(description="A workbook's sheet")]
 
 _DOCUMENTED = documented({200: json_of(AcceptedFile)}, 409, 415, takes=tables(EVENT_EXAMPLES))
@@ -36,7 +37,7 @@ async def post_file(
     service: Serving,
     file: FileNames = (),
     size: FileSizes = (),
-    from_row: Annotated[int | None, Query(ge=1, description="The first new row, to settle a 409")] = None,
+    from_row: FromRow = None,
     sheet: Sheet = None,
 ) -> Response:
     """Add the rows of a whole file that the stream lacks. The body shows its own format.

@@ -81,7 +81,7 @@ class Kept(Struct):
 
 
 class KeptFile(Struct):
-    """`accepted` of the file's `rows` were new. Of an `edited` copy, ids tell the new events later on."""
+    """`accepted` of the file's `rows` were new. It is `edited` if others differ from what the source keeps."""
 
     accepted: int
     rows: int
@@ -129,6 +129,7 @@ class SourceList(Struct):
 class SourcePositions(Struct):
     positions: dict[str, Position]
     fields: dict[str, Any]  # the part of the spec that a sender needs to recognise a file's events
+    named: dict[str, list[str]]  # and to read a flat file: the fields that the spec names
 
 
 class Predictions(Struct):

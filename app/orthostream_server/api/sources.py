@@ -9,22 +9,25 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from orthostream.data.readers.formats import CSV
+from orthostream.data.readers.formats import CSV, NDJSON
 from orthostream.errors import InputError, SpecError
+from orthostream.sources.flat import Named
 from orthostream.spec.source import Source
-from orthostream_server.api.answers import Json
+from orthostream_server.api.answers import Error, Json
 from orthostream_server.api.bodies import JSON, MAX_DOCUMENT_BYTES, Body, media_type
 from orthostream_server.api.events import KEY_PARAMETER, REPLAYED, idempotency_key
-from orthostream_server.api.files import Sheet
+from orthostream_server.api.files import FromRow, Sheet
 from orthostream_server.api.openapi import documented, json_of, tables
 from orthostream_server.api.service import Service, Serving
 from orthostream_server.api.shapes import ArchiveInfo, Kept, KeptFile, SourceInfo, SourceList, SourcePositions
-from orthostream_server.errors import NoSuchSource
-from orthostream_server.sources.intake import post_of_file, read_events, read_post, write_key_of
+from orthostream_server.errors import Conflict, NoSuchSource
+from orthostream_server.sources.intake import read_events, read_post, write_key_of
 from orthostream_server.sources.log import SourceLog
 from orthostream_server.sources.notes import Seen, read_note
+from orthostream_server.sources.prints import FilePrints
 from orthostream_server.streams.positions import Span
 from orthostream_server.streams.replicas import NAME_PATTERN
+from orthostream_server.uploads.parts import UnclearFile
 
 _SEEN_SECONDS = 2  # for the worker to count the latest events
 _INLINE_BYTES = 64 * 1024
@@ -125,7 +128,8 @@ async def post_source_events(
             request.state.access.check_write_key(
                 name, await asyncio.to_thread(write_key_of, body, MAX_DOCUMENT_BYTES)
             )
-        read = partial(read_post, body, format_, limit, batch, key is not None, _spans(spans))
+        source = None if format_ in (JSON, NDJSON) else (await service.sources.fresh(name)).source
+        read = partial(read_post, body, format_, limit, source, batch, key is not None, _spans(spans))
         if len(body) <= _INLINE_BYTES and body.startswith((b"{", b"[")):
             post = read()
         else:
@@ -144,20 +148,42 @@ async def post_source_batch(name: SourceName, request: Request, service: Serving
 
 @router.post("/{name}/files", **documented({200: json_of(KeptFile)}, 409, 415, takes=tables(_EVENTS)))
 async def post_source_file(
-    name: SourceName, request: Request, service: Serving, sheet: Sheet = None
+    name: SourceName,
+    request: Request,
+    service: Serving,
+    from_row: FromRow = None,
+    skip_matches: Annotated[bool, Query(description="To settle a 409: doubtful events are repeats")] = False,
+    sheet: Sheet = None,
 ) -> Response:
-    """Keep the events of a whole file that the source lacks, as `orthostream send` does."""
+    """Keep the events of a whole file that the source lacks, as `orthostream send` does.
+
+    If it is unclear which those are, the answer is a 409, whose `row` is the likeliest `from_row`.
+    """
     headers, limit = dict(request.headers.raw), service.settings.max_body_bytes
     format_, stated = media_type(headers)
     async with Body(service.bodies, headers, request.receive, limit) as body:
         async with service.sources.decodes:
             log, format_ = await service.sources.fresh(name), format_ if stated else CSV
-            text, rows = await asyncio.to_thread(read_events, body, format_, limit, log.source, sheet)
-            post, lacking = await asyncio.to_thread(post_of_file, text, log.state.positions, log.source)
-        if post.events.count:
-            await service.sources.add(name, post)
-    service.metrics.events.inc(post.events.count)
-    return Json(KeptFile(post.events.count, rows, lacking.key, lacking.edited))
+            text, rows = await asyncio.to_thread(read_events, body, format_, limit, log.source, sheet, True)
+        text += b"\n" if rows else b""
+        try:
+            accepted, batch, edited = await service.sources.add_file(name, text, from_row, skip_matches)
+        except UnclearFile as error:
+            return Json(Error(str(error), error.first_new), Conflict.status)
+    service.metrics.events.inc(accepted)
+    return Json(KeptFile(accepted, rows, batch, edited))
+
+
+@router.post("/{name}/files/compare", include_in_schema=False)
+async def compare_source_file(name: SourceName, request: Request, service: Serving) -> Response:
+    """How `send` learns which events of a file of any size the source lacks. It changes nothing."""
+    headers = dict(request.headers.raw)
+    async with Body(service.bodies, headers, request.receive, service.settings.max_body_bytes) as body:
+        try:
+            file = msgspec.msgpack.decode(body, type=FilePrints)
+        except msgspec.DecodeError as error:
+            raise InputError(f"the body does not describe a file ({error}); use `orthostream send`") from None
+        return Json(await service.sources.compare(name, file))
 
 
 def _spans(text: str) -> list[Span]:
@@ -177,10 +203,10 @@ def _spans(text: str) -> list[Span]:
 
 @router.get("/{name}/positions", **documented({200: json_of(SourcePositions)}))
 async def get_source_positions(name: SourceName, service: Serving) -> Response:
-    """How far the source has got in each Kafka partition and file."""
+    """How far the source has got in each Kafka partition, and what a sender needs to read a file."""
     log = await service.sources.fresh(name)
     fields = log.source.model_dump(mode="json", exclude={"metrics", "retention"})
-    return Json(SourcePositions(dict(log.state.positions), fields))
+    return Json(SourcePositions(dict(log.state.positions), fields, Named.of(log.source)._asdict()))
 
 
 @router.delete("/{name}/units/{id:path}", **documented({202: _INFO}))

@@ -35,6 +35,7 @@ _stream = click.option("--stream", required=True, metavar="NAME", help="The stre
     metavar="N",
     help="The first new row, for a file that was edited or replaced.",
 )
+@click.option("--skip-matches", is_flag=True, help="Take events that a source may have had for repeats.")
 @sheet_flag
 @click.option(
     "--wait",
@@ -50,6 +51,7 @@ def send(
     stream: str | None,
     source: str | None,
     from_row: int | None,
+    skip_matches: bool,
     sheet: str | None,
     wait: float,
     as_json: bool,
@@ -65,11 +67,13 @@ def send(
 
     if (stream is None) == (source is None):
         raise click.UsageError("give either --stream or --source")
-    if source and (from_row or spec_fields(flags)):
-        raise click.UsageError("a source takes the file as it is; leave out the spec flags and --from-row")
+    if source and spec_fields(flags):
+        raise click.UsageError("a source takes the file as it is; leave out the spec flags")
+    if stream and skip_matches:
+        raise click.UsageError("--skip-matches is for a source; give a stream --from-row")
     with Client(url) as client:
         if stream is None:
-            send_to_source(client, file, source or "", sheet, _say)
+            send_to_source(client, file, source or "", from_row, skip_matches, sheet, _say)
             return
         _send_file(client, file, stream, spec_fields(flags), from_row, sheet)
         try:

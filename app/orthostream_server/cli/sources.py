@@ -12,38 +12,34 @@ from orthostream.progress import progress_bar
 if TYPE_CHECKING:
     from orthostream.client import Client
 
-_BODY_BYTES = 8 * 2**20
-
 
 def send_to_source(
-    client: "Client", file: Path, source: str, sheet: str | None, say: Callable[[str], None]
+    client: "Client",
+    file: Path,
+    source: str,
+    from_row: int | None,
+    skip_matches: bool,
+    sheet: str | None,
+    say: Callable[[str], None],
 ) -> None:
-    from xxhash import xxh3_128
-
-    from orthostream.sources.export import read_lines
-    from orthostream.spec.source import Source
-    from orthostream_server.sources.sends import unsent
+    from orthostream_server.cli.source_upload import SourceUpload
 
     with progress_bar("Checking"):
-        spec = Source.parse(client.source_fields(source))
-        text = read_lines(file, spec, sheet)
-        (stretches, key, edited, mark), sent = unsent(client.source_positions(source), text, spec), 0
-    if edited:
+        upload = SourceUpload(client, source, file, sheet)
+    try:
+        with progress_bar("Sending") as progress:
+            upload.run(from_row, skip_matches, progress)
+    except (KeyboardInterrupt, ConnectionError):
+        say(f"Stopped after sending {upload.sent:,} events. Run the same command to go on.")
+        raise
+    if upload.edited:
         say(
-            "This file starts like an earlier one but differs from it. Events whose ids the source has are"
-            " dropped, even if they were edited. To correct them, take back the earlier batch first."
+            f"The source has {upload.edited:,} of these events with other values, and keeps those. To correct"
+            " them, take back the earlier batch and send this file again."
         )
-    with progress_bar("Sending") as progress:
-        for part, at, last in stretches:
-            so_far = xxh3_128(text[:at])
-            while at < last:
-                end = text.find(b"\n", at + _BODY_BYTES, last) + 1 or last
-                so_far.update(text[at:end])
-                note = so_far.digest() + mark * (end == len(text))
-                sent += client.send_span(source, text[at:end], [(part, at, end, note)], key)
-                progress(at := end, len(text))
-    undo = f" To take them back: DELETE /v1/sources/{source}/batches/{key}" if sent else ""
-    say(f"Sent {sent:,} events to {source}.{undo}")
+    others = f"; the other {upload.rows - upload.sent:,} were not sent again" * (upload.sent < upload.rows)
+    undo = "".join(f" To take them back: DELETE /v1/sources/{source}/batches/{key}" for key in upload.batches)
+    say(f"Sent {upload.sent:,} events to {source}{others}.{undo}")
 
 
 def consume_topic(

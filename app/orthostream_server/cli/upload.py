@@ -19,7 +19,6 @@ from orthostream.data.readers import Reader
 from orthostream.data.readers.arrays import plain
 from orthostream.data.readers.files import read_file
 from orthostream.data.readers.frames import Frame
-from orthostream.errors import InputError
 from orthostream_server.cli.migrations import first_unsent_row
 from orthostream_server.uploads.parts import KnownPart, ParsedFile, Task, UnclearFile
 
@@ -72,8 +71,7 @@ class Upload:
         try:
             return self._file.tasks(known, from_row)
         except UnclearFile as error:
-            others = ", or --from-row 1 if all are new" if error.first_new > 1 else " if all are new"
-            raise InputError(f"{error}. Give --from-row {error.first_new}{others}") from None
+            raise error.with_flags() from None
 
     def _table(self, rows: Any) -> Any:
         """Numbers and times go as they were read, since how to read them may have taken the whole file."""

@@ -15,7 +15,7 @@ from orthostream.data.readers import Reader, formats
 from orthostream.data.readers.completion import complete, draft_rules
 from orthostream.data.readers.frames import Frame
 from orthostream.data.readers.local_dates import refuse_day_numbers
-from orthostream.data.readers.names import MAX_TITLE_ROWS
+from orthostream.data.readers.names import MAX_TITLE_ROWS, Wanted
 from orthostream.data.readers.rules import Rules
 from orthostream.errors import LimitError
 from orthostream.spec import Spec
@@ -79,11 +79,16 @@ def decode_packed(reader: Reader, body: bytes, media_type: str, limit: int) -> t
 
 
 def open_body(
-    body: bytes, media_type: str, rules: Rules | None, limit: int, sheet: str | None = None
+    body: bytes,
+    media_type: str,
+    rules: Rules | None,
+    limit: int,
+    sheet: str | None = None,
+    hints: Wanted = None,
 ) -> Frame:
     """A whole file's columns, as the library opens them: those that the rules name, or else all."""
     budget = Budget.of(limit, rules.width if rules else 0)
-    return _parse(*unpack(body, media_type, budget), rules, budget, sheet)
+    return _parse(*unpack(body, media_type, budget), rules, budget, sheet, hints)
 
 
 def infer_spec(body: bytes, media_type: str, fields: Mapping[str, Any], limit: int) -> Spec:
@@ -100,7 +105,9 @@ def unpack(body: bytes, media_type: str, budget: Budget) -> tuple[bytes, str]:
     return body, formats.format_of(body, media_type)
 
 
-def _parse(body: bytes, format_: str, rules: Rules | None, budget: Budget, sheet: str | None) -> Frame:
+def _parse(
+    body: bytes, format_: str, rules: Rules | None, budget: Budget, sheet: str | None, hints: Wanted = None
+) -> Frame:
     if format_ == formats.PARQUET:
         with formats.refusing_damage("Parquet"):
             return parquet_sizes.read_parquet(body, rules.names if rules else None, budget)
@@ -113,7 +120,7 @@ def _parse(body: bytes, format_: str, rules: Rules | None, budget: Budget, sheet
         json_sizes.check_structure(body, budget)
     elif len(body) > 2 * budget.rows:
         budget.check_rows(max(map(partial(_count, body), b"\n\r")) - MAX_TITLE_ROWS)
-    frame = formats.parse(body, format_, rules, sheet)
+    frame = formats.parse(body, format_, rules, sheet, hints)
     budget.check_rows(frame.rows)
     if format_ == formats.ARROW:
         budget.check_size(sum(arrow_sizes.viewed_bytes(p) for c in frame.columns.values() for p in c.chunks))

@@ -137,8 +137,11 @@ class Archive:
 
     def without(
         self, files: Sequence[ArchiveFile], removals: Sequence[Removal], source: Source, paths: Sequence[str]
-    ) -> tuple[list[ArchiveFile], list[str]]:
-        """Write again the files that hold removed events. Returns the new files, and the names of the old."""
+    ) -> tuple[list[ArchiveFile], list[str], dict[float, float]]:
+        """Write again the files that hold removed events.
+
+        Returns the new files, the names of the old, and for each erased id the time of its last event.
+        """
         identities = Identities()
         for file in files if any(removal.user is not None for removal in removals) else []:
             for table in self.read(file, source.ids):
@@ -149,24 +152,31 @@ class Archive:
             if removal.user is not None
         ]
 
+        last: dict[float, float] = {}
+
         def removed(table: Any) -> Array:
-            positions, found = table[POSITION].to_numpy(), np.zeros(len(table), np.bool_)
+            positions, found = table[POSITION].to_numpy(), taken_back(table, removals)
             ids = _ids(table, source) if erased else []
             for position, keys in erased:
-                found |= np.isin(ids, keys).any(axis=0) & (positions <= position)
-            for removal in (removal for removal in removals if removal.batch):
-                found |= values.flags(pc.equal(table[BATCH], removal.batch)) & (positions <= removal.position)
+                if (own := np.isin(ids, keys).any(axis=0) & (positions <= position)).any():
+                    time = _last_time(table.filter(own), source)
+                    last.update({key: max(time, last.get(key, time)) for key in keys.tolist()})
+                    found |= own
             return found
 
         added, dropped = [], []
         for file in files:
-            if any(removed(table).any() for table in self.read(file, [BATCH, *source.ids])):
+            tables = self.read(file, [BATCH, *source.ids, *source.times])
+            if any(removed(table).any() for table in tables):
                 kept = pa.concat_tables(
                     table.filter(~removed(table)) for table in self.read(file, paths, whole=True)
                 )
                 added += [self.write(kept, source)] if len(kept) else []
                 dropped.append(file.name)
-        return added, dropped
+        return added, dropped, last
+
+    def last_time(self, files: Sequence[ArchiveFile], source: Source) -> float:
+        return max(_last_time(table, source) for file in files for table in self.read(file, source.times))
 
     def _path(self, name: str) -> str:
         return f"{self._folder}/{name}"
@@ -179,6 +189,19 @@ class Archive:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+def taken_back(table: Any, removals: Sequence[Removal]) -> Array:
+    positions, found = table[POSITION].to_numpy(), np.zeros(len(table), np.bool_)
+    for removal in (removal for removal in removals if removal.batch):
+        found |= values.flags(pc.equal(table[BATCH], removal.batch)) & (positions <= removal.position)
+    return found
+
+
+def _last_time(table: Any, source: Source) -> float:
+    """Of these events. One that is dated after its arrival, or not at all, counts as of its arrival."""
+    times = values.times(pc.coalesce(*(table[path] for path in source.times)).combine_chunks())
+    return float(np.fmin(times, table[RECEIVED].to_numpy()).max())
 
 
 def _ids(table: Any, source: Source) -> list[Array]:

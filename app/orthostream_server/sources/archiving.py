@@ -54,18 +54,18 @@ class Archivist:
         through = log.state.archived
         await self._store.trim(log.ref, self._holder, through.position)
         if removals := [removal for removal in log.state.removals if removal.position <= through.position]:
-            added, dropped = await asyncio.to_thread(
+            added, dropped, erased = await asyncio.to_thread(
                 self._archive.without, log.state.files, removals, source, paths
             )
             await self._record(
-                Archived(self._edition, through, removals[-1].position, added, dropped, []), strays
+                Archived(self._edition, through, removals[-1].position, added, dropped, [], erased), strays
             )
         if expired := self._expired():
             find = partial(self._archive.experiments, source=source)
             experiments = await asyncio.to_thread(lambda: sorted(set().union(*map(find, expired))))
-            await self._record(
-                Archived(self._edition, through, 0, [], [file.name for file in expired], experiments), strays
-            )
+            until = await asyncio.to_thread(self._archive.last_time, expired, source)
+            names = [file.name for file in expired]
+            await self._record(Archived(self._edition, through, 0, [], names, experiments, {}, until), strays)
         if strays - {file.name for file in log.state.files}:  # left by a crash
             await self._record(Archived(self._edition, through, 0, [], [], []), strays)
 

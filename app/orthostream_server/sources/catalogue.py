@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from orthostream.errors import InputError, SpecError
-from orthostream.sources import values
+from orthostream.sources import lines, values
 from orthostream.spec.query import Query
 from orthostream.spec.source import Source
 from orthostream_server.errors import (
@@ -24,14 +25,18 @@ from orthostream_server.errors import (
 )
 from orthostream_server.settings import Settings
 from orthostream_server.sources.archive import Archive
-from orthostream_server.sources.intake import Intake, Post, batch_of
+from orthostream_server.sources.copies import Fate
+from orthostream_server.sources.files import Comparison, compared, to_send, turn_span
+from orthostream_server.sources.intake import Intake, Post
 from orthostream_server.sources.log import SourceLog, packed, source_head
 from orthostream_server.sources.notes import Fed, read_note
+from orthostream_server.sources.prints import FilePrints
 from orthostream_server.sources.replay import recipe_of
-from orthostream_server.sources.state import Configured, Removal, SourceRecord, SourceState
+from orthostream_server.sources.state import Configured, Removal, SourceRecord, SourceState, batch_of
+from orthostream_server.sources.stretch import posted
 from orthostream_server.store.base import Ref, first_cursor
 from orthostream_server.streams.origin import SOURCE_PREFIX, Origin, is_source
-from orthostream_server.streams.positions import advanced, reached
+from orthostream_server.streams.positions import advanced, has_covered
 from orthostream_server.streams.replicas import Replicas, is_name
 
 T = TypeVar("T")
@@ -142,13 +147,36 @@ class Sources:
             if advanced(source_log.state.positions, spans) is not None:
                 await (await self._intake(name)).add(post)
                 await source_log.refresh()
-            if any(reached(source_log.state.positions, span.input) != span.end for span in spans):
+            if not all(has_covered(source_log.state.positions, span) for span in spans):
                 raise Conflict("the source is somewhere else in this input; ask again for its positions")
             return False
         if intake := self._intakes.get(name):
             with suppress(NoSuchSource, NoSuchStream):  # but there may be a new one of that name
                 return await intake.add(post)
         return await (await self._intake(name)).add(post)
+
+    async def compare(self, name: str, file: FilePrints) -> Comparison:
+        async with self.decodes:
+            return await compared(self._store, self._settings, await self.fresh(name), file)
+
+    async def add_file(
+        self, name: str, text: bytes, from_row: int | None, skip_matches: bool
+    ) -> tuple[int, str, bool]:
+        """Add the JSON Lines that it lacks. Gives their number, their batch, and whether others were edited."""
+        file = await asyncio.to_thread(FilePrints.of, text, (await self.fresh(name)).source)
+
+        def post_of(found: Comparison) -> Post:
+            send = to_send(np.frombuffer(found.fates, np.uint8), from_row, skip_matches)
+            new, batch = lines.chosen(text, send), batch_of(found.batch.encode())
+            return Post(posted(batch, new[:-1], int(send.sum()), [turn_span(found.turn, new)]), None)
+
+        while True:
+            found = await self.compare(name, file)
+            post = await asyncio.to_thread(post_of, found)
+            with suppress(Conflict):  # another file came first
+                if post.events.count:
+                    await self.add(name, post)
+                return post.events.count, found.batch, Fate.EDITED in found.fates
 
     async def erase(self, name: str, user: str) -> SourceLog:
         key = float((await asyncio.to_thread(values.keys, pa.array([user])))[0])

@@ -1,53 +1,232 @@
-"""Recognises a file's events in another format or order, where they have no ids to tell repeats by."""
+"""Which of a file's events repeat those of one earlier batch, where no ids tell.
 
-import struct
-from collections.abc import Iterable
+Two events of one user, name and time, and alike in their other fields, are twins. Most twins are one event
+sent twice. But a user may do a thing twice in a day, so where times are coarse it takes more to be sure: that
+one file goes on where the other is cut, or that they share far more twins than each has within itself.
+"""
+
+import math
+from enum import IntEnum
+from functools import reduce
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import NDArray
 
-from orthostream.errors import InputError
-from orthostream.sources import lines, values
-from orthostream.sources.fields import with_fields
-from orthostream.spec.filters import JSON
-from orthostream.spec.source import Source
+from orthostream_server.sources.prints import DAY, Prints
+from orthostream_server.uploads.fingerprints import Hashes, mixed
 
-MARK = struct.Struct("<QQ")  # how many events were hashed, and the sum of their hashes
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+Flags = NDArray[np.bool_]
+Ticks = NDArray[np.int64]
+Fates = NDArray[np.uint8]
 
-
-class EventHashes:
-    """Of the user, the name, the experiment and the minute of each event that has a time and no id."""
-
-    def __init__(self, source: Source, text: bytes) -> None:
-        paths = [*source.unit, source.event, source.exposure.experiment]
-        wanted = dict.fromkeys([*paths, source.time, source.event_id])
-        events = with_fields(pa.table({JSON: lines.as_column(text)}), wanted)
-        columns = {path: events[path].combine_chunks() for path in wanted}
-        minutes = np.floor(
-            values.times(columns[source.time]).round(3) / 60
-        )  # Excel saves no seconds in a CSV
-        hashes = np.zeros(len(minutes), np.uint64)
-        for column in (minutes, *(values.keys(columns[path]) for path in paths)):
-            hashes = (hashes ^ column.view(np.uint64)) * _ODD
-            hashes ^= hashes >> np.uint64(32)
-        lacks_id = np.isnan(values.keys(columns[source.event_id]))
-        self.all_have_ids = not lacks_id.any()
-        self._hashes = hashes[np.isfinite(minutes) & lacks_id]
-        self.mark = MARK.pack(len(self._hashes), self._hashes.sum())
-
-    def refuse_repeats(self, marks: Iterable[bytes]) -> None:
-        """Refuse a file that starts or ends with all the events of one that left any of these marks."""
-        ends = {"first": self._hashes.cumsum(), "last": self._hashes[::-1].cumsum()}
-        for count, total in map(MARK.unpack, marks):
-            for end, sums in ends.items():
-                if 0 < count <= len(sums) and sums[count - 1] == total:
-                    which = "these events" if count == len(sums) else f"the {end} {count:,} of these events"
-                    raise repeat_refusal(f"{which} from a file that was written differently")
+_SECOND, _MINUTE = 1_000, 60_000
+TELLING_EVENTS = 16  # fewer may agree, or all fall on whole minutes, by chance
+_SURE, _SUSPECT = 1e-4, 1e-3  # the probability of such a likeness between unrelated files
+_SUSPECT_SCORE = 3  # the same, in standard errors
+_FEW_BY_CHANCE = 0.1  # twins expected of unrelated files
+_FEW_EDITS, _EDITED_SHARE = 3, 0.05
 
 
-def repeat_refusal(what: str) -> InputError:
-    return InputError(
-        f"the source has had {what}, and the events have no ids to tell repeats by; nothing was added. Send"
-        " only the new events, or take back the earlier batch first"
+class Fate(IntEnum):
+    NEW = 0
+    DOUBTFUL = 1
+    HAD = 2
+    EDITED = 3  # had, with other values
+
+
+def paired(ours: Hashes, theirs: Hashes) -> tuple[Flags, Flags]:
+    """Which on each side have a partner on the other. Each serves once, the earliest first."""
+
+    def partnered(keys: Hashes, others: Hashes) -> Flags:
+        order, others, found = keys.argsort(kind="stable"), np.sort(others), np.empty(len(keys), np.bool_)
+        keys = keys[order]
+        rank = np.arange(len(keys)) - keys.searchsorted(keys)
+        found[order] = rank < others.searchsorted(keys, "right") - others.searchsorted(keys)
+        return found
+
+    return partnered(ours, theirs), partnered(theirs, ours)
+
+
+class _Side:
+    """The events of the file or of the batch, with times as coarse as the coarser has them."""
+
+    def __init__(self, prints: Prints, ticks: Ticks) -> None:
+        self.prints, self.ticks = prints, ticks
+
+    def __getitem__(self, rows: Flags) -> "_Side":
+        return _Side(self.prints[rows], self.ticks[rows])
+
+    def keys(self, *names: str) -> Hashes:
+        parts = (self.ticks.view(np.uint64) if name == "time" else self.prints[name] for name in names)
+        return reduce(mixed, parts, np.zeros(len(self.ticks), np.uint64))
+
+
+_ACT = ("time", "user", "kind")
+_WHOLE = (*_ACT, "rest")
+
+
+def compare(file: Prints, batch: Prints, is_own: bool, has_grown: bool) -> Fates:
+    """The fate of each of the file's events.
+
+    A batch that `is_own` came from this very file. A file that `has_grown` is known to hold other batches.
+    """
+    ours, theirs, tick, is_blurred = _on_one_clock(file, batch)
+    keys, held = ours.keys(*_WHOLE), theirs.keys(*_WHOLE)
+    fates = np.zeros(len(file), np.uint8)
+    twin, held_twin = paired(keys, held)
+    if is_own or (held_twin.all() and (has_grown or twin.all()) and not is_blurred):
+        fates[twin] = Fate.HAD
+        return fates
+    in_seam, held_in_seam, chance = _seam(keys, held)
+    if chance < _SURE and in_seam.sum() > 1:
+        fates[in_seam] = Fate.HAD
+        fates[~in_seam] = _scattered(ours[~in_seam], theirs[~held_in_seam], tick)
+    else:
+        fates = _scattered(ours, theirs, tick)
+        fates[in_seam & (fates == Fate.NEW)] = Fate.DOUBTFUL
+    return np.minimum(fates, Fate.DOUBTFUL).astype(np.uint8) if is_blurred else fates
+
+
+def _on_one_clock(file: Prints, batch: Prints) -> tuple[_Side, _Side, int, bool]:
+    """Also the tick in milliseconds, and whether only one of the two has lost the time of day."""
+    ticks = [next(t for t in (DAY, _MINUTE, _SECOND, 1) if not (p["time"] % t).any()) for p in (file, batch)]
+    told = (tick for tick, side in zip(ticks, (file, batch), strict=True) if len(side) >= TELLING_EVENTS)
+    tick = max([min(ticks), *told])
+    # Excel cuts seconds off, but rounds their fractions.
+    shifts = (0, _SECOND // 2) if min(ticks) < _SECOND <= tick < DAY else (0,)
+    clocks = [[_Side(side, (side["time"] + shift) // tick) for side in (file, batch)] for shift in shifts]
+    ours, theirs = max(clocks, key=lambda sides: np.isin(sides[0].keys(*_ACT), sides[1].keys(*_ACT)).sum())
+    return ours, theirs, tick, min(ticks) < tick == DAY
+
+
+def _seam(ours: Hashes, theirs: Hashes) -> tuple[Flags, Flags, float]:
+    """The longest run in which one starts inside the other, and the chance of it between unrelated files."""
+    best = np.zeros(len(ours), np.bool_), np.zeros(len(theirs), np.bool_)
+    for step, swap in (
+        (1, 1),
+        (1, -1),
+        (-1, 1),
+        (-1, -1),
+    ):  # either may come first, and both may be cut at the top
+        first, second = (ours[::step], theirs[::step])[::swap]
+        start, size = _start_within(first, second)
+        if size > best[0].sum():
+            inside, leading = np.zeros(len(first), np.bool_), np.arange(len(second)) < size
+            inside[start : start + size] = True
+            found = (inside[::step], leading[::step])[::swap]
+            best = found[0], found[1]
+    again = sum(np.count_nonzero(keys[1:] == keys[:-1]) for keys in (ours, theirs))
+    return *best, float((again + 1) / (len(ours) + len(theirs))) ** int(best[0].sum())
+
+
+def _start_within(first: Hashes, second: Hashes) -> tuple[int, int]:
+    """Where in the first the second starts, and how many they share before one of them ends."""
+    starts = np.flatnonzero(first == second[0])
+    for at, key in enumerate(second[:TELLING_EVENTS]):
+        starts = starts[(starts + at >= len(first)) | (first.take(starts + at, mode="clip") == key)]
+    for start in starts[:TELLING_EVENTS].tolist():
+        size = min(len(first) - start, len(second))
+        is_anchored = start in (0, len(first) - size) or size >= TELLING_EVENTS
+        if is_anchored and np.array_equal(first[start : start + size], second[:size]):
+            return start, size
+    return 0, 0
+
+
+def _scattered(ours: _Side, theirs: _Side, tick: int) -> Fates:
+    """The fates of events whose order tells nothing."""
+    fates = np.zeros(len(ours.ticks), np.uint8)
+    twin, held_twin = paired(ours.keys(*_WHOLE), theirs.keys(*_WHOLE))
+    fates[twin] = as_twins = _judged(ours, theirs, _WHOLE, tick)
+    alike, held_alike = twin.copy(), held_twin.copy()
+    alike[~twin], held_alike[~held_twin] = paired(ours[~twin].keys(*_ACT), theirs[~held_twin].keys(*_ACT))
+    differs = alike & ~twin
+    # Files that are cut within a tick may share a few acts there, as with the items of one order.
+    is_cut = differs.sum() < TELLING_EVENTS and len(set(ours.ticks[differs])) == 1
+    if differs.any() and (as_twins or alike.all() or held_alike.all() or not is_cut):
+        as_acts = _judged(ours, theirs, _ACT, tick)
+        is_edit = as_twins == as_acts == Fate.HAD and differs.sum() < twin.sum()
+        fates[differs] = Fate.EDITED if is_edit else min(as_acts, Fate.DOUBTFUL)
+    if as_twins:
+        fates[np.flatnonzero(~alike)[_moved(ours, theirs, alike, held_alike)]] = Fate.DOUBTFUL
+    return fates
+
+
+def _moved(ours: _Side, theirs: _Side, alike: Flags, held_alike: Flags) -> Flags:
+    """Where a copy lacks a few events, which of its others are those with another time, user or name."""
+    lacking, few = ~held_alike, _FEW_EDITS + _EDITED_SHARE * alike.sum()
+    if lacking.sum() > _FEW_EDITS:  # so the copy has been cut, and only a gap within it is a sign
+        lacking &= (theirs.ticks > ours.ticks.min()) & (theirs.ticks < ours.ticks.max())
+    moved = np.zeros(np.count_nonzero(~alike), np.bool_)
+    for changed in _ACT if lacking.sum() <= few else ():
+        kept = [name for name in _WHOLE if name != changed]
+        moved |= paired(ours[~alike].keys(*kept), theirs[lacking].keys(*kept))[0]
+    return moved
+
+
+def _judged(ours: _Side, theirs: _Side, names: tuple[str, ...], tick: int) -> Fate:
+    """The fate of the events that the two sides share, when compared by these fields."""
+    keys, held = ours.keys(*names), theirs.keys(*names)
+    shared, held_shared = paired(keys, held)
+    if not shared.any():
+        return Fate.NEW
+    ticks, count = np.unique(ours.ticks[shared]), len(np.unique(keys[shared]))
+    first, last = max(ours.ticks.min(), theirs.ticks.min()), min(ours.ticks.max(), theirs.ticks.max())
+    unpaired = ours[~shared], theirs[~held_shared]
+    extra, lacking = (np.isin(ticks, side.ticks) for side in unpaired)
+    # Where one side has all that the other has, pairing them cannot take a new event for an old one.
+    is_nested = len(ticks) > 1 and not (extra & lacking).any()
+    gaps = min(np.count_nonzero((side.ticks > first) & (side.ticks < last)) for side in unpaired)
+    if is_nested and not gaps:
+        return Fate.HAD
+    strays = (side[(side.ticks >= first) & (side.ticks <= last)].prints["user"] for side in unpaired)
+    has_whole_users = len(ticks) > 1 and not any(
+        np.isin(ours.prints["user"][shared], own).any() for own in strays
     )
+    expected, unseen, score = _chance(np.r_[keys, held], np.r_[ours.ticks, theirs.ticks], len(keys))
+    possible = expected + unseen * (tick > _SECOND)
+    if _tail(count, possible) < _SURE:
+        # Sides that each have much else in the same days may have been dealt the two halves of a double click.
+        is_copy = gaps <= _EDITED_SHARE * count or tick == 1 or (has_whole_users and count >= TELLING_EVENTS)
+        return Fate.HAD if is_copy and (is_nested or possible < _FEW_BY_CHANCE) else Fate.DOUBTFUL
+    signs = (
+        tick <= _SECOND and names == _WHOLE,  # the same to the second is seldom chance
+        count > 1 and _tail(count, expected) < _SUSPECT,
+        score >= _SUSPECT_SCORE,
+        shared.all() or held_shared.all(),
+        not (extra | lacking).any(),  # both have the same days, or minutes, whole
+        has_whole_users,
+    )
+    return Fate.DOUBTFUL if any(signs) else Fate.NEW
+
+
+def _tail(count: int, expected: float) -> float:
+    """About the probability of a Poisson count that is so high."""
+    if not 0 < expected < count:
+        return float(expected > 0)
+    return math.exp(count * math.log(expected) - expected - math.lgamma(count + 1))
+
+
+def _chance(keys: Hashes, ticks: Ticks, ours: int) -> tuple[float, float, float]:
+    """How many twins unrelated sides would share, as if each tick's events were dealt to them at random.
+
+    Also what one more twin within a side would add to that, and by how many standard errors these sides share
+    more. The first `ours` events are the file's.
+    """
+    _, ticks = np.unique(ticks, return_inverse=True)
+    _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
+
+    def counts(codes: Ticks) -> list[NDArray[np.float64]]:
+        return [
+            np.bincount(part, minlength=codes.max() + 1).astype(np.float64)
+            for part in (codes[:ours], codes[ours:])
+        ]
+
+    def pairs(sizes: NDArray[np.float64]) -> NDArray[np.float64]:
+        return sizes * (sizes - 1) / 2
+
+    (n, m), (a, b) = counts(ticks), counts(kinds)
+    within = (pairs(a) + pairs(b)).sum()
+    expected = min(within, (n @ m) * within / max((pairs(n) + pairs(m)).sum(), 1))
+    unseen = np.minimum(n, m).sum() / len(keys)
+    surplus = a * b - pairs(a + b) * (n * m / np.maximum(pairs(n + m), 1))[ticks[firsts]]
+    return float(expected), float(unseen), float(surplus.sum() / max(np.linalg.norm(surplus), 1))

@@ -1,28 +1,25 @@
 """Events on their way into a source's log. Concurrent requests share a commit, and are answered once it is durable."""
 
 import codecs
-import hashlib
 from typing import NamedTuple
 
 import msgspec
-import pyarrow as pa
-from xxhash import xxh3_64_digest, xxh3_128_digest
+from xxhash import xxh3_64_digest
 
 from orthostream.data.readers import formats
 from orthostream.errors import InputError, LimitError
 from orthostream.sources import lines
-from orthostream.sources.export import with_iso_times
+from orthostream.sources.flat import Named, tidied
 from orthostream.spec.source import Source
 from orthostream_server import decoding
 from orthostream_server.decoding.budget import Budget
 from orthostream_server.errors import Conflict, NoSuchSource, Overloaded
 from orthostream_server.settings import Settings
 from orthostream_server.sources.log import SourceLog, source_head
-from orthostream_server.sources.sends import Unsent, unsent
-from orthostream_server.sources.state import Posted
+from orthostream_server.sources.state import Posted, batch_of
 from orthostream_server.sources.stretch import posted
 from orthostream_server.store.base import Entry, Store
-from orthostream_server.streams.positions import Positions, Span
+from orthostream_server.streams.positions import Span
 from orthostream_server.streams.sharing import Batcher
 
 MAX_EVENTS = 2_000_000  # in one request
@@ -36,44 +33,41 @@ class Post(NamedTuple):
     digest: bytes | None  # of the request, if it has an idempotency key
 
 
-def batch_of(key: bytes) -> str:
-    """What the archive knows a request by."""
-    return hashlib.sha256(key).hexdigest()[:32]
-
-
-def read_post(body: bytes, media_type: str, limit: int, key: bytes, keyed: bool, spans: list[Span]) -> Post:
-    text, count = read_events(body, media_type, limit)
+def read_post(
+    body: bytes,
+    media_type: str,
+    limit: int,
+    source: Source | None,
+    key: bytes,
+    keyed: bool,
+    spans: list[Span],
+) -> Post:
+    text, count = read_events(body, media_type, limit, source)
     return Post(
         posted(batch_of(key), text, count, spans), xxh3_64_digest(text) if keyed and not spans else None
     )
 
 
 def read_events(
-    body: bytes, media_type: str, limit: int, file_of: Source | None = None, sheet: str | None = None
+    body: bytes,
+    media_type: str,
+    limit: int,
+    source: Source | None,
+    sheet: str | None = None,
+    whole_file: bool = False,
 ) -> tuple[bytes, int]:
-    """A body as JSON Lines, and their number. With `file_of`, it is a whole file for that source."""
+    """A body as JSON Lines, and their number. It takes the `source` to read a table's local styles."""
     plain, format_ = decoding.unpack(body, media_type, Budget.of(limit, 0))
     if format_ not in (formats.JSON, formats.NDJSON):
-        table = pa.table(decoding.open_body(plain, format_, None, limit, sheet).columns)
-        text, count = lines.from_table(with_iso_times(table, file_of) if file_of else table, limit)
+        named = Named.of(source) if source else Named([], [], [])
+        frame = decoding.open_body(plain, format_, None, limit, sheet, named.paths or None)
+        text, count = lines.from_table(tidied(frame, named, whole_file=whole_file), limit)
     else:
         if len(plain) > _UNCOUNTED_BYTES:
             _check_count(_count_events(plain))
         text, count = lines.from_json(plain, limit)
     _check_count(count)
     return text, count
-
-
-def post_of_file(text: bytes, positions: Positions, source: Source) -> tuple[Post, Unsent]:
-    """The lines of a whole file that a source at these positions lacks."""
-    text += b"\n" if text else b""
-    lacking = unsent({name: (at.at, at.note) for name, at in positions.items()}, text, source)
-    spans = [
-        Span(name, start, end, xxh3_128_digest(text[:end]) + lacking.mark * (end == len(text)))
-        for name, start, end in lacking.stretches
-    ]
-    new = b"".join(text[span.start : span.end] for span in spans)
-    return Post(posted(batch_of(lacking.key.encode()), new[:-1], new.count(b"\n"), spans), None), lacking
 
 
 def _check_count(events: int) -> None:

@@ -1,14 +1,21 @@
 """What the entries of a source's log mean. Its events pass through; everything else folds into one state."""
 
+import hashlib
+from math import inf
+
 import msgspec
 from msgspec.structs import replace
 
 from orthostream.errors import FormatError
-from orthostream_server.sources.sends import Send, with_send, without_batch
 from orthostream_server.store.base import BARRIER_BYTES, Cursor, Entry
 from orthostream_server.streams.positions import Position, Span, advanced
 
 SOURCE_FORMAT = 3
+
+
+def batch_of(key: bytes) -> str:
+    """What the archive knows a request by."""
+    return hashlib.sha256(key).hexdigest()[:32]
 
 
 class Posted(msgspec.Struct, tag="posted"):
@@ -68,6 +75,8 @@ class Archived(msgspec.Struct, tag="archived"):
     added: list[ArchiveFile]
     dropped: list[str]
     expired: list[str]
+    erased: dict[float, float] = {}
+    expired_until: float = -inf
 
 
 SourceRecord = Posted | Configured | Attached | Detached | Removal | Archived
@@ -82,12 +91,18 @@ class SourceState(msgspec.Struct, frozen=True):
     version: int = 0
     streams: dict[str, float] = {}  # when each was attached
     positions: dict[str, Position] = {}
-    sends: dict[str, list[Send]] = {}  # by file
     edition: int = 0  # of the archive
     files: list[ArchiveFile] = []
     expired: list[str] = []  # the experiments that have lost an exposure to the retention
     removals: list[Removal] = []  # that the archive still awaits
     removed: int = 0  # the position of the latest, done or not
+    retractions: int = 0
+    # What has left the archive, which a file must not bring back. Times are the events' own.
+    erased: dict[
+        float, float
+    ] = {}  # by the hash of each of an erased user's ids, the time of their last event
+    expired_until: float = -inf
+    expired_events: int = 0
 
     def to_bytes(self) -> bytes:
         return msgspec.msgpack.encode((SOURCE_FORMAT, self))
@@ -112,8 +127,7 @@ class SourceState(msgspec.Struct, frozen=True):
             elif not record.spans:
                 posts.append(record)
             elif (moved := advanced(state.positions, record.spans)) is not None:
-                sends = with_send(state.sends, state.positions, record.batch, record.spans)
-                state = replace(state, positions=moved, sends=sends)
+                state = replace(state, positions=moved)
                 posts.append(record)
         return state, time, posts
 
@@ -128,19 +142,24 @@ class SourceState(msgspec.Struct, frozen=True):
                     self, streams={name: at for name, at in self.streams.items() if name != stream}
                 )
             case Removal():
-                sends, positions = without_batch(self.sends, self.positions, record.batch)
                 return replace(
                     self,
-                    positions=positions,
-                    sends=sends,
+                    retractions=self.retractions + (record.batch is not None),
                     removals=[*self.removals, replace(record, position=position, barrier=b"")],
                     removed=position,
                 )
-            case Archived(edition, through, removed, added, dropped, expired) if edition == self.edition:
+            case Archived(edition, through, removed, added, dropped, expired, erased, until) if (
+                edition == self.edition
+            ):
                 gone = set(dropped)
                 files = [*(file for file in self.files if file.name not in gone), *added]
+                lost = sum(file.events for file in self.files if file.name in gone) * (until > -inf)
                 return replace(
                     self,
+                    erased=self.erased
+                    | {key: max(at, self.erased.get(key, at)) for key, at in erased.items()},
+                    expired_until=max(until, self.expired_until),
+                    expired_events=self.expired_events + lost,
                     edition=edition + 1,
                     archived=through,
                     files=sorted(files, key=lambda file: file.name),

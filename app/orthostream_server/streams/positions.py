@@ -34,6 +34,12 @@ def reached(positions: Positions, input_: str) -> int:
     return positions.get(input_, _START).at
 
 
+def has_covered(positions: Positions, span: Span) -> bool:
+    """Whether this span was the last to apply. Its note tells it from another sender's of the same extent."""
+    position = positions.get(span.input, _START)
+    return position.at == span.end and span.note in (None, position.note)
+
+
 def advanced(positions: Positions, spans: Sequence[Span]) -> Positions | None:
     """The positions after all the spans, or None if any of them starts in another place."""
     moved = dict(positions)

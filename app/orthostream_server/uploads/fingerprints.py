@@ -24,21 +24,30 @@ def row_hashes(layout: Layout, values: NDArray[np.float64]) -> Hashes:
     for start in range(0, len(values), _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
         for column, block in zip(layout.columns, values[rows].T, strict=True):
-            block = np.floor(block * 1e3 + 4e-4) if column.kind == "time" else block
-            bits: Any = np.where(np.isnan(block), np.inf, block + 0.0).view(
-                np.uint64
-            )  # adding 0 joins -0 to 0
-            if column.kind not in (*_EXACT_KINDS, "time"):
-                bits = (bits + (1 << 28) - 1 + (bits >> 29 & 1)) >> 29  # rounded as a 32-bit float is
-            hashes[rows] = _mixed(hashes[rows], bits)
+            cells = bits(milliseconds(block) if column.kind == "time" else block)
+            is_exact = column.kind in (*_EXACT_KINDS, "time")
+            hashes[rows] = mixed(hashes[rows], cells if is_exact else rounded(cells))
     return hashes
 
 
-def _mixed(first: Hashes, second: Hashes) -> Hashes:
-    mixed = first * 0x9E3779B97F4A7C15 + second + 1
+def milliseconds(seconds: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.floor(seconds * 1e3 + 4e-4)
+
+
+def bits(values: NDArray[np.float64]) -> Hashes:
+    return np.where(np.isnan(values), np.inf, values + 0.0).view(np.uint64)  # adding 0 joins -0 to 0
+
+
+def rounded(bits: Any) -> Hashes:
+    """As a 32-bit float is."""
+    return (bits + (1 << 28) - 1 + (bits >> 29 & 1)) >> 29
+
+
+def mixed(first: Hashes, second: Hashes) -> Hashes:
+    both = first * 0x9E3779B97F4A7C15 + second + 1
     for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's
-        mixed = (mixed ^ mixed >> 31) * multiplier
-    return mixed ^ mixed >> 31
+        both = (both ^ both >> 31) * multiplier
+    return both ^ both >> 31
 
 
 def digest(hashes: Hashes) -> str:
@@ -58,7 +67,7 @@ class Rarities:
         self._is_short, self._start = len(hashes) <= _SHORT_FILE, hashes[:_SHORT_FILE].astype(np.uint8)
         runs, width = hashes, 1
         while width < _RUN_ROWS:
-            runs, width = _mixed(runs[:-width], runs[width:]), 2 * width
+            runs, width = mixed(runs[:-width], runs[width:]), 2 * width
         self._candidates = hashes, runs[::_RUN_ROWS]  # runs that overlap would match together
         self._tallies = _tally(hashes), _tally(runs)
 
@@ -68,7 +77,7 @@ class Rarities:
         for items, (rare, _) in zip(self._candidates, self._tallies, strict=True):
             if len(items) > 3 * _TRIED:
                 items = np.r_[items[:16], items[16 : -16 : len(items) // _TRIED], items[-16:]]
-            once = items[_among(items, rare)]
+            once = items[among(items, rare)]
             if len(once):
                 ends = np.geomspace(1, len(once), 24).astype(int)
                 once = once[
@@ -83,7 +92,7 @@ class Rarities:
         for (once, twice), kept in zip(self._tallies, marks[:2], strict=True):
             if kept and len(once):
                 wanted = np.frombuffer(kept, "<u8", len(kept) // 8)
-                shared = np.count_nonzero(_among(wanted, once))
+                shared = np.count_nonzero(among(wanted, once))
                 # By Good and Turing, a rare item of an unrelated file occurs once here with this probability.
                 chance = min(len(wanted), len(once)) * (2 * twice + 3) / len(once)
                 if shared > chance + 4 * chance**0.5 + 2:
@@ -109,5 +118,5 @@ def _tally(items: Hashes) -> tuple[Hashes, int]:
     return distinct[counts == 1], int((counts == 2).sum())
 
 
-def _among(items: Hashes, ordered: Hashes) -> NDArray[np.bool_]:
+def among(items: Hashes, ordered: Hashes) -> NDArray[np.bool_]:
     return ordered.searchsorted(items, "right") > ordered.searchsorted(items)

@@ -59,9 +59,21 @@ class Task(NamedTuple):
 class UnclearFile(InputError):
     """It takes the user to say which rows are new. `first_new` is the likeliest answer."""
 
-    def __init__(self, reason: str, first_new: int) -> None:
-        super().__init__(f"{reason}; nothing was added. Say which is its first new row, or use a new stream")
+    def __init__(self, reason: str, first_new: int, otherwise: str = "use a new stream") -> None:
+        super().__init__(
+            f"{reason}; nothing was added. Say which is its first new row (1 if all are), or {otherwise}"
+        )
         self.first_new = first_new
+
+    def with_flags(self, more: str = "") -> InputError:
+        """As the command line words it."""
+        others = ", or --from-row 1 if all are new" if self.first_new > 1 else " if all are new"
+        return InputError(f"{self}. Give --from-row {self.first_new}{others}{more}")
+
+
+def check_from_row(from_row: int | None, rows: int) -> None:
+    if from_row is not None and from_row > rows + 1:
+        raise InputError(f"the first new row cannot be {from_row}, since the file has {rows} rows")
 
 
 class ParsedFile:
@@ -72,8 +84,7 @@ class ParsedFile:
     def tasks(self, known: Sequence[KnownPart], from_row: int | None) -> list[Task]:
         """What is left to do. `from_row` declares that the rows before it are to be passed over, and no others."""
         size = len(self._hashes)
-        if from_row is not None and from_row > size + 1:
-            raise InputError(f"the first new row cannot be {from_row}, since the file has {size} rows")
+        check_from_row(from_row, size)
         parts = [each.part for each in known]
         found = self._find(parts)
         is_new = np.ones(size, bool)

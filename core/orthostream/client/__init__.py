@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = ["Client", "Receipt", "Refusal", "Unavailable"]
 
 _RECONNECT_PAUSE = 0.25
+_COMPARING_SECONDS = 3_600
 _LIVE_SILENCE = 60.0  # the server pings an idle connection several times within this
 
 
@@ -188,12 +189,18 @@ class Client:
         """Take back the events that were sent with this key."""
         self._request("DELETE", _source_path(source, "batches", _segment(quote(key))))
 
-    def source_fields(self, name: str) -> dict[str, Any]:
-        """Where a source finds an event's user, time, name and id. An ingest key may ask."""
-        return self._request("GET", _source_path(name, "positions")).json()["fields"]
+    def source_fields(self, name: str) -> tuple[dict[str, Any], dict[str, list[str]]]:
+        """Where a source finds an event's user, time, name and id, and all that it reads. An ingest key may ask."""
+        answer = self._request("GET", _source_path(name, "positions")).json()
+        return answer["fields"], answer["named"]
+
+    def compare_file(self, source: str, prints: bytes) -> dict[str, Any]:
+        """For `send`: which of a file's events the source has. It reads its archive to tell."""
+        path, headers = _source_path(source, "files", "compare"), {"Content-Type": "application/msgpack"}
+        return self._request("POST", path, content=prints, headers=headers, timeout=_COMPARING_SECONDS).json()
 
     def source_positions(self, name: str) -> dict[str, tuple[int, bytes]]:
-        """How far the source has got in each Kafka partition and file, with the note that it keeps there."""
+        """How far the source has got in each input, such as a Kafka partition, with the note that it keeps there."""
         answer = self._request("GET", _source_path(name, "positions")).json()
         return msgspec.convert(answer["positions"], dict[str, tuple[int, bytes]])
 

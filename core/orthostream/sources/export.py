@@ -9,15 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orthostream.data import readers
 from orthostream.data.layout import Batch
 from orthostream.data.readers import cells, formats
-from orthostream.data.readers.arrays import is_text
 from orthostream.data.readers.columns import read_leniently
-from orthostream.data.readers.local_dates import standardise_dates
+from orthostream.data.readers.files import open_frame, opened
 from orthostream.errors import InputError, SpecError
 from orthostream.result import Problem
 from orthostream.sources import fields, lines, values
+from orthostream.sources.flat import Named, tidied
 from orthostream.sources.problems import stream_problems
 from orthostream.sources.projection import Projector, paths_of
 from orthostream.spec import Spec
@@ -47,7 +46,7 @@ def project(parts: Iterable[object], spec: Mapping[str, Any], sheet: str | None 
         draft["arms"] = [draft["control"], "another arm"]
     query = Query.parse(source, draft)
     paths, tables, seen = paths_of(source, [query]), [], dict[str, None]()
-    for table in (table for part in parts for table in _tables(part, source, sheet)):
+    for table in (table for part in parts for table in _tables(part, Named.of(source, [query]), sheet)):
         flat = fields.with_fields(table, paths) if JSON in table.schema.names else table
         tables.append(fields.select(flat, paths))
         seen |= dict.fromkeys(fields.field_names(table, tables[-1][source.event]))
@@ -67,40 +66,29 @@ def project(parts: Iterable[object], spec: Mapping[str, Any], sheet: str | None 
     return Projected(query.spec, batch, projection.timeline.end(), stream_problems(projection, cohort))
 
 
-def read_lines(path: str | os.PathLike[str], source: Source, sheet: str | None = None) -> bytes:
+def read_lines(path: str | os.PathLike[str], named: Named, sheet: str | None = None) -> bytes:
     """A file of any format as JSON Lines, each with its line break."""
-    opened = _open(path, sheet)
-    text = opened if isinstance(opened, bytes) else lines.from_table(with_iso_times(opened, source))[0]
+    events = _open(path, named, sheet)
+    text = events if isinstance(events, bytes) else lines.from_table(events)[0]
     return text + b"\n" if text else b""
 
 
-def with_iso_times(table: Any, source: Source) -> Any:
-    """A whole table shows the style of its dates, which no event could by itself."""
-    if source.time in table.schema.names and is_text(table[source.time].type):
-        for name, column in standardise_dates({source.time: table[source.time]}, source.time).items():
-            return table.set_column(table.schema.get_field_index(name), name, column)
-    return table
-
-
-def _open(export: object, sheet: str | None = None) -> Any:
+def _open(export: object, named: Named, sheet: str | None) -> Any:
     """JSON Lines, or else an Arrow table."""
     if isinstance(export, list | tuple):
         return lines.from_json(lines.encode(export))[0]
-    if not isinstance(export, str | os.PathLike):
-        return readers.read_arrow(export)
-    try:
-        body = formats.unpack(Path(export).expanduser().read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {os.fspath(export)!r}: {error.strerror}; check the path") from None
-    is_json = formats.format_of(body, formats.CSV) == formats.JSON
-    return lines.from_json(body)[0] if is_json else readers.read_arrow(body, sheet)
+    if is_file := isinstance(export, str | os.PathLike):
+        with opened(Path(export)) as file:
+            export = formats.unpack(file.read())
+        if formats.format_of(export, formats.CSV) == formats.JSON:
+            return lines.from_json(export)[0]
+    return tidied(open_frame(export, None, sheet, named.paths), named, whole_file=is_file)
 
 
-def _tables(export: object, source: Source, sheet: str | None) -> Iterator[Any]:
-    table = _open(export, sheet)
+def _tables(export: object, named: Named, sheet: str | None) -> Iterator[Any]:
+    table = _open(export, named, sheet)
     if isinstance(table, bytes):
         table = pa.table({JSON: lines.as_column(table + b"\n" if table else b"")})
-    table = with_iso_times(table, source)
     return (table[start : start + _ROWS] for start in range(0, len(table), _ROWS))
 
 
@@ -112,10 +100,11 @@ def _found(source: Source, query: Query, events: Any, find_arms: bool) -> dict[s
         values.each_distinct(named, lambda t: label_text(t) == query.experiment) == 1
     )
     spec, found = query.spec, {}
+    columns = {name: exposures[name].combine_chunks() for name in exposures.column_names}
     found["categorical"] = list(spec.categorical)
     for name in dict.fromkeys([*spec.covariates, *spec.modifiers]):
         if name in query.attributes and name not in spec.categorical:
-            read = read_leniently("covariate", exposures[name].combine_chunks())
+            read = read_leniently("covariate", values.number_texts(columns, name, np.arange(len(exposures))))
             found["categorical"] += [name] if np.isinf(read).sum() > np.isfinite(read).sum() else []
     if find_arms and len(exposures):
         labels = {

@@ -50,7 +50,7 @@ class ExposureReader:
             elif column.kind == "identifier":
                 read = values.keys(texts)
             else:
-                read = read_leniently("covariate", texts)
+                read = read_leniently("covariate", values.number_texts(events, column.name, rows))
             if column.kind == "probability":
                 read[(read <= 0) | (read > 1)] = np.inf
             elif column.kind == "weight":

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orthostream.spec.filters import JSON, MAX_DEPTH, OWN_COLUMNS
+from orthostream.spec.filters import JSON, MAX_DEPTH, NUMBER, OWN_COLUMNS
 
 _EXACT_INTEGERS = 2**53
 _DECODED_ROWS = 4_096  # at once, so that their objects stay in the processor's cache
@@ -202,7 +202,9 @@ def field_names(events: Any, names: Any) -> Iterator[str]:
     else:
         samples = events.take(rows).to_pylist(maps_as_pydicts="lossy")
     for event in samples:
-        yield from (name for name in _names(event, "") if name not in OWN_COLUMNS)
+        yield from (
+            name for name in _names(event, "") if not (name in OWN_COLUMNS or name.startswith(NUMBER))
+        )
 
 
 def _names(event: dict[Any, Any], prefix: str) -> Iterator[str]:

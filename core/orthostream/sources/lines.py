@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from orthostream.data.readers.arrays import text_buffers
 from orthostream.errors import InputError, LimitError
 
 
@@ -131,3 +132,11 @@ def as_column(lines: bytes) -> Any:
     ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")) + 1
     offsets = np.concatenate([np.zeros(1, np.int64), ends])
     return pa.LargeStringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(lines))
+
+
+def chosen(lines: bytes, wanted: Any) -> bytes:
+    """Those of the lines, each with its line break, that are flagged as wanted."""
+    if wanted.all():
+        return lines
+    data, edges = text_buffers(as_column(lines).filter(wanted))
+    return data[: edges[-1]].tobytes()

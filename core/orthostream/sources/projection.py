@@ -1,6 +1,6 @@
 """From a source's events to the rows of all the streams that read it. Each event is read once."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -19,7 +19,7 @@ from orthostream.sources.identity import NONE
 from orthostream.sources.register import Exclusion, Register
 from orthostream.sources.survey import Survey
 from orthostream.spec import Spec
-from orthostream.spec.filters import RECEIVED
+from orthostream.spec.filters import NUMBER, RECEIVED
 from orthostream.spec.labels import label_text
 from orthostream.spec.query import Query
 from orthostream.spec.source import Series, Source
@@ -38,6 +38,24 @@ def paths_of(source: Source, queries: Iterable[Query]) -> list[str]:
         paths += [condition.path for condition in series.where] + ([series.value] if series.value else [])
     for query in queries:
         paths += [*query.attributes, *(condition.path for where in query.exclude for condition in where)]
+    return list(dict.fromkeys([*paths, *(NUMBER + path for path in number_paths(source, queries))]))
+
+
+def number_paths(source: Source, queries: Sequence[Query]) -> list[str]:
+    """Those of them that it reads as numbers."""
+    every = _series(source, queries)
+    wheres = [*(series.where for series in every), *(where for query in queries for where in query.exclude)]
+    paths = [series.value for series in every if series.value]
+    paths += [one.path for where in wheres for one in where if type(one.values[0]) in (int, float)]
+    for query in queries:
+        spec = query.spec
+        labels = {
+            *spec.categorical,
+            spec.arm_column,
+            spec.cluster,
+            *set(spec.segments) - set(spec.covariates),
+        }
+        paths += [path for path in query.attributes if path not in labels]
     return list(dict.fromkeys(paths))
 
 
@@ -66,8 +84,8 @@ class Projector:
 
     def events_with(self, paths: Collection[str]) -> set[str] | None:
         """The names of the events in which these fields matter, or None for all."""
-        source, names = self.source, set[str]()
-        if not set(paths).isdisjoint([*source.ids, *source.times, *source.names, source.event_id]):
+        source, names, paths = self.source, set[str](), {path.removeprefix(NUMBER) for path in paths}
+        if not paths.isdisjoint([*source.ids, *source.times, *source.names, source.event_id]):
             return None
         queries = self._queries
         excludes = any(one.path in paths for query in queries for where in query.exclude for one in where)
@@ -179,7 +197,7 @@ class Projector:
             rows = rows[usable[rows]]
             numbers = np.ones(len(rows))
             if series.value and len(rows):
-                numbers = read_leniently("number", events[series.value].take(rows))
+                numbers = read_leniently("number", values.number_texts(events, series.value, rows))
                 unreadable[rows[np.isinf(numbers)]] = True
                 rows, numbers = rows[~np.isnan(numbers)], numbers[~np.isnan(numbers)]
             survey.valued[series] += len(rows)

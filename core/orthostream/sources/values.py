@@ -1,7 +1,7 @@
 """Columns of text as labels, ids and matches. What cannot be read is marked, never refused."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import nan
 from typing import Any
 
@@ -13,7 +13,7 @@ from orthostream.data.readers import cells
 from orthostream.data.readers.columns import read_leniently
 from orthostream.numerics.arrays import Array, kernel
 from orthostream.sources.fields import text_of
-from orthostream.spec.filters import Condition
+from orthostream.spec.filters import NUMBER, Condition
 
 # What clients send when they have no id. Taken as one, it would join all their users.
 _NO_ID = pa.array(sorted(cells.NO_IDENTIFIER | {"undefined", "00000000-0000-0000-0000-000000000000"}))
@@ -80,10 +80,16 @@ def times(texts: Any) -> Array:
     return read
 
 
-def matching(events: Any, conditions: Sequence[Condition], rows: Array) -> Array:
+def number_texts(events: Mapping[str, Any], path: str, rows: Array) -> Any:
+    """A field in some rows, with any number that a file wrote in a local style written plainly."""
+    texts, local = events[path].take(rows), events.get(NUMBER + path)
+    return texts if local is None or local.null_count == len(local) else pc.coalesce(local.take(rows), texts)
+
+
+def matching(events: Mapping[str, Any], conditions: Sequence[Condition], rows: Array) -> Array:
     """Those of the rows that meet every condition."""
     for path, how, wanted in conditions:
-        texts = events[path].take(rows)
+        texts = events[path].take(rows) if isinstance(wanted[0], str) else number_texts(events, path, rows)
         if how in _COMPARISONS:
             values = read_leniently("number", texts)
             met = _COMPARISONS[how](values, wanted[0]) & np.isfinite(values)

@@ -12,6 +12,7 @@ MAX_CONDITIONS = 20
 MAX_CHOICES = 10_000
 # The columns that the service keeps beside an event's own fields.
 JSON, RECEIVED, POSITION, BATCH = OWN_COLUMNS = "_json", "_received", "_position", "_batch"
+NUMBER = "_number:"  # before a field's name: its value, where a file wrote that in a local style
 
 _WORDS = {"eq": "=", "==": "=", "in": "=", "ne": "!=", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 _OPERATORS = ("=", "!=", ">", ">=", "<", "<=")
@@ -26,7 +27,7 @@ class Condition(NamedTuple):
 
 
 def check_path(path: str) -> str:
-    if path in OWN_COLUMNS:
+    if path in OWN_COLUMNS or path.startswith(NUMBER):
         raise ValueError(f"the name {path!r} is kept for the archive's own use; rename that field")
     if not 0 < len(path) <= MAX_LABEL_LENGTH or path.count(".") >= MAX_DEPTH:
         raise ValueError(f"a field's name has 1 to {MAX_LABEL_LENGTH} characters and up to {MAX_DEPTH} parts")

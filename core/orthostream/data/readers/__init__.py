@@ -5,7 +5,7 @@ There is one path. `formats`, `frames` and `events` make Arrow columns of the in
 `single` is a short cut for one event or a few plain ones, by the same rules.
 """
 
-from orthostream.data.readers.files import load, read_arrow
+from orthostream.data.readers.files import load
 from orthostream.data.readers.reader import Reader
 
-__all__ = ["Reader", "load", "read_arrow"]
+__all__ = ["Reader", "load"]

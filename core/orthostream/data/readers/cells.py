@@ -21,10 +21,16 @@ from orthostream.spec import MAX_LABEL_LENGTH
 from orthostream.spec.labels import label_key, label_text
 
 NUMBER_PATTERN = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+# What a spreadsheet shows, and saves in a CSV, for a formula that failed. A workbook has no value there.
+_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"}
+_ERRORS |= {"#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#VALEUR!", "#NOM?", "#NOMBRE!", "#NUL!"}  # German, French
+_ERRORS |= {"#N/D", "#¡DIV/0!", "#¡VALOR!", "#¡REF!", "#¿NOMBRE?", "#¡NUM!", "#VALOR!", "#VALORE!", "#NOME?"}
 # The first set is never a label. The second also spells real things: North America, no e-mail.
-NO_VALUE = frozenset({"", "n/a", "#n/a", "n.a.", "nan", "null", "<na>", "nat", "\\n", "(null)"})
+NO_VALUE = frozenset(
+    {"", "n/a", "n.a.", "nan", "null", "<na>", "nat", "\\n", "(null)", *map(str.lower, _ERRORS)}
+)
 NO_NUMBER = NO_VALUE | {"na", "none", "nil", "missing", "-", "--", "–", "—", ".", "?"}
-NO_IDENTIFIER = frozenset({"", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"})
+NO_IDENTIFIER = frozenset({"", "NA", "N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", *_ERRORS})
 # An epoch number is in seconds below the first (the year 11,476), and then in ms, µs and ns.
 _EPOCH_LIMITS = 3e11, 3e14, 3e17, 3e20
 EXACT_INTEGERS = 2**53
@@ -48,7 +54,8 @@ _INTEGER, _DOUBLE = struct.Struct("<Q"), struct.Struct("<d")
 _DIGIT, _POINT, _TELLING, _UNPRINTABLE = 1, 2, 4, 8
 BYTE_CLASSES = np.full(256, _UNPRINTABLE, np.uint8)
 BYTE_CLASSES[ord("!") : ord("~") + 1] = _TELLING
-BYTE_CLASSES[list("".join([*NO_IDENTIFIER, "+-trueTRUEfalseFALSE"]).encode())] = 0
+BYTE_CLASSES[list("".join([*NO_IDENTIFIER - _ERRORS, "#DV+-trueTRUEfalseFALSE"]).encode())] = 0
+BYTE_CLASSES[list(b"!?")] = _UNPRINTABLE  # which end the other errors
 BYTE_CLASSES[list(b".0123456789")] = _POINT, *[_DIGIT] * 10
 
 

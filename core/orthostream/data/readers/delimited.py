@@ -22,9 +22,9 @@ _HEAD_BYTES = 1 << 21
 _HEADER_LINES = 8  # a quoted name may hold line breaks
 
 
-def read_delimited(body: bytes, wanted: Wanted, numbers: Collection[str]) -> Frame:
+def read_delimited(body: bytes, wanted: Wanted, numbers: Collection[str], hints: Wanted) -> Frame:
     """Columns are text, but for those among `numbers` if all of those are plainly written."""
-    header = find_header(body, wanted)
+    header = find_header(body, hints)
     found = find_columns(wanted, header.names)
     if not found:
         return Frame({}, 0, header.names)

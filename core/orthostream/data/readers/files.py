@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from orthostream.data.layout import Batch, Layout
@@ -15,7 +14,7 @@ from orthostream.data.readers.completion import complete, draft_rules
 from orthostream.data.readers.events import from_dicts, is_events
 from orthostream.data.readers.frames import Frame, from_table
 from orthostream.data.readers.local_dates import refuse_day_numbers
-from orthostream.data.readers.names import require_columns
+from orthostream.data.readers.names import Wanted, require_columns
 from orthostream.data.readers.reader import Reader
 from orthostream.data.readers.rules import Rules
 from orthostream.errors import InputError
@@ -60,11 +59,6 @@ def is_totals(layout: Layout, last: NDArray[np.float64], sums: Callable[[], NDAr
     return bool((np.isclose(last, sums() - last, 1e-4, 0) | np.isnan(last))[numbers].all())
 
 
-def read_arrow(source: object, sheet: str | None = None) -> Any:
-    """Every column of a path, a file's bytes or a table, as an Arrow table. Those of a CSV are text."""
-    return pa.table(open_frame(source, None, sheet).columns)
-
-
 def opened(path: Path) -> IO[bytes]:
     try:
         return path.expanduser().open("rb")
@@ -77,7 +71,7 @@ def default_format(path: Path) -> str:
     return formats.JSON if _JSON_SUFFIXES & set(path.suffixes[-2:]) else formats.CSV
 
 
-def open_frame(source: Any, rules: Rules | None, sheet: str | None = None) -> Frame:
+def open_frame(source: Any, rules: Rules | None, sheet: str | None = None, hints: Wanted = None) -> Frame:
     """The columns that the rules name, of a path, a file's bytes or a table."""
     default = formats.CSV
     if isinstance(source, str | os.PathLike):
@@ -86,7 +80,7 @@ def open_frame(source: Any, rules: Rules | None, sheet: str | None = None) -> Fr
             source = file.read()
     if isinstance(source, bytes):
         body = formats.unpack(source)
-        return formats.parse(body, formats.format_of(body, default), rules, sheet)
+        return formats.parse(body, formats.format_of(body, default), rules, sheet, hints)
     if is_events(source):
         return from_dicts(list(source), rules)
     return from_table(source, rules.names if rules else None)

@@ -16,7 +16,7 @@ import pyarrow as pa
 from orthostream.data.readers.delimited import read_delimited
 from orthostream.data.readers.frames import Frame, from_table
 from orthostream.data.readers.json_text import read_json_file
-from orthostream.data.readers.names import find_columns
+from orthostream.data.readers.names import Wanted, find_columns
 from orthostream.data.readers.rules import Rules
 from orthostream.data.readers.workbooks import read_workbook
 from orthostream.errors import InputError
@@ -126,13 +126,15 @@ def format_of(body: bytes, default: str) -> str:
     return default
 
 
-def parse(body: bytes, format_: str, rules: Rules | None, sheet: str | None = None) -> Frame:
-    """The columns of an unpacked file that the rules name, or else all of them."""
+def parse(
+    body: bytes, format_: str, rules: Rules | None, sheet: str | None = None, hints: Wanted = None
+) -> Frame:
+    """The columns of an unpacked file that the rules name, or else all, under the header that has most `hints`."""
     wanted = rules.names if rules else None
     if format_ == CSV:
-        return read_delimited(body, wanted, set(rules.number_names if rules else ()))
+        return read_delimited(body, wanted, set(rules.number_names if rules else ()), wanted or hints)
     if format_ == WORKBOOK:
-        return read_workbook(body, wanted, sheet)
+        return read_workbook(body, wanted, sheet, wanted or hints)
     if format_ in (JSON, NDJSON):
         return read_json_file(body, rules)
     with refusing_damage("Arrow" if format_ == ARROW else "Parquet"):

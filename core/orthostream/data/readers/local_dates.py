@@ -110,16 +110,21 @@ def _iso(date: re.Match[str], swap: bool) -> str:
 
 
 def refuse_day_numbers(layout: Layout, batch: Batch, *, whole_file: bool) -> None:
-    """A spreadsheet counts time in days since 1900, which would pass for seconds since 1970.
+    """A mere part of a log may be seconds counted from 0, so it takes a second sign to refuse one."""
+    if layout.time is not None:
+        is_sure = whole_file or (layout.spec.window or 0) > _LAST_DAY - _FIRST_DAY
+        check_not_days(batch.values[:, layout.time], layout.spec.time, is_sure)
 
-    A mere part of a log may be seconds counted from 0, so it takes a second sign to refuse one.
-    """
-    if layout.time is None or not len(batch):
-        return
-    times = batch.values[:, layout.time]
-    if not (times.min() >= _FIRST_DAY and times.max() <= _LAST_DAY):
-        return
-    if whole_file or (layout.spec.window or 0) > _LAST_DAY - _FIRST_DAY or (times % 1).any():
+
+def check_not_days(times: Array, name: str | None, is_sure: bool) -> None:
+    """A spreadsheet counts time in days since 1900, which would pass for seconds since 1970."""
+    if (
+        len(times)
+        and times.min() >= _FIRST_DAY
+        and times.max() <= _LAST_DAY
+        and (is_sure or (times % 1).any())
+    ):
         mend = "format the column as dates, or as seconds since 1970, and save the file again"
-        message = f"{shown(times[0])} looks like a spreadsheet's day number; {mend}"
-        raise InputError(message, row=1, column=layout.spec.time)
+        raise InputError(
+            f"{shown(times[0])} looks like a spreadsheet's day number; {mend}", row=1, column=name
+        )

@@ -35,13 +35,17 @@ _NUMBERS = {mark: _number_pattern(mark) for mark in _OTHER_MARK}
 _HAS_NUMBER = re.compile("|".join(_NUMBERS.values())).match
 
 
+def holds_numbers(column: Array) -> bool:
+    """Whether it is text with numbers in any style, by a sample."""
+    return is_text(column.type) and any(map(_HAS_NUMBER, sample(column, _SAMPLE_ROWS)))
+
+
 def standardise_numbers(columns: dict[str, Array], delimiter: str | None) -> dict[str, Array]:
     """Rewrite the cells of text columns that are numbers in a local style, and leave the others as they are.
 
     A column's own numbers tell its decimal mark; failing those, the file's; failing those, the delimiter.
     """
-    columns = {name: plain(column) for name, column in columns.items() if is_text(column.type)}
-    columns = {name: c for name, c in columns.items() if any(map(_HAS_NUMBER, sample(c, _SAMPLE_ROWS)))}
+    columns = {name: plain(column) for name, column in columns.items() if holds_numbers(column)}
     if delimiter != ";" and all(
         cast_or_none(column, pa.float64()) is not None for column in columns.values()
     ):

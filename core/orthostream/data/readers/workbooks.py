@@ -20,8 +20,8 @@ from orthostream.errors import InputError
 from orthostream.spec.labels import listed
 
 
-def read_workbook(body: bytes, wanted: Wanted, sheet: str | None) -> Frame:
-    """The named sheet, or else the one visible sheet that has the most of the wanted columns."""
+def read_workbook(body: bytes, wanted: Wanted, sheet: str | None, hints: Wanted) -> Frame:
+    """The named sheet, or else the one visible sheet that has the most of the `hints` for columns."""
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(body))
         known = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
@@ -37,9 +37,9 @@ def read_workbook(body: bytes, wanted: Wanted, sheet: str | None) -> Frame:
         raise InputError(
             f"the workbook has no sheet {sheet!r}; name one of {listed(each.name for each in known)}"
         )
-    headers = {name: _find_header(each, wanted) for name, each in sheets.items()}
-    most = max(header.score(wanted)[0] for header in headers.values())
-    fitting = [name for name, header in headers.items() if header.score(wanted)[0] == most]
+    headers = {name: _find_header(each, hints) for name, each in sheets.items()}
+    most = max(header.score(hints)[0] for header in headers.values())
+    fitting = [name for name, header in headers.items() if header.score(hints)[0] == most]
     if len(fitting) > 1 and most:
         raise InputError(
             f"the sheets {listed(fitting)} could each be meant; set sheet (--sheet) to one, or keep only one"

@@ -35,8 +35,8 @@ const STATES = {
 };
 const MAY_BE_STORED = "It may have been stored. Sending it again is safe, since no row counts twice.";
 const EDITED =
-  "It starts like an earlier file but differs from it. Its new events count. " +
-  "Those whose ids the source already has are dropped, even if they were edited.";
+  "The source keeps the earlier values of events that were edited. " +
+  "To correct them, take back the earlier batch and send this file again.";
 // A result's counts of events that were used.
 const NOT_CAUSES = ["units", "open_units", "closed_units", "outcome_events", "held_outcomes", "clusters"];
 
@@ -131,12 +131,12 @@ async function toSource(entry) {
   const path = sourcePath(entry.name);
   const { unusable: before } = (entry.before ??= await read(path));
   const answer = await post(entry, path);
-  if (answer.edited) return ["edited", EDITED];
   const lost = Object.entries((await read(path)).unusable)
     .map(([cause, { count: n }]) => [cause, n - (before[cause]?.count ?? 0)])
     .filter(([, n]) => n > 0);
   const skipped = lost.reduce((total, [, n]) => total + n, 0);
-  return whatBecameOf(entry, answer, skipped, Object.fromEntries(lost));
+  const [state, message] = whatBecameOf(entry, answer, skipped, Object.fromEntries(lost));
+  return answer.edited ? ["edited", `${message} ${EDITED}`] : [state, message];
 }
 
 /** The state and the message for an upload that is stored. */
@@ -154,16 +154,20 @@ function whatBecameOf({ kind }, { accepted, rows }, skipped, causes) {
 
 /** A form for a refusal that the user can settle with an answer. */
 function question(entry, error) {
-  const ask = (label, attributes) => {
+  const choose = (choice) => enqueue(Object.assign(entry, { choices: { ...entry.choices, ...choice } }));
+  const ask = (label, attributes, other) => {
     const input = h("input", { required: true, ...attributes });
     const onsubmit = (event) => {
       event.preventDefault();
-      enqueue(Object.assign(entry, { choices: { ...entry.choices, [input.name]: input.value } }));
+      choose({ [input.name]: input.value });
     };
-    return h("form.answer", { onsubmit }, h("label", label, input), h("button", "Send"));
+    return h("form.answer", { onsubmit }, h("label", label, input), h("button", "Send"), other);
   };
-  if (error.status === 409 && error.row)
-    return ask("First new row", { name: "from_row", type: "number", min: 1, value: error.row });
+  if (error.status === 409 && error.row) {
+    const onclick = () => choose({ skip_matches: true });
+    const skip = entry.kind === "source" && h("button", { type: "button", onclick }, "Skip matches");
+    return ask("First new row", { name: "from_row", type: "number", min: 1, value: error.row }, skip);
+  }
   return asksForSheet(error) && ask("Sheet", { name: "sheet" });
 }
 

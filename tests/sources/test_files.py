@@ -1,0 +1,199 @@
+"""Files into a source: each event counts once, or the file is refused and changes nothing."""
+
+import io
+import json
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks import shop
+from orthostream.client import Client
+from orthostream_server.cli import source_upload
+from tests.sources.samples import SOURCE, buyers, event, order, start_test, total_revenue
+from tests.sources.scenario import closed, ok, settled
+from tests.sources.test_commands import run
+
+
+def as_table(events):
+    table = pd.json_normalize(events)
+    return table.assign(timestamp=pd.to_datetime(table["timestamp"], unit="s"))
+
+
+ENCODINGS = [
+    lambda events: json.dumps(events).encode(),
+    lambda events: "\n".join(json.dumps(one, sort_keys=True) for one in events).encode(),
+    lambda events: as_table(events).to_csv().encode(),
+    lambda events: as_table(events).to_csv(sep=";", decimal=",", date_format="%d.%m.%Y %H:%M:%S").encode(),
+    lambda events: (as_table(events).to_parquet(file := io.BytesIO()), file.getvalue())[1],
+]
+
+
+class Shop:
+    def __init__(self, server, name):
+        self.http, self.path = server.http, f"/v1/sources/{name}"
+
+    def post(self, events, status=200, **choices):
+        body = events if isinstance(events, bytes) else json.dumps(events)
+        return ok(self.http.post(f"{self.path}/files", content=body, params=choices), status)
+
+    def added(self, events, **choices):
+        return self.post(events, **choices)["accepted"]
+
+    def take_back(self, batch):
+        ok(self.http.delete(f"{self.path}/batches/{batch}"), 202)
+
+    def once(self, test):
+        deadline = time.monotonic() + 60
+        while not test(info := ok(self.http.get(self.path))):
+            assert time.monotonic() < deadline, info
+            time.sleep(0.02)
+        return info
+
+
+@pytest.fixture
+def source(server, name):
+    ok(server.http.put(f"/v1/sources/{name}", json=SOURCE))
+    return Shop(server, name)
+
+
+def month(rng, tick, size=600, users=40):
+    """Some events have ids, and some users do a thing twice in a tick."""
+    times = shop.START + np.sort(rng.integers(30 * shop.DAY, size=size)) // tick * tick
+    events = [
+        order(at, f"u{user}", total=user / 4) if user % 3 else event("Page Viewed", at, f"u{user}")
+        for at, user in zip(times.tolist(), rng.integers(users, size=size).tolist(), strict=True)
+    ]
+    return [one | {"messageId": f"m{row}" if row % 7 == 0 else None} for row, one in enumerate(events)]
+
+
+@pytest.mark.parametrize("tick", [1, 60, shop.DAY])
+def test_random_pieces_in_any_order_and_format_count_each_event_once(source, tick):
+    rng = np.random.default_rng(tick)
+    events, batches, refused = month(rng, tick), {}, 0
+    days = np.array([(one["timestamp"] - shop.START) // shop.DAY for one in events])
+    for _ in range(20):
+        first = rng.integers(30)
+        rows = np.flatnonzero((days >= first) & (days <= first + rng.integers(8)))
+        rows = [rows, rows[::-1], rng.permutation(rows)][rng.integers(3)].tolist()
+        body = ENCODINGS[rng.integers(len(ENCODINGS))]([events[row] for row in rows])
+        new = set(rows).difference(*batches.values())
+        answer = source.http.post(f"{source.path}/files", content=body)
+        refused += answer.status_code == 409
+        answer = source.post(body, skip_matches=True) if answer.status_code == 409 else ok(answer)
+        assert (answer["accepted"], answer["edited"]) == (len(new), False)
+        batches |= {answer["batch"]: new} if new else {}
+        if new and rng.random() < 0.15:
+            source.take_back(gone := list(batches)[rng.integers(len(batches))])
+            del batches[gone]
+    assert refused <= (8 if tick == shop.DAY else 0)
+    source.once(lambda info: info["current"] and info["events"] == sum(map(len, batches.values())))
+
+
+@pytest.mark.parametrize("tick", [1, 60, shop.DAY])
+def test_disjoint_files_are_taken_whole(source, tick):
+    events = [one | {"messageId": None} for one in month(np.random.default_rng(0), tick, 3_000)]
+    for users in ("01234", "56789"):  # over the same days, and cut within a day
+        own = [one for one in events if one["userId"][-1] in users]
+        for piece in (own[:500], own[500:1_000], own[1_000:]):
+            assert source.added(piece) == len(piece)
+
+
+def test_the_same_act_twice_in_the_minute_where_files_meet_counts_twice(source):
+    at = shop.START + 600
+    assert source.added([*buyers(0, 50), order(at + 10, "ada")]) == 101
+    assert source.added([order(at + 40, "ada"), *buyers(700, 750)]) == 101
+
+
+@pytest.mark.parametrize("shared", [1, 3, 40])
+def test_an_overlap_of_any_size_is_left_out(source, shared):
+    events = buyers(0, 200)
+    source.post(events[:200])
+    assert source.added(sorted(events[200 - shared :], key=lambda one: one["event"])) == 200
+
+
+def test_an_export_adds_only_its_new_events_however_it_was_saved_cut_or_edited(server, name, source):
+    start_test(server, name, lookback=0)
+    assert source.added([]) == 0
+    ok(source.http.post(f"{source.path}/events", json=buyers(0, 20)))
+    assert source.added(buyers(0, 100)) == 160
+    assert source.added(as_table(buyers(0, 100)).to_csv(date_format="%d.%m.%Y %H:%M").encode()) == 0
+    assert source.added(buyers(0, 50)) == source.added(buyers(30, 60)) == 0
+    assert source.added(buyers(0, 10) + buyers(11, 110)) == 20
+    assert source.added(buyers(0, 120)[::-1]) == 20
+    edited = [buyers(0, 1)[0], order(shop.START, "u0", total=1_000), *buyers(1, 130)]
+    assert source.post(edited).items() >= {"accepted": 20, "edited": True}.items()
+    with_ids = [one | {"messageId": f"m{at}"} for at, one in enumerate(buyers(120, 140))]
+    assert [source.added(events) for events in (with_ids, with_ids[30:], buyers(130, 140))] == [20, 0, 0]
+    with_ids[-1]["properties"]["total"] = 0
+    assert source.post(with_ids[20:]).items() >= {"accepted": 0, "edited": True}.items()
+    assert total_revenue(closed(server, name)) == sum(range(140))
+
+
+@pytest.mark.parametrize("change", [{"timestamp": shop.START + 5}, {"userId": "ada"}, {"event": "Seen"}])
+def test_an_event_that_may_have_been_edited_is_the_users_to_settle(server, name, source, tmp_path, change):
+    source.post(buyers(0, 100))
+    events = [buyers(0, 1)[0] | change, *buyers(0, 110)[1:]]
+    (path := tmp_path / "events.json").write_text(json.dumps(events))
+    assert source.post(events, 409)["row"] == 201
+    refusal = run(server, "send", path, "--source", name).output
+    assert "--from-row 201, or --from-row 1 if all are new; or --skip-matches" in refusal
+    assert "Sent 20 events" in run(server, "send", path, "--source", name, "--from-row", 201).output
+    assert "Sent 0 events" in run(server, "send", path, "--source", name, "--skip-matches").output
+    assert [source.added(events, from_row=1) for _ in range(2)] == [1, 0]
+
+
+def test_a_day_whose_values_were_all_changed_is_refused(source):
+    source.post([order(shop.START, f"u{n}", total=100 * n) for n in range(1, 50)])
+    assert source.post([order(shop.START, f"u{n}", total=n) for n in range(1, 60)], 409)["row"] == 50
+
+
+def test_a_half_sent_file_goes_on_in_the_same_batch(server, name, source, tmp_path, monkeypatch):
+    (path := tmp_path / "events.json").write_text(json.dumps([order(shop.START, "ada")] * 100))
+    monkeypatch.setattr(source_upload, "BODY_BYTES", 2_000)
+    monkeypatch.setattr(source_upload, "_PRINT_BYTES", 2_000)
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with Client(server.url) as client, pytest.raises(KeyboardInterrupt):
+        (upload := source_upload.SourceUpload(client, name, path, None)).run(None, False, stop)
+    output = run(server, "send", path, "--source", name).output
+    assert 0 < upload.sent < 100
+    assert f"Sent {100 - upload.sent} events" in output
+    ok(server.http.delete(output.split()[-1]))
+    assert source.added(path.read_bytes()) == 100
+
+
+def test_a_file_is_known_after_the_fields_are_corrected(server, name):
+    ok(server.http.put(f"/v1/sources/{name}", json={"unit": "user", "time": "at"}))
+    source = Shop(server, name)
+    assert [source.added(buyers(0, 50)) for _ in range(2)] == [100, 0]
+    ok(server.http.patch(source.path, json={"unit": "userId", "time": "timestamp"}))
+    assert source.added(buyers(0, 60)) == 20
+
+
+def test_a_file_does_not_bring_back_an_erased_user(server, name, source):
+    start_test(server, name, lookback=0)
+    events = [
+        event("Seen", shop.START, None, "phone"),
+        event("Login", shop.START, "u7", "phone"),
+        *buyers(0, 50),
+    ]
+    source.post(events)
+    ok(server.http.delete(f"{source.path}/units/u7"))
+    assert source.added(events) == 0
+    source.once(lambda info: not info["removals"])
+    assert source.added([*events[::-1], order(shop.START + 99, "u7")]) == 1
+    assert settled(server, name)["n"] + settled(server, name)["pending"] == 49
+
+
+def test_expired_events_do_not_count_again(server, source):
+    source.post(buyers(0, 50))
+    ok(server.http.patch(source.path, json={"retention": 0.01}))
+    source.once(lambda info: info["expired"])
+    ok(server.http.patch(source.path, json={"retention": "90d"}))
+    assert source.post(buyers(0, 60), 409)["row"] == 101
+    assert source.added(buyers(0, 60), from_row=101) == 20
+    assert source.added(buyers(0, 70)) == 20
