@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from orthostream import InputError, fit, scores
-from orthostream.data.readers import blocks
+from orthostream.data.readers import json_text
 from orthostream.errors import LimitError
 from orthostream.estimator import fit_stream
 from tests.parts.tables import AB, DAY, assert_same_report, event_log, in_small_parts, users
@@ -149,12 +149,12 @@ def test_a_large_json_array_that_is_cut_short_is_refused_with_its_row(tmp_path):
         fit(tmp_path / "users.json", **SPEC)
 
 
-def test_a_large_json_array_is_left_to_the_standard_library_only_at_its_end(tmp_path, monkeypatch):
-    slow = Mock(wraps=blocks.from_dicts)
-    monkeypatch.setattr(blocks, "from_dicts", slow)
-    FRAME.write_json(tmp_path / "users.json")
+def test_a_large_json_array_is_left_to_the_standard_library_only_around_a_nan(tmp_path, monkeypatch):
+    slow = Mock(wraps=json_text.from_dicts)
+    monkeypatch.setattr(json_text, "from_dicts", slow)
+    (tmp_path / "users.json").write_text(FRAME.write_json().replace('"before":', '"before":NaN,"was":', 1))
     assert fit(tmp_path / "users.json", **SPEC).n == fit(TABLE, **SPEC).n
-    assert sum(len(call.args[0]) for call in slow.call_args_list) < 1_000
+    assert 0 < sum(len(call.args[0]) for call in slow.call_args_list) < 1_000
 
 
 def test_an_arm_of_one_row_is_found():

@@ -10,6 +10,7 @@ import pytest
 import orthostream
 from benchmarks import shop
 from orthostream import InputError
+from orthostream.sources import lines
 from tests.sources.rollup import RollUp
 from tests.sources.samples import SOURCE, buyers, event, exposure, total_revenue
 from tests.sources.scenario import UNTIL
@@ -153,3 +154,14 @@ def test_a_quantile_is_of_the_values_of_the_events_in_each_window():
     new, old = (np.quantile(values[arm], 0.9, method="inverted_cdf") for arm in ("new", "old"))
     assert effect.unadjusted == pytest.approx(new - old)
     assert effect.ci[0] > 0
+
+
+def test_json_that_only_python_writes_is_repaired_and_a_fault_is_named_with_its_row():
+    body = b'{"batch": [{"a": NaN, "b": Infinity, "c": "\\ud83d"}, {}]}'
+    assert lines.from_json(body) == (b'{"a": null, "b": "Infinity", "c": "?"}\n{}', 2)
+    for body, words in (
+        (b'[{}, {}, {"a": ]', "row 3: the JSON is malformed"),
+        (b"{}\n7", "row 2: '7' is not an event"),
+    ):
+        with pytest.raises(InputError, match=words):
+            lines.from_json(body)

@@ -26,7 +26,10 @@ def saved(first, stop):
         user, time = f"{n + 1},000", pd.Timestamp(shop.START + n, unit="s").strftime("%d.%m.%Y %H:%M:%S")
         total = f"{n * 100.5:,.2f} €".translate(str.maketrans(",.", ".,"))
         lines.append(f"{n};{user};Experiment Viewed;{time};;;;test-0;{('old', 'new')[n % 2]}")
-        lines += [f"{n};{user};Order Completed;{time};{total};0,5;{('10%', '1,5')[n % 2]};;", ";;;;;;;;"]
+        lines += [
+            f"{n};{user}; Order\u00a0Completed ;{time};{total};0,5;{('10%', '1,5')[n % 2]};;",
+            ";;;;;;;;",
+        ]
     return "\r\n".join(lines).encode("utf-8-sig")
 
 

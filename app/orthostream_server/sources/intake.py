@@ -59,7 +59,7 @@ def read_events(
     """A body as JSON Lines, and their number. It takes the `source` to read a table's local styles."""
     plain, format_ = decoding.unpack(body, media_type, Budget.of(limit, 0))
     if format_ not in (formats.JSON, formats.NDJSON):
-        named = Named.of(source) if source else Named([], [], [])
+        named = Named.of(source) if source else Named([], [], [], [])
         frame = decoding.open_body(plain, format_, None, limit, sheet, named.paths or None)
         text, count = lines.from_table(tidied(frame, named, whole_file=whole_file), limit)
     else:

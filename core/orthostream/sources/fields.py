@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from orthostream.data.readers.cells import EXACT_INTEGERS
 from orthostream.spec.filters import JSON, MAX_DEPTH, NUMBER, OWN_COLUMNS
 
-_EXACT_INTEGERS = 2**53
 _DECODED_ROWS = 4_096  # at once, so that their objects stay in the processor's cache
 _SAMPLED_ROWS, _SAMPLED_NAMES = 100, 500
 _ANY = msgspec.json.Decoder(float_hook=float)
@@ -67,7 +67,7 @@ def as_text(column: Any) -> Any:
     if pa.types.is_floating(kind):
         column = pc.if_else(pc.is_nan(column), None, column.cast(pa.float64()))
         # An id must not be written with an exponent.
-        whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), float(_EXACT_INTEGERS)))
+        whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), float(EXACT_INTEGERS)))
         integers = pc.if_else(whole, column, None).cast(pa.int64())
         return pc.coalesce(integers.cast(pa.string()), column.cast(pa.string()))
     if not (pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType)):
@@ -80,7 +80,7 @@ def text_of(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, float) and (value.is_integer() or not math.isfinite(value)):
-        return str(int(value) if abs(value) < _EXACT_INTEGERS else value)
+        return str(int(value) if abs(value) < EXACT_INTEGERS else value)
     try:
         return msgspec.json.encode(value, enc_hook=str).decode().strip('"')
     except RecursionError:

@@ -29,9 +29,10 @@ _UNCLEAR = "unclear whether it has decimals"  # which is not a number, should a 
 
 
 class Named(NamedTuple):
-    """The fields that specs name: all of them, and those that are read as times and as numbers."""
+    """The fields that specs name: all of them, and those that are read as names, times and numbers."""
 
     paths: list[str]
+    names: list[str]
     times: list[str]
     numbers: list[str]
 
@@ -39,14 +40,16 @@ class Named(NamedTuple):
     def of(cls, source: Source, queries: Iterable[Query] = ()) -> "Named":
         queries = list(queries)
         paths = [path for path in paths_of(source, queries) if not path.startswith(NUMBER)]
-        return cls(paths, source.times, number_paths(source, queries))
+        return cls(paths, source.names, source.times, number_paths(source, queries))
 
 
 def tidied(frame: Frame, named: Named, *, whole_file: bool) -> Any:
-    """An Arrow table with the specs' spelling of names, ISO times, and nulls for empty cells."""
+    """An Arrow table with the specs' spelling of names, ISO times, no stray spaces, and nulls for empty cells."""
     header = list(frame.columns)
     spelt = {header[at]: path for path, at in find_columns(named.paths, header).items()}
     columns = {spelt.get(name, name): _without_blanks(column) for name, column in frame.columns.items()}
+    for path in (path for path in named.names if path in columns and is_text(columns[path].type)):
+        columns[path] = pc.replace_substring(columns[path], "\N{NO-BREAK SPACE}", " ")
     times = [path for path in named.times if path in columns]
     columns |= standardise_dates({path: columns[path] for path in times}, next(iter(times), None))
     for path in (path for path in times if not pa.types.is_temporal(columns[path].type)):
@@ -54,7 +57,7 @@ def tidied(frame: Frame, named: Named, *, whole_file: bool) -> Any:
         check_not_days(read[np.isfinite(read)], path, whole_file)
     texts = {name: c for name, c in columns.items() if name not in times and holds_numbers(c)}
     for name, numbers in _numbers(texts, named.numbers, frame.delimiter).items():
-        typed, numbers = columns[name].cast(pa.large_string()), numbers.cast(pa.large_string())
+        typed, numbers = columns[name], numbers.cast(pa.large_string())
         if pc.any(differs := pc.not_equal(typed, numbers)).as_py():
             columns[NUMBER + name] = pc.if_else(differs, numbers, None)
     return pa.table(columns)
@@ -63,7 +66,7 @@ def tidied(frame: Frame, named: Named, *, whole_file: bool) -> Any:
 def _without_blanks(column: Any) -> Any:
     if not is_text(column.type):
         return column
-    column = column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+    column = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
     return pc.if_else(pc.equal(column, ""), None, column)
 
 

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from orthostream.data.readers.arrays import text_buffers
+from orthostream.data.readers.events import check_events
+from orthostream.data.readers.json_text import UNDECODED, parse_leniently
 from orthostream.errors import InputError, LimitError
 
 
@@ -28,7 +30,6 @@ _SKIM_LIST = msgspec.json.Decoder(list[msgspec.Raw])
 _SKIM_ENVELOPE = msgspec.json.Decoder(_Envelope)
 _NOT_AN_OBJECT = re.compile(rb"\n[^{]")
 _ENVELOPE = re.compile(rb'"batch"\s*:\s*\[')
-_SPACE = re.compile(r"\s*")
 _TABLE_ROWS = 1_000
 
 
@@ -38,26 +39,18 @@ def from_json(body: bytes, limit: float = math.inf) -> tuple[bytes, int]:
     try:
         if not body.isascii():
             body.decode()
+        events = _events(body, limit)
+    except UNDECODED:
         try:
-            events = _events(body, limit)
-        except msgspec.DecodeError:
-            events = _events(_repaired(body.decode()), limit)
-    except UnicodeError:
-        raise InputError("the body is not UTF-8; send it in that encoding") from None
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"the JSON is malformed at {place} ({error.msg}); correct it") from None
-    except LimitError:
-        raise
-    except (RecursionError, ValueError):
-        raise InputError("the JSON is nested too deeply, or has a huge number; correct it") from None
+            events = _events(_repaired(body), limit)
+        except UNDECODED:
+            raise InputError("the JSON is nested too deeply, or has a huge number; correct it") from None
     lines = b"\n".join(events)
     # JSON has line breaks only between its values.
     if b"\n" in body and lines.count(b"\n") >= len(events):
         lines = b"\n".join(bytes(event).replace(b"\n", b" ") for event in events)
     if events and (lines[:1] != b"{" or _NOT_AN_OBJECT.search(lines)):
-        row = next(row for row, event in enumerate(events, 1) if bytes(event)[:1] != b"{")
-        raise InputError('an event must be a JSON object, as in {"event": "Order Completed"}', row=row)
+        check_events({} if text[:1] == b"{" else text.decode() for text in map(bytes, events))
     return lines, len(events)
 
 
@@ -89,15 +82,10 @@ def _with_context(batch: list[msgspec.Raw], context: msgspec.Raw) -> list[bytes]
     return list(map(msgspec.json.encode, events))
 
 
-def _repaired(text: str) -> bytes:
+def _repaired(body: bytes) -> bytes:
     """Python's clients write NaN, and text that is cut inside an emoji. Neither should cost a whole batch."""
-    decoder = json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else word)
-    values, at = [], 0
-    while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-        value, at = decoder.raw_decode(text, at)
-        values += value if isinstance(value, list) else [value]
-    written = (json.dumps(value, ensure_ascii=False, allow_nan=False) for value in values)
-    return "\n".join(written).encode(errors="replace")
+    check_events(events := parse_leniently(body, lambda word: None if word == "NaN" else word))
+    return "\n".join(json.dumps(event, ensure_ascii=False) for event in events).encode(errors="replace")
 
 
 def from_table(table: Any, limit: float = math.inf) -> tuple[bytes, int]:

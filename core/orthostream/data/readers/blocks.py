@@ -4,25 +4,23 @@ import codecs
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 
 from orthostream.data.readers import formats
 from orthostream.data.readers.delimited import LONGEST_ROW, find_header
-from orthostream.data.readers.events import from_dicts
 from orthostream.data.readers.files import default_format, opened
 from orthostream.data.readers.frames import Frame, from_table
-from orthostream.data.readers.json_text import each_event, read_json_file, split_array
+from orthostream.data.readers.json_text import read_json_file
 from orthostream.data.readers.rules import Rules
 
 Block = Callable[[], Frame]  # any thread may parse it, and an error's row counts from the block's first
 
 _SMALL_BYTES = 32 << 20
 _CSV_BYTES, _JSON_BYTES = 8 << 20, 2 << 20  # JSON passes through Python's objects, which are large
-_JSON_EVENTS = 5_000
 _JSON_LINES = re.compile(rb"\{.*\}\s*\n\{")
 
 
@@ -64,7 +62,7 @@ def _blocks(head: bytes, stream: IO[bytes], format_: str, rules: Rules, sheet: s
         while rows := _whole_rows(stream):
             yield partial(formats.parse, header + rows, format_, rules)
     elif format_ == formats.JSON:
-        yield from _json_blocks(head, stream, rules)
+        yield from (partial(read_json_file, text, rules, whole=False) for text in _whole_events(stream))
     elif format_ == formats.ARROW and stream.seekable():
         batches = formats.open_arrow(head, stream)
         if isinstance(batches, pa.ipc.RecordBatchFileReader):
@@ -76,22 +74,27 @@ def _blocks(head: bytes, stream: IO[bytes], format_: str, rules: Rules, sheet: s
         yield partial(formats.parse, stream.read(), format_, rules, sheet)
 
 
-def _json_blocks(head: bytes, stream: IO[bytes], rules: Rules) -> Iterator[Block]:
-    """From the first place where msgspec cannot split an array, as at a NaN, the events are read one by one."""
-    chunks = iter(partial(stream.read, _JSON_BYTES), b"")
-    left = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
-    if _JSON_LINES.match(head.removeprefix(codecs.BOM_UTF8)):
-        for lines in chain([left], chunks):
-            yield partial(read_json_file, lines + stream.readline(), rules, whole=False)
-        return
-    for more in chunks:
-        if not (parts := split_array(left := left + more, len(left) - len(more))):
-            break
-        array, left = parts
-        yield partial(read_json_file, array, rules, whole=False)
-    events = each_event(chain([left], chunks), LONGEST_ROW)
-    while some := list(islice(events, _JSON_EVENTS)):
-        yield partial(from_dicts, some, rules, whole=False)
+def _whole_events(stream: IO[bytes]) -> Iterator[bytes]:
+    """JSON in pieces that are each whole. One that is malformed, or has too long an event, is the last."""
+    left = stream.read(_JSON_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
+    is_lines, opening = _JSON_LINES.match(left), b"[" if left.startswith(b"[") else b""
+    while (is_lines or len(left) <= LONGEST_ROW + _JSON_BYTES) and (more := stream.read(_JSON_BYTES)):
+        start = left.rfind(b"\n") + 1 if is_lines else _last_event(left)
+        if (whole := left[:start].rstrip()).endswith(b"," if opening else b"}"):
+            yield whole[:-1] + b"]" if opening else whole
+            left = opening + left[start:]
+        left += more
+    if left.strip():
+        yield left + b"\0" if stream.read(1) else left  # so that a file which goes on is surely refused
+
+
+def _last_event(text: bytes) -> int:
+    """Where the last outermost object starts. No library splits an array without holding all of it."""
+    codes = np.frombuffer(text.replace(b"\\\\", b"  ").replace(b'\\"', b"  "), np.uint8)
+    marks = np.flatnonzero((codes == ord('"')) | (codes == ord("{")) | (codes == ord("}")))
+    quote, opens, closes = (codes[marks] == code for code in b'"{}')
+    steps = (opens.astype(np.int8) - closes) * ~np.logical_xor.accumulate(quote)
+    return int(marks[(steps > 0) & (steps.cumsum() == 1)].max(initial=0))
 
 
 def _whole_rows(stream: IO[bytes]) -> bytearray:

@@ -25,10 +25,8 @@ def is_events(rows: object) -> bool:
     return isinstance(rows, list | tuple | Iterator) and not hasattr(rows, "__arrow_c_stream__")
 
 
-def check_events(events: Sequence[Any]) -> None:
+def check_events(events: Iterable[Any]) -> None:
     for row, event in enumerate(events, 1):
-        if isinstance(event, InputError):  # where JSON stopped making sense
-            raise event.moved(row, None)
         if not hasattr(event, "keys"):
             raise InputError(f"{shown(event)} is not an event; give an object of names and values", row=row)
 

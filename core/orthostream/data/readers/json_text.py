@@ -1,9 +1,8 @@
 """JSON arrays and JSON Lines, through msgspec. The standard library takes what msgspec refuses, such as NaN."""
 
-import codecs
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -33,24 +32,13 @@ def event_decoder(rules: Rules) -> Any:
         return msgspec.json.Decoder(msgspec.UnsetType)
 
 
-def _likely_separator(body: bytes) -> re.Pattern[bytes]:
-    """A line break, or in an array, a comma before the key that the first event starts with."""
-    array = _ARRAY.match(body)
-    return re.compile(rb",(?=\s*%s)" % re.escape(array[1] or b"{") if array else rb"\n(?=\{)")
-
-
-def split_array(start: bytes, after: int) -> tuple[bytes, bytes] | None:
-    """The start of an array as a whole array and the start of another, if msgspec finds the first to be sound."""
-    if _ARRAY.match(start) and (cut := _likely_separator(start).search(start, after)):
-        with suppress(*UNDECODED):
-            msgspec.json.decode(first := start[: cut.start()] + b"]", type=msgspec.Raw)
-            return first, b"[" + start[cut.end() :]
-    return None
-
-
 def record_blocks(body: bytes, decoder: Any) -> Iterator[list[Record]]:
-    """Raises one of `UNDECODED` unless every event is ordinary, and each block ends with one."""
-    array, between, start = _ARRAY.match(body), _likely_separator(body), 0
+    """Raises one of `UNDECODED` unless every event is ordinary, and each block ends with one.
+
+    A block is cut at a line break, or in an array, at a comma before the key that the first event starts with.
+    """
+    array, start = _ARRAY.match(body), 0
+    between = re.compile(rb",(?=\s*%s)" % re.escape(array[1] or b"{") if array else rb"\n(?=\{)")
     while start < len(body):
         cut = between.search(body, start + _BLOCK_BYTES)
         block = memoryview(body)[start : cut.start() if cut else None]
@@ -81,42 +69,36 @@ def parse_events(body: bytes) -> list[Any]:
     with suppress(*UNDECODED):
         if events := _decoded(body, Any):
             return events
-    return list(each_event([body], len(body) + 1))
+    return parse_leniently(body)
 
 
-def each_event(chunks: Iterable[bytes], longest: int) -> Iterator[Any]:
-    """Those of up to `longest` characters. If the JSON is at fault, the last is an error for its row."""
-    source, decode = codecs.iterdecode(chunks, "utf-8-sig"), json.JSONDecoder().raw_decode
-
-    def topped_up(text: str) -> str:
-        while len(text) < 2 * longest and (more := next(source, "")):
-            text += more
-        return text
-
+def parse_leniently(body: bytes, constant: Callable[[str], object] = float) -> list[Any]:
+    """Event by event, so that a fault has a row. `constant` reads NaN and the infinities."""
+    events: list[Any] = []
+    decode = json.JSONDecoder(parse_constant=constant).raw_decode
     try:
-        text = topped_up("").lstrip()
-        if not text:
-            yield InputError("there is no JSON to read; send an object or an array of objects")
+        if not (text := body.decode("utf-8-sig").strip()):
+            raise json.JSONDecodeError("There is no object or array", text, 0)
         closing, comma = "]" if text.startswith("[") else "", ""
         at = len(closing)
         while (gap := _BETWEEN.match(text, at)) and (gap[1] or text[gap.end() : gap.end() + 1] != closing):
             if gap[1] != comma:
                 raise json.JSONDecodeError("A comma or bracket is missing or out of place", text, at)
             event, at = decode(text, gap.end())
-            yield event
+            events.append(event)
             if not isinstance(event, dict):
-                return  # reading this one will refuse the body
-            if len(text) - at < longest and (more := next(source, "")):
-                text, at = topped_up(text[at:] + more), 0
+                return events  # reading this one will refuse the body
             comma = "," * len(closing)
-        if text[at:].strip() != closing or any(map(str.strip, source)):
+        if text[at:].lstrip() != closing:
             raise json.JSONDecodeError("Text follows the end", text, at)
+        return events
     except json.JSONDecodeError as error:
         reason = f"{error.msg}, near {shown(text[max(0, error.pos - 14) : error.pos + 14])}"
-        yield InputError(f"the JSON is malformed or cut short ({reason}); correct it, or send all of it")
+        message = f"the JSON is malformed or cut short ({reason}); correct it, or send all of it"
     except UnicodeDecodeError:
         raise InputError("the JSON is not UTF-8 text; save it as UTF-8") from None
     except ValueError:
-        yield InputError("a number in the JSON is too long; correct it")
+        message = "a number in the JSON is too long; correct it"
     except RecursionError:
         raise LimitError("the JSON is nested too deeply; send flat events") from None
+    raise InputError(message, row=len(events) + 1)
