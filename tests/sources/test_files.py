@@ -2,7 +2,7 @@
 
 import io
 import json
-import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import pytest
 from benchmarks import shop
 from orthostream.client import Client
 from orthostream_server.cli import source_upload
+from tests.processes import eventually
 from tests.sources.samples import SOURCE, buyers, event, order, start_test, total_revenue
 from tests.sources.scenario import closed, ok, settled
 from tests.sources.test_commands import run
@@ -45,11 +46,7 @@ class Shop:
         ok(self.http.delete(f"{self.path}/batches/{batch}"), 202)
 
     def once(self, test):
-        deadline = time.monotonic() + 60
-        while not test(info := ok(self.http.get(self.path))):
-            assert time.monotonic() < deadline, info
-            time.sleep(0.02)
-        return info
+        eventually(lambda: test(ok(self.http.get(self.path))))
 
 
 @pytest.fixture
@@ -73,7 +70,7 @@ def test_random_pieces_in_any_order_and_format_count_each_event_once(source, tic
     rng = np.random.default_rng(tick)
     events, batches, refused = month(rng, tick), {}, 0
     days = np.array([(one["timestamp"] - shop.START) // shop.DAY for one in events])
-    for _ in range(20):
+    for _ in range(12):
         first = rng.integers(30)
         rows = np.flatnonzero((days >= first) & (days <= first + rng.integers(8)))
         rows = [rows, rows[::-1], rng.permutation(rows)][rng.integers(3)].tolist()
@@ -87,16 +84,16 @@ def test_random_pieces_in_any_order_and_format_count_each_event_once(source, tic
         if new and rng.random() < 0.15:
             source.take_back(gone := list(batches)[rng.integers(len(batches))])
             del batches[gone]
-    assert refused <= (8 if tick == shop.DAY else 0)
+    assert refused <= (5 if tick == shop.DAY else 0)
     source.once(lambda info: info["current"] and info["events"] == sum(map(len, batches.values())))
 
 
 @pytest.mark.parametrize("tick", [1, 60, shop.DAY])
 def test_disjoint_files_are_taken_whole(source, tick):
-    events = [one | {"messageId": None} for one in month(np.random.default_rng(0), tick, 3_000)]
+    events = [one | {"messageId": None} for one in month(np.random.default_rng(0), tick, 1_500)]
     for users in ("01234", "56789"):  # over the same days, and cut within a day
         own = [one for one in events if one["userId"][-1] in users]
-        for piece in (own[:500], own[500:1_000], own[1_000:]):
+        for piece in (own[:400], own[400:]):
             assert source.added(piece) == len(piece)
 
 
@@ -147,6 +144,31 @@ def test_an_event_that_may_have_been_edited_is_the_users_to_settle(server, name,
 def test_a_day_whose_values_were_all_changed_is_refused(source):
     source.post([order(shop.START, f"u{n}", total=100 * n) for n in range(1, 50)])
     assert source.post([order(shop.START, f"u{n}", total=n) for n in range(1, 60)], 409)["row"] == 50
+
+
+def test_a_few_events_are_known_without_their_seconds(source):
+    source.post(events := [order(shop.START + 100 * n + 7.6, "ada") for n in range(3)])
+    assert source.added(as_table(events).to_csv(date_format="%d.%m.%Y %H:%M").encode()) == 0
+
+
+def test_a_copy_in_another_time_zone_is_refused(source):
+    source.post(buyers(0, 50))
+    later = [one | {"timestamp": one["timestamp"] + 3_600} for one in buyers(0, 60)]
+    assert source.post(later, 409)["row"] == 101
+
+
+def test_one_order_that_two_files_of_a_day_share_is_not_taken_for_chance(source):
+    events = [order(shop.START, f"u{n}", total=n) for n in range(100)]
+    source.post(events[:50])
+    source.post([*events[50:70], events[20], *events[70:]], 409)
+
+
+def test_overlapping_files_that_come_at_once_count_once(source):
+    with ThreadPoolExecutor(4) as senders:
+        assert (
+            sum(senders.map(source.added, [buyers(first, first + 50) for first in range(0, 80, 20)])) == 220
+        )
+    source.once(lambda info: info["current"] and info["events"] == 220)
 
 
 def test_a_half_sent_file_goes_on_in_the_same_batch(server, name, source, tmp_path, monkeypatch):

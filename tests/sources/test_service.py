@@ -160,7 +160,11 @@ def test_refusals_change_nothing_and_say_what_to_do(server, name):
     http, spec = server.http, shop.stream_spec(0, name, outcomes=["revenu"])
     ok(http.post(f"{source}/events", json=[order(T, "u")], headers={"Idempotency-Key": "k"}))
     for response, status, words in [
-        (http.post(f"{source}/events", content='{"userId": "a"}\n{"userId": '), 422, "line 2"),
+        (
+            http.post(f"{source}/events", content='{"userId": "a"}\n{"userId": '),
+            422,
+            "row 2: the JSON is malformed",
+        ),
         (http.post(f"{source}/events", json=[order(T, "u"), 7]), 422, "row 2"),
         (http.post(f"{source}/events", content='{"a":' * 5000 + "1" + "}" * 5000), 422, "nested"),
         (

@@ -70,7 +70,8 @@ class SourceUpload:
         at, turn = 0, found.turn
         while at < len(text):
             body = text[at : text.find(b"\n", at + size) + 1 or None]
-            self.sent += self._client.send_span(self._source, body, [turn_span(turn, body)], found.batch)
+            span = turn_span(turn, found.batch, body)
+            self.sent += self._client.send_span(self._source, body, [span], found.batch)
             self.batches[found.batch] = None
             at, turn = at + len(body), turn + 1
             progress(at, len(text))

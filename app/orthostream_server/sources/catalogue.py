@@ -168,7 +168,9 @@ class Sources:
         def post_of(found: Comparison) -> Post:
             send = to_send(np.frombuffer(found.fates, np.uint8), from_row, skip_matches)
             new, batch = lines.chosen(text, send), batch_of(found.batch.encode())
-            return Post(posted(batch, new[:-1], int(send.sum()), [turn_span(found.turn, new)]), None)
+            return Post(
+                posted(batch, new[:-1], int(send.sum()), [turn_span(found.turn, found.batch, new)]), None
+            )
 
         while True:
             found = await self.compare(name, file)

@@ -8,6 +8,7 @@ one file goes on where the other is cut, or that they share far more twins than 
 import math
 from enum import IntEnum
 from functools import reduce
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +21,11 @@ Ticks = NDArray[np.int64]
 Fates = NDArray[np.uint8]
 
 _SECOND, _MINUTE = 1_000, 60_000
+_ZONE_STEP, _WIDEST_ZONE = 15 * _MINUTE, 14 * 60 * _MINUTE
 TELLING_EVENTS = 16  # fewer may agree, or all fall on whole minutes, by chance
 _SURE, _SUSPECT = 1e-4, 1e-3  # the probability of such a likeness between unrelated files
-_SUSPECT_SCORE = 3  # the same, in standard errors
+_SUSPECT_SEAM = 0.03  # higher, since files are often cut with a row to spare
+_SUSPECT_SCORE = 3  # in standard errors
 _FEW_BY_CHANCE = 0.1  # twins expected of unrelated files
 _FEW_EDITS, _EDITED_SHARE = 3, 0.05
 
@@ -83,31 +86,51 @@ def compare(file: Prints, batch: Prints, is_own: bool, has_grown: bool) -> Fates
         fates[~in_seam] = _scattered(ours[~in_seam], theirs[~held_in_seam], tick)
     else:
         fates = _scattered(ours, theirs, tick)
-        fates[in_seam & (fates == Fate.NEW)] = Fate.DOUBTFUL
+        if chance < _SUSPECT_SEAM:
+            fates[in_seam & (fates == Fate.NEW)] = Fate.DOUBTFUL
+    if tick < DAY and fates.max() < Fate.HAD:
+        fates[_rezoned(ours, theirs, tick)] = Fate.DOUBTFUL
     return np.minimum(fates, Fate.DOUBTFUL).astype(np.uint8) if is_blurred else fates
 
 
 def _on_one_clock(file: Prints, batch: Prints) -> tuple[_Side, _Side, int, bool]:
     """Also the tick in milliseconds, and whether only one of the two has lost the time of day."""
     ticks = [next(t for t in (DAY, _MINUTE, _SECOND, 1) if not (p["time"] % t).any()) for p in (file, batch)]
-    told = (tick for tick, side in zip(ticks, (file, batch), strict=True) if len(side) >= TELLING_EVENTS)
-    tick = max([min(ticks), *told])
-    # Excel cuts seconds off, but rounds their fractions.
-    shifts = (0, _SECOND // 2) if min(ticks) < _SECOND <= tick < DAY else (0,)
-    clocks = [[_Side(side, (side["time"] + shift) // tick) for side in (file, batch)] for shift in shifts]
-    ours, theirs = max(clocks, key=lambda sides: np.isin(sides[0].keys(*_ACT), sides[1].keys(*_ACT)).sum())
-    return ours, theirs, tick, min(ticks) < tick == DAY
+    fine, tick = sorted(ticks)
+
+    def clock(tick: int, shift: int = 0) -> list[_Side]:
+        return [_Side(side, (side["time"] + shift) // tick) for side in (file, batch)]
+
+    def likeness(sides: list[_Side]) -> int:
+        return int(paired(sides[0].keys(*_ACT), sides[1].keys(*_ACT))[0].sum())
+
+    sides, coarser = clock(tick), len((file, batch)[ticks.index(tick)])
+    if fine < _SECOND <= tick < DAY:  # Excel cuts seconds off, but rounds their fractions
+        sides = max(sides, clock(tick, _SECOND // 2), key=likeness)
+    if coarser < TELLING_EVENTS and not 1 < likeness(sides) == min(len(file), len(batch)):
+        sides, tick = clock(fine), fine
+    return sides[0], sides[1], tick, fine < tick == DAY
+
+
+def _rezoned(ours: _Side, theirs: _Side, tick: int) -> Flags:
+    """The events that match on the clock of another time zone, if half of either side do."""
+    step = _ZONE_STEP // tick
+    alike, held_alike = paired(
+        *(_Side(side.prints, side.ticks % step).keys(*_WHOLE) for side in (ours, theirs))
+    )
+    enough = max(TELLING_EVENTS, min(len(alike), len(held_alike)) // 2)
+    if alike.sum() >= enough:
+        shift = np.sort(np.sort(ours.ticks[alike]) - np.sort(theirs.ticks[held_alike]))[alike.sum() // 2]
+        found = paired(_Side(ours.prints, ours.ticks - shift).keys(*_WHOLE), theirs.keys(*_WHOLE))[0]
+        if 0 < abs(shift) * tick <= _WIDEST_ZONE and found.sum() >= enough:
+            return found
+    return np.zeros(len(alike), np.bool_)
 
 
 def _seam(ours: Hashes, theirs: Hashes) -> tuple[Flags, Flags, float]:
     """The longest run in which one starts inside the other, and the chance of it between unrelated files."""
     best = np.zeros(len(ours), np.bool_), np.zeros(len(theirs), np.bool_)
-    for step, swap in (
-        (1, 1),
-        (1, -1),
-        (-1, 1),
-        (-1, -1),
-    ):  # either may come first, and both may be cut at the top
+    for step, swap in product((1, -1), repeat=2):  # either may come first, and both may be newest first
         first, second = (ours[::step], theirs[::step])[::swap]
         start, size = _start_within(first, second)
         if size > best[0].sum():
@@ -195,8 +218,21 @@ def _judged(ours: _Side, theirs: _Side, names: tuple[str, ...], tick: int) -> Fa
         shared.all() or held_shared.all(),
         not (extra | lacking).any(),  # both have the same days, or minutes, whole
         has_whole_users,
+        names == _WHOLE and _shares_a_rarity(ours, theirs, shared),
     )
     return Fate.DOUBTFUL if any(signs) else Fate.NEW
+
+
+def _shares_a_rarity(ours: _Side, theirs: _Side, shared: Flags) -> bool:
+    """Whether some twins have values that no other event has, and a name under which neither side has twins."""
+
+    def recurs(side: _Side, *names: str) -> Flags:
+        tallies = [np.unique(each.keys(*names), return_counts=True) for each in (ours, theirs)]
+        return np.isin(side.keys(*names), np.concatenate([keys[counts > 1] for keys, counts in tallies]))
+
+    twinned = np.concatenate([side.prints["kind"][recurs(side, *_WHOLE)] for side in (ours, theirs)])
+    twins = ours[shared]
+    return not (recurs(twins, "kind", "rest") | np.isin(twins.prints["kind"], twinned)).all()
 
 
 def _tail(count: int, expected: float) -> float:

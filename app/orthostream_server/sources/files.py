@@ -21,13 +21,15 @@ from orthostream_server.settings import Settings
 from orthostream_server.sources.archive import Archive, taken_back
 from orthostream_server.sources.copies import TELLING_EVENTS, Fate, Fates, Flags, compare
 from orthostream_server.sources.log import Arrival, SourceLog
-from orthostream_server.sources.prints import DAY, PRINT, FilePrints, Prints, naming_paths, prints_of
+from orthostream_server.sources.prints import DAY, PRINT, UNDATED, FilePrints, Prints, naming_paths, prints_of
 from orthostream_server.sources.state import SourceState, batch_of
-from orthostream_server.sources.stretch import stretches
+from orthostream_server.sources.stretch import Stretch, stretches
 from orthostream_server.store.base import Store
 from orthostream_server.streams.positions import Span, reached
 from orthostream_server.uploads.fingerprints import Hashes, among, mixed
 from orthostream_server.uploads.parts import UnclearFile, check_from_row
+
+Reader = Callable[[bool], Iterator[Any]]  # of some of a source's events, with their JSON if told so
 
 # It counts the commits of files' events. Of two senders who compared at the same count, one compares again.
 _TURNS = "files"
@@ -43,8 +45,8 @@ class Comparison(msgspec.Struct):
     turn: int
 
 
-def turn_span(turn: int, text: bytes) -> Span:
-    return Span(_TURNS, turn, turn + 1, xxh3_64_digest(text))
+def turn_span(turn: int, batch: str, text: bytes) -> Span:
+    return Span(_TURNS, turn, turn + 1, batch.encode() + xxh3_64_digest(text))
 
 
 def to_send(fates: Fates, from_row: int | None, skip_matches: bool) -> Flags:
@@ -86,10 +88,12 @@ def _comparison(
     state, source, archive = log.state, log.source, Archive(settings, log.ref)
     paths = naming_paths(source)
     logged = stretches([each for each in arrivals if each.end.position > state.archived.position], ())
-    readers: list[Callable[[bool], Iterator[Any]]] = [
-        *(partial(archive.read, each, [BATCH, *paths]) for each in state.files),
-        *(partial(lambda s, _: iter([s.table(paths, source.event, True)]), s) for s in logged if s.events),
-    ]
+
+    def from_log(stretch: Stretch, _: bool) -> Iterator[Any]:
+        yield stretch.table(paths, source.event, whole=True)
+
+    readers: list[Reader] = [partial(archive.read, each, [BATCH, *paths]) for each in state.files]
+    readers += [partial(from_log, stretch) for stretch in logged if stretch.events]
     # What fills the gap that a batch left has a key of its own, so that it can be taken back alone.
     keys = [f"file-{file.digest}-{count}" for count in range(state.retractions + 1)]
     fates = _fates(file, _near(file, readers, state, source), {batch_of(key.encode()) for key in keys}, state)
@@ -97,7 +101,7 @@ def _comparison(
 
 
 def _near(
-    file: FilePrints, readers: Sequence[Callable[[bool], Iterator[Any]]], state: SourceState, source: Source
+    file: FilePrints, readers: Sequence[Reader], state: SourceState, source: Source
 ) -> dict[str, Prints]:
     """The batches that share an id, or a user's day, with the file. Only their events' JSON is read."""
 
@@ -113,16 +117,13 @@ def _near(
             near.update(table[BATCH].filter(found).unique().to_pylist())
             batches.update(table[BATCH].unique().to_pylist())
     parts: dict[str, list[Prints]] = {}
-    for table in (
-        t for read, batches in zip(readers, held, strict=True) if batches & near for t in read(True)
-    ):
+    wanted = [read for read, batches in zip(readers, held, strict=True) if batches & near]
+    for table in (table for read in wanted for table in read(True)):
         is_near = pc.is_in(table[BATCH], pa.array(near, table[BATCH].type)).to_numpy()
         table = table.filter(is_near & ~taken_back(table, state.removals))
         if len(table):
-            prints, coded = (
-                prints_of(table, source, file.others),
-                table[BATCH].combine_chunks().dictionary_encode(),
-            )
+            prints = prints_of(table, source, file.others)
+            coded = table[BATCH].combine_chunks().dictionary_encode()
             codes = coded.indices.to_numpy()
             groups = np.split(prints[codes.argsort(kind="stable")], np.bincount(codes).cumsum())
             for batch, own in zip(coded.dictionary.to_pylist(), groups, strict=False):
@@ -147,7 +148,9 @@ def _fates(file: FilePrints, batches: dict[str, Prints], own: Collection[str], s
         fates = np.maximum(fates, _compare_rest(prints, fates, held, False, bool((fates >= Fate.HAD).any())))
     # Expired events cannot be compared. A file that has those which came next is taken to have had them too.
     is_old = (fates == Fate.NEW) & (prints["time"] <= state.expired_until * 1e3 + _SLACK)
-    has_grown = (fates >= Fate.HAD).any() and is_old.sum() <= state.expired_events
+    dated = prints["time"] != UNDATED
+    is_old &= dated if dated.any() else True
+    has_grown = dated.any() and (fates >= Fate.HAD).any() and is_old.sum() <= state.expired_events
     fates[is_old] = Fate.HAD if has_grown else Fate.DOUBTFUL
     return fates
 
