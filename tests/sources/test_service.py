@@ -166,7 +166,7 @@ def test_refusals_change_nothing_and_say_what_to_do(server, name):
             "row 2: the JSON is malformed",
         ),
         (http.post(f"{source}/events", json=[order(T, "u"), 7]), 422, "row 2"),
-        (http.post(f"{source}/events", content='{"a":' * 5000 + "1" + "}" * 5000), 422, "nested"),
+        (http.post(f"{source}/events", content='{"a":' * 5000 + "1" + "}" * 5000), 413, "nested"),
         (
             http.post(f"{source}/events", json=[order(T, "v")], headers={"Idempotency-Key": "k"}),
             409,
