@@ -69,9 +69,11 @@ def turn(coordinates: Array, distances: Array, gains: Array) -> Array:
     The first weight is the intercept. A jump has no slope to follow, so it tries each direction in turn.
     """
     change, reach = np.zeros(1 + len(coordinates)), np.abs(distances).max() / 2
-    centre = coordinates.mean(axis=1)
+    # A jump may hold along only part of its line, and the rows beside the rest have no say.
+    say = np.abs(gains) + 1e-12
+    centre = np.average(coordinates, axis=1, weights=say)
     # Near an edge the index is all but constant, so its coordinates are collinear and their own axes would zigzag.
-    axes = np.linalg.eigh(np.atleast_2d(np.cov(coordinates)))[1].T[:0:-1]
+    axes = np.linalg.eigh(np.atleast_2d(np.cov(coordinates, aweights=say)))[1].T[:0:-1]
     for direction in [*np.c_[-axes @ centre, axes], np.eye(len(change))[0]] * 2:
         lever = direction[0] + direction[1:] @ coordinates
         crosses = np.abs(distances) * np.sqrt(np.mean(lever**2)) < np.abs(lever) * reach
