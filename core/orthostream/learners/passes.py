@@ -14,11 +14,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from orthostream.learners.sample import NO_PRODUCTS, Sample
-from orthostream.learners.vectors import Product
+from orthostream.learners.vectors import LANES, Product
 from orthostream.numerics.arrays import Array, kernel
 
-_TILE_ROWS, _TILE_COLUMNS = 4, 32
-_DOTS_ROWS, _DOTS_COLUMNS, _DOTS_LANES = 2, 4, 16
+# Each product keeps eight sums in registers. Wider ones would spill to memory, and take half as long again.
+_TILE_ROWS, _TILE_COLUMNS = 4, 2 * LANES
+_DOTS_ROWS, _DOTS_COLUMNS = 2, 4
 BATCH = 128
 WEIGHTS, MOMENTUM, _VARIANCE, AVERAGE = range(4)
 _RATE = 6e-3
@@ -57,18 +58,18 @@ def _dots(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any) -> Any
     """out = left @ right.T for a few cells. The rows of both are a batch long."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        code = Product(context, builder, signature, arguments, _DOTS_LANES)
+        code = Product(context, builder, signature, arguments, LANES)
         first_row, first_column = arguments[3:]
         rows = code.rows(code.LEFT, first_row, _DOTS_ROWS)
         columns = code.rows(code.RIGHT, first_column, _DOTS_COLUMNS)
         cells = [(row, column, code.new_sum()) for row in rows for column in columns]
-        for start in map(first_row.type, range(0, BATCH, _DOTS_LANES)):
+        for start in map(first_row.type, range(0, BATCH, LANES)):
             for row, column, total in cells:
                 strips = code.strip(code.LEFT, row, start), code.strip(code.RIGHT, column, start)
                 code.add_product(total, *(builder.load(strip, align=4) for strip in strips))
         # Adding neighbouring lanes of two vectors at a time leaves one lane to each cell.
-        sums = [builder.load(total) for _, _, total in cells] * (_DOTS_LANES // len(cells))
-        evens, odds = ([*range(start, 2 * _DOTS_LANES, 2)] for start in (0, 1))
+        sums = [builder.load(total) for _, _, total in cells] * (LANES // len(cells))
+        evens, odds = ([*range(start, 2 * LANES, 2)] for start in (0, 1))
         while len(sums) > 1:
             pairs = zip(sums[::2], sums[1::2], strict=True)
             sums = [builder.fadd(code.shuffle(*pair, evens), code.shuffle(*pair, odds)) for pair in pairs]

@@ -7,6 +7,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.registry import cpu_target
+
+# The floats in a vector register of the processor that numba compiles for, which its cache is keyed by.
+LANES = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
 
 
 class Product:
