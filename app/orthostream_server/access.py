@@ -42,6 +42,8 @@ _SOURCE_SCOPES: dict[tuple[str, str], tuple[str, ...]] = {
     ("GET", "positions"): _INGEST + _READ,
     ("GET", ""): _READ,
 }
+# The answer to a file tells whether the source has an event, so a key that may be public cannot send one.
+_SOURCE_KEY_ACTIONS = ("events", "v1/batch", "positions")
 _OTHER_SCOPES = {
     ("GET", "/v1/streams"): (*_READ, "some stream"),
     ("GET", "/v1/sources"): _READ,
@@ -136,7 +138,7 @@ class Access:
                 return None
             # A browser repeats basic credentials by itself, so they serve for sending alone.
             grant = self._grant(key if scheme.lower() == b"bearer" or enough == _INGEST else b"")
-            grant.require(enough, [f"source {name}"] if "ingest" in enough else [])
+            grant.require(enough, [f"source {name}"] if enough and action in _SOURCE_KEY_ACTIONS else [])
         elif path.startswith(_STREAMS):
             name, _, action = path.removeprefix(_STREAMS).partition("/")
             grant, enough = self._grant(key), _STREAM_SCOPES.get((method, action), ())

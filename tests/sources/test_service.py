@@ -313,6 +313,8 @@ def test_keys_can_be_limited_to_a_source_and_to_streams(start_server):
     for key, method, path, expected in [
         ("write", "POST", "/v1/sources/a/events", 200),
         ("write", "POST", "/v1/sources/b/events", 403),
+        ("write", "POST", "/v1/sources/a/files", 403),
+        ("write", "POST", "/v1/sources/a/files/compare", 403),
         ("write", "POST", "/v1/streams/a/events", 403),
         ("write", "GET", "/v1/sources/a", 403),
         ("write", "DELETE", "/v1/sources/a/units/u", 403),
