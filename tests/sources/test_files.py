@@ -6,11 +6,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from benchmarks import shop
 from orthostream.client import Client
+from orthostream.sources import fields, lines
+from orthostream.spec.filters import BATCH, JSON, POSITION, RECEIVED
+from orthostream.spec.source import Source
 from orthostream_server.cli import source_upload
+from orthostream_server.settings import Settings
+from orthostream_server.sources.archive import Archive
+from orthostream_server.sources.nearby import nearby
+from orthostream_server.sources.prints import FilePrints, naming_paths
+from orthostream_server.sources.state import SourceState
+from orthostream_server.store.base import Ref
 from tests.processes import eventually
 from tests.sources.samples import SOURCE, buyers, event, order, start_test, total_revenue
 from tests.sources.scenario import closed, ok, settled
@@ -157,10 +167,81 @@ def test_a_copy_in_another_time_zone_is_refused(source):
     assert source.post(later, 409)["row"] == 101
 
 
+def test_a_window_that_overlaps_a_little_in_another_time_zone_is_refused(source):
+    source.post(buyers(0, 100))
+    later = [one | {"timestamp": one["timestamp"] - 5 * 3_600} for one in buyers(90, 200)]
+    assert source.post(later, 409)["row"] == 21
+
+
+def test_events_that_recur_each_hour_are_not_taken_for_another_time_zone(source):
+    for hours in (range(36), range(36, 72)):
+        assert (
+            source.added([order(shop.START + 3_600 * hour, f"u{n}") for hour in hours for n in range(5)])
+            == 180
+        )
+
+
+def test_one_whole_day_that_two_windows_share_is_left_out(source):
+    rng = np.random.default_rng(0)
+    events = [order(shop.START + n // 100 * shop.DAY, f"u{rng.integers(200)}") for n in range(300)]
+    source.post(events[:200])
+    assert source.added(sorted(events[100:], key=lambda one: one["userId"])) == 100
+
+
 def test_one_order_that_two_files_of_a_day_share_is_not_taken_for_chance(source):
     events = [order(shop.START, f"u{n}", total=n) for n in range(100)]
     source.post(events[:50])
     source.post([*events[50:70], events[20], *events[70:]], 409)
+
+
+def test_one_shared_row_is_doubted_where_users_seldom_repeat_within_a_minute(source):
+    events = [order(shop.START + n // 10 * 60, f"u{n // 2 if n < 8 else n}") for n in range(200)]
+    source.post(events[:105])
+    assert source.post([*events[105:108], events[102], *events[108:]], 409)["message"].startswith("1 of the")
+
+
+def test_users_who_often_repeat_in_a_day_are_taken_and_reported(server, name, source, tmp_path):
+    users = np.random.default_rng(0).integers(30, size=300)
+    events = [order(shop.START, f"u{user}") for user in users]
+    alike = np.minimum(np.bincount(users[:200]), np.bincount(users[200:], minlength=30)).sum()
+    assert source.post(events[:200])["alike"] == 0
+    answer = source.post(events[200:])
+    assert answer.items() >= {"accepted": 100, "alike": alike}.items()
+    source.take_back(answer["batch"])
+    (path := tmp_path / "events.json").write_text(json.dumps(events[200:]))
+    assert f"{alike} of the new events match" in run(server, "send", path, "--source", name).output
+
+
+def test_a_json_file_matches_events_that_came_live_with_local_numbers(source):
+    events = [order(shop.START + n, f"u{n}", total=f"{n},50 €") for n in range(30)]
+    ok(source.http.post(f"{source.path}/events", json=events[:20]))
+    assert source.post(events).items() >= {"accepted": 10, "edited": False}.items()
+
+
+def test_only_a_files_days_and_ids_are_read_from_the_archive(tmp_path, monkeypatch):
+    source, archive = Source.parse(SOURCE), Archive(Settings(data_dir=tmp_path), Ref("shop", "0"))
+    archive.create()
+
+    def text(days, **more):
+        return lines.encode([order(shop.START + day * shop.DAY, "ada") | more for day in days])
+
+    def written(days, **more):
+        table = pa.table({JSON: lines.as_column(text(days, **more))})
+        for column, value in {RECEIVED: 0.0, POSITION: 0, BATCH: "one"}.items():
+            table = table.append_column(column, [[value] * len(days)])
+        return archive.write(fields.with_fields(table, naming_paths(source)), source)
+
+    files = [written(range(10)), written(range(10, 20)), written([30], messageId="m")]
+    state, opened, read = SourceState(b"", None, files=files), set(), archive.read
+    monkeypatch.setattr(archive, "read", lambda file, *a, **k: opened.add(file) or read(file, *a, **k))
+
+    def days(text, source=source):
+        found = nearby(FilePrints.of(text, source), archive, [], state, source)["one"]
+        return ((found["time"] // 1_000 - shop.START) // shop.DAY).tolist()
+
+    assert (days(text([5])), opened) == ([4, 5, 6], {files[0]})
+    assert days(text([9], messageId="m")) == [8, 9, 10, 30]
+    assert len(days(text([5]), Source.parse(SOURCE | {"time": "at"}))) == 21  # which none of them has
 
 
 def test_overlapping_files_that_come_at_once_count_once(source):

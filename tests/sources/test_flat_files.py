@@ -1,5 +1,7 @@
 """A source's CSV or workbook, as people save it."""
 
+import json
+
 import pandas as pd
 import pytest
 
@@ -45,6 +47,26 @@ def test_every_door_reads_it_and_a_later_metric_finds_numbers_and_labels(server,
     ok(server.http.patch(source, json={"metrics": {"revenue": tips}}))
     assert total_revenue(ok(server.http.get(f"{stream}/estimate", params={"wait": 200}))) == 49 * 0.5
     assert not [field for field in ok(server.http.get(source))["fields"] if field.startswith("_")]
+
+
+def test_json_has_local_dates_and_numbers_only_in_quotes(server, name, tmp_path):
+    source, stream = start_test(server, name, lookback=0)
+    events = buyers(0, 100)
+    for n, (seen, bought) in enumerate(zip(events[::2], events[1::2], strict=True)):
+        seen["timestamp"] = pd.Timestamp(seen["timestamp"], unit="s").strftime("%d.%m.%Y %H:%M:%S")
+        bought["properties"] = {"total": "1.234,50 €" if n % 2 else 1.125, "tip": "0,5"}
+    (path := tmp_path / "events.json").write_text(json.dumps(events, indent=1))
+    total = 50 * (1_234.5 + 1.125)
+    assert total_revenue(orthostream.fit(path, source=SOURCE, **PLAIN).to_dict()) == total
+    assert ok(server.http.post(f"{source}/files", json=events[:80]))["accepted"] == 80
+    assert "Sent 120 events" in run(server, "send", path, "--source", name).output
+    assert total_revenue(closed(server, name)) == total
+    ok(
+        server.http.patch(
+            source, json={"metrics": {"revenue": {"event": "Order Completed", "value": "properties.tip"}}}
+        )
+    )
+    assert total_revenue(ok(server.http.get(f"{stream}/estimate", params={"wait": 200}))) == 50
 
 
 def test_a_workbook_is_read_from_the_sheet_that_has_the_events(tmp_path):

@@ -81,12 +81,16 @@ class Kept(Struct):
 
 
 class KeptFile(Struct):
-    """`accepted` of the file's `rows` were new. It is `edited` if others differ from what the source keeps."""
+    """`accepted` of the file's `rows` were new. It is `edited` if others differ from what the source keeps.
+
+    Of the new ones, `alike` are the same as earlier events, and were taken as a user's doing a thing twice.
+    """
 
     accepted: int
     rows: int
     batch: str
     edited: bool
+    alike: int
 
 
 class ArchiveInfo(Struct):

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 
 from orthostream.data.readers.formats import CSV, NDJSON
 from orthostream.errors import InputError, SpecError
+from orthostream.sources import lines
 from orthostream.sources.flat import Named
 from orthostream.spec.source import Source
 from orthostream_server.api.answers import Error, Json
@@ -165,13 +166,15 @@ async def post_source_file(
         async with service.sources.decodes:
             log, format_ = await service.sources.fresh(name), format_ if stated else CSV
             text, rows = await asyncio.to_thread(read_events, body, format_, limit, log.source, sheet, True)
-        text += b"\n" if rows else b""
+        text = lines.ended(text)
         try:
-            accepted, batch, edited = await service.sources.add_file(name, text, from_row, skip_matches)
+            accepted, batch, edited, alike = await service.sources.add_file(
+                name, text, from_row, skip_matches
+            )
         except UnclearFile as error:
             return Json(Error(str(error), error.first_new), Conflict.status)
     service.metrics.events.inc(accepted)
-    return Json(KeptFile(accepted, rows, batch, edited))
+    return Json(KeptFile(accepted, rows, batch, edited, alike))
 
 
 @router.post("/{name}/files/compare", include_in_schema=False)

@@ -30,7 +30,7 @@ class SourceUpload:
         self._client, self._source = client, source
         self._text = read_lines(path, Named(**named), sheet)
         self._file = FilePrints.of(self._text, Source.parse(fields))
-        self.rows, self.sent, self.edited = len(self._file.prints), 0, 0
+        self.rows, self.sent, self.edited, self.alike = len(self._file.prints), 0, 0, 0
         self.batches: dict[str, None] = {}
 
     def run(self, from_row: int | None, skip_matches: bool, progress: Callable[[int, int], None]) -> None:
@@ -40,9 +40,9 @@ class SourceUpload:
             try:
                 fates, found = self._compare(shares)
                 self.edited = int((fates == Fate.EDITED).sum())
-                return self._send(
-                    lines.chosen(self._text, to_send(fates, from_row, skip_matches)), found, size, progress
-                )
+                send = to_send(fates, from_row, skip_matches)
+                self.alike = int((fates[send] == Fate.ALIKE).sum())
+                return self._send(lines.chosen(self._text, send), found, size, progress)
             except UnclearFile as error:
                 raise error.with_flags("; or --skip-matches if those are repeats") from None
             except Refusal as refusal:

@@ -37,6 +37,11 @@ def send_to_source(
             f"The source has {upload.edited:,} of these events with other values, and keeps those. To correct"
             " them, take back the earlier batch and send this file again."
         )
+    if upload.alike:
+        say(
+            f"{upload.alike:,} of the new events match earlier ones, as they do when users repeat an action. If"
+            " the files overlap instead, take back this batch and send the file without the shared rows."
+        )
     others = f"; the other {upload.rows - upload.sent:,} were not sent again" * (upload.sent < upload.rows)
     undo = "".join(f" To take them back: DELETE /v1/sources/{source}/batches/{key}" for key in upload.batches)
     say(f"Sent {upload.sent:,} events to {source}{others}.{undo}")

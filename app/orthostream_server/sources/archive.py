@@ -25,6 +25,7 @@ from orthostream.spec.filters import BATCH, JSON, OWN_COLUMNS, POSITION, RECEIVE
 from orthostream.spec.labels import label_text
 from orthostream.spec.source import Source
 from orthostream_server.settings import Settings
+from orthostream_server.sources.prints import days_of
 from orthostream_server.sources.state import ArchiveFile, Removal
 from orthostream_server.store.base import Ref
 from orthostream_server.streams.origin import SOURCE_PREFIX
@@ -87,7 +88,9 @@ class Archive:
         self._sync(name, "")
         arrivals = pc.min_max(events[RECEIVED]).as_py()
         size = self._fs.get_file_info(self._path(name)).size
-        return ArchiveFile(name, len(events), size, arrivals["min"], arrivals["max"])
+        days = days_of(fields.with_fields(events, source.times), source)
+        span = source.time, int(days.min()), int(days.max())
+        return ArchiveFile(name, len(events), size, arrivals["min"], arrivals["max"], *span)
 
     def read(self, file: ArchiveFile, paths: Sequence[str], whole: bool = False) -> Iterator[Any]:
         """Tables with a column for each path, and if `whole` with all the archive's own."""

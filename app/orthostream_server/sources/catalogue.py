@@ -25,7 +25,7 @@ from orthostream_server.errors import (
 )
 from orthostream_server.settings import Settings
 from orthostream_server.sources.archive import Archive
-from orthostream_server.sources.copies import Fate
+from orthostream_server.sources.copies import Fate, Flags
 from orthostream_server.sources.files import Comparison, compared, to_send, turn_span
 from orthostream_server.sources.intake import Intake, Post
 from orthostream_server.sources.log import SourceLog, packed, source_head
@@ -161,12 +161,14 @@ class Sources:
 
     async def add_file(
         self, name: str, text: bytes, from_row: int | None, skip_matches: bool
-    ) -> tuple[int, str, bool]:
-        """Add the JSON Lines that it lacks. Gives their number, their batch, and whether others were edited."""
+    ) -> tuple[int, str, bool, int]:
+        """Add the JSON Lines that it lacks.
+
+        Gives their number and batch, whether others were edited, and how many have twins.
+        """
         file = await asyncio.to_thread(FilePrints.of, text, (await self.fresh(name)).source)
 
-        def post_of(found: Comparison) -> Post:
-            send = to_send(np.frombuffer(found.fates, np.uint8), from_row, skip_matches)
+        def post_of(found: Comparison, send: Flags) -> Post:
             new, batch = lines.chosen(text, send), batch_of(found.batch.encode())
             return Post(
                 posted(batch, new[:-1], int(send.sum()), [turn_span(found.turn, found.batch, new)]), None
@@ -174,11 +176,18 @@ class Sources:
 
         while True:
             found = await self.compare(name, file)
-            post = await asyncio.to_thread(post_of, found)
+            fates = np.frombuffer(found.fates, np.uint8)
+            send = to_send(fates, from_row, skip_matches)
+            post = await asyncio.to_thread(post_of, found, send)
             with suppress(Conflict):  # another file came first
                 if post.events.count:
                     await self.add(name, post)
-                return post.events.count, found.batch, Fate.EDITED in found.fates
+                return (
+                    post.events.count,
+                    found.batch,
+                    Fate.EDITED in fates,
+                    int((fates[send] == Fate.ALIKE).sum()),
+                )
 
     async def erase(self, name: str, user: str) -> SourceLog:
         key = float((await asyncio.to_thread(values.keys, pa.array([user])))[0])

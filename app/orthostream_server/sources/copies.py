@@ -5,7 +5,6 @@ sent twice. But a user may do a thing twice in a day, so where times are coarse 
 one file goes on where the other is cut, or that they share far more twins than each has within itself.
 """
 
-import math
 from enum import IntEnum
 from functools import reduce
 from itertools import product
@@ -13,28 +12,31 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from orthostream_server.sources.prints import DAY, Prints
-from orthostream_server.uploads.fingerprints import Hashes, mixed
+from orthostream_server.sources.chance import Ticks, expected_twins, poisson_tail, rare_twins_tail
+from orthostream_server.sources.prints import DAY, UNDATED, Prints
+from orthostream_server.uploads.fingerprints import Hashes, among, mixed
 
 Flags = NDArray[np.bool_]
-Ticks = NDArray[np.int64]
 Fates = NDArray[np.uint8]
 
 _SECOND, _MINUTE = 1_000, 60_000
 _ZONE_STEP, _WIDEST_ZONE = 15 * _MINUTE, 14 * 60 * _MINUTE
+_ZONE_SAMPLE = 2_000  # events that are tried in each zone
 TELLING_EVENTS = 16  # fewer may agree, or all fall on whole minutes, by chance
 _SURE, _SUSPECT = 1e-4, 1e-3  # the probability of such a likeness between unrelated files
-_SUSPECT_SEAM = 0.03  # higher, since files are often cut with a row to spare
+_SUSPECT_FEW = 0.03  # higher, since an overlap of a few rows gives no stronger sign
 _SUSPECT_SCORE = 3  # in standard errors
-_FEW_BY_CHANCE = 0.1  # twins expected of unrelated files
+_FEW_BY_CHANCE, _SOME_BY_CHANCE = 0.1, 0.5  # twins expected of unrelated files
+_COMMON_NAME = 50  # events. Fewer may well lack twins, and differ in their values, by chance.
 _FEW_EDITS, _EDITED_SHARE = 3, 0.05
 
 
 class Fate(IntEnum):
     NEW = 0
-    DOUBTFUL = 1
-    HAD = 2
-    EDITED = 3  # had, with other values
+    ALIKE = 1  # new, though it has a twin, since users often do a thing twice
+    DOUBTFUL = 2
+    HAD = 3
+    EDITED = 4  # had, with other values
 
 
 def paired(ours: Hashes, theirs: Hashes) -> tuple[Flags, Flags]:
@@ -56,8 +58,14 @@ class _Side:
     def __init__(self, prints: Prints, ticks: Ticks) -> None:
         self.prints, self.ticks = prints, ticks
 
-    def __getitem__(self, rows: Flags) -> "_Side":
+    def __getitem__(self, rows: Flags | slice) -> "_Side":
         return _Side(self.prints[rows], self.ticks[rows])
+
+    def shifted(self, ticks: int) -> "_Side":
+        return _Side(self.prints, self.ticks + ticks)
+
+    def during(self, other: "_Side") -> "_Side":
+        return self[(self.ticks >= other.ticks.min()) & (self.ticks <= other.ticks.max())]
 
     def keys(self, *names: str) -> Hashes:
         parts = (self.ticks.view(np.uint64) if name == "time" else self.prints[name] for name in names)
@@ -86,8 +94,8 @@ def compare(file: Prints, batch: Prints, is_own: bool, has_grown: bool) -> Fates
         fates[~in_seam] = _scattered(ours[~in_seam], theirs[~held_in_seam], tick)
     else:
         fates = _scattered(ours, theirs, tick)
-        if chance < _SUSPECT_SEAM:
-            fates[in_seam & (fates == Fate.NEW)] = Fate.DOUBTFUL
+        if chance < _SUSPECT_FEW:  # files are often cut with a row to spare
+            fates[in_seam & (fates < Fate.DOUBTFUL)] = Fate.DOUBTFUL
     if tick < DAY and fates.max() < Fate.HAD:
         fates[_rezoned(ours, theirs, tick)] = Fate.DOUBTFUL
     return np.minimum(fates, Fate.DOUBTFUL).astype(np.uint8) if is_blurred else fates
@@ -113,18 +121,20 @@ def _on_one_clock(file: Prints, batch: Prints) -> tuple[_Side, _Side, int, bool]
 
 
 def _rezoned(ours: _Side, theirs: _Side, tick: int) -> Flags:
-    """The events that match on the clock of another time zone, if half of either side do."""
-    step = _ZONE_STEP // tick
-    alike, held_alike = paired(
-        *(_Side(side.prints, side.ticks % step).keys(*_WHOLE) for side in (ours, theirs))
+    """The events that match on the clock of another time zone, if half do in the time that both sides cover."""
+    step, widest = _ZONE_STEP // tick, _WIDEST_ZONE // tick
+    held = np.sort(theirs.keys(*_WHOLE))
+    tried = ours[(ours.ticks >= theirs.ticks.min() - widest) & (ours.ticks <= theirs.ticks.max() + widest)]
+    tried = tried[:: 1 + len(tried.ticks) // _ZONE_SAMPLE]
+    shifts = [shift for shift in range(-widest, widest + 1, step) if shift]
+    *_, (runner_up, _), (best, shift) = sorted(
+        (among(tried.shifted(shift).keys(*_WHOLE), held).sum(), shift) for shift in shifts
     )
-    enough = max(TELLING_EVENTS, min(len(alike), len(held_alike)) // 2)
-    if alike.sum() >= enough:
-        shift = np.sort(np.sort(ours.ticks[alike]) - np.sort(theirs.ticks[held_alike]))[alike.sum() // 2]
-        found = paired(_Side(ours.prints, ours.ticks - shift).keys(*_WHOLE), theirs.keys(*_WHOLE))[0]
-        if 0 < abs(shift) * tick <= _WIDEST_ZONE and found.sum() >= enough:
-            return found
-    return np.zeros(len(alike), np.bool_)
+    ours = ours.shifted(shift)
+    found = paired(ours.keys(*_WHOLE), held)[0]
+    # Events that recur by the clock match at many shifts, so then half of a whole side must match.
+    sides = (ours, theirs) if 2 * runner_up > best else (ours.during(theirs), theirs.during(ours))
+    return found & (found.sum() >= max(TELLING_EVENTS, min(len(side.ticks) for side in sides) // 2))
 
 
 def _seam(ours: Hashes, theirs: Hashes) -> tuple[Flags, Flags, float]:
@@ -159,7 +169,8 @@ def _scattered(ours: _Side, theirs: _Side, tick: int) -> Fates:
     """The fates of events whose order tells nothing."""
     fates = np.zeros(len(ours.ticks), np.uint8)
     twin, held_twin = paired(ours.keys(*_WHOLE), theirs.keys(*_WHOLE))
-    fates[twin] = as_twins = _judged(ours, theirs, _WHOLE, tick)
+    as_twins = _judged(ours, theirs, _WHOLE, tick)
+    fates[twin] = max(as_twins, Fate.ALIKE)
     alike, held_alike = twin.copy(), held_twin.copy()
     alike[~twin], held_alike[~held_twin] = paired(ours[~twin].keys(*_ACT), theirs[~held_twin].keys(*_ACT))
     differs = alike & ~twin
@@ -197,72 +208,45 @@ def _judged(ours: _Side, theirs: _Side, names: tuple[str, ...], tick: int) -> Fa
     unpaired = ours[~shared], theirs[~held_shared]
     extra, lacking = (np.isin(ticks, side.ticks) for side in unpaired)
     # Where one side has all that the other has, pairing them cannot take a new event for an old one.
-    is_nested = len(ticks) > 1 and not (extra & lacking).any()
+    is_nested = not (extra & lacking).any()
     gaps = min(np.count_nonzero((side.ticks > first) & (side.ticks < last)) for side in unpaired)
-    if is_nested and not gaps:
+    if is_nested and len(ticks) > 1 and not gaps:
         return Fate.HAD
     strays = (side[(side.ticks >= first) & (side.ticks <= last)].prints["user"] for side in unpaired)
     has_whole_users = len(ticks) > 1 and not any(
         np.isin(ours.prints["user"][shared], own).any() for own in strays
     )
-    expected, unseen, score = _chance(np.r_[keys, held], np.r_[ours.ticks, theirs.ticks], len(keys))
+    expected, unseen, score = expected_twins(np.r_[keys, held], np.r_[ours.ticks, theirs.ticks], len(keys))
     possible = expected + unseen * (tick > _SECOND)
-    if _tail(count, possible) < _SURE:
+    if poisson_tail(count, possible) < _SURE:
         # Sides that each have much else in the same days may have been dealt the two halves of a double click.
         is_copy = gaps <= _EDITED_SHARE * count or tick == 1 or (has_whole_users and count >= TELLING_EVENTS)
+        is_nested &= len(ticks) > 1 or (count >= TELLING_EVENTS and first != UNDATED // tick)
         return Fate.HAD if is_copy and (is_nested or possible < _FEW_BY_CHANCE) else Fate.DOUBTFUL
     signs = (
-        tick <= _SECOND and names == _WHOLE,  # the same to the second is seldom chance
-        count > 1 and _tail(count, expected) < _SUSPECT,
+        names == _WHOLE and (tick <= _SECOND or expected < _SOME_BY_CHANCE),
+        count > 1 and poisson_tail(count, expected) < _SUSPECT,
         score >= _SUSPECT_SCORE,
         shared.all() or held_shared.all(),
         not (extra | lacking).any(),  # both have the same days, or minutes, whole
         has_whole_users,
-        names == _WHOLE and _shares_a_rarity(ours, theirs, shared),
+        names == _WHOLE and _has_rare_twins(ours, theirs, shared),
     )
     return Fate.DOUBTFUL if any(signs) else Fate.NEW
 
 
-def _shares_a_rarity(ours: _Side, theirs: _Side, shared: Flags) -> bool:
-    """Whether some twins have values that no other event has, and a name under which neither side has twins."""
+def _has_rare_twins(ours: _Side, theirs: _Side, shared: Flags) -> bool:
+    """Whether the sides share events of a sort that neither has twice."""
+    both, size = _Side(np.r_[ours.prints, theirs.prints], np.r_[ours.ticks, theirs.ticks]), len(shared)
 
-    def recurs(side: _Side, *names: str) -> Flags:
-        tallies = [np.unique(each.keys(*names), return_counts=True) for each in (ours, theirs)]
-        return np.isin(side.keys(*names), np.concatenate([keys[counts > 1] for keys, counts in tallies]))
+    def frequency(side: _Side, *names: str) -> NDArray[np.int64]:
+        _, codes, counts = np.unique(side.keys(*names), return_inverse=True, return_counts=True)
+        return counts[codes]
 
-    twinned = np.concatenate([side.prints["kind"][recurs(side, *_WHOLE)] for side in (ours, theirs)])
-    twins = ours[shared]
-    return not (recurs(twins, "kind", "rest") | np.isin(twins.prints["kind"], twinned)).all()
-
-
-def _tail(count: int, expected: float) -> float:
-    """About the probability of a Poisson count that is so high."""
-    if not 0 < expected < count:
-        return float(expected > 0)
-    return math.exp(count * math.log(expected) - expected - math.lgamma(count + 1))
-
-
-def _chance(keys: Hashes, ticks: Ticks, ours: int) -> tuple[float, float, float]:
-    """How many twins unrelated sides would share, as if each tick's events were dealt to them at random.
-
-    Also what one more twin within a side would add to that, and by how many standard errors these sides share
-    more. The first `ours` events are the file's.
-    """
-    _, ticks = np.unique(ticks, return_inverse=True)
-    _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
-
-    def counts(codes: Ticks) -> list[NDArray[np.float64]]:
-        return [
-            np.bincount(part, minlength=codes.max() + 1).astype(np.float64)
-            for part in (codes[:ours], codes[ours:])
-        ]
-
-    def pairs(sizes: NDArray[np.float64]) -> NDArray[np.float64]:
-        return sizes * (sizes - 1) / 2
-
-    (n, m), (a, b) = counts(ticks), counts(kinds)
-    within = (pairs(a) + pairs(b)).sum()
-    expected = min(within, (n @ m) * within / max((pairs(n) + pairs(m)).sum(), 1))
-    unseen = np.minimum(n, m).sum() / len(keys)
-    surplus = a * b - pairs(a + b) * (n * m / np.maximum(pairs(n + m), 1))[ticks[firsts]]
-    return float(expected), float(unseen), float(surplus.sum() / max(np.linalg.norm(surplus), 1))
+    kinds, of_values = both.prints["kind"], frequency(both, "kind", "rest")
+    twinned = kinds[np.r_[frequency(ours, *_WHOLE), frequency(theirs, *_WHOLE)] > 1]
+    # Such as an order, with a total that no other has.
+    is_unique = (of_values == 2) & (frequency(both, "kind") >= _COMMON_NAME) & ~np.isin(kinds, twinned)
+    usual = (frequency(both, "user") - 1.5) * (of_values - 1.5)  # less the pair itself, but above 0
+    tail = rare_twins_tail(both.keys(*_WHOLE), both.ticks, size, usual)
+    return bool(is_unique[:size][shared].any()) or tail < _SUSPECT_FEW

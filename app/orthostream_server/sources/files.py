@@ -4,32 +4,26 @@ So a file that was half sent, or whose batch was taken back, needs no rule of it
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from xxhash import xxh3_64_digest
 
-from orthostream.spec.filters import BATCH
-from orthostream.spec.source import Source
 from orthostream_server.errors import StoreUnavailable
 from orthostream_server.settings import Settings
-from orthostream_server.sources.archive import Archive, taken_back
+from orthostream_server.sources.archive import Archive
 from orthostream_server.sources.copies import TELLING_EVENTS, Fate, Fates, Flags, compare
 from orthostream_server.sources.log import Arrival, SourceLog
-from orthostream_server.sources.prints import DAY, PRINT, UNDATED, FilePrints, Prints, naming_paths, prints_of
+from orthostream_server.sources.nearby import nearby
+from orthostream_server.sources.prints import DAY, PRINT, UNDATED, FilePrints, Prints
 from orthostream_server.sources.state import SourceState, batch_of
-from orthostream_server.sources.stretch import Stretch, stretches
+from orthostream_server.sources.stretch import stretches
 from orthostream_server.store.base import Store
 from orthostream_server.streams.positions import Span, reached
 from orthostream_server.uploads.fingerprints import Hashes, among, mixed
 from orthostream_server.uploads.parts import UnclearFile, check_from_row
-
-Reader = Callable[[bool], Iterator[Any]]  # of some of a source's events, with their JSON if told so
 
 # It counts the commits of files' events. Of two senders who compared at the same count, one compares again.
 _TURNS = "files"
@@ -55,14 +49,14 @@ def to_send(fates: Fates, from_row: int | None, skip_matches: bool) -> Flags:
     doubtful = np.flatnonzero(fates == Fate.DOUBTFUL)
     if from_row is None and not skip_matches and len(doubtful):
         # A suggestion must not pass over an event that is surely new.
-        first_new = int(np.append(fates == Fate.NEW, True).argmax()) + 1
+        first_new = int(np.append(fates < Fate.DOUBTFUL, True).argmax()) + 1
         raise UnclearFile(
             f"{len(doubtful):,} of the file's events, from row {doubtful[0] + 1:,} on, may be ones that the source"
             " has had, and there are no ids to tell by",
             first_new if doubtful[-1] + 1 < first_new else 1,
             "skip those that match",
         )
-    send = fates == Fate.NEW if skip_matches else fates <= Fate.DOUBTFUL
+    send = fates < Fate.DOUBTFUL if skip_matches else fates <= Fate.DOUBTFUL
     send[: (from_row or 1) - 1] = False
     return send
 
@@ -85,50 +79,13 @@ async def compared(store: Store, settings: Settings, log: SourceLog, file: FileP
 def _comparison(
     settings: Settings, log: SourceLog, arrivals: Sequence[Arrival], file: FilePrints
 ) -> Comparison:
-    state, source, archive = log.state, log.source, Archive(settings, log.ref)
-    paths = naming_paths(source)
+    state = log.state
     logged = stretches([each for each in arrivals if each.end.position > state.archived.position], ())
-
-    def from_log(stretch: Stretch, _: bool) -> Iterator[Any]:
-        yield stretch.table(paths, source.event, whole=True)
-
-    readers: list[Reader] = [partial(archive.read, each, [BATCH, *paths]) for each in state.files]
-    readers += [partial(from_log, stretch) for stretch in logged if stretch.events]
+    batches = nearby(file, Archive(settings, log.ref), list(logged), state, log.source)
     # What fills the gap that a batch left has a key of its own, so that it can be taken back alone.
     keys = [f"file-{file.digest}-{count}" for count in range(state.retractions + 1)]
-    fates = _fates(file, _near(file, readers, state, source), {batch_of(key.encode()) for key in keys}, state)
+    fates = _fates(file, batches, {batch_of(key.encode()) for key in keys}, state)
     return Comparison(fates.tobytes(), keys[-1], reached(state.positions, _TURNS))
-
-
-def _near(
-    file: FilePrints, readers: Sequence[Reader], state: SourceState, source: Source
-) -> dict[str, Prints]:
-    """The batches that share an id, or a user's day, with the file. Only their events' JSON is read."""
-
-    def days(prints: Prints) -> Hashes:
-        return mixed(prints["user"], (prints["time"] // DAY).view(np.uint64))
-
-    marks = np.unique(np.r_[days(file.prints), file.prints["id"][file.prints["id"] > 0]])
-    near, held = set[str](), [set[str]() for _ in readers]
-    for read, batches in zip(readers, held, strict=True):
-        for table in read(False):
-            prints = prints_of(table, source, [])
-            found = among(days(prints), marks) | among(prints["id"], marks)
-            near.update(table[BATCH].filter(found).unique().to_pylist())
-            batches.update(table[BATCH].unique().to_pylist())
-    parts: dict[str, list[Prints]] = {}
-    wanted = [read for read, batches in zip(readers, held, strict=True) if batches & near]
-    for table in (table for read in wanted for table in read(True)):
-        is_near = pc.is_in(table[BATCH], pa.array(near, table[BATCH].type)).to_numpy()
-        table = table.filter(is_near & ~taken_back(table, state.removals))
-        if len(table):
-            prints = prints_of(table, source, file.others)
-            coded = table[BATCH].combine_chunks().dictionary_encode()
-            codes = coded.indices.to_numpy()
-            groups = np.split(prints[codes.argsort(kind="stable")], np.bincount(codes).cumsum())
-            for batch, own in zip(coded.dictionary.to_pylist(), groups, strict=False):
-                parts.setdefault(batch, []).append(own[file.in_share(own)])
-    return {batch: np.concatenate(own) for batch, own in parts.items()}
 
 
 def _fates(file: FilePrints, batches: dict[str, Prints], own: Collection[str], state: SourceState) -> Fates:
@@ -147,7 +104,7 @@ def _fates(file: FilePrints, batches: dict[str, Prints], own: Collection[str], s
     for held in unclear:  # which may be clear once the others' events are out of the way
         fates = np.maximum(fates, _compare_rest(prints, fates, held, False, bool((fates >= Fate.HAD).any())))
     # Expired events cannot be compared. A file that has those which came next is taken to have had them too.
-    is_old = (fates == Fate.NEW) & (prints["time"] <= state.expired_until * 1e3 + _SLACK)
+    is_old = (fates < Fate.DOUBTFUL) & (prints["time"] <= state.expired_until * 1e3 + _SLACK)
     dated = prints["time"] != UNDATED
     is_old &= dated if dated.any() else True
     has_grown = dated.any() and (fates >= Fate.HAD).any() and is_old.sum() <= state.expired_events

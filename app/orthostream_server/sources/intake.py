@@ -9,7 +9,7 @@ from xxhash import xxh3_64_digest
 from orthostream.data.readers import formats
 from orthostream.errors import InputError, LimitError
 from orthostream.sources import lines
-from orthostream.sources.flat import Named, tidied
+from orthostream.sources.flat import Named, tidied, tidied_json
 from orthostream.spec.source import Source
 from orthostream_server import decoding
 from orthostream_server.decoding.budget import Budget
@@ -56,7 +56,7 @@ def read_events(
     sheet: str | None = None,
     whole_file: bool = False,
 ) -> tuple[bytes, int]:
-    """A body as JSON Lines, and their number. It takes the `source` to read a table's local styles."""
+    """A body as JSON Lines, and their number. It takes the `source` to read local styles in a table or a whole file."""
     plain, format_ = decoding.unpack(body, media_type, Budget.of(limit, 0))
     if format_ not in (formats.JSON, formats.NDJSON):
         named = Named.of(source) if source else Named([], [], [], [])
@@ -66,6 +66,9 @@ def read_events(
         if len(plain) > _UNCOUNTED_BYTES:
             _check_count(_count_events(plain))
         text, count = lines.from_json(plain, limit)
+        if source and whole_file:
+            _check_count(count)
+            text = tidied_json(lines.ended(text), Named.of(source))[:-1]
     _check_count(count)
     return text, count
 

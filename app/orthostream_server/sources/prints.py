@@ -1,8 +1,6 @@
 """An event as five numbers, which are the same in any format. A file's are compared with a source's."""
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -14,9 +12,11 @@ from xxhash import xxh3_64_intdigest
 
 from orthostream.data.readers import cells
 from orthostream.data.readers.arrays import matches, plain
+from orthostream.data.readers.local_numbers import guess_numbers
 from orthostream.errors import InputError
 from orthostream.sources import fields, lines, values
-from orthostream.spec.filters import JSON, NUMBER, check_path
+from orthostream.sources.flat import UNCLEAR
+from orthostream.spec.filters import JSON, NUMBER
 from orthostream.spec.source import Source
 from orthostream_server.uploads.fingerprints import Hashes, bits, milliseconds, mixed, rounded
 
@@ -27,7 +27,6 @@ PRINT = np.dtype([("time", "<i8"), ("user", "<u8"), ("kind", "<u8"), ("rest", "<
 DAY = 86_400_000
 UNDATED = -DAY * 10**9
 
-_MOST_FIELDS = 200
 _ROWS = 1 << 16  # whose fields are in memory at once
 _NUMBER = f"^{cells.NUMBER_PATTERN}$"
 _GAP = "|".join(map(re.escape, sorted(cells.NO_VALUE)))
@@ -47,7 +46,7 @@ class FilePrints(msgspec.Struct):
     def __post_init__(self) -> None:
         if len(self.data) % PRINT.itemsize or not 0 <= self.share < self.shares < 2**32:
             raise InputError("these are not a file's events; use `orthostream send`")
-        self.others = _usable(self.others)
+        self.others = fields.usable_paths(self.others)
 
     @property
     def prints(self) -> Prints:
@@ -60,7 +59,7 @@ class FilePrints(msgspec.Struct):
         others, prints = [], np.zeros(0, PRINT)
         if len(events):
             events = fields.with_fields(events, named)
-            others = _usable(set(fields.field_names(events, events[source.event])) - set(named))
+            others = fields.usable_paths(set(fields.field_names(events, events[source.event])) - set(named))
             parts = (events[at : at + _ROWS] for at in range(0, len(events), _ROWS))
             prints = np.concatenate([prints_of(part, source, others) for part in parts])
         return cls(f"{xxh3_64_intdigest(prints.tobytes()):016x}", others, prints.tobytes())
@@ -75,31 +74,35 @@ def naming_paths(source: Source) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
-def _usable(names: Iterable[str]) -> list[str]:
-    paths = set()
-    for name in names:
-        with suppress(ValueError):
-            paths.add(check_path(name))
-    return sorted(paths)[:_MOST_FIELDS]
-
-
 def prints_of(events: Any, source: Source, others: list[str]) -> Prints:
     """From a table with the events' JSON, or with a column for each field."""
     paths = dict.fromkeys([*naming_paths(source), *others, *(NUMBER + path for path in others)])
     events = fields.with_fields(events, paths)
     columns = {path: plain(events[path]) for path in paths}
     prints = np.zeros(len(events), PRINT)
-    times = values.times(pc.coalesce(*(columns[path] for path in source.times)))
-    prints["time"] = np.where(np.isfinite(times), milliseconds(times), UNDATED)
+    prints["time"], prints["id"] = _times(events, source), ids_of(events, source)
     for path in reversed(source.ids):
         prints["user"] = np.where(ids := _hashes(columns[path]), ids, prints["user"])
     names = pc.coalesce(*(columns[path] for path in source.names))
     prints["kind"] = mixed(_hashes(names), _hashes(columns[source.exposure.experiment]))
-    prints["id"] = _hashes(columns[source.event_id])
     for path in others:
-        texts = pc.coalesce(columns[NUMBER + path], columns[path])
+        number = columns[NUMBER + path]
+        texts = pc.if_else(pc.equal(number, UNCLEAR).fill_null(True), columns[path], number)
         prints["rest"] = mixed(prints["rest"], _value_hashes(texts))
     return prints
+
+
+def ids_of(events: Any, source: Source) -> Hashes:
+    return _hashes(plain(events[source.event_id]))
+
+
+def days_of(events: Any, source: Source) -> NDArray[np.int64]:
+    return _times(events, source) // DAY
+
+
+def _times(events: Any, source: Source) -> NDArray[np.int64]:
+    times = values.times(pc.coalesce(*(plain(events[path]) for path in source.times)))
+    return np.where(np.isfinite(times), milliseconds(times), UNDATED).astype(np.int64)
 
 
 def _hashes(texts: Any) -> Hashes:
@@ -109,6 +112,8 @@ def _hashes(texts: Any) -> Hashes:
 def _value_hashes(texts: Any) -> Hashes:
     coded = texts.dictionary_encode()
     texts = pc.utf8_lower(pc.utf8_trim_whitespace(coded.dictionary))  # TRUE and True are true
+    if not matches(texts, _NUMBER).all():  # events that came one by one have no plain number beside `12,50`
+        texts = guess_numbers(texts)
     hashes, is_number = _hashes(texts), matches(texts, _NUMBER)
     hashes[is_number] = rounded(bits(np.asarray(texts.filter(is_number).cast(pa.float64())))) + 1
     hashes[matches(texts, _UNTELLING)] = 0

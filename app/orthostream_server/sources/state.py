@@ -61,6 +61,10 @@ class ArchiveFile(msgspec.Struct, frozen=True):
     size: int
     first: float  # its events' times of arrival
     last: float
+    # Its events' own days, by this field. A search for other days need not open it.
+    time: str | None = None
+    first_day: int = 0
+    last_day: int = 0
 
 
 class Archived(msgspec.Struct, tag="archived"):

@@ -16,7 +16,7 @@ from orthostream.data.readers.files import open_frame, opened
 from orthostream.errors import InputError, SpecError
 from orthostream.result import Problem
 from orthostream.sources import fields, lines, values
-from orthostream.sources.flat import Named, tidied
+from orthostream.sources.flat import Named, tidied, tidied_json
 from orthostream.sources.problems import stream_problems
 from orthostream.sources.projection import Projector, paths_of
 from orthostream.spec import Spec
@@ -69,26 +69,27 @@ def project(parts: Iterable[object], spec: Mapping[str, Any], sheet: str | None 
 def read_lines(path: str | os.PathLike[str], named: Named, sheet: str | None = None) -> bytes:
     """A file of any format as JSON Lines, each with its line break."""
     events = _open(path, named, sheet)
-    text = events if isinstance(events, bytes) else lines.from_table(events)[0]
-    return text + b"\n" if text else b""
+    return (
+        tidied_json(events, named) if isinstance(events, bytes) else lines.ended(lines.from_table(events)[0])
+    )
 
 
 def _open(export: object, named: Named, sheet: str | None) -> Any:
-    """JSON Lines, or else an Arrow table."""
+    """JSON Lines, each with its line break, or else an Arrow table."""
     if isinstance(export, list | tuple):
-        return lines.from_json(lines.encode(export))[0]
+        return lines.ended(lines.from_json(lines.encode(export))[0])
     if is_file := isinstance(export, str | os.PathLike):
         with opened(Path(export)) as file:
             export = formats.unpack(file.read())
         if formats.format_of(export, formats.CSV) == formats.JSON:
-            return lines.from_json(export)[0]
+            return lines.ended(lines.from_json(export)[0])
     return tidied(open_frame(export, None, sheet, named.paths), named, whole_file=is_file)
 
 
 def _tables(export: object, named: Named, sheet: str | None) -> Iterator[Any]:
     table = _open(export, named, sheet)
     if isinstance(table, bytes):
-        table = pa.table({JSON: lines.as_column(table + b"\n" if table else b"")})
+        table = pa.table({JSON: lines.as_column(tidied_json(table, named, every_field=False))})
     return (table[start : start + _ROWS] for start in range(0, len(table), _ROWS))
 
 

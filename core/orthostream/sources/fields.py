@@ -4,7 +4,7 @@ Text holds a value of any type, so one odd event never changes how the others ar
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from operator import attrgetter
@@ -16,10 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from orthostream.data.readers.cells import EXACT_INTEGERS
-from orthostream.spec.filters import JSON, MAX_DEPTH, NUMBER, OWN_COLUMNS
+from orthostream.spec.filters import JSON, MAX_DEPTH, NUMBER, OWN_COLUMNS, check_path
 
 _DECODED_ROWS = 4_096  # at once, so that their objects stay in the processor's cache
 _SAMPLED_ROWS, _SAMPLED_NAMES = 100, 500
+_MOST_FIELDS = 200
 _ANY = msgspec.json.Decoder(float_hook=float)
 _NULL = type(None)
 _TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_(), float: pa.float64()}
@@ -40,6 +41,16 @@ def with_fields_of(events: Any, paths: Iterable[str], wanted: Any) -> Any:
     for path, column in zip(missing, _from_json(events[JSON].filter(wanted), missing), strict=True):
         events = events.append_column(path, column.take(places))
     return events
+
+
+def strings(texts: Any, paths: Iterable[str]) -> dict[str, Any]:
+    """From JSON, only the values that are in quotes."""
+
+    def column(values: list[Any]) -> Any:
+        return pa.array([value if type(value) is str else None for value in values], pa.string())
+
+    paths = tuple(paths)
+    return dict(zip(paths, _from_json(texts, paths, column), strict=True))
 
 
 def select(table: Any, paths: Sequence[str]) -> Any:
@@ -169,14 +180,14 @@ def _untyped(value: Any) -> Any:
 _shape = lru_cache(64)(_Shape)
 
 
-def _from_json(texts: Any, paths: tuple[str, ...]) -> list[Any]:
+def _from_json(texts: Any, paths: tuple[str, ...], column: Callable[[list[Any]], Any] = _column) -> list[Any]:
     shape = _shape(paths)
     parts: dict[str, list[Any]] = {path: [] for path in paths}
     for chunk in texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]:
         for start in range(0, len(chunk), _DECODED_ROWS):
             objects = _decoded(chunk[start : start + _DECODED_ROWS].cast(pa.large_string()), shape)
             for path, values in shape.values(objects).items():
-                parts[path].append(_column(values) if values else pa.nulls(len(objects), pa.string()))
+                parts[path].append(column(values) if values else pa.nulls(len(objects), pa.string()))
     return [pa.chunked_array(parts[path], pa.string()).combine_chunks() for path in paths]
 
 
@@ -205,6 +216,15 @@ def field_names(events: Any, names: Any) -> Iterator[str]:
         yield from (
             name for name in _names(event, "") if not (name in OWN_COLUMNS or name.startswith(NUMBER))
         )
+
+
+def usable_paths(names: Iterable[str]) -> list[str]:
+    """Those that a spec could name, up to a limit."""
+    paths = set()
+    for name in names:
+        with suppress(ValueError):
+            paths.add(check_path(name))
+    return sorted(paths)[:_MOST_FIELDS]
 
 
 def _names(event: dict[Any, Any], prefix: str) -> Iterator[str]:

@@ -93,9 +93,7 @@ def from_table(table: Any, limit: float = math.inf) -> tuple[bytes, int]:
     parts = []
     for batch in table.to_batches(_TABLE_ROWS):
         rows = batch.to_pylist(maps_as_pydicts="lossy")
-        parts.append(
-            encode([{key: value for key, value in row.items() if value is not None} for row in rows])
-        )
+        parts.append(encode(list(map(_present, rows))))
         _check_size(sum(map(len, parts)), limit)
     return b"".join(parts)[:-1], table.num_rows
 
@@ -115,11 +113,33 @@ def _plain(value: Any) -> Any:
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 
+def ended(lines: bytes) -> bytes:
+    """With a line break after the last line too."""
+    return lines + b"\n" if lines else lines
+
+
 def as_column(lines: bytes) -> Any:
     """Lines, each with its line break, as an Arrow column that shares their memory."""
     ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")) + 1
     offsets = np.concatenate([np.zeros(1, np.int64), ends])
     return pa.LargeStringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(lines))
+
+
+def with_values(lines: bytes, columns: dict[str, Any]) -> bytes:
+    """The lines, each with its line break, with these keys set wherever their columns are not null."""
+    events, changes, parts = as_column(lines), pa.table(columns), []
+    decode = msgspec.json.Decoder(
+        dict[str, msgspec.Raw]
+    ).decode  # which leaves other values as they are written
+    for at in range(0, len(events), _TABLE_ROWS):
+        rows = slice(at, at + _TABLE_ROWS)
+        pairs = zip(events[rows].to_pylist(), changes[rows].to_pylist(), strict=True)
+        parts.append(encode([decode(line) | _present(change) for line, change in pairs]))
+    return b"".join(parts)
+
+
+def _present(row: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in row.items() if value is not None}
 
 
 def chosen(lines: bytes, wanted: Any) -> bytes:

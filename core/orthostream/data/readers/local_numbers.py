@@ -65,6 +65,12 @@ def standardise_numbers(columns: dict[str, Array], delimiter: str | None) -> dic
     return rewritten
 
 
+def guess_numbers(column: Array) -> Array:
+    """Each cell by itself, with a decimal point where it could have either mark. Good for comparing only."""
+    point, comma = (matches(column, _NUMBERS[mark]) for mark in ".,")
+    return pc.if_else(point, _rewrite(column, ".", point), _rewrite(column, ",", comma))
+
+
 def _is_mostly_numbers(column: Any, fit: dict[str, Any]) -> bool:
     numbers = int((fit["."] | fit[","]).sum())
     return 2 * numbers > len(column) or 2 * numbers > matches(column, "[0-9]").sum()

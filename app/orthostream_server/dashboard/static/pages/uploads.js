@@ -29,6 +29,7 @@ const STATES = {
   repeated: ["plain", "check", "Already sent"],
   skipped: ["warn", "warning", "Some skipped"],
   edited: ["warn", "warning", "Repeats dropped"],
+  alike: ["warn", "warning", "May overlap"],
   uncounted: ["bad", "warning", "Nothing counted"],
   refused: ["bad", "warning", "Refused"],
   unconfirmed: ["warn", "warning", "Not confirmed"],
@@ -37,6 +38,9 @@ const MAY_BE_STORED = "It may have been stored. Sending it again is safe, since 
 const EDITED =
   "The source keeps the earlier values of events that were edited. " +
   "To correct them, take back the earlier batch and send this file again.";
+const ALIKE =
+  "of the new events match earlier ones, as they do when users repeat an action. " +
+  "If the files overlap instead, take back this batch and send the file without the shared rows.";
 // A result's counts of events that were used.
 const NOT_CAUSES = ["units", "open_units", "closed_units", "outcome_events", "held_outcomes", "clusters"];
 
@@ -136,7 +140,9 @@ async function toSource(entry) {
     .filter(([, n]) => n > 0);
   const skipped = lost.reduce((total, [, n]) => total + n, 0);
   const [state, message] = whatBecameOf(entry, answer, skipped, Object.fromEntries(lost));
-  return answer.edited ? ["edited", `${message} ${EDITED}`] : [state, message];
+  const told = answer.alike ? `${message} ${count(answer.alike)} ${ALIKE}` : message;
+  if (answer.edited) return ["edited", `${told} ${EDITED}`];
+  return [answer.alike && state === "sent" ? "alike" : state, told];
 }
 
 /** The state and the message for an upload that is stored. */
