@@ -207,9 +207,9 @@ def test_steps_that_stand_in_for_a_curve_do_not_lead_its_index_astray(monkeypatc
     weights = []
 
     def watched(*arguments):
-        features = with_indexes_turned(*arguments)
-        weights.extend(each[1].ravel()[1:] for each in features.encoder.indexes.values())
-        return features
+        encoder = with_indexes_turned(*arguments)
+        weights.extend(each[1].ravel()[1:] for each in encoder.indexes.values())
+        return encoder
 
     monkeypatch.setattr("orthostream.engine.refits.long.with_indexes_turned", watched)
     estimator = Estimator(**spec_for(20))

@@ -22,7 +22,8 @@ from orthostream.numerics.arrays import Array
 _FEWEST_ROWS = 300
 _MOST_TARGETS, _MOST_PER_TARGET, _MOST_INDEXES = 3, 3, 12
 _BEYOND_SCALE = 1e6
-
+_STEADY_ROWS = 100_000
+_WORTH_A_TURN = 10.0  # the χ² that it must gain
 _LEAST_CURVATURE = 0.02  # or a few unlikely rows would have huge working residuals
 
 
@@ -51,13 +52,15 @@ def with_indexes(
 
 def with_indexes_turned(
     trainer: Trainer, predictors: Predictors, rows: Rows, features: Features, theta: Array
-) -> Features:
-    """The features, with their indexes closer to the jumps that the learners found along them if that fits better."""
-    encoder = features.encoder
-    terms = known_terms([each for each in predictors.values() if isinstance(each, Predictor)])
+) -> Encoder:
+    """The features' encoder, or a copy whose indexes lie closer to the jumps that the learners found along them."""
+    encoder, learned = features.encoder, [each for each in predictors.values() if isinstance(each, Predictor)]
+    terms = known_terms(learned)
     stepped = {factor.feature for term in terms for factor in term if factor.split} & encoder.indexes.keys()
     if not stepped:
-        return features
+        return encoder
+    # Each turn has only these rows to go by, so a long stream averages many.
+    pace = min(_STEADY_ROWS / learned[0].seen, 1) ** 0.5
     unexplained = list(_unexplained(trainer, predictors, rows, features, theta))
     found = [
         edge
@@ -71,11 +74,14 @@ def with_indexes_turned(
         products, weights = encoder.indexes[feature]
         coordinates = np.empty((len(products), len(near)), np.float32)
         multiply_ramps(products, features.matrix.take(near, axis=1), 0, coordinates)
-        turned[feature] = [products, weights + turn(coordinates, distances, gains).astype(np.float32)]
+        turned[feature] = [
+            products,
+            weights + (pace * turn(coordinates, distances, gains)).astype(np.float32),
+        ]
     trial = features.encoded_by(replace(encoder, indexes=encoder.indexes | turned))
     # Steps that only stand in for a curve would lead an index astray, to the cost of its other terms.
     after = _unexplained(trainer, predictors, rows, trial, theta)
-    return trial if _loss(after) < _loss(unexplained) else features
+    return trial.encoder if (_loss(unexplained) - _loss(after)) * len(rows) > _WORTH_A_TURN else encoder
 
 
 def _loss(unexplained: Iterable[tuple[Sample, list[Term], Array]]) -> float:

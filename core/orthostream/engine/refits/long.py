@@ -138,7 +138,7 @@ def _teach(job: Job, fit: Fit, rows: Rows, features: Features, theta: Array, lat
     trainer, some = job.trainer, slice(_PURSUED_ROWS)
     if features.encoder.indexes:
         turned = with_indexes_turned(trainer, fit.folds[0], rows.take(some), features.take(some), theta)
-        features = features.encoded_by(turned.encoder)
+        features = features.encoded_by(turned)
     if _is_time_for_indexes(fit, job.end) and can_gain_indexes(trainer, features):
         features = features.encoded_by(
             with_indexes(trainer, fit.folds[0], rows.take(some), features.take(some), theta)

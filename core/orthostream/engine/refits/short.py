@@ -10,7 +10,7 @@ from orthostream.engine.anchoring import FEWEST_TO_SOLVE
 from orthostream.engine.history import next_point_after
 from orthostream.engine.refits.bias import FEWEST_TO_CHECK, measure_bias
 from orthostream.engine.refits.effect_models import judge_in_stages
-from orthostream.engine.refits.indexes import can_gain_indexes, with_indexes
+from orthostream.engine.refits.indexes import can_gain_indexes, with_indexes, with_indexes_turned
 from orthostream.engine.refits.refit import FEWEST_TAUGHT, FEWEST_TO_LEARN, Fit, Job, Refit, steady_arithmetic
 from orthostream.engine.refits.sensitivity import sensitivity
 from orthostream.engine.refits.training import (
@@ -78,12 +78,15 @@ def learn_in_folds(job: Job, labels: dict[float, str], starter: bool = False) ->
 
     folds = waiting = unfitted(features)
     lessons = order[is_taught[order]] if is_taught.any() else order
-    if can_gain_indexes(trainer, taught := features.take(lessons)):
-        # The first fold goes ahead. If it shows that features are lacking, it starts again with the others.
-        first, *waiting = folds
-        trainer.fit([first], trainer.learner)
-        encoder = with_indexes(trainer, first.predictors, rows.take(lessons), taught, first.theta)
-        if encoder is not features.encoder:
+    if can_gain_indexes(trainer, features.take(lessons)):
+        # The first fold goes ahead. If it shows that indexes are lacking, or then askew, it starts again.
+        for improved in (with_indexes, with_indexes_turned):
+            first, *waiting = folds
+            trainer.fit([first], trainer.learner)
+            taught = rows.take(lessons), features.take(lessons)
+            encoder = improved(trainer, first.predictors, *taught, first.theta)
+            if encoder is features.encoder:
+                break
             features = features.encoded_by(encoder)
             folds = waiting = unfitted(features)
     if waiting:
