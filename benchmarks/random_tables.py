@@ -60,6 +60,7 @@ PARTS = {
     "development": (ours, random_table),
     "fresh": (ours, lambda seed: random_table(_FRESH + seed)),
     "set-aside": (ours, lambda seed: random_table(_FRESH + seed, set_aside=True)),
+    "mixed-signs": (ours, lambda seed: random_table(_FRESH + seed, aligned=0.5)),
     "published": (ours, published_table),
     "doubleml": (doubleml, lambda seed: random_table(_FRESH + seed)),
 }

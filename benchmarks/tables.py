@@ -136,7 +136,8 @@ class Table:
     traits: list[str]
 
 
-def random_table(seed: int, set_aside: bool = False, n: int | None = None) -> Table:
+def random_table(seed: int, set_aside: bool = False, n: int | None = None, aligned: float = 0.85) -> Table:
+    """A structure pushes both sides the same way with probability `aligned`. Near 1, their biases add up."""
     rng = np.random.default_rng([seed, set_aside])
     n = n or SIZES[seed % len(SIZES)]
     widths = [(4, 12), (12, 40), (40, 150), (150, 501)][rng.choice(4, p=[0.5, 0.36, 0.1, 0.04])]
@@ -150,9 +151,8 @@ def random_table(seed: int, set_aside: bool = False, n: int | None = None) -> Ta
     names += list(rng.choice(list(SET_ASIDE), rng.integers(1, 3), replace=False)) if set_aside else []
     shapes = np.array([standard((DEVELOPMENT | SET_ASIDE)[name](columns, rng)) for name in names])
     columns.fill(width)
-    # Most structures push both sides the same way, so that their biases add up rather than cancel.
     pulls = rng.uniform(0.3, 1, (2, len(names))) * (rng.random((2, len(names))) < 0.9)
-    pulls[0] *= rng.choice([1, -1], len(names), p=[0.85, 0.15])
+    pulls[0] *= rng.choice([1, -1], len(names), p=[aligned, 1 - aligned])
     if set_aside:
         pulls[:, -1] = np.maximum(pulls[:, -1], 0.6)
     pull, baseline = (standard(each @ shapes + 0.3 * columns.number()) for each in pulls)

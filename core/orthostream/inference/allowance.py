@@ -1,5 +1,6 @@
 """What an estimate and its interval do about the bias that the check has measured, and about unchecked rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -10,15 +11,16 @@ from orthostream.numerics.arrays import Array
 from orthostream.storage import stored
 from orthostream.storage.format_2_bias import Format2Bias
 
-# What may lower the sum of the scores: the first stage, its slopes varying, the second stage, simpler nuisances, and
-# the pull of the rows on which the folds disagree. The first three are the correction.
-CHANGES = "known", "varied", "searched", "spread", "contested"
+# What may lower the sum of the scores: the first stage, its slopes varying, the second stage, simpler nuisances, the
+# pull of the rows on which the folds disagree, and errors that are as large as the noise and agree as the two sides'
+# fits do. The first three are the correction.
+CHANGES = "known", "varied", "searched", "spread", "contested", "agreement"
 _MOST_GROUPS = 8
 _INEXACT = 0.05  # of the first stage's correction, which takes each error to be the same in every arm
 _EXTENDED = 0.2  # of what varying its slopes adds, since they are extended to cells that lack an arm
-_FAINT = 18.0  # the χ² of a term that a search just fails to find
+_FAINT = 25.0  # the χ² of a term that a search just fails to find
 _LEFT_BY_LEARNERS = 0.4  # squared bias that is left, for each standard error of bias that they removed
-_FURTHER = 2 / 3  # of the bias that is presumed left, which lies the way that the refinements went
+_UNCLEAR = 0.1  # a refinement or a correlation whose square is below this says little of a direction
 _CLEAR = 2.0  # in multiples of a measure's noise
 _CLEAR_MOVE = 2.5  # the same for unchecked rows, which are looked at again and again
 
@@ -99,13 +101,19 @@ class Move:
         return np.sqrt(np.maximum(move**2 - _CLEAR_MOVE**2 * (pull @ self.noise * pull).sum(axis=-1), 0))
 
 
+def direction(correlation: Array) -> Array:
+    """Its sign, or less where it is near 0."""
+    return correlation / np.sqrt(correlation**2 + _UNCLEAR)
+
+
 class _Reading(NamedTuple):
     """What the check's findings mean for some estimates. The last three are variances."""
 
     correction: Array
     refinement: Array  # how far the estimates have come from those of simpler nuisances
+    agreement: Array  # up to about √n standard errors, if the two sides fully agree
     noise: Array  # the correction's own
-    left: Array  # the bias that is left in faint terms and approximations
+    left: Array  # the bias that is presumed left, and to be more of what was found
     other: Array
 
 
@@ -119,20 +127,23 @@ class Evidence(NamedTuple):
     inherited: Format2Bias | None = None
     share: float = 1.0  # of those rows, in a segment or a window
     of_index: tuple[Array, Array] | None = None  # a surrogate index's correction and variance, per block
-    further: Array | float = 0.0  # per block, the share of the refinement that is added again
+    further: Sequence[Array | float] = (0.0, 0.0)  # per block, the shares of the refinement and the agreement
 
     def extrapolated(self, pull: Array, sampling: Array) -> "Evidence":
-        """With the refinement carried on towards the bias that is presumed left in these effects.
+        """With the bias that is presumed left in these effects taken out, as far as its direction is clear.
 
-        A block has one share for all its estimates, so that an effect remains the difference of its arms' means.
+        The refinements so far and the two sides' agreement have one vote each, and the step is no longer than those
+        refinements were. A block has the same shares for all its estimates, so that an effect remains the difference of
+        its arms' means.
         """
         if not self.measured:
             return self
-        _, refinement, noise, left, other = self._read(self.measured, pull, sampling)
-        # A refinement that is small beside the standard error says little of the direction.
-        shares = left / (refinement**2 + sampling**2 + noise + left + other)
-        shares = np.nan_to_num(shares, posinf=0).mean(axis=-1, keepdims=True)
-        return self._replace(further=_FURTHER * np.sqrt(shares))
+        own = self._read(self.measured, pull, sampling)
+        moved = own.refinement**2
+        further = np.minimum(own.left, np.maximum(moved - own.noise, 0))
+        scales = moved + own.noise + _UNCLEAR * sampling**2, sampling**2 * self.n * self.share
+        shares = (np.nan_to_num(further / scale, posinf=0).mean(axis=-1, keepdims=True) for scale in scales)
+        return self._replace(further=[np.sqrt(share) / 2 for share in shares])
 
     def answer(self, pull: Array, sampling: Array) -> tuple[Array, Array]:
         """What to add to each estimate, and the allowance for the bias that may then be left.
@@ -148,7 +159,8 @@ class Evidence(NamedTuple):
             variance = allowance**2
         if self.measured:
             own = self._read(self.measured, pull, sampling)
-            correction = correction + own.correction + self.further * own.refinement
+            further = self.further[0] * own.refinement + self.further[1] * own.agreement
+            correction = correction + own.correction + further
             variance = variance + own.noise + own.left + own.other
         return correction, np.sqrt(variance + (self.move.allowance(pull) ** 2 if self.move else 0))
 
@@ -164,7 +176,7 @@ class Evidence(NamedTuple):
         checked = measured.rows / max(self.n - self._inherited_rows, 1)
         changes = padded(measured.changes, (len(CHANGES), *self.shape)) * self.share / checked
         changes = changes.reshape(len(CHANGES), len(pull), 1, -1)
-        known, varied, searched, spread, contested = (pull * changes).sum(axis=-1)
+        known, varied, searched, spread, contested, agreement = (pull * changes).sum(axis=-1)
         noises = sampling**2 * (measured.variances / checked / self.n)[..., None]
         total, noise = known + varied + searched, noises[0] + noises[1]
         # Refinements that changed the answer show how much the next ones might.
@@ -173,13 +185,16 @@ class Evidence(NamedTuple):
         approximated = np.minimum(
             _LEFT_BY_LEARNERS * np.abs(spread) * sampling, np.maximum(spread**2 - 2 * sampling**2, 0) / 2
         )
-        faint = (_FAINT * measured.faint_terms / checked * sampling) ** 2 * self.share / self.n
+        one_term = (_FAINT * sampling) ** 2 * self.share / self.n
+        faint = one_term * (measured.faint_terms / checked) ** 2
         inexact = (_INEXACT * known) ** 2 + (_EXTENDED * varied) ** 2
         # The bias may lie unevenly: over time, or inside and outside a segment.
         uneven = _clear(total, _CLEAR**2 * noise) ** 2 * ((1 - checked) ** 2 + 1 / self.share - 1)
-        # A search may have removed all that there was, so its part says nothing of which way the rest lies.
-        other = np.maximum(refined - approximated, 0) + contested**2 + inexact + uneven
-        return _Reading(total, total - spread, noise, approximated + faint, other)
+        # A search shows which way the rest lies only if it moved the answer by more than one false find would. If it
+        # moved it far, it has probably removed all of some pattern.
+        alike = np.maximum(approximated, np.minimum(refined - one_term, (_CLEAR * sampling) ** 2))
+        other = np.maximum(refined - alike, 0) + contested**2 + inexact + uneven
+        return _Reading(total, total - spread, agreement, noise, alike + faint, other)
 
 
 def padded(array: Array, shape: tuple[int, ...]) -> Array:

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from statistics import harmonic_mean
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from orthostream.numerics.arrays import Array
 
 FEWEST_TO_CHECK = 60
 _WORTH_A_THREAD = 5_000
+_USUAL_FEATURES = 32
 
 
 def measure_bias(
@@ -97,7 +99,6 @@ class _Check:
         left = start = _residuals(tasks, self.g, assignment, outcomes)
         learned = self._side_fits(assignment, outcomes, left)
         self._regressed |= {assignment, *outcomes}
-        self.faint_terms = max(self.faint_terms, _faint_terms(learned.predictors, len(features)))
         # In a small cell, a row's cross-fitted level is mostly the other rows' noise. The regression starts without
         # it, and fits the cell itself. A larger cell's level stays, as some folds may have learned it as terms.
         if self.cross_fitted and (cells := sparse_groupings(features, learned.predictors)):
@@ -110,10 +111,13 @@ class _Check:
             )
         targets = np.concatenate([tasks[name].targets for name in outcomes])
         weight = np.ones(len(features)) if (given := tasks[assignment].weight) is None else given
+        explained = _explained(tasks, self._first_fold, assignment, outcomes)
         pieces = defaultdict[str, list[Piece]](list)
         for missing, some, own in _by_rows_known(targets):
             stages = StagedRegression(left.take(some, own), start.take(some, own), weight[own])
             stages.take(features.take(own), learned.take(some, own), self.trainer.model.spec.seed)
+            balance = stages.compare_sides(explained.take(some, own), tasks[outcomes[0]].by is not None)
+            self.faint_terms = max(self.faint_terms, _faint_terms(learned.predictors, features, balance))
             for name, stage in stages.taken.items():
                 pieces[name].append((some, own, stage))
             total, second = (
@@ -199,10 +203,21 @@ class _Check:
 def _residuals(
     tasks: dict[str, Regress], g: Nuisances, assignment: str, outcomes: tuple[str, ...]
 ) -> Residuals:
-    assigned = residuals(tasks[assignment], g[assignment])
-    if tasks[assignment].logistic and len(assigned) > 1:  # the arms' shares sum to 1
-        assigned = assigned[1:]
+    assigned = _distinct(tasks[assignment], residuals(tasks[assignment], g[assignment]))
     return Residuals(np.concatenate([residuals(tasks[name], g[name]) for name in outcomes]), assigned)
+
+
+def _explained(
+    tasks: dict[str, Regress], g: Nuisances, assignment: str, outcomes: tuple[str, ...]
+) -> Residuals:
+    """The fits, in the order of the residuals. Where each arm has its own, their mean."""
+    fits = [g[name] if tasks[name].by is None else g[name].mean(axis=0) for name in outcomes]
+    return Residuals(np.concatenate(fits), _distinct(tasks[assignment], g[assignment]))
+
+
+def _distinct(assignment: Regress, series: Array) -> Array:
+    """Without the control's, since the arms' shares sum to 1."""
+    return series[1:] if assignment.logistic and len(series) > 1 else series
 
 
 def _shared(left: Residuals, simpler: Residuals) -> float:
@@ -214,16 +229,21 @@ def _shared(left: Residuals, simpler: Residuals) -> float:
     return float(np.abs(outcomes @ assigned.T).max()) / outcomes.shape[1]
 
 
-def _faint_terms(predictors: list[Predictor], rows: int) -> float:
+def _faint_terms(predictors: list[Predictor], features: Features, balance: float) -> float:
     """How many terms' worth of bias these rows hold, if the two sides missed as many terms as they found.
 
-    Their signs differ, so k terms count as √k. They count less where the learners have seen more rows than these,
-    since a term must then be fainter to be missed.
+    Their signs differ, so k terms count as √k. A term that the stronger side just misses is fainter still on the other,
+    by their `balance`. Terms count less where the learners have seen more rows than these, since one must then be
+    fainter to be missed.
     """
     if not predictors:
         return 0.0
-    found = math.prod(map(finds, predictors)) ** (1 / len(predictors))
-    return math.sqrt(found) * rows / max(rows, predictors[0].seen)
+    # Only a term that both sides have can bias, though the weaker side may show none: it is granted one rule.
+    counts = sorted(map(finds, predictors))
+    found = harmonic_mean([counts[0] + 2, counts[-1]])
+    # Among more features, more can hide.
+    breadth, rows = math.log(1 + len(features.matrix), _USUAL_FEATURES), len(features)
+    return math.sqrt(found * balance * breadth) * rows / max(rows, predictors[0].seen)
 
 
 def _within_exact_cells(

@@ -79,9 +79,9 @@ def searched_terms(
 
 
 def finds(predictor: Predictor) -> int:
-    """How many groupings it has, and terms with a step or a kink."""
+    """How many groupings it has, and terms with a step or a kink. An interaction counts twice."""
     knotted = [term for term in known_terms([predictor]) if any(factor.shape != LINE for factor in term)]
-    return len(knotted) + len({each.grouping for each in predictor.levels})
+    return sum(min(len(term), 2) for term in knotted) + len({each.grouping for each in predictor.levels})
 
 
 def has_many_rules(predictors: list[Predictor]) -> bool:

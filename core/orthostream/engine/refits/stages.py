@@ -7,6 +7,7 @@ import numpy as np
 from orthostream.engine.refits import dictionary
 from orthostream.engine.refits.projection import Projection
 from orthostream.engine.refits.variation import Variation, slope_variation
+from orthostream.inference.allowance import direction
 from orthostream.learners.axes import Grouping, numbered
 from orthostream.learners.encoder import Features
 from orthostream.learners.grouped import salience
@@ -139,6 +140,22 @@ class StagedRegression:
         if learned.cross_fitted:
             errors = self._contested(learned.disagreement, dictionary.leading_columns(features, fits))
             self.taken["contested"] = Stage(errors, 0 * self._effects[..., None])
+
+    def compare_sides(self, explained: Residuals, within_arms: bool) -> float:
+        """Note how far the two sides' fits agree, and give the weaker one's strength as a share of the stronger's.
+
+        Unless the outcomes' fits are `within_arms`, they hold the effect of the assignment's.
+        """
+        outcomes = explained.outcomes - (0 if within_arms else self._effects @ explained.assigned)
+        fits, noises = (outcomes, explained.assigned), (self._outcomes, self._assigned)
+        agreement = direction(standardised(outcomes) @ standardised(fits[1]).T / outcomes.shape[1])
+        units = np.outer(noises[0].std(axis=1), 1 / (noises[1].std(axis=1) + 1e-150))
+        self.taken["agreement"] = Stage(agreement * units @ self._assigned, 0 * self._effects[..., None])
+        weaker, stronger = sorted(
+            np.max(fit.std(axis=1) / (noise.std(axis=1) + 1e-150))
+            for fit, noise in zip(fits, noises, strict=True)
+        )
+        return float(weaker / (stronger + 1e-150))
 
     def _search(
         self, features: Features, learned: SideFits, sides: Array, draws: int, rng: np.random.Generator
