@@ -48,6 +48,12 @@ def nested_json(path):
     path.write_text(json.dumps(events, indent=1))
 
 
+def objects_in_two_styles(path):
+    rows = FRAME.to_dicts()
+    pretty = (json.dumps({"page": {"path": "/"}} | row, indent=0).replace("},\n", "}\n,") for row in rows[2:])
+    path.write_text("\n".join([*map(json.dumps, rows[:2]), *pretty]))
+
+
 WRITERS = {
     "parquet": lambda path: pq.write_table(TABLE, path, row_group_size=1_500),
     "one row group": lambda path: pq.write_table(TABLE, path),
@@ -62,6 +68,7 @@ WRITERS = {
     "ndjson": FRAME.write_ndjson,
     "ndjson with a mark": lambda path: path.write_text(FRAME.write_ndjson(), "utf-8-sig"),
     "json": nested_json,
+    "objects on one line, then on several": objects_in_two_styles,
     "json with a late NaN": lambda path: path.write_text(FRAME.write_json()[:-2] + ',"x":NaN}]', "utf-8-sig"),
 }
 

@@ -79,7 +79,7 @@ def _whole_events(stream: IO[bytes]) -> Iterator[bytes]:
     left = stream.read(_JSON_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
     is_lines, opening = _JSON_LINES.match(left), b"[" if left.startswith(b"[") else b""
     while (is_lines or len(left) <= LONGEST_ROW + _JSON_BYTES) and (more := stream.read(_JSON_BYTES)):
-        start = left.rfind(b"\n") + 1 if is_lines else _last_event(left)
+        start = (is_lines and left.rfind(b"\n{") + 1) or _last_event(left)
         if (whole := left[:start].rstrip()).endswith(b"," if opening else b"}"):
             yield whole[:-1] + b"]" if opening else whole
             left = opening + left[start:]
