@@ -154,6 +154,26 @@ def test_what_faint_terms_leave_is_mostly_taken_out():
     assert abs(np.mean(errors)) < 0.5  # in standard errors
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_what_is_left_is_taken_to_lie_the_way_that_the_two_sides_agree(sign, monkeypatch):
+    """A thousand rows show only part of six rules, and the rest biases the effect by `sign`."""
+    rng = np.random.default_rng(0)
+    x, (shock, noise) = rng.normal(size=(12, 1000)), rng.normal(size=(2, 1000))
+    rules = sum(
+        (x[rng.choice(12, 3, replace=False)] > rng.normal(-0.3, 0.3, (3, 1))).all(0) for _ in range(6)
+    )
+    confounder, columns = rules / rules.std(), {f"x{at}": column for at, column in enumerate(x)}
+    table = columns | {"d": confounder + shock, "y": 2 * sign * confounder + shock + noise}
+
+    def error():
+        result = orthostream.fit(table, **SPEC, covariates=list(columns), model="plm")
+        return sign * (result.theta[0] - 1 - shock @ noise / (shock @ shock)) * 1000**0.5
+
+    with_agreement = error()
+    monkeypatch.setattr("orthostream.engine.refits.stages.direction", np.zeros_like)
+    assert abs(with_agreement) < error() - 0.25
+
+
 def test_a_corrected_effect_is_still_the_difference_of_its_arms_means():
     columns, spec = business(2000)
     (effect,) = orthostream.fit(confounded_by(columns, CONFOUNDERS["cells"](columns), "ate"), **spec).effects

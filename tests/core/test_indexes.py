@@ -10,6 +10,7 @@ from orthostream.engine.refits.indexes import with_indexes_turned
 from orthostream.learners.elimination import eliminate
 from orthostream.learners.pursuit import Offer, find_index
 from orthostream.learners.sample import Sample
+from orthostream.learners.sharpening import REACH, turn
 from orthostream.learners.terms import as_array, evaluate
 from tests.core.samples import errors_off
 from tests.core.test_confounding import DAY, SPEC, confounded_by
@@ -188,6 +189,20 @@ def test_pursuit_follows_a_jump_that_holds_along_only_part_of_its_line():
         found = index.weights @ evaluate(as_array(index.terms), x)
         angles.append(np.arccos(np.abs(np.corrcoef(found, sides @ x[:2])[0, 1:]).max()))
     assert np.median(angles) < 0.01
+
+
+def test_a_bent_edge_is_straightened_though_its_jump_holds_along_only_part_of_it():
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 50_000))
+    coordinates, weights = np.array([a, b, a * b]), np.array([1, -0.57, 0.12])
+    distances = weights @ coordinates - 0.3
+    near = np.abs(distances) < REACH
+    gains = np.where(a - 0.5 * b > 0.3, 1, -1) * (b > 0.3)
+    change = turn(coordinates[:, near], distances[near], gains[near] * 2.0)
+    before, after = (
+        np.sum(each * gains < 0) for each in (distances, distances + change[0] + change[1:] @ coordinates)
+    )
+    assert after < before / 10
 
 
 def test_a_long_stream_turns_an_index_that_started_askew(monkeypatch):

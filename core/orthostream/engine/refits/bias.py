@@ -6,17 +6,16 @@ It estimates the second-order influence function of Robins, Li, Tchetgen and van
 come in two stages: what the learners used, and what a search of the residuals finds.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from statistics import harmonic_mean
 
 import numpy as np
 
 from orthostream.data.observations import Rows
-from orthostream.engine.refits.dictionary import finds, sparse_groupings
+from orthostream.engine.refits.dictionary import sparse_groupings
+from orthostream.engine.refits.faint import faint_terms
 from orthostream.engine.refits.nudges import NUDGE, Piece, joined_stage, nudged, responses, uncontrasted
 from orthostream.engine.refits.overlap import OverlapSearch
 from orthostream.engine.refits.projection import Projection
@@ -32,7 +31,6 @@ from orthostream.numerics.arrays import Array
 
 FEWEST_TO_CHECK = 60
 _WORTH_A_THREAD = 5_000
-_USUAL_FEATURES = 32
 
 
 def measure_bias(
@@ -117,7 +115,7 @@ class _Check:
             stages = StagedRegression(left.take(some, own), start.take(some, own), weight[own])
             stages.take(features.take(own), learned.take(some, own), self.trainer.model.spec.seed)
             balance = stages.compare_sides(explained.take(some, own), tasks[outcomes[0]].by is not None)
-            self.faint_terms = max(self.faint_terms, _faint_terms(learned.predictors, features, balance))
+            self.faint_terms = max(self.faint_terms, faint_terms(learned.predictors, features, balance))
             for name, stage in stages.taken.items():
                 pieces[name].append((some, own, stage))
             total, second = (
@@ -227,23 +225,6 @@ def _shared(left: Residuals, simpler: Residuals) -> float:
         for own, other in zip(left, simpler, strict=True)
     )
     return float(np.abs(outcomes @ assigned.T).max()) / outcomes.shape[1]
-
-
-def _faint_terms(predictors: list[Predictor], features: Features, balance: float) -> float:
-    """How many terms' worth of bias these rows hold, if the two sides missed as many terms as they found.
-
-    Their signs differ, so k terms count as √k. A term that the stronger side just misses is fainter still on the other,
-    by their `balance`. Terms count less where the learners have seen more rows than these, since one must then be
-    fainter to be missed.
-    """
-    if not predictors:
-        return 0.0
-    # Only a term that both sides have can bias, though the weaker side may show none: it is granted one rule.
-    counts = sorted(map(finds, predictors))
-    found = harmonic_mean([counts[0] + 2, counts[-1]])
-    # Among more features, more can hide.
-    breadth, rows = math.log(1 + len(features.matrix), _USUAL_FEATURES), len(features)
-    return math.sqrt(found * balance * breadth) * rows / max(rows, predictors[0].seen)
 
 
 def _within_exact_cells(

@@ -15,7 +15,7 @@ from orthostream.learners.predictor import Predictor
 from orthostream.learners.sample import Sample
 from orthostream.learners.screening import MIXES
 from orthostream.learners.search import find_terms
-from orthostream.learners.terms import LINE, RISE, Factor, Term, as_array, as_products, as_terms, evaluate
+from orthostream.learners.terms import RISE, Factor, Term, as_array, as_products, as_terms, evaluate
 from orthostream.numerics.arrays import Array
 from orthostream.numerics.scaling import standardised
 
@@ -76,12 +76,6 @@ def searched_terms(
     most = min(_MOST_SEARCHED_TERMS, draws // 30)
     found, _ = find_terms(sample, known_terms(predictors), most, rounds=6, strictness=_STRICTNESS)
     return evaluate(as_array(found), features.matrix)
-
-
-def finds(predictor: Predictor) -> int:
-    """How many groupings it has, and terms with a step or a kink. An interaction counts twice."""
-    knotted = [term for term in known_terms([predictor]) if any(factor.shape != LINE for factor in term)]
-    return sum(min(len(term), 2) for term in knotted) + len({each.grouping for each in predictor.levels})
 
 
 def has_many_rules(predictors: list[Predictor]) -> bool:
