@@ -64,6 +64,18 @@ CONFOUNDERS = {
 }
 
 
+def test_an_invoice_that_differs_from_quantity_times_price_is_seen():
+    n, rng = 3000, np.random.default_rng(0)
+    quantity, price = rng.integers(1, 9, n), rng.lognormal(3, 1, n)
+    error = rng.normal(0, 0.3, n) * (rng.random(n) < 0.35)
+    columns = {"total": (quantity * price * np.exp(error)).round(2), "quantity": quantity, "price": price}
+    columns["price"][:20] = np.nan
+    table = confounded_by(columns, (np.abs(error) > 0.05) & (np.arange(n) >= 20), "plm")
+    result = orthostream.fit(table, **SPEC, covariates=list(columns), model="plm")
+    assert errors_off(result, 1) < 3
+    assert result.effects[0].std_error < 1.5 / n**0.5
+
+
 def test_a_rule_of_four_conditions_is_learned():
     n, rng = 8000, np.random.default_rng(0)
     x = rng.normal(size=(8, n))

@@ -10,6 +10,7 @@ import numpy as np
 from orthostream.learners import calendar
 from orthostream.learners.axes import Catalogue
 from orthostream.learners.passes import forward
+from orthostream.learners.relations import discrepancy, near_products, near_twins
 from orthostream.learners.sample import columns_of
 from orthostream.numerics.arrays import Array, kernel
 from orthostream.numerics.scaling import centre_and_scale, tail_limits
@@ -19,8 +20,6 @@ _SCALED, _GAP, _LEVEL, _INDEX = range(4)
 _OWN_FEATURE_LEVELS = 32  # a column's further levels get an additive effect each (levels.py)
 _LEVEL_FEATURES = 64, 320  # the least and the most that all categories may share; between, one to five rows
 _CORRELATED_ROWS = 4_000
-_TWINS = 0.2  # the most that the difference of twins may spread, beside either one
-_TWINNED_ROWS, _FEWEST_TWINNED, _MOST_TWINS = 256, 20, 16
 # Standardised values are rounded to this many steps a unit. Other units or origins then give the very same
 # numbers, where a difference in the last bits would send training down another path.
 GRID = 2.0**14
@@ -74,24 +73,6 @@ def _ranked(column: Array, quantiles: Array, scores: Array) -> Array:
     for row in range(len(column)):
         ranked[row] = np.rint(ranked[row] * GRID) / GRID if column[row] == column[row] else 0.0
     return ranked
-
-
-def _near_twins(values: Array, sources: list[int]) -> list[tuple[int, int]]:
-    """Pairs of columns that differ little beside their spread, as a start and an end do, or a price and a cost.
-
-    What matters is often their difference, which no learner could make out from the two.
-    """
-    some = values[:: -(-len(values) // _TWINNED_ROWS), sources]
-    known = ~np.isnan(some)
-    centred = np.where(known, some - np.nansum(some, axis=0) / np.maximum(known.sum(axis=0), 1), 0)
-    squares = (centred**2).T @ known  # of each column, on the rows that the other has too
-    both = known.T.astype(float) @ known
-    sums = centred.T @ known
-    spread = squares + squares.T - 2 * centred.T @ centred - (sums - sums.T) ** 2 / np.maximum(both, 1)
-    share = np.where(np.tril(both, -1) >= _FEWEST_TWINNED, spread / (squares + 1e-300), np.inf)
-    share[share < 1e-14] = np.inf  # a copy has no difference
-    nearest = [(at, int(row.argmin())) for at, row in enumerate(share) if row.min() < _TWINS**2]
-    return [(sources[at], sources[other]) for at, other in nearest[:_MOST_TWINS]]
 
 
 @dataclass
@@ -156,6 +137,8 @@ class Encoder:
     dated: dict[int, tuple[str, int]] = field(default_factory=dict)
     # Feature → products of earlier features, and an intercept and their weights (pursuit.py).
     indexes: dict[int, list[Array]] = field(default_factory=dict)
+    # Feature → the two columns whose product its source is compared with.
+    factors: dict[int, list[int]] = field(default_factory=dict)
 
     @property
     def sources(self) -> Array:
@@ -164,25 +147,27 @@ class Encoder:
     @property
     def combined(self) -> list[int]:
         """The features that mix several covariates, and so say nothing of their `sources` alone."""
-        return [*self.subtracted, *self.indexes]
+        return [*self.subtracted, *self.factors, *self.indexes]
 
     def sources_of(self, feature: int) -> set[int]:
         if feature in self.indexes:
             ramps = self.indexes[feature][0].reshape(-1, 5)
             return {source for at in ramps[ramps[:, 2] != 0, 0] for source in self.sources_of(int(at))}
         source = int(self.recipes[feature, 0])
-        return {source, self.subtracted.get(feature, source)}
+        return {source, self.subtracted.get(feature, source), *self.factors.get(feature, [])}
 
     def encode(self, values: Array, places: Array | None = None) -> Features:
         """Of all the rows, or of those at `places`."""
         places = np.arange(len(values)) if places is None else places
         matrix = np.empty((len(self.recipes), len(places)), np.float32)
         _encode(values, places, self.recipes, matrix)
-        for index in self.ranked.keys() | self.subtracted.keys() | self.dated.keys():
+        for index in self.ranked.keys() | self.subtracted.keys() | self.dated.keys() | self.factors.keys():
             source, _, centre, gain, low, high = self.recipes[index]
             column = values[:, int(source)].take(places)
             if index in self.subtracted:
                 column -= values[:, self.subtracted[index]].take(places)
+            if index in self.factors:
+                column = discrepancy(column, *(values[:, at].take(places) for at in self.factors[index]))
             if index in self.dated:
                 parts = calendar.part_of(column, *self.dated[index])
                 column = np.where(parts < 0, np.nan, parts)
@@ -206,8 +191,11 @@ class Encoder:
             self, recipes=recipes, indexes=self.indexes | {len(self.recipes): [products, standardised]}
         )
 
-    def extended(self, values: Array, categorical: list[bool], calendars: bool = False) -> "Encoder":
-        """With features for whatever `values` show that has none yet. Covariates are the first columns."""
+    def extended(self, values: Array, categorical: list[bool], bends: bool = False) -> "Encoder":
+        """With features for whatever `values` show that has none yet. Covariates are the first columns.
+
+        Parts of dates and discrepancies from products are only for a learner that `bends`.
+        """
         grown = Encoder(**{name: copy(value) for name, value in vars(self).items()})
         recipes = self.recipes.tolist()
         known = {(int(source), kind) for source, kind, *_ in recipes}
@@ -226,18 +214,26 @@ class Encoder:
             elif len(ordered):
                 grown._add_number(recipes, source, ordered)
         added = dict.fromkeys(int(row[0]) for row in recipes[len(self.recipes) :] if row[1] == _SCALED)
-        for source, other in _near_twins(values, list(added)):
+        for source, other in near_twins(values, list(added)):
             grown._add_difference(recipes, source, other, values)
-        if calendars:
+        if bends:
+            for source, *factors in near_products(values, list(added)):
+                column = discrepancy(*(values[:, at] for at in (source, *factors)))
+                grown.factors |= dict.fromkeys(grown._add_derived(recipes, source, column), factors)
             grown._add_dates(recipes, values)
         grown.recipes = np.array(recipes, float).reshape(-1, 6)
         return grown
 
     def _add_difference(self, recipes: list[list[float]], source: int, other: int, values: Array) -> None:
-        first, ordered = len(recipes), np.sort(values[:, source] - values[:, other])
+        added = self._add_derived(recipes, source, values[:, source] - values[:, other])
+        self.subtracted |= dict.fromkeys(added, other)
+
+    def _add_derived(self, recipes: list[list[float]], source: int, column: Array) -> range:
+        """Gives the new features."""
+        first, ordered = len(recipes), np.sort(column)
         if len(ordered := ordered[: np.searchsorted(ordered, np.nan)]):
             self._add_number(recipes, source, ordered)
-            self.subtracted |= dict.fromkeys(range(first, len(recipes)), other)
+        return range(first, len(recipes))
 
     def _add_dates(self, recipes: list[list[float]], values: Array) -> None:
         """The parts of a date that recur, for rules about weekends or paydays, and the time between two dates."""

@@ -93,7 +93,7 @@ class Job:
     def extended(self, encoder: Encoder, values: Array) -> Encoder:
         # A straight line through the weekdays means nothing, and a randomised test has no bias to fear.
         bends = self.trainer.learner is not LEARNERS["linear"] and not self.trainer.model.spec.randomised
-        return encoder.extended(values, self._categorical, calendars=bends)
+        return encoder.extended(values, self._categorical, bends)
 
     def catalogue(self, rows: Rows) -> Catalogue | None:
         """What a search for confounding needs. A randomised test has none to look for."""

@@ -8,7 +8,7 @@ from orthostream.storage.record import Record
 def upgrade(root: Record) -> None:
     for encoder in root.find("encoder"):
         del encoder.fields["familiar"]
-        encoder.fields |= {"subtracted": {}, "dated": {}, "indexes": {}}
+        encoder.fields |= {"subtracted": {}, "dated": {}, "indexes": {}, "factors": {}}
     for blend in root.find("blend"):
         blend.fields["challenger"] = None
     for predictor in root.find("predictor"):
