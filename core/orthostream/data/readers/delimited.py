@@ -86,7 +86,7 @@ def _parse(data: Any, header: Header, types: dict[int, Any], quoted: bool, *, th
 
 def _read_rows(data: memoryview, header: Header, types: dict[int, Any], quoted: bool) -> Any:
     """One pass for what programs write. Anything else is read again without its blank rows, as text."""
-    blank_rows = re.compile(rb'\n(?:(?:[ \t\r%s]|"")*+\n)++' % header.delimiter.encode())
+    blank_rows = re.compile(rb'\n(?>(?>[ \t\r%s]|"")*+\n)++' % header.delimiter.encode())
     with suppress(pa.ArrowInvalid):
         table = _parse(data, header, types, quoted, threads=len(data) > 4 * LONGEST_ROW)
         filled = any(column.type == pa.float64() and not column.null_count for column in table.columns)
@@ -112,8 +112,9 @@ def _check_quotes(data: memoryview, header: Header) -> None:
     So a quote that opens a cell must close on its line, or else at the very end of the cell.
     """
     text = rb"[^%s\r\n]" % header.delimiter.encode()
-    cell = rb'(?<!%s)"(?:(?:[^"\r\n]++|"")*+"|(?:[^"]++|"")*+"(?!%s))' % (text, text)
-    sound = re.match(rb'(?:[^"]++|%s|(?<=%s)")*+' % (cell, text), data)
+    # Before 3.11.5, Python repeats a group possessively only if the group is atomic too.
+    cell = rb'(?<!%s)"(?:(?>[^"\r\n]++|"")*+"|(?>[^"]++|"")*+"(?!%s))' % (text, text)
+    sound = re.match(rb'(?>[^"]++|%s|(?<=%s)")*+' % (cell, text), data)
     if sound and sound.end() < len(data):
         lines = re.sub(cell, b"cell", data[: sound.end() + 1]).splitlines()
         row = sum(map(bool, lines))
