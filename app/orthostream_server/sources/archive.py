@@ -25,7 +25,7 @@ from orthostream.spec.filters import BATCH, JSON, OWN_COLUMNS, POSITION, RECEIVE
 from orthostream.spec.labels import label_text
 from orthostream.spec.source import Source
 from orthostream_server.settings import Settings
-from orthostream_server.sources.prints import days_of
+from orthostream_server.sources.prints import days_of, seconds_of
 from orthostream_server.sources.state import ArchiveFile, Removal
 from orthostream_server.store.base import Ref
 from orthostream_server.streams.origin import SOURCE_PREFIX
@@ -203,8 +203,7 @@ def taken_back(table: Any, removals: Sequence[Removal]) -> Array:
 
 def _last_time(table: Any, source: Source) -> float:
     """Of these events. One that is dated after its arrival, or not at all, counts as of its arrival."""
-    times = values.times(pc.coalesce(*(table[path] for path in source.times)).combine_chunks())
-    return float(np.fmin(times, table[RECEIVED].to_numpy()).max())
+    return float(np.fmin(seconds_of(table, source), table[RECEIVED].to_numpy()).max())
 
 
 def _ids(table: Any, source: Source) -> list[Array]:

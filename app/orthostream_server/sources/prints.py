@@ -100,8 +100,13 @@ def days_of(events: Any, source: Source) -> NDArray[np.int64]:
     return _times(events, source) // DAY
 
 
+def seconds_of(events: Any, source: Source) -> NDArray[np.float64]:
+    """Each event's own time, which is not finite if it is missing or cannot be read."""
+    return values.times(pc.coalesce(*(plain(events[path]) for path in source.times)))
+
+
 def _times(events: Any, source: Source) -> NDArray[np.int64]:
-    times = values.times(pc.coalesce(*(plain(events[path]) for path in source.times)))
+    times = seconds_of(events, source)
     return np.where(np.isfinite(times), milliseconds(times), UNDATED).astype(np.int64)
 
 
